@@ -1,0 +1,1 @@
+"""The rocm-exporter command."""

@@ -1,0 +1,1 @@
+"""Reads the driver and libamd_smi. Runs in the worker process: blocking, and no asyncio."""

@@ -1,0 +1,1 @@
+"""Judges each GPU from its readings and from the kernel log."""

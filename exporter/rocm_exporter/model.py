@@ -1,0 +1,269 @@
+"""The snapshot and its parts: what every consumer reads, and the JSON of /api/v1/snapshot.
+
+None, or a missing key, means "not known". Units are in the names, ratios run from 0 to 1, and
+times are Unix seconds. Vocabularies such as states and methods are plain strings, so that an
+older reader accepts a word that a newer exporter adds.
+"""
+
+from collections.abc import Mapping
+
+import msgspec
+
+SCHEMA_VERSION = 1
+FRESH_INTERVALS = 3  # a reading older than this many intervals is withheld
+
+HEALTHY, DEGRADED, UNHEALTHY, UNKNOWN = STATES = ("healthy", "degraded", "unhealthy", "unknown")
+
+
+class Frozen(msgspec.Struct, frozen=True):
+    """Immutable data."""
+
+
+class GpuInfo(Frozen, frozen=True, kw_only=True):
+    """What a GPU is. It changes only with the driver or the partition mode."""
+
+    index: int = 0  # position in PCI order; for display, never for identity
+    uuid: str | None = None
+    serial: str | None = None  # of the board, from its FRU data
+    unique_id: str | None = None  # of the chip
+    model: str | None = None
+    part_number: str | None = None
+    device_id: str | None = None  # PCI device id, as 0x74a1
+    gfx_target: str | None = None
+    compute_units: int | None = None
+    driver_version: str | None = None
+    vbios_version: str | None = None
+    numa_node: int | None = None
+    render_node: str | None = None  # as renderD128
+    card_node: str | None = None  # as card0
+    compute_partition: str | None = None  # as SPX or CPX
+    memory_partition: str | None = None  # as NPS1
+    board: str | None = None  # PCI address of the board's first die
+    hive: str | None = None  # id of the XGMI hive
+    virtual_function: bool = False
+
+
+class PartitionInfo(Frozen, frozen=True, kw_only=True):
+    index: int
+    render_node: str | None = None
+    card_node: str | None = None
+    platform_device: str | None = None  # as amdgpu_xcp_3; partition 0 is the PCI device itself
+    compute_units: int | None = None
+    memory_size_bytes: int | None = None
+
+
+class PartitionReadings(Frozen, frozen=True, kw_only=True):
+    index: int
+    utilization_ratio: float | None = None
+    busy_seconds: float | None = None
+    memory_used_bytes: int | None = None
+
+
+class Sensors(Frozen, frozen=True, kw_only=True):
+    """Figures of one instant."""
+
+    utilization_ratio: float | None = None
+    memory_utilization_ratio: float | None = None  # of the memory controller
+    video_utilization_ratio: float | None = None
+    power_watts: float | None = None
+    temperature_celsius: Mapping[str, float] = {}  # by sensor
+    clock_hertz: Mapping[str, float] = {}  # by clock
+    voltage_volts: Mapping[str, float] = {}  # by rail
+    fan_rpm: float | None = None
+    fan_ratio: float | None = None
+    pcie_lanes: int | None = None
+    pcie_transfers_per_second: float | None = None
+    pcie_bytes_per_second: float | None = None
+    xgmi_lanes: int | None = None
+    xgmi_bits_per_second: float | None = None  # of one lane
+    xgmi_link_up: Mapping[str, bool] = {}  # by link
+
+
+class Memory(Frozen, frozen=True, kw_only=True):
+    used_bytes: int | None = None
+    size_bytes: int | None = None
+    gtt_used_bytes: int | None = None
+    gtt_size_bytes: int | None = None
+
+
+class Limits(Frozen, frozen=True, kw_only=True):
+    power_cap_watts: float | None = None
+    critical_celsius: Mapping[str, float] = {}  # by sensor: the card slows down here
+    emergency_celsius: Mapping[str, float] = {}  # by sensor: the driver powers the node off here
+    pcie_lanes: int | None = None  # the most that both the card and its slot have
+    pcie_transfers_per_second: float | None = None
+
+
+class Counters(Frozen, frozen=True, kw_only=True):
+    """Totals that never fall while the exporter lives."""
+
+    energy_joules: float | None = None
+    energy_method: str | None = None  # "counter" (the hardware's) or "integrated" (from power)
+    unattributed_energy_joules: float | None = None
+    busy_seconds: float | None = None
+    throttled_seconds: Mapping[str, float] = {}  # by cause
+    ecc_errors: Mapping[str, Mapping[str, int]] = {}  # by block, then error type
+    pcie_errors: Mapping[str, int] = {}  # by kind
+    xgmi_read_bytes: Mapping[str, int] = {}  # by link
+    xgmi_written_bytes: Mapping[str, int] = {}
+
+
+class Readings(Frozen, frozen=True, kw_only=True):
+    sensors: Sensors = Sensors()
+    memory: Memory = Memory()
+    limits: Limits = Limits()
+    counters: Counters = Counters()
+    throttled_ratio: Mapping[str, float] = {}  # by cause, over the last interval
+    retired_pages: Mapping[str, int] = {}  # by status
+    partitions: tuple[PartitionReadings, ...] = ()
+
+
+class Finding(Frozen, frozen=True, kw_only=True):
+    reason: str
+    state: str  # the one that it causes
+    action: str
+    evidence: str
+    since: float
+    clears: str = ""  # when it goes away, in words
+
+
+class Health(Frozen, frozen=True, kw_only=True):
+    state: str = UNKNOWN
+    findings: tuple[Finding, ...] = ()
+
+
+class Gpu(Frozen, frozen=True, kw_only=True):
+    address: str  # PCI address: the identity
+    info: GpuInfo = GpuInfo()
+    partitions: tuple[PartitionInfo, ...] = ()  # empty on an unpartitioned board
+    up: bool = False  # the last read succeeded; a sleeping GPU is up
+    asleep: bool = False
+    source: str | None = None  # "amdsmi" or "sysfs"
+    source_note: str | None = None  # why not amdsmi
+    table_version: str | None = None  # of the driver's gpu_metrics table, as 1.8
+    readings: Readings | None = None  # None while lost, unresponsive or stale
+    age_seconds: float | None = None  # of the readings, when the snapshot was handed out
+    last_success_time: float | None = None
+    read_seconds: float | None = None
+    read_errors: int = 0
+    processes_known: bool = False  # only then does "no container uses it" mean that it is unused
+    health: Health = Health()
+    event_counts: Mapping[str, int] = {}  # empty without the kernel log
+
+
+class Usage(Frozen, frozen=True, kw_only=True):
+    """One container's part of one GPU or partition. The gauges go with its last process."""
+
+    gpu: str
+    partition: int | None = None
+    method: str | None = None  # how its share was found; None if it has no work there
+    memory_used_bytes: int | None = None
+    utilization_ratio: float | None = None
+    power_watts: float | None = None
+    energy_joules: float | None = None
+    busy_seconds: float | None = None
+
+
+class Container(Frozen, frozen=True, kw_only=True):
+    """A cgroup that owns GPU processes: a container, a Slurm job (job_ID), or "host"."""
+
+    id: str
+    name: str = ""
+    pod: str = ""
+    namespace: str = ""
+    pod_uid: str = ""
+    runtime: str = ""
+    image: str = ""
+    slurm_job_id: str = ""
+    backendai_kernel_id: str = ""
+    backendai_session_id: str = ""
+    backendai_user_id: str = ""
+    backendai_project_id: str = ""
+    labels: Mapping[str, str] = {}  # those that the operator listed
+    named: bool = True  # False while its names are looked up; metrics hold it back until then
+    running: bool = True  # False for the five minutes that its counters outlive its processes
+    start_time: float | None = None  # when its counters started
+    usage: tuple[Usage, ...] = ()
+
+
+class Allocation(Frozen, frozen=True, kw_only=True):
+    """A GPU or partition that was handed to a container, used or not."""
+
+    gpu: str
+    partition: int | None = None
+    container_id: str = ""  # empty until known: the kubelet gives only names
+    container: str = ""
+    pod: str = ""
+    namespace: str = ""
+
+
+class Process(Frozen, frozen=True, kw_only=True):
+    """One process on one GPU or partition."""
+
+    pid: int  # in the host's PID namespace
+    name: str
+    container_id: str
+    gpu: str
+    partition: int | None = None
+    memory_used_bytes: int | None = None
+    utilization_ratio: float | None = None
+    power_watts: float | None = None
+
+
+class Event(Frozen, frozen=True, kw_only=True):
+    """A fault that the kernel logged."""
+
+    event: str
+    time: float
+    message: str
+    gpu: str | None = None
+    count: int = 1  # a storm of the same event is one entry, with the time of the last
+    pid: int | None = None
+    process: str | None = None
+    container_id: str | None = None
+
+
+class Feature(Frozen, frozen=True, kw_only=True):
+    """Whether something that the exporter depends on works, and if not, why."""
+
+    up: bool
+    detail: str = ""
+
+
+class ExporterState(Frozen, frozen=True, kw_only=True):
+    version: str = ""
+    library_version: str | None = None
+    start_time: float | None = None
+    sample_seconds: float | None = None
+    last_success_time: float | None = None
+    samples: int = 0
+    errors: Mapping[str, int] = {}  # by kind
+    abandoned_workers: int = 0
+    expected_gpus: int | None = None
+    container_labels: tuple[str, ...] = ()  # the label keys that the operator listed
+    features: Mapping[str, Feature] = {}  # one that is off or not on this node has no entry
+
+
+class Snapshot(Frozen, frozen=True, kw_only=True):
+    """A node's GPUs at one moment."""
+
+    schema_version: int = SCHEMA_VERSION
+    sequence: int = 0  # 0 until the first sampling attempt has ended
+    time: float = 0.0
+    age_seconds: float = 0.0  # since it was made; a reader has another clock
+    interval_seconds: float
+    hostname: str = ""
+    simulated: bool = False
+    gpus: tuple[Gpu, ...] = ()
+    containers: tuple[Container, ...] = ()
+    allocations: tuple[Allocation, ...] = ()
+    processes: tuple[Process, ...] = ()
+    node_findings: tuple[Finding, ...] = ()
+    node_event_counts: Mapping[str, int] = {}  # of log lines that name no GPU
+    events: tuple[Event, ...] = ()  # the recent ones, oldest first
+    exporter: ExporterState = ExporterState()
+
+    @property
+    def stale(self) -> bool:
+        """Whether sampling has stopped, or has not yet begun."""
+        return self.sequence == 0 or self.age_seconds > FRESH_INTERVALS * self.interval_seconds

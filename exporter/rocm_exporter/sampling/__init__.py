@@ -1,0 +1,1 @@
+"""Supervises the worker and turns its raw readings into snapshots."""

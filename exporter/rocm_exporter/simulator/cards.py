@@ -1,0 +1,104 @@
+"""The GPU models that can be simulated."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+MIB = 1 << 20
+GIB = 1 << 30
+
+
+@dataclass(frozen=True, kw_only=True)
+class Card:
+    name: str
+    device_id: int
+    gfx_target_version: int
+    compute_units: int
+    memory_bytes: int
+    idle_watts: float
+    cap_watts: float
+    clock_mhz: tuple[int, int]  # idle, loaded
+    table: str  # version of gpu_metrics
+    sensors: Mapping[int, tuple[str, int, int]]  # hwmon channel: label, critical, emergency
+    part_number: str | None = None  # only boards with FRU data have one, and a name and a serial
+    xccs: int = 1
+    pcie_gts: int = 16
+    ras_file: str | None = None  # pattern of the ECC files' names
+    has_vram_manager: bool = True
+    has_fan: bool = False
+    may_suspend: bool = False
+
+    @property
+    def is_instinct(self) -> bool:
+        """GFX9: reports CU occupancy, and keeps energy and activity accumulators."""
+        return self.gfx_target_version // 10000 == 9
+
+
+MI300X = Card(
+    name="AMD Instinct MI300X",
+    part_number="102-G30211-0C",
+    device_id=0x74A1,
+    gfx_target_version=90402,
+    compute_units=304,
+    xccs=8,
+    memory_bytes=192 * GIB - 16 * MIB,
+    idle_watts=133,
+    cap_watts=750,
+    clock_mhz=(132, 2100),
+    table="1.8",
+    sensors={2: ("junction", 100, 110), 3: ("mem", 105, 115)},
+    pcie_gts=32,
+    ras_file="aca_{}",
+)
+MI300A = replace(
+    MI300X,
+    name="AMD Instinct MI300A",
+    part_number=None,
+    device_id=0x74A0,
+    compute_units=228,
+    xccs=6,
+    memory_bytes=128 * GIB,
+    idle_watts=105,
+    cap_watts=550,
+    table="1.9",
+    has_vram_manager=False,
+)
+MI250X = Card(
+    name="AMD Instinct MI250X",
+    part_number="102-D65209-0C",
+    device_id=0x740C,
+    gfx_target_version=90010,
+    compute_units=110,
+    memory_bytes=64 * GIB - 16 * MIB,
+    idle_watts=90,
+    cap_watts=560,  # of the package
+    clock_mhz=(800, 1700),
+    table="1.3",
+    sensors={1: ("edge", 100, 105), 2: ("junction", 100, 105), 3: ("mem", 94, 99)},
+    ras_file="{}_err_count",
+)
+RX7900XTX = Card(
+    name="AMD Radeon RX 7900 XTX",
+    device_id=0x744C,
+    gfx_target_version=110000,
+    compute_units=96,
+    memory_bytes=24 * GIB - 16 * MIB,
+    idle_watts=18,
+    cap_watts=327,
+    clock_mhz=(40, 2500),
+    table="1.3",
+    sensors={1: ("edge", 100, 105), 2: ("junction", 110, 115), 3: ("mem", 108, 113)},
+    has_fan=True,
+    may_suspend=True,
+)
+RADEON_780M = Card(
+    name="AMD Radeon 780M Graphics",
+    device_id=0x15BF,
+    gfx_target_version=110003,
+    compute_units=12,
+    memory_bytes=4 * GIB,
+    idle_watts=4,
+    cap_watts=45,
+    clock_mhz=(800, 2700),
+    table="2.1",  # which libamd_smi cannot read
+    sensors={1: ("edge", 0, 0)},
+)

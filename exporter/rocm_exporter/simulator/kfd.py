@@ -1,0 +1,91 @@
+"""KFD's topology: one node for each CPU socket, and one for each GPU or partition."""
+
+import struct
+from collections.abc import Iterable
+
+from rocm_exporter.simulator.amdgpu import AMD, SUBSYSTEM
+from rocm_exporter.simulator.gpu import SimulatedGpu
+from rocm_exporter.simulator.tree import Tree
+
+KFD = "sys/devices/virtual/kfd/kfd"
+
+
+def gpu_id(gpu: SimulatedGpu, partition: int) -> int:
+    """As kfd_generate_gpu_id: a CRC-16 of where and what the device is."""
+    xccs = gpu.card.xccs // gpu.partitions
+    seed = struct.pack(
+        "<IHHIIIQHH",
+        *(0, *SUBSYSTEM, 0, gpu.card.device_id, _bus(gpu)),
+        *(gpu.card.memory_bytes // gpu.partitions, partition * xccs, xccs),
+    )
+    crc = 0
+    for bit in (byte >> shift & 1 for byte in seed for shift in range(8)):
+        crc = crc >> 1 ^ (0xA001 if (crc ^ bit) & 1 else 0)
+    return crc
+
+
+def write_topology(
+    tree: Tree, gpus: Iterable[SimulatedGpu], generation: int
+) -> dict[tuple[SimulatedGpu, int], int]:
+    """Write the topology anew, and return the id of each GPU and partition."""
+    tree.remove(f"{KFD}/topology/nodes")
+    tree.mkdir(f"{KFD}/proc")
+    tree.link("sys/class/kfd/kfd", KFD)
+    tree.write("dev", {"kfd": b""})
+    cpu = {"cpu_cores_count": 96, "simd_count": 0, "location_id": 0, "drm_render_minor": 0}
+    _write_node(tree, 0, 0, cpu, memory_bytes=1 << 40)
+    ids: dict[tuple[SimulatedGpu, int], int] = {}
+    for gpu in gpus:
+        for partition in range(gpu.partitions):
+            free_id = gpu_id(gpu, partition) or 1
+            while free_id in ids.values():
+                free_id += 1
+            ids[gpu, partition] = free_id
+            size = gpu.card.memory_bytes // gpu.partitions
+            _write_node(tree, len(ids), free_id, _properties(gpu, partition), size)
+    tree.write(f"{KFD}/topology", {"generation_id": generation})
+    return ids
+
+
+def _bus(gpu: SimulatedGpu) -> int:
+    return int(gpu.address[5:7], 16)
+
+
+def _properties(gpu: SimulatedGpu, partition: int) -> dict[str, int]:
+    card = gpu.card
+    simd_per_cu = 4 if card.is_instinct else 2
+    compute_units = card.compute_units // gpu.partitions
+    return {
+        "cpu_cores_count": 0,
+        "simd_count": compute_units * simd_per_cu,
+        "mem_banks_count": 1,
+        "array_count": 2,
+        "simd_arrays_per_engine": 1,
+        "cu_per_simd_array": compute_units // 2,
+        "simd_per_cu": simd_per_cu,
+        "gfx_target_version": card.gfx_target_version,
+        "vendor_id": AMD,
+        "device_id": card.device_id,
+        "location_id": _bus(gpu) << 8 | partition,
+        "domain": 0,
+        "drm_render_minor": 128 + gpu.minor + partition,
+        "hive_id": gpu.hive,
+        "unique_id": gpu.unique_id,
+        "num_xcc": card.xccs // gpu.partitions,
+    }
+
+
+def _write_node(
+    tree: Tree, node: int, kfd_id: int, properties: dict[str, int], memory_bytes: int
+) -> None:
+    folder = f"{KFD}/topology/nodes/{node}"
+    tree.mkdir(f"{folder}/io_links")
+    tree.write(
+        folder,
+        {
+            "gpu_id": kfd_id,
+            "name": "ip discovery" if kfd_id else "",
+            "properties": "\n".join(f"{key} {value}" for key, value in properties.items()),
+            "mem_banks/0/properties": f"heap_type 1\nsize_in_bytes {memory_bytes}",
+        },
+    )

@@ -1,0 +1,166 @@
+"""A simulated node: GPUs, their workloads and a kernel log, kept as a tree of files."""
+
+import itertools
+import random
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from rocm_exporter.simulator import amdgpu, kfd, workloads
+from rocm_exporter.simulator.gpu import SimulatedGpu
+from rocm_exporter.simulator.tree import Tree
+from rocm_exporter.simulator.workloads import Workload
+
+BMC_ADDRESS, ASPEED = "0000:02:00.0", 0x1A03
+
+
+class Node:
+    """Change `gpus` and `workloads`, then `step` to let time pass and write the files."""
+
+    def __init__(
+        self,
+        root: Path,
+        gpus: list[SimulatedGpu],
+        *,
+        has_kfd: bool = True,
+        seed: int = 0,
+        uptime: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self.root = root
+        self.tree = Tree(root)
+        self.gpus = gpus
+        self.workloads: list[Workload] = []
+        self.containers: dict[str, dict[str, Any]] = {}  # as the Docker API would describe them
+        self.kfd_ids: dict[tuple[SimulatedGpu, int], int] = {}
+        self.seconds = 0.0
+        self._has_kfd = has_kfd
+        self._uptime = uptime
+        self._chance = random.Random(seed)
+        self._pids = itertools.count(4100)
+        self._generations = itertools.count(1)
+        self._log_sequence = itertools.count(1)
+        self._boot()
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The settings that point an exporter at this node, and at nothing of the real one."""
+        return {
+            "sysfs": str(self.root / "sys"),
+            "procfs": str(self.root / "proc"),
+            "kmsg": str(self.root / "dev/kmsg"),
+            "kubelet_logs": str(self.root / "var/log/containers"),
+            "kubelet_socket": "off",
+            "docker_socket": "off",
+            "simulated": True,
+        }
+
+    def step(self, seconds: float, slices: int = 1) -> None:
+        """Let time pass. More slices follow a quickly changing load more closely."""
+        for _ in range(slices):
+            self._run(seconds / slices)
+        for gpu in self._bound_gpus():
+            amdgpu.update(self.tree, gpu)
+        for work in self.workloads:
+            workloads.update_files(self.tree, work, self._kfd_id(work), self._chance)
+        self.tree.renew_hangs()
+
+    def start(self, work: Workload) -> Workload:
+        work.pid = work.pid or next(self._pids)
+        if all(other.pid != work.pid for other in self.workloads):
+            ticks = round(self.seconds * 100) + 1
+            workloads.add_process(self.tree, work.pid, work.name, work.cgroup, ticks)
+        workloads.add_files(self.tree, work, self.kfd_ids.values(), self._kfd_id(work))
+        workloads.update_files(self.tree, work, self._kfd_id(work), self._chance)
+        self.workloads.append(work)
+        return work
+
+    def stop(self, pid: int) -> None:
+        self.workloads = [work for work in self.workloads if work.pid != pid]
+        self.tree.remove(f"proc/{pid}")
+        self.tree.remove(f"{kfd.KFD}/proc/{pid}")
+
+    def replug(self, gpu: SimulatedGpu) -> None:
+        """Take up a change of `on_bus` or `driver`. With none, this is a driver reload."""
+        amdgpu.remove(self.tree, gpu)
+        gpu.restart_accumulators()
+        gpu.ecc.clear()
+        amdgpu.add(self.tree, gpu)
+        self.repartition(gpu, gpu.partitions)
+        if gpu in self._bound_gpus():
+            self.log(None, f"[drm] Initialized amdgpu 3.64.0 for {gpu.address} on minor {gpu.minor}")
+
+    def repartition(self, gpu: SimulatedGpu, partitions: int) -> None:
+        for pid in {work.pid for work in self.workloads if work.gpu is gpu}:
+            self.stop(pid)
+        gpu.partitions = partitions
+        self.step(0)
+        self._write_topology()
+
+    def log(self, gpu: SimulatedGpu | None, message: str, seconds_ago: float = 0.0) -> None:
+        """Add a record to the kernel log."""
+        prefix = f"amdgpu {gpu.address}: amdgpu: " if gpu else ""
+        microseconds = round((self._uptime() - seconds_ago) * 1e6)
+        with (self.root / "dev/kmsg").open("a") as kmsg:
+            kmsg.write(f"3,{next(self._log_sequence)},{microseconds},-;{prefix}{message}\n")
+
+    def _boot(self) -> None:
+        tree = self.tree
+        tree.mkdir("var/log/containers")
+        tree.mkdir("sys/bus/pci/drivers/amdgpu")
+        tree.write("dev", {"kmsg": b""})
+        tree.write("sys/module/amdgpu", {"initstate": "live", "version": "6.16.6"})
+        tree.write("proc/sys/kernel", {"osrelease": "6.8.0-simulated"})
+        workloads.add_process(tree, 1, "systemd", "/init.scope")
+        workloads.add_process(tree, 2, "kthreadd", "/")
+        amdgpu.plug(tree, BMC_ADDRESS, ASPEED, 0x2000, 0x030000)
+        amdgpu.bind(tree, BMC_ADDRESS, "ast")
+        self._run(0)
+        for gpu in self.gpus:
+            amdgpu.add(tree, gpu)
+        self._write_topology()
+
+    def _write_topology(self) -> None:
+        if self._has_kfd:
+            generation = next(self._generations)
+            self.kfd_ids = kfd.write_topology(self.tree, self._bound_gpus(), generation)
+
+    def _bound_gpus(self) -> list[SimulatedGpu]:
+        return [gpu for gpu in self.gpus if gpu.on_bus and gpu.driver == "amdgpu"]
+
+    def _kfd_id(self, work: Workload) -> int | None:
+        return self.kfd_ids.get((work.gpu, work.partition))
+
+    def _run(self, seconds: float) -> None:
+        self.seconds += seconds
+        packages: dict[SimulatedGpu, list[SimulatedGpu]] = defaultdict(list)
+        for gpu in self.gpus:
+            self._schedule(gpu, seconds)
+            packages[gpu.first_die or gpu].append(gpu)
+        for first_die, dies in packages.items():
+            for die in dies:
+                die.advance(seconds, sum(die.load for die in dies) / len(dies))
+            self._bill(dies, first_die.watts * seconds)
+
+    def _schedule(self, gpu: SimulatedGpu, seconds: float) -> None:
+        """Each workload gets what it wants, scaled down where the partition is oversubscribed."""
+        own = [work for work in self.workloads if work.gpu is gpu]
+        wanted = [0.0] * len(gpu.loads)
+        for work in own:
+            work.load = 0.0 if work.kind == "memory" else max(0.0, work.demand(self.seconds))
+            wanted[work.partition] += work.load
+        for work in own:
+            work.load /= max(1.0, wanted[work.partition])
+            work.true_busy_seconds += work.load * seconds
+        gpu.loads = [min(1.0, load) for load in wanted]
+        gpu.video_load = sum(work.load for work in own if work.kind == "dec")
+        gpu.vram_used = sum(work.vram_bytes for work in own)
+
+    def _bill(self, dies: list[SimulatedGpu], joules: float) -> None:
+        """The truth: energy goes by work done, and while none is, equally to those with queues."""
+        own = [work for work in self.workloads if work.gpu in dies]
+        total = sum(work.load for work in own)
+        waiting = [work for work in own if work.kind == "compute"]
+        for work in own if total else waiting:
+            work.true_joules += joules * (work.load / total if total else 1 / len(waiting))

@@ -1,0 +1,89 @@
+"""A folder that stands for /, with the two things that sysfs does and plain files do not.
+
+A reader never sees half a value, and a read can hang.
+"""
+
+import fcntl
+import os
+import shutil
+import signal
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+Files = Mapping[str, str | int | bytes]
+LEASE_RENEWAL_SECONDS = 20  # the kernel breaks a lease after 45 s
+
+
+class Tree:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._written: dict[str, dict[str, str | int | bytes]] = {}
+        self._leases: dict[Path, tuple[int, float]] = {}
+
+    def write(self, folder: str, files: Files) -> None:
+        """Write the files whose content has changed."""
+        written = self._written.setdefault(folder, {})
+        for name, content in files.items():
+            if written.get(name) == content:
+                continue
+            path = self.root / folder / name
+            if path in self._leases:
+                continue
+            if name not in written:
+                path.parent.mkdir(parents=True, exist_ok=True)
+            draft = self.root / ".draft"
+            draft.write_bytes(content if isinstance(content, bytes) else f"{content}\n".encode())
+            draft.replace(path)
+            written[name] = content
+
+    def mkdir(self, folder: str) -> None:
+        (self.root / folder).mkdir(parents=True, exist_ok=True)
+
+    def link(self, name: str, target: str) -> None:
+        """A link within the tree is relative, so that it holds when the tree is mounted."""
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if not path.is_symlink():
+            outside = target.startswith("/")
+            path.symlink_to(target if outside else os.path.relpath(self.root / target, path.parent))
+
+    def remove(self, name: str) -> None:
+        path = self.root / name
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)
+        for folder in list(self._written):
+            if f"{folder}/".startswith(f"{name}/"):
+                del self._written[folder]
+            elif name.startswith(f"{folder}/"):
+                files, inside = self._written[folder], f"{name[len(folder) + 1 :]}/"
+                for file in [file for file in files if f"{file}/".startswith(inside)]:
+                    del files[file]
+
+    def hang(self, name: str) -> None:
+        """Make every open of the file block, by holding a write lease on it."""
+        self._lease(self.root / name, (self.root / name).read_bytes())
+
+    def release(self, name: str) -> None:
+        os.close(self._leases.pop(self.root / name)[0])
+
+    def renew_hangs(self) -> None:
+        for path, (held, since) in list(self._leases.items()):
+            if time.monotonic() - since > LEASE_RENEWAL_SECONDS and path.parent.is_dir():
+                self._lease(path, os.pread(held, 1 << 16, 0))
+                os.close(held)
+
+    def release_all(self) -> None:
+        while self._leases:
+            os.close(self._leases.popitem()[1][0])
+
+    def _lease(self, path: Path, content: bytes) -> None:
+        draft = self.root / ".lease"  # a new file, since no lease is given on one that is open
+        held = os.open(draft, os.O_RDWR | os.O_CREAT | os.O_TRUNC, 0o644)
+        os.write(held, content)
+        fcntl.fcntl(held, fcntl.F_SETSIG, signal.SIGURG)  # the default, SIGIO, would end us
+        fcntl.fcntl(held, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+        draft.replace(path)
+        self._leases[path] = held, time.monotonic()

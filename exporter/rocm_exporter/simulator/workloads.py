@@ -1,0 +1,110 @@
+"""Simulated GPU processes, whose true use is known, and their files in /proc and under KFD."""
+
+import math
+import random
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from rocm_exporter.simulator.cards import GIB
+from rocm_exporter.simulator.gpu import SimulatedGpu
+from rocm_exporter.simulator.kfd import KFD
+from rocm_exporter.simulator.tree import Tree
+
+Demand = Callable[[float], float]  # seconds since the node started -> part of the GPU it wants
+BETWEEN_KERNELS = 0.15  # how often a look at a busy process finds no wave in flight
+
+
+@dataclass(kw_only=True, eq=False)
+class Workload:
+    gpu: SimulatedGpu
+    demand: Demand
+    partition: int = 0
+    # "memory" holds VRAM through KFD and has no queue.
+    kind: Literal["compute", "memory", "gfx", "dec"] = "compute"
+    name: str = "python3"
+    cgroup: str = "/user.slice/user-1000.slice/session-1.scope"
+    vram_bytes: int = 2 * GIB
+    pid: int = 0  # 0 takes the next free one
+
+    load: float = 0.0  # what it gets of its GPU or partition now
+    true_busy_seconds: float = 0.0
+    true_joules: float = 0.0
+
+    @property
+    def uses_kfd(self) -> bool:
+        return self.kind in ("compute", "memory")
+
+
+def steady(load: float) -> Demand:
+    return lambda _: load
+
+
+def wave(mean: float, swing: float, period: float, phase: float = 0.0) -> Demand:
+    return lambda now: mean + swing * math.sin(math.tau * (now / period + phase))
+
+
+def bursts(load: float, seconds: float, seed: int, duty: float = 0.5) -> Demand:
+    """On or off at random, for `seconds` at a time."""
+    offset = random.Random(seed).random() * seconds
+
+    def demand(now: float) -> float:
+        slot = int((now + offset) / seconds)
+        return load * (random.Random(seed << 32 | slot).random() < duty)
+
+    return demand
+
+
+def add_process(tree: Tree, pid: int, name: str, cgroup: str, start_ticks: int = 1) -> None:
+    stat = f"{pid} ({name}) S 1 {pid} {pid} 0 -1 {'0 ' * 13}{start_ticks} 0 0"
+    tree.write(f"proc/{pid}", {"comm": name, "cgroup": f"0::{cgroup}", "stat": stat})
+    for descriptor in range(3):
+        tree.link(f"proc/{pid}/fd/{descriptor}", "/dev/null")
+
+
+def add_files(tree: Tree, work: Workload, visible_ids: Iterable[int], own_id: int | None) -> None:
+    """A ROCm process has KFD files for every GPU that it can see, not only for its own."""
+    render_node = f"/dev/dri/renderD{128 + work.gpu.minor + work.partition}"
+    tree.link(f"proc/{work.pid}/fd/{_descriptor(work)}", render_node)
+    if not work.uses_kfd or own_id is None:
+        return
+    tree.link(f"proc/{work.pid}/fd/3", "/dev/kfd")
+    folder = f"{KFD}/proc/{work.pid}"
+    if not (tree.root / folder).exists():
+        tree.write(folder, {"pasid": 0})
+        for kfd_id in visible_ids:
+            tree.write(folder, {f"vram_{kfd_id}": 0, f"sdma_{kfd_id}": 0})
+            if work.gpu.card.is_instinct:
+                tree.write(folder, {f"stats_{kfd_id}/cu_occupancy": 0})
+        tree.mkdir(f"{folder}/queues")
+    if work.kind == "compute":
+        for queue in range(2):
+            tree.write(folder, {f"queues/{_descriptor(work) * 2 + queue}/gpuid": own_id})
+
+
+def update_files(tree: Tree, work: Workload, own_id: int | None, chance: random.Random) -> None:
+    fdinfo = (
+        f"pos:\t0\nflags:\t02100002\ndrm-driver:\tamdgpu\n"
+        f"drm-client-id:\t{work.pid * 1000 + _descriptor(work)}\ndrm-pdev:\t{work.gpu.address}\n"
+        f"drm-memory-vram:\t{work.vram_bytes // 1024} KiB\ndrm-memory-gtt: \t2048 KiB"
+    )
+    if not work.uses_kfd and work.true_busy_seconds:
+        fdinfo += f"\ndrm-engine-{work.kind}:\t{round(work.true_busy_seconds * 1e9)} ns"
+    tree.write(f"proc/{work.pid}", {f"fdinfo/{_descriptor(work)}": fdinfo})
+    if work.uses_kfd and own_id is not None:
+        files = {f"vram_{own_id}": work.vram_bytes}
+        if work.gpu.card.is_instinct:
+            files[f"stats_{own_id}/cu_occupancy"] = _occupancy(work, chance)
+        tree.write(f"{KFD}/proc/{work.pid}", files)
+
+
+def _descriptor(work: Workload) -> int:
+    return 4 + work.gpu.minor + work.partition
+
+
+def _occupancy(work: Workload, chance: random.Random) -> int:
+    """The driver counts the waves of one instant, which say little about the next."""
+    if chance.random() < BETWEEN_KERNELS:
+        return 0
+    compute_units = work.gpu.card.compute_units // work.gpu.partitions
+    return min(compute_units, math.ceil(work.load * compute_units * chance.uniform(0.6, 1.4)))
