@@ -223,7 +223,7 @@ class Event(Frozen, frozen=True, kw_only=True):
     container_id: str | None = None
 
 
-class Feature(Frozen, frozen=True, kw_only=True):
+class Feature(Frozen, frozen=True):
     """Whether something that the exporter depends on works, and if not, why."""
 
     up: bool

@@ -1,0 +1,125 @@
+"""Finds the node's AMD GPUs. Nothing here reaches the hardware, so a stuck GPU cannot stall it."""
+
+import os
+from collections import Counter
+from dataclasses import dataclass, replace
+
+from rocm_exporter.hardware.files import (
+    list_inodes,
+    list_names,
+    parse_int,
+    read_hex,
+    read_text,
+)
+from rocm_exporter.hardware.progress import Mark
+from rocm_exporter.hardware.topology import KfdNode, derive_nodes, read_topology
+from rocm_exporter.model import Feature
+
+AMD = 0x1002
+GPU_CLASSES = (0x03, 0x12)  # display controller, processing accelerator
+BEFORE_AMDGPU = range(0x3000, 0x6000)  # device ids of old ATI chips, some on server boards
+TWO_DIE_PACKAGES = (0x7408, 0x740C)  # MI250X, MI250
+
+
+@dataclass(frozen=True, kw_only=True)
+class PciGpu:
+    address: str
+    folder: str
+    nodes: list[KfdNode]  # empty without KFD
+    render_node: str | None
+    card_node: str | None
+    first_die: str | None = None  # of its package, where that has two
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inventory:
+    gpus: dict[str, PciGpu]
+    unbound: tuple[str, ...]
+    released: tuple[str, ...]
+    driver: Feature
+
+
+def fingerprint(sysfs: str) -> object:
+    """Changes when a GPU comes or goes, the driver is reloaded, or a partition mode changes."""
+    return (
+        list_names(f"{sysfs}/bus/pci/devices"),
+        list_names(f"{sysfs}/bus/pci/drivers/vfio-pci"),
+        list_inodes(f"{sysfs}/bus/pci/drivers/amdgpu"),
+        read_text(f"{sysfs}/class/kfd/kfd/topology/generation_id"),
+    )
+
+
+def discover(sysfs: str) -> Inventory:
+    drivers = _amd_gpu_drivers(f"{sysfs}/bus/pci/devices")
+    bound = [address for address, driver in drivers.items() if driver == "amdgpu"]
+    topology = read_topology(f"{sysfs}/class/kfd/kfd/topology/nodes", bound)
+    gpus = {}
+    first_dies: dict[str, str] = {}  # by serial
+    for address in bound:
+        folder = os.path.realpath(f"{sysfs}/bus/pci/devices/{address}")
+        is_die = read_hex(f"{folder}/device") in TWO_DIE_PACKAGES
+        serial = read_text(f"{folder}/serial_number") or address
+        gpus[address] = PciGpu(
+            address=address,
+            folder=folder,
+            nodes=topology.get(address, []),
+            render_node=drm_node(folder, "renderD"),
+            card_node=drm_node(folder, "card"),
+            first_die=first_dies.setdefault(serial, address) if is_die else None,
+        )
+    return Inventory(
+        gpus=gpus,
+        unbound=tuple(address for address, driver in drivers.items() if driver is None),
+        released=tuple(a for a, driver in drivers.items() if driver not in (None, "amdgpu")),
+        driver=Feature(True) if bound else Feature(False, _why_none(sysfs, drivers)),
+    )
+
+
+def with_derived_nodes(gpus: list[PciGpu], mark: Mark) -> list[PciGpu]:
+    """Fill in the GPUs whose topology is denied, as it is in an unprivileged container."""
+    derived = {}
+    for gpu in gpus:
+        if not gpu.nodes:
+            mark("partition mode", gpu.address)  # a register read
+            minor = parse_int((gpu.render_node or "").removeprefix("renderD"))
+            derived[gpu.address] = derive_nodes(gpu.address, gpu.folder, minor)
+    ids = Counter(node.kfd_id for gpu in gpus for node in gpu.nodes or derived[gpu.address])
+
+    def certain(node: KfdNode) -> KfdNode:
+        # On a collision the kernel adds 1 to whichever came later, and we cannot tell which did.
+        return node if ids[node.kfd_id] == 1 else replace(node, kfd_id=None)
+
+    return [
+        gpu if gpu.nodes else replace(gpu, nodes=list(map(certain, derived[gpu.address])))
+        for gpu in gpus
+    ]
+
+
+def drm_node(device_folder: str, prefix: str) -> str | None:
+    return next((n for n in list_names(f"{device_folder}/drm") if n.startswith(prefix)), None)
+
+
+def _amd_gpu_drivers(devices: str) -> dict[str, str | None]:
+    drivers = {}
+    for address in list_names(devices):
+        folder = f"{devices}/{address}"
+        if read_hex(f"{folder}/vendor") != AMD:
+            continue
+        if (read_hex(f"{folder}/class") or 0) >> 16 not in GPU_CLASSES:
+            continue
+        link = f"{folder}/driver"
+        driver = os.path.basename(os.path.realpath(link)) if os.path.islink(link) else None
+        # A virtual function that waits for a guest has no driver, and needs none.
+        spare = os.path.islink(f"{folder}/physfn") or read_hex(f"{folder}/device") in BEFORE_AMDGPU
+        if driver or not spare:
+            drivers[address] = driver
+    return drivers
+
+
+def _why_none(sysfs: str, drivers: dict[str, str | None]) -> str:
+    if drivers:
+        holders = ", ".join(f"{a} has {driver or 'no driver'}" for a, driver in drivers.items())
+        return f"amdgpu drives none of the AMD GPUs: {holders}"
+    if not os.path.isdir(f"{sysfs}/bus/pci/devices"):
+        return f"no AMD GPU found: {sysfs} has no PCI bus"
+    return f"no AMD GPU found on the PCI bus in {sysfs}"

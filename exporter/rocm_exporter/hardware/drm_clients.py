@@ -1,0 +1,154 @@
+"""Graphics and video clients, from DRM fdinfo (Documentation/gpu/drm-usage-stats.rst).
+
+The kernel keeps no list of them, so they are found by their open files. That is costly, so a
+process is searched when it is new, and the old ones take turns.
+"""
+
+import math
+import os
+import re
+import time
+from collections import deque
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+
+from rocm_exporter.hardware.files import list_inodes, parse_int, read_text
+
+LISTING_SECONDS = 10
+LOOKS_AT_A_NEW_PROCESS = 3  # it may take a while to open the GPU
+OLD_PROCESSES_PER_LISTING = 100
+SEARCH_BUDGET_SECONDS = 0.5  # in one sample; the rest wait for the next
+QUIET_SECONDS = 30  # between reads of a ROCm process's client that has never used an engine
+_MAX = 1 << 62  # what the worker can send
+_UNITS = {"": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30}
+_LINE = re.compile(r"^drm-([\w-]+):[ \t]+(\S+) ?(\w*)\n", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Fdinfo:
+    client_id: int
+    gpu: str | None
+    vram_bytes: int | None
+    engine_nanoseconds: int
+
+
+@dataclass
+class OpenFile:
+    pid: int
+    path: str  # of its fdinfo
+    node: str  # as renderD128
+    gpu: str | None  # None for another vendor's
+    info: Fdinfo | None = None
+    read_at: float = -math.inf
+
+
+def parse_fdinfo(text: str) -> Fdinfo | None:
+    lines = {key: (value, unit) for key, value, unit in _LINE.findall(text)}
+    client_id = _bounded(lines.get("client-id", [""])[0])
+    if client_id is None or lines.get("driver", [""])[0] != "amdgpu":
+        return None
+    size, unit = lines.get("resident-vram") or lines.get("memory-vram") or ("", "")
+    times = [text for key, (text, unit) in lines.items() if key[:7] == "engine-" and unit == "ns"]
+    return Fdinfo(
+        client_id=client_id,
+        gpu=lines["pdev"][0] if "pdev" in lines else None,
+        vram_bytes=_bounded(size, _UNITS[unit]) if unit in _UNITS else None,
+        engine_nanoseconds=min(sum(_bounded(text) or 0 for text in times), _MAX),
+    )
+
+
+def _bounded(text: str, scale: int = 1) -> int | None:
+    value = parse_int(text)
+    return value * scale if value is not None and 0 <= value * scale < _MAX else None
+
+
+class DrmClients:
+    def __init__(self, procfs: str) -> None:
+        self.denied: set[int] = set()  # processes whose files we may not see
+        self._procfs = procfs
+        self._files: dict[int, dict[str, OpenFile]] = {}  # by PID and descriptor
+        self._inodes: dict[int, int] = {}
+        self._young: dict[int, int] = {}  # PID to the looks that it has left
+        self._turns: deque[int] = deque()
+        self._to_search: dict[int, None] = {}
+        self._list_at = -math.inf
+
+    def scan(self, now: float, node_owners: Mapping[str, str], rocm_pids: Collection[int]) -> None:
+        if now >= self._list_at:
+            self._list_at = now + LISTING_SECONDS
+            self._list_processes(rocm_pids)
+        deadline = time.monotonic() + SEARCH_BUDGET_SECONDS
+        for pid in list(self._to_search):
+            self._search(pid, node_owners)
+            del self._to_search[pid]
+            if time.monotonic() > deadline:
+                break
+
+    def clients(
+        self, gpu: str, now: float, rocm_pids: Collection[int]
+    ) -> Iterator[tuple[OpenFile, Fdinfo]]:
+        """Each client of the GPU once, though several processes or descriptors may share it."""
+        files = [file for own in self._files.values() for file in own.values() if file.gpu == gpu]
+        # A forked child inherits its parent's client. The ROCm process is the one that uses it.
+        files.sort(key=lambda file: (file.pid not in rocm_pids, -file.pid))
+        seen = set()
+        for file in files:
+            known = file.info
+            if known and known.client_id in seen:
+                continue
+            quiet = known and file.pid in rocm_pids and not known.engine_nanoseconds
+            if not quiet or now - file.read_at >= QUIET_SECONDS:
+                self._read(file, now)
+            if file.info and file.gpu == gpu and file.info.client_id not in seen:
+                seen.add(file.info.client_id)
+                if file.pid not in rocm_pids or file.info.engine_nanoseconds:
+                    yield file, file.info
+
+    def _read(self, file: OpenFile, now: float) -> None:
+        file.info, file.read_at = parse_fdinfo(f"{read_text(file.path)}\n"), now
+        # A container can give a node another name, so the driver's word goes before the name.
+        file.gpu = (file.info.gpu or file.gpu) if file.info else None
+
+    def _list_processes(self, rocm_pids: Collection[int]) -> None:
+        listed = {int(n): inode for n, inode in list_inodes(self._procfs).items() if n.isdecimal()}
+        new = [pid for pid, inode in listed.items() if self._inodes.get(pid) != inode]
+        first_listing, self._inodes = not self._inodes, listed
+        self._files = {pid: files for pid, files in self._files.items() if pid in listed}
+        self.denied &= listed.keys()
+        self._young = {pid: looks - 1 for pid, looks in self._young.items() if looks > 1}
+        self._young |= dict.fromkeys(new, 1 if first_listing else LOOKS_AT_A_NEW_PROCESS)
+        if not self._turns:
+            self._turns.extend(listed)
+        count = min(len(self._turns), OLD_PROCESSES_PER_LISTING)
+        turns = [self._turns.popleft() for _ in range(count)]
+        graphics = [pid for pid in self._files if pid not in rocm_pids]
+        self._to_search |= dict.fromkeys([*graphics, *self._young, *turns])
+
+    def _search(self, pid: int, node_owners: Mapping[str, str]) -> None:
+        known, found = self._files.pop(pid, {}), {}
+        try:
+            for descriptor, node in _open_drm_nodes(f"{self._procfs}/{pid}/fd"):
+                file = known.get(descriptor)
+                if not file or file.node != node or not file.info:
+                    path = f"{self._procfs}/{pid}/fdinfo/{descriptor}"
+                    file = OpenFile(pid, path, node, node_owners.get(node))
+                    if not file.gpu:
+                        self._read(file, -math.inf)
+                found[descriptor] = file
+            self.denied.discard(pid)
+        except PermissionError:
+            self.denied.add(pid)
+        except OSError:  # it has ended
+            return
+        if found:
+            self._files[pid] = found
+
+
+def _open_drm_nodes(folder: str) -> Iterator[tuple[str, str]]:
+    for descriptor in os.listdir(folder):
+        try:
+            target = os.readlink(f"{folder}/{descriptor}")
+        except FileNotFoundError:  # closed since the listing
+            continue
+        if target.startswith("/dev/dri/"):
+            yield descriptor, target.removeprefix("/dev/dri/")

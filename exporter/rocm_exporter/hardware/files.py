@@ -1,0 +1,65 @@
+"""Reads of sysfs and procfs. What cannot be read is None, never a default."""
+
+import os
+import re
+
+MAX_BYTES = 1 << 20  # a list of retired pages is the longest file that we read
+_PAGE = 4096
+_INTEGER = re.compile(r"-?[0-9]{1,20}")
+
+
+def read_bytes(path: str) -> bytes:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        content = chunk = os.read(descriptor, _PAGE)
+        # A short read is the end, except that the page list stops at a whole line.
+        while len(chunk) > _PAGE // 2:
+            chunk = os.read(descriptor, _PAGE)
+            content += chunk
+            if len(content) > MAX_BYTES:
+                raise OSError(f"{path} is larger than {MAX_BYTES} bytes")
+        return content
+    finally:
+        os.close(descriptor)
+
+
+def read_text(path: str) -> str | None:
+    try:
+        return read_bytes(path).decode(errors="replace").strip("\0 \n")
+    except OSError:
+        return None
+
+
+def parse_int(text: str | None) -> int | None:
+    return int(text) if text and _INTEGER.fullmatch(text) else None
+
+
+def read_int(path: str) -> int | None:
+    return parse_int(read_text(path))
+
+
+def read_count(path: str) -> int | None:
+    """A size or a count. One that has wrapped below zero is no reading."""
+    value = read_int(path)
+    return value if value is not None and 0 <= value < 1 << 63 else None
+
+
+def read_hex(path: str) -> int | None:
+    text = read_text(path) or ""
+    return int(text, 16) if re.fullmatch(r"0x[0-9a-fA-F]{1,8}", text) else None
+
+
+def list_names(folder: str) -> list[str]:
+    try:
+        return sorted(os.listdir(folder))
+    except OSError:
+        return []
+
+
+def list_inodes(folder: str) -> dict[str, int]:
+    """An entry that was removed and made again has the same name and another inode."""
+    try:
+        with os.scandir(folder) as entries:
+            return {entry.name: entry.inode() for entry in entries}
+    except OSError:
+        return {}

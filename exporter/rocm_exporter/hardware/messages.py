@@ -1,0 +1,111 @@
+"""What the sampler and its worker say to each other. Times are on the monotonic clock."""
+
+import enum
+import struct
+from collections.abc import Mapping
+
+from rocm_exporter.model import Feature, Frozen, GpuInfo, Limits, Memory, PartitionInfo, Sensors
+
+LENGTH = struct.Struct("<I")  # goes before each message
+
+
+class Request(Frozen, frozen=True, kw_only=True):
+    sysfs: str
+    procfs: str
+    interval: float
+    rocm_path: str | None = None
+    library_off: str | None = None  # the reason not to start libamd_smi
+    read_gpus: bool = True  # False only discovers them and starts the library
+    read_processes: bool = True
+    only: str | None = None  # probe this GPU alone
+    skip: frozenset[str] = frozenset()
+    dropped_calls: frozenset[tuple[str, str]] = frozenset()  # library step and GPU
+    refresh_ecc: frozenset[str] = frozenset()
+
+
+class Status(enum.Enum):
+    OK = enum.auto()
+    ASLEEP = enum.auto()
+    RESTING = enum.auto()  # idle, and left alone so that it can fall asleep
+    RESETTING = enum.auto()
+    SILENT = enum.auto()  # every sensor fails
+    LOST = enum.auto()
+    # The worker cannot see these three; the sampler does.
+    FROZEN = enum.auto()
+    HUNG = enum.auto()
+    UNBOUND = enum.auto()
+
+
+class Device(Frozen, frozen=True, kw_only=True):
+    address: str
+    info: GpuInfo = GpuInfo()
+    partitions: tuple[PartitionInfo, ...] = ()
+    has_ecc: bool = False
+    may_suspend: bool = False
+
+
+class Accumulators(Frozen, frozen=True, kw_only=True):
+    """The firmware's raw counters. They wrap, and start again at a reset."""
+
+    energy_joules: float | None = None
+    firmware_time: int | None = None
+    ticks: int | None = None
+    busy_percent_ticks: float | None = None
+    partition_busy_percent_ticks: Mapping[int, float] = {}
+    throttled_ticks: Mapping[str, int] = {}
+    pcie_errors: Mapping[str, int] = {}
+    xgmi_read_bytes: Mapping[str, int] = {}
+    xgmi_written_bytes: Mapping[str, int] = {}
+
+
+class Telemetry(Frozen, frozen=True, kw_only=True):
+    """What the firmware reports, through the metrics table or through hwmon."""
+
+    sensors: Sensors = Sensors()
+    accumulators: Accumulators = Accumulators()
+    throttling: Mapping[str, bool] = {}  # by cause, on cards that have only status bits
+    partition_utilization: Mapping[int, float] = {}
+
+
+class SlowReadings(Frozen, frozen=True, kw_only=True):
+    limits: Limits = Limits()
+    ecc_errors: Mapping[str, Mapping[str, int]] = {}  # by block, then error type
+    ecc_complete: bool = False  # every block answered
+    retired_pages: Mapping[str, int] = {}
+
+
+class ProcessUse(Frozen, frozen=True, kw_only=True):
+    pid: int
+    name: str
+    cgroups: tuple[str, ...]
+    partition: int | None = None
+    vram_bytes: int | None = None
+    has_queue: bool = False
+    occupancy: int | None = None  # compute units' worth of waves, at this instant
+    engine_nanoseconds: Mapping[int, int] = {}  # so far, by DRM client
+
+
+class GpuReading(Frozen, frozen=True, kw_only=True):
+    device: Device
+    status: Status
+    read_at: float
+    read_seconds: float = 0.0
+    library_seconds: float = 0.0  # the part of that which libamd_smi took
+    source: str = "sysfs"
+    source_note: str | None = None
+    table_version: str | None = None
+    telemetry: Telemetry = Telemetry()
+    memory: Memory = Memory()
+    partition_memory_bytes: Mapping[int, int] = {}
+    slow: SlowReadings = SlowReadings()
+    uses: tuple[ProcessUse, ...] | None = None  # None: who uses the GPU cannot be told
+    uses_complete: bool = False  # False: only ROCm processes could be seen
+
+
+class NodeReading(Frozen, frozen=True, kw_only=True):
+    bound: tuple[str, ...] = ()  # every GPU that amdgpu drives, read or not
+    unbound: tuple[str, ...] = ()  # AMD GPUs with no driver
+    released: tuple[str, ...] = ()  # AMD GPUs that another driver holds, as vfio-pci does
+    gpus: tuple[GpuReading, ...] = ()
+    library_version: str | None = None
+    features: Mapping[str, Feature] = {}

@@ -1,0 +1,38 @@
+"""Who a process is, from /proc."""
+
+import re
+from dataclasses import dataclass
+
+from rocm_exporter.hardware.files import parse_int, read_text
+
+
+@dataclass(frozen=True)
+class Stat:
+    name: str
+    start_ticks: int  # with the PID, this tells one process from a later one
+
+
+def in_host_pid_namespace(procfs: str) -> bool:
+    """KFD names processes by host PID. Only the host's namespace shows kernel threads."""
+    return read_text(f"{procfs}/2/comm") == "kthreadd"
+
+
+def read_stat(procfs: str, pid: int) -> Stat | None:
+    return parse_stat(read_text(f"{procfs}/{pid}/stat") or "")
+
+
+def parse_stat(text: str) -> Stat | None:
+    """None for a process that has ended. Its name may hold spaces and brackets."""
+    head, _, tail = text.rpartition(") ")
+    fields = tail.split(" ", 20)
+    start_ticks = parse_int(fields[19]) if len(fields) > 20 else None
+    # The state is the main thread's, which can end while the others work on.
+    if start_ticks is None or (fields[0] in "ZX" and fields[17] in ("0", "1")):
+        return None
+    return Stat(head.partition("(")[2], start_ticks)
+
+
+def read_cgroups(procfs: str, pid: int) -> tuple[str, ...]:
+    """The distinct paths of its cgroups: one on cgroup v2, and a few on v1."""
+    text = read_text(f"{procfs}/{pid}/cgroup") or ""
+    return tuple(dict.fromkeys(re.findall(r"^\d+:[^:\n]*:(/.*)$", text, re.MULTILINE)))

@@ -1,0 +1,42 @@
+"""A note in shared memory of what the worker is doing, which tells what hung or crashed."""
+
+import mmap
+import struct
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+Mark = Callable[[str, str], None]  # the step, and the GPU's address or ""
+
+LIBRARY_START = "amdsmi start"
+LIBRARY_IDENTITY = "amdsmi identity"
+LIBRARY_TABLE = "amdsmi table"
+LIBRARY_MEMORY = "amdsmi memory"
+LIBRARY_CALLS = (LIBRARY_IDENTITY, LIBRARY_TABLE, LIBRARY_MEMORY)
+PROCESSES = "processes"
+WORKER_START = "worker start"
+
+_LAYOUT = struct.Struct("d24p24p")
+SIZE = _LAYOUT.size
+
+
+class Step(NamedTuple):
+    name: str
+    gpu: str
+    started_at: float
+
+
+class Progress:
+    def __init__(self, descriptor: int) -> None:
+        self._memory = mmap.mmap(descriptor, SIZE)
+
+    def mark(self, step: str, gpu: str) -> None:
+        # One copy, so that a reader never finds the note blank.
+        self._memory[:] = _LAYOUT.pack(time.monotonic(), step.encode(), gpu.encode())
+
+    def current(self) -> Step:
+        started_at, step, gpu = _LAYOUT.unpack(self._memory[:])
+        return Step(step.decode(), gpu.decode(), started_at)
+
+    def close(self) -> None:
+        self._memory.close()
