@@ -1,0 +1,140 @@
+"""Divides each board's utilization, power, energy and busy time among the processes on it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from rocm_exporter.containers.shares import Work, WorkMeter, divide, proportions
+from rocm_exporter.hardware.messages import ProcessUse
+
+
+class UnitLoad(NamedTuple):
+    """A whole GPU, or one partition."""
+
+    partition: int | None
+    utilization_ratio: float | None = None
+    busy_seconds: float | None = None  # since the last sample
+
+
+@dataclass(frozen=True, kw_only=True)
+class GpuLoad:
+    address: str
+    board: str  # the GPUs of one board share one power reading
+    units: Sequence[UnitLoad]
+    read_at: float | None = None
+    watts: float | None = None
+    joules: float | None = None  # since the last sample
+    after_gap: bool = False
+    uses: Sequence[ProcessUse] | None = None
+    uses_complete: bool = False
+
+
+class Portion(NamedTuple):
+    """One process's part of one unit. Energy and busy time are those since the last sample."""
+
+    work: Work
+    gpu: str
+    method: str | None
+    utilization_ratio: float | None
+    watts: float | None
+    joules: float | None
+    busy_seconds: float | None
+
+
+@dataclass
+class Attribution:
+    portions: list[Portion] = field(default_factory=list)
+    unattributed_joules: dict[str, float] = field(default_factory=dict)
+
+
+class _Unit(NamedTuple):
+    gpu: GpuLoad
+    load: UnitLoad
+    works: list[Work]
+    method: str | None
+    shares: dict[int, float]
+    billable: bool  # whether its users now are those of the whole step
+
+
+class Attributor:
+    def __init__(self) -> None:
+        self._meters: dict[str, WorkMeter] = defaultdict(WorkMeter)
+        self._works: dict[str, tuple[float | None, list[Work]]] = {}  # with the reading's time
+
+    def divide(self, gpus: Sequence[GpuLoad]) -> Attribution:
+        boards: dict[str, list[_Unit]] = defaultdict(list)
+        for gpu in gpus:
+            boards[gpu.board] += self._units(gpu)
+        attribution = Attribution()
+        for units in boards.values():
+            _divide_board(units, attribution)
+        return attribution
+
+    def _units(self, gpu: GpuLoad) -> list[_Unit]:
+        read_at, before = self._works.get(gpu.address, (None, []))
+        works = []
+        if gpu.uses is not None:
+            is_new = gpu.read_at != read_at
+            works = self._meters[gpu.address].observe(gpu.uses) if is_new else before
+            self._works[gpu.address] = gpu.read_at, works
+        # Nobody saw who ran during a gap, so it is billed only if the same tenants span it.
+        billable = not gpu.after_gap or _tenants(works) == _tenants(before)
+        by_partition: dict[int | None, list[Work]] = defaultdict(list)
+        for work in works:
+            by_partition[work.use.partition].append(work)
+        return [
+            _Unit(gpu, load, own, *divide(own), billable)
+            for load in gpu.units
+            for own in [by_partition[load.partition]]
+        ]
+
+
+def _tenants(works: list[Work]) -> set[tuple[str, int | None]]:
+    return {(work.owner.id, work.use.partition) for work in works if work.is_user}
+
+
+def _divide_board(units: list[_Unit], attribution: Attribution) -> None:
+    gpus = {unit.gpu.address: unit.gpu for unit in units}.values()
+    all_watts = [gpu.watts for gpu in gpus if gpu.watts is not None]
+    all_joules = {gpu.address: gpu.joules for gpu in gpus if gpu.joules is not None}
+    power_parts = _parts(units, [unit.load.utilization_ratio for unit in units])
+    energy_parts = _parts(units, [unit.load.busy_seconds for unit in units])
+    unbilled = 1.0
+    for index, unit in enumerate(units):
+        energy_part = energy_parts.get(index, 0.0) * unit.billable
+        unbilled -= energy_part * bool(unit.shares)
+        watts = sum(all_watts) * power_parts.get(index, 0.0) if all_watts else None
+        joules = sum(all_joules.values()) * energy_part if all_joules else None
+        busy_seconds = _times(unit.load.busy_seconds, unit.billable)
+        for work in unit.works:
+            share = unit.shares.get(work.use.pid, 0.0)
+            # With engine time unknown or out of sight, "no share" may not mean "no work".
+            sure = work.is_user or (unit.gpu.uses_complete and work.engine_gain is not None)
+            attribution.portions.append(
+                Portion(
+                    work=work,
+                    gpu=unit.gpu.address,
+                    method=unit.method if work.is_user else None,
+                    utilization_ratio=_times(unit.load.utilization_ratio, share) if sure else None,
+                    watts=_times(watts, share) if sure else None,
+                    joules=_times(joules, share) if sure or unit.gpu.uses_complete else None,
+                    busy_seconds=_times(busy_seconds, share)
+                    if sure or unit.gpu.uses_complete
+                    else None,
+                )
+            )
+    for address, board_joules in all_joules.items():
+        attribution.unattributed_joules[address] = board_joules * max(0.0, round(unbilled, 12))
+
+
+def _parts(units: list[_Unit], loads: list[float | None]) -> dict[int, float]:
+    """Each unit's part of the board: by load, or else equally among those that may be in use."""
+    if len(units) > 1 and None not in loads and any(loads):
+        return proportions({index: load or 0.0 for index, load in enumerate(loads)})
+    in_use = [index for index, unit in enumerate(units) if unit.shares or unit.gpu.uses is None]
+    return proportions(dict.fromkeys(in_use, 1.0))
+
+
+def _times(value: float | None, factor: float) -> float | None:
+    return None if value is None else value * factor

@@ -1,0 +1,147 @@
+"""Each container's running totals, kept for a while after it has gone."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from rocm_exporter.containers.attribution import Attribution, GpuLoad, Portion
+from rocm_exporter.containers.cgroups import Owner
+from rocm_exporter.containers.directory import Directory
+from rocm_exporter.model import Container, Feature, Process, Usage
+
+RETENTION_SECONDS = 300  # so that a container's last increase is scraped
+OTHER = Owner("other", "other")
+
+_Place = tuple[str, int | None]  # GPU and partition
+N = TypeVar("N", int, float)
+
+
+@dataclass
+class _Totals:
+    seen_at: float
+    joules: float | None = None
+    busy_seconds: float | None = None
+
+
+@dataclass
+class _Account:
+    owner: Owner
+    opened_at: float
+    start_time: float
+    names: Container | None = None  # fixed for life once known
+    places: dict[_Place, _Totals] = field(default_factory=dict)
+
+
+class Ledger:
+    def __init__(self, directory: Directory, max_containers: int) -> None:
+        self.features: dict[str, Feature] = {}
+        self._directory = directory
+        self._max_containers = max_containers
+        self._accounts: dict[str, _Account] = {}
+        self._unattributed: dict[str, float] = defaultdict(float)
+
+    def unattributed_joules(self, gpu: str) -> float:
+        return self._unattributed[gpu]
+
+    def book(
+        self, attribution: Attribution, gpus: Sequence[GpuLoad], now: float, wall: float
+    ) -> tuple[tuple[Container, ...], tuple[Process, ...]]:
+        for gpu, joules in attribution.unattributed_joules.items():
+            self._unattributed[gpu] += joules
+        self._expire(now)
+        present: dict[str, dict[_Place, list[Portion]]] = defaultdict(lambda: defaultdict(list))
+        processes = []
+        for portion in attribution.portions:
+            account = self._account(portion.work.owner, now, wall)
+            present[account.owner.id][portion.gpu, portion.work.use.partition].append(portion)
+            processes.append(_process(portion, account.owner.id))
+        detail = f"past {self._max_containers} containers, the rest are summed as {OTHER.id!r}"
+        full = OTHER.id in self._accounts
+        self.features = {"container_limit": Feature(not full, detail * full)}
+        watched = {gpu.address for gpu in gpus if gpu.uses is not None}
+        containers = tuple(
+            self._container(account, present.get(name, {}), watched, now)
+            for name, account in self._accounts.items()
+        )
+        return containers, tuple(processes)
+
+    def _expire(self, now: float) -> None:
+        for name, account in list(self._accounts.items()):
+            for place, totals in list(account.places.items()):
+                if now - totals.seen_at > RETENTION_SECONDS:
+                    del account.places[place]
+            if not account.places:
+                del self._accounts[name]
+
+    def _account(self, owner: Owner, now: float, wall: float) -> _Account:
+        accounts = self._accounts
+        if owner.id not in accounts:
+            if len(accounts) - (OTHER.id in accounts) >= self._max_containers:
+                owner = OTHER
+            if owner.id not in accounts:
+                accounts[owner.id] = _Account(owner, now, wall)
+        return accounts[owner.id]
+
+    def _container(
+        self, account: _Account, present: dict[_Place, list[Portion]], watched: set[str], now: float
+    ) -> Container:
+        if account.owner is OTHER:
+            account.names = Container(id=OTHER.id)
+        if not account.names:
+            account.names = self._directory.describe(account.owner, now - account.opened_at)
+        usage = [_add(account, place, portions, now) for place, portions in present.items()]
+        usage += [
+            Usage(gpu=gpu, partition=part, energy_joules=t.joules, busy_seconds=t.busy_seconds)
+            for (gpu, part), t in account.places.items()
+            if (gpu, part) not in present and gpu in watched
+        ]
+        return replace(
+            account.names or Container(id=account.owner.id, named=False),
+            # Where we cannot look, it may well be running still.
+            running=bool(present) or any(gpu not in watched for gpu, _ in account.places),
+            start_time=account.start_time,
+            usage=tuple(usage),
+        )
+
+
+def _add(account: _Account, place: _Place, portions: list[Portion], now: float) -> Usage:
+    totals = account.places.setdefault(place, _Totals(now))
+    totals.seen_at = now
+    joules = _sum(portion.joules for portion in portions)
+    busy_seconds = _sum(portion.busy_seconds for portion in portions)
+    totals.joules = _sum([totals.joules, joules])
+    totals.busy_seconds = _sum([totals.busy_seconds, busy_seconds])
+    utilization = _sum(portion.utilization_ratio for portion in portions)
+    return Usage(
+        gpu=place[0],
+        partition=place[1],
+        method=next((portion.method for portion in portions if portion.method), None),
+        memory_used_bytes=_sum(portion.work.use.vram_bytes for portion in portions),
+        utilization_ratio=None if utilization is None else round(utilization, 6),
+        power_watts=_sum(portion.watts for portion in portions),
+        # A counter that stood still for lack of a reading would pass for an idle container.
+        energy_joules=None if joules is None else totals.joules,
+        busy_seconds=None if busy_seconds is None else totals.busy_seconds,
+    )
+
+
+def _process(portion: Portion, container_id: str) -> Process:
+    use = portion.work.use
+    return Process(
+        pid=use.pid,
+        name=use.name,
+        container_id=container_id,
+        gpu=portion.gpu,
+        partition=use.partition,
+        memory_used_bytes=use.vram_bytes,
+        utilization_ratio=portion.utilization_ratio,
+        power_watts=portion.watts,
+    )
+
+
+def _sum(values: Iterable[N | None]) -> N | None:
+    known = [value for value in values if value is not None]
+    return sum(known) if known else None

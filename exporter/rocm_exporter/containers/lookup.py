@@ -1,0 +1,75 @@
+"""A source of names or allocations, polled in the background so that it delays no sample."""
+
+import asyncio
+import contextlib
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Generic, TypeVar
+
+from rocm_exporter.model import Feature
+from rocm_exporter.settings import AUTO, OFF
+
+POLL_SECONDS = 10.0
+SOONEST_SECONDS = 0.5  # between polls that an unnamed container asks for
+TIMEOUT_SECONDS = 5.0
+FAILURES_TO_FORGET = 3  # then its last answer is too old to say who holds a GPU
+
+T = TypeVar("T")
+
+
+class LookupFailedError(Exception):
+    """The message says why, in words for the log."""
+
+
+class Lookup(ABC, Generic[T]):
+    USUAL_PATHS: Sequence[str]
+
+    def __init__(self, setting: str) -> None:
+        self.enabled = setting != OFF
+        self.found: Mapping[str, T] = {}
+        self.feature: Feature | None = None  # None while it is not on this node
+        self.may_answer = self.enabled
+        self._setting = setting
+        self._paths = self.USUAL_PATHS if setting == AUTO else [setting]
+        self._asked = asyncio.Event()
+        self._failures = 0
+
+    def ask_soon(self) -> None:
+        self._asked.set()
+
+    def missing(self) -> Feature:
+        return Feature(False, f"not found: {' or '.join(self._paths)}")
+
+    async def poll(self) -> None:
+        while True:
+            self._asked.clear()
+            await self.poll_once()
+            await asyncio.sleep(SOONEST_SECONDS)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(POLL_SECONDS):
+                    await self._asked.wait()
+
+    async def poll_once(self) -> None:
+        self.feature = await self._ask() if self.enabled else None
+        self.may_answer = self.feature is not None
+        self._failures = 0 if self.feature and self.feature.up else self._failures + 1
+        if self._failures >= FAILURES_TO_FORGET:
+            self.found = {}
+
+    @abstractmethod
+    async def _fetch(self, paths: Sequence[str]) -> Mapping[str, T]:
+        """Ask at the paths, which exist."""
+
+    async def _ask(self) -> Feature | None:
+        paths = sorted({os.path.realpath(path) for path in self._paths if os.path.exists(path)})
+        if not paths:  # one that has gone is down; one that was never there is not on this node
+            return self.missing() if self._setting != AUTO or self.feature else None
+        try:
+            async with asyncio.timeout(TIMEOUT_SECONDS):
+                self.found = await self._fetch(paths)
+        except TimeoutError:
+            return Feature(False, f"{', '.join(paths)}: no answer in {TIMEOUT_SECONDS:g} s")
+        except (LookupFailedError, OSError) as error:
+            return Feature(False, f"{', '.join(paths)}: {error}")
+        return Feature(True)

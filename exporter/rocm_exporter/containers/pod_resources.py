@@ -1,0 +1,73 @@
+"""Which pods were given which GPUs, from the kubelet's PodResources service."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rocm_exporter.containers.kubelet_logs import PodContainer
+from rocm_exporter.containers.lookup import Lookup, LookupFailedError
+
+MAX_ANSWER_BYTES = 16 << 20
+# k8s.io/kubelet/pkg/apis/podresources/v1/api.proto
+_MESSAGES = {
+    "Response": {1: "repeated Pod pods"},
+    "Pod": {1: "string name", 2: "string namespace", 3: "repeated Container containers"},
+    "Container": {1: "string name", 2: "repeated Devices devices", 5: "repeated Claim claims"},
+    "Devices": {1: "string resource_name", 2: "repeated string device_ids"},
+    "Claim": {4: "repeated Resource resources"},
+    "Resource": {2: "string driver_name", 4: "string device_name"},
+}
+# The device plugin's resources are amd.com/gpu or, by partition mode, as amd.com/cpx_nps4.
+_GPU_RESOURCES = tuple(f"amd.com/{name}" for name in ("gpu", "spx", "dpx", "tpx", "qpx", "cpx"))
+_DRA_DRIVER = "gpu.amd.com"
+
+
+class PodResources(Lookup[list[PodContainer]]):
+    """By device id. Several containers can share a DRA claim."""
+
+    USUAL_PATHS = (
+        "/var/lib/kubelet/pod-resources/kubelet.sock",
+        "/var/snap/microk8s/common/var/lib/kubelet/pod-resources/kubelet.sock",
+    )
+
+    async def _fetch(self, paths: Sequence[str]) -> Mapping[str, list[PodContainer]]:
+        try:
+            import grpc
+        except ModuleNotFoundError:
+            raise LookupFailedError("install rocm-exporter with its `grpc` extra") from None
+        options = [
+            ("grpc.max_receive_message_length", MAX_ANSWER_BYTES),
+            ("grpc.default_authority", "localhost"),  # Go's server refuses the socket's path
+        ]
+        async with grpc.aio.insecure_channel(f"unix:{paths[0]}", options) as channel:
+            call: Any = channel.unary_unary(
+                "/v1.PodResourcesLister/List", response_deserializer=_response_class().FromString
+            )
+            try:
+                response = await call(b"")
+            except grpc.aio.AioRpcError as error:
+                raise LookupFailedError(f"{error.code().name}: {error.details()}") from None
+        if response is None:  # how gRPC reports what it could not parse
+            raise LookupFailedError("bad answer")
+        return _holders(response)
+
+
+@functools.cache
+def _response_class() -> Any:
+    from rocm_exporter.protobuf_messages import message_classes
+
+    return message_classes(_MESSAGES)["Response"]
+
+
+def _holders(response: Any) -> dict[str, list[PodContainer]]:
+    holders = defaultdict(list)
+    for pod in response.pods:
+        for container in pod.containers:
+            ours = (d for d in container.devices if d.resource_name.startswith(_GPU_RESOURCES))
+            claimed = (resource for claim in container.claims for resource in claim.resources)
+            device_ids = [device_id for devices in ours for device_id in devices.device_ids]
+            device_ids += [r.device_name for r in claimed if r.driver_name == _DRA_DRIVER]
+            for device_id in device_ids:
+                holders[device_id].append(PodContainer(pod.name, pod.namespace, container.name))
+    return dict(holders)

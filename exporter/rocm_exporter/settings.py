@@ -1,0 +1,202 @@
+"""Every setting, declared once. The flags, variables, config keys and reference come from here."""
+
+import difflib
+import re
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args, get_type_hints
+
+import msgspec
+from msgspec import Meta
+
+AUTO, OFF = "auto", "off"
+DAY = 86400
+
+
+class SettingsError(ValueError):
+    """A setting is wrong. The message is one line, and names it."""
+
+
+def about(description: str, flag: str | None = None, metavar: str = "", **limits: Any) -> Meta:
+    """Describe a setting. Only one with a `flag` is also an option of the command."""
+    return Meta(description=description, extra={"flag": flag, "metavar": metavar}, **limits)
+
+
+class Section(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A group of settings."""
+
+
+class Thresholds(Section, frozen=True, kw_only=True):
+    uncorrectable_errors: Annotated[
+        int, about("Uncorrectable ECC errors that a healthy GPU may have.", ge=0)
+    ] = 0
+    deferred_errors: Annotated[
+        int, about("Deferred ECC errors that a healthy GPU may have.", ge=0)
+    ] = 0
+    correctable_errors_per_hour: Annotated[
+        int, about("New correctable ECC errors that a healthy GPU may have in an hour.", ge=0)
+    ] = 100
+    retired_pages: Annotated[
+        int, about("Retired memory pages that a healthy GPU may have.", ge=0)
+    ] = 64
+    pcie_replays_per_hour: Annotated[
+        int, about("New PCIe replays that a healthy link may have in an hour.", ge=0)
+    ] = 500
+    temperature_margin_celsius: Annotated[
+        float, about("How far below the card's critical limit counts as hot.", ge=0, le=50)
+    ] = 0.0
+    temperature_hysteresis_celsius: Annotated[
+        float, about("How far a hot card must cool for its finding to clear.", ge=0, le=50)
+    ] = 5.0
+    throttled_ratio: Annotated[
+        float, about("The part of the time that a GPU may be throttled by heat.", ge=0, le=1)
+    ] = 0.1
+    sustain_seconds: Annotated[
+        float, about("How long thermal throttling must last to count.", ge=0, le=DAY)
+    ] = 60.0
+    recovery_seconds: Annotated[
+        float, about("How long a fault that comes and goes must stay away to clear.", ge=0, le=DAY)
+    ] = 60.0
+    event_seconds: Annotated[
+        float, about("How long a fault in the kernel log counts against a GPU.", gt=0, le=30 * DAY)
+    ] = 600.0
+
+
+class SamplerSettings(Section, frozen=True, kw_only=True):
+    interval: Annotated[
+        float, about("Seconds between samples.", "--interval", "SECONDS", ge=0.01, le=3600)
+    ] = 5.0
+    deadline: Annotated[
+        float, about("Seconds after which a read counts as hung.", ge=0.1, le=600)
+    ] = 5.0
+    sysfs: Annotated[str, about("Where sysfs is mounted.", "--sysfs", "DIR")] = "/sys"
+    procfs: Annotated[str, about("Where the host's procfs is mounted.", "--procfs", "DIR")] = (
+        "/proc"
+    )
+    rocm_path: Annotated[
+        str | None,
+        about(
+            "Where the ROCm that reads `sysfs` is installed. Unset, it is `$ROCM_PATH`, "
+            "`/opt/rocm` or the distribution's, and is used only if `sysfs` shows the real devices."
+        ),
+    ] = None
+    kmsg: Annotated[
+        str, about("The kernel log, a FIFO or file of its records, or `off`.", "--kmsg", "PATH")
+    ] = "/dev/kmsg"
+    expect_gpus: Annotated[
+        int | None,
+        about("Report a fault if there are fewer GPUs.", "--expect-gpus", "COUNT"),
+    ] = None
+    docker_socket: Annotated[str, about("The Docker or Podman API socket, `auto` or `off`.")] = AUTO
+    kubelet_logs: Annotated[
+        str, about("The kubelet's folder of container logs, `auto` or `off`.")
+    ] = AUTO
+    kubelet_socket: Annotated[str, about("The kubelet's PodResources socket, `auto` or `off`.")] = (
+        AUTO
+    )
+    container_labels: Annotated[
+        tuple[str, ...],
+        about("Docker or Podman labels to put on `amdgpu_container_info`.", max_length=64),
+    ] = ()
+    max_containers: Annotated[
+        int, about("Containers past this many are summed under the id `other`.", ge=1)
+    ] = 2000
+    simulated: Annotated[bool, about("Label the data as coming from a simulated node.")] = False
+    health: Thresholds = Thresholds()
+
+    def __post_init__(self) -> None:
+        if self.expect_gpus is not None and self.expect_gpus < 0:
+            raise ValueError("expect_gpus: must not be negative")
+        names = [label_name(key) for key in self.container_labels]
+        if twice := {name for name in names if names.count(name) > 1}:
+            raise ValueError(f"container_labels: two of them would be called {min(twice)}")
+
+
+class RemoteSettings(Section, frozen=True, kw_only=True):
+    username: Annotated[str | None, about("The user name to give the exporter at `url`.")] = None
+    password_file: Annotated[str | None, about("A file that holds that user's password.")] = None
+    ca_file: Annotated[str | None, about("The CA to trust, instead of the system's.")] = None
+    cert_file: Annotated[str | None, about("A client certificate to present.")] = None
+    key_file: Annotated[str | None, about("The key of that certificate.")] = None
+
+
+class ServeSettings(SamplerSettings, frozen=True, kw_only=True):
+    version: Annotated[Literal[1], about("Version of the config file's format.")] = 1
+    listen: Annotated[str, about("The address to serve HTTP on.", "--listen", "HOST:PORT")] = (
+        ":9477"
+    )
+    url: Annotated[
+        str | None, about("Read the exporter running there, instead of the GPUs.", "--url", "URL")
+    ] = None
+    remote: RemoteSettings = RemoteSettings()
+    amd_prefix: Annotated[
+        str,
+        about(
+            "A prefix for the names on `/metrics/amd`, as `amd_`.",
+            pattern=r"^([a-zA-Z_][a-zA-Z0-9_]*)?\Z",
+        ),
+    ] = ""
+    device_plugin_socket: Annotated[
+        str | None, about("Serve GPU health to AMD's Kubernetes device plugin on this socket.")
+    ] = None
+    log_level: Annotated[
+        Literal["debug", "info", "warning", "error"], about("The least that is logged.")
+    ] = "info"
+
+
+S = TypeVar("S", bound=Section)
+
+
+class Setting(NamedTuple):
+    path: tuple[str, ...]
+    default: object
+    description: str
+    flag: str | None
+    metavar: str
+
+    @property
+    def key(self) -> str:
+        return ".".join(self.path)
+
+    @property
+    def variable(self) -> str:
+        return "_".join(("ROCM_EXPORTER", *self.path)).upper()
+
+
+def declared(section: type[Section], parent: tuple[str, ...] = ()) -> Iterator[Setting]:
+    hints = get_type_hints(section, include_extras=True)
+    for field in msgspec.structs.fields(section):
+        path = (*parent, field.name)
+        if isinstance(field.default, Section):
+            yield from declared(type(field.default), path)
+        else:
+            meta = get_args(hints[field.name])[1]
+            yield Setting(path, field.default, meta.description, **meta.extra)
+
+
+def validate(values: Mapping[str, object], section: type[S]) -> S:
+    """Values may be strings, as they are in flags, variables and the file."""
+    try:
+        return msgspec.convert(values, section, strict=False)
+    except msgspec.ValidationError as error:
+        raise SettingsError(_explain(str(error), values, section)) from None
+
+
+def label_name(key: str) -> str:
+    """The metric label that carries a container's label."""
+    return "label_" + re.sub(r"[^a-zA-Z0-9_]", "_", key)
+
+
+def _explain(message: str, values: Any, section: type[Section]) -> str:
+    problem, _, place = message.partition(" - at `$.")
+    place = place.rstrip("`")
+    if unknown := re.match(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
+        key = f"{place}.{unknown[1]}".lstrip(".")
+        close = difflib.get_close_matches(key, [setting.key for setting in declared(section)], 1)
+        return f"unknown setting {key!r:.80}" + (f"; did you mean {close[0]!r}?" if close else "")
+    if not place:
+        return problem
+    for name in place.partition("[")[0].split("."):
+        values = values[name]
+    problem = re.sub(r", got `\w+`|`", "", problem).replace("Invalid enum value", "no such choice:")
+    shown = f", got {values!r:.80}" if isinstance(values, str | int | float) else ""
+    return f"{place}: {problem[0].lower()}{problem[1:120]}{'' if 'choice' in problem else shown}"
