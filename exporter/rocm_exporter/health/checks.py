@@ -1,0 +1,236 @@
+"""The test behind each health rule.
+
+A check returns evidence if the fault is there, None if it is not, and NO_DATA if it cannot tell,
+which leaves the finding as it was.
+"""
+
+import enum
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from rocm_exporter.hardware.messages import Status
+from rocm_exporter.health.events import Logged
+from rocm_exporter.health.facts import LONGEST_RESET_SECONDS, Facts, HourlyRise
+
+RELOAD_SECONDS = 120  # a change of memory partitions reloads the driver
+HIVE_RESET_SECONDS = 120
+EMERGENCY_MARGIN_CELSIUS = 2  # at the limit itself the driver powers the node off
+LOADED_RATIO = 0.2
+THERMAL_CAUSES = ("thermal", "memory_thermal", "vr_thermal", "prochot")
+
+
+class _NoData(enum.Enum):
+    NO_DATA = enum.auto()
+
+
+class Evidence(NamedTuple):
+    words: str
+    since: float | None = None  # on the monotonic clock; None for now
+
+
+NO_DATA = _NoData.NO_DATA
+Verdict = Evidence | _NoData | None
+Check = Callable[[Facts], Verdict]
+
+
+def _from_log(line: Logged | None) -> Evidence | None:
+    return Evidence(f"the kernel logged: {line.text}", line.at) if line else None
+
+
+def logged(event: str) -> Check:
+    return lambda gpu: _from_log(gpu.recently_logged(event)) if gpu.logged else None
+
+
+def _ecc_above(gpu: Facts, error_type: str, allowed: int) -> Verdict:
+    if not gpu.raw:
+        return NO_DATA
+    blocks = gpu.raw.slow.ecc_errors
+    counts = {block: n for block, types in blocks.items() if (n := types.get(error_type))}
+    if sum(counts.values()) > allowed:
+        places = ", ".join(f"{count} in {block}" for block, count in counts.items())
+        return Evidence(f"the driver counts {error_type} ECC errors: {places}")
+    return None if gpu.raw.slow.ecc_complete else NO_DATA
+
+
+def ecc_uncorrectable(gpu: Facts) -> Verdict:
+    return _ecc_above(gpu, "uncorrectable", gpu.limits.uncorrectable_errors)
+
+
+def ecc_deferred(gpu: Facts) -> Verdict:
+    return _ecc_above(gpu, "deferred", gpu.limits.deferred_errors)
+
+
+def _rate_above(gpu: Facts, rise: int, allowed: int, what: str) -> Verdict:
+    too_many = rise > (allowed / 2 if gpu.active else allowed)
+    return Evidence(f"{rise} new {what} within an hour") if too_many else None
+
+
+def ecc_correctable_rate(gpu: Facts) -> Verdict:
+    if not gpu.readings or not gpu.readings.counters.ecc_errors:
+        return NO_DATA
+    rise = 0
+    for block, types in gpu.readings.counters.ecc_errors.items():
+        if block not in gpu.past.correctable:
+            gpu.past.correctable[block] = HourlyRise()
+        rise += gpu.past.correctable[block].update(gpu.now, types["correctable"])
+    return _rate_above(gpu, rise, gpu.limits.correctable_errors_per_hour, "correctable ECC errors")
+
+
+def pcie_replays(gpu: Facts) -> Verdict:
+    if not gpu.readings or "replay" not in gpu.readings.counters.pcie_errors:
+        return NO_DATA
+    rise = gpu.past.replays.update(gpu.now, gpu.readings.counters.pcie_errors["replay"])
+    return _rate_above(gpu, rise, gpu.limits.pcie_replays_per_hour, "PCIe replays")
+
+
+def pages_pending(gpu: Facts) -> Verdict:
+    if not gpu.readings or not (pages := gpu.readings.retired_pages):
+        return NO_DATA
+    count = pages["pending"] + pages["failed"]
+    return Evidence(f"{count} bad memory pages are not yet out of use") if count else None
+
+
+def pages_retired(gpu: Facts) -> Verdict:
+    if not gpu.readings or not gpu.readings.retired_pages:
+        return NO_DATA
+    count = sum(gpu.readings.retired_pages.values())
+    return Evidence(f"{count} memory pages are bad") if count > gpu.limits.retired_pages else None
+
+
+def bad_page_limit(gpu: Facts) -> Verdict:
+    return _from_log(gpu.logged.get("bad_page_threshold"))
+
+
+def _hotter_than(gpu: Facts, limits: Mapping[str, float], margin: float, name: str) -> Verdict:
+    if gpu.status is Status.ASLEEP:
+        return None
+    if not gpu.readings or not (temperatures := gpu.readings.sensors.temperature_celsius):
+        return NO_DATA
+    margin += gpu.limits.temperature_hysteresis_celsius * gpu.active
+    for sensor, limit in limits.items():
+        if sensor in temperatures and (celsius := temperatures[sensor]) >= limit - margin:
+            return Evidence(f"{sensor} is at {celsius:g} C, and its {name} limit is {limit:g} C")
+    return None
+
+
+def temperature_high(gpu: Facts) -> Verdict:
+    limits = gpu.readings.limits.critical_celsius if gpu.readings else {}
+    return _hotter_than(gpu, limits, gpu.limits.temperature_margin_celsius, "critical")
+
+
+def temperature_critical(gpu: Facts) -> Verdict:
+    limits = gpu.readings.limits.emergency_celsius if gpu.readings else {}
+    from_log = _from_log(gpu.recently_logged("overheat"))
+    return from_log or _hotter_than(gpu, limits, EMERGENCY_MARGIN_CELSIUS, "emergency")
+
+
+def thermal_throttling(gpu: Facts) -> Verdict:
+    if gpu.status is Status.ASLEEP:
+        return None
+    if not gpu.readings or not (ratios := gpu.readings.throttled_ratio):
+        return NO_DATA
+    ratio, cause = max((ratios.get(cause, 0.0), cause) for cause in THERMAL_CAUSES)
+    if ratio > gpu.limits.throttled_ratio:
+        return Evidence(f"throttled {ratio:.0%} of the time (cause: {cause})")
+    return None
+
+
+def pcie_width(gpu: Facts) -> Verdict:
+    if not gpu.readings or gpu.device.info.virtual_function:
+        return NO_DATA
+    sensors, expected = gpu.readings.sensors, gpu.readings.limits.pcie_lanes
+    if not sensors.pcie_lanes or not expected:
+        return NO_DATA
+    if sensors.pcie_lanes >= expected:
+        return None
+    # A Radeon also drops lanes to save power. An Instinct, which has FRU data and ECC, does not.
+    keeps_lanes = gpu.device.has_ecc and gpu.device.info.part_number
+    if not keeps_lanes and (sensors.utilization_ratio or 0) < LOADED_RATIO:
+        return NO_DATA
+    return Evidence(f"the PCIe link has {sensors.pcie_lanes} of its {expected} lanes")
+
+
+def xgmi_link_down(gpu: Facts) -> Verdict:
+    if not gpu.raw or not (links := gpu.raw.telemetry.sensors.xgmi_link_up) or gpu.is_being_reset():
+        return NO_DATA
+    # Past traffic tells a link that went down before we started from one that was never wired.
+    traffic = gpu.raw.telemetry.accumulators.xgmi_read_bytes
+    gpu.past.links_seen_up.update(link for link, up in links.items() if up or traffic.get(link))
+    down = [link for link, up in links.items() if not up and link in gpu.past.links_seen_up]
+    return Evidence(f"XGMI link {', '.join(down)} was up and is down") if down else None
+
+
+def reset(gpu: Facts) -> Verdict:
+    if not (line := gpu.recently_logged("reset")):
+        return None
+    origin = gpu.reset_origin()
+    joined = origin and origin is not gpu and origin.logged["reset"].order < line.order
+    return None if joined else _from_log(line)
+
+
+def hive_reset(gpu: Facts) -> Verdict:
+    origin = gpu.reset_origin()
+    if not origin or origin is gpu:
+        return None
+    begin, done = origin.logged["reset"], gpu.logged.get("reset_done")
+    just_done = done and done.order > begin.order and gpu.now - done.at < HIVE_RESET_SECONDS
+    if just_done or (origin.unfinished_reset() and gpu.is_being_reset()):
+        return Evidence(f"reset along with {origin.device.address}, in its XGMI hive", begin.at)
+    return None
+
+
+def reset_failed(gpu: Facts) -> Verdict:
+    if failure := gpu.logged_after("reset_failed", "reset_done", "driver_bound"):
+        return _from_log(failure)
+    begin = gpu.unfinished_reset()
+    since = gpu.status_since if gpu.status is Status.RESETTING else begin and begin.at
+    stuck = gpu.status in (Status.RESETTING, Status.SILENT, Status.HUNG)
+    if stuck and since is not None and gpu.now - since >= LONGEST_RESET_SECONDS:
+        return Evidence("a reset began and has not ended", since)
+    return None
+
+
+def firmware_unresponsive(gpu: Facts) -> Verdict:
+    if gpu.status is Status.SILENT and not gpu.is_being_reset():
+        return Evidence("no sensor answers", gpu.status_since)
+    line = gpu.logged_after("firmware_timeout", "reset_done", "driver_bound")
+    if line and gpu.now - line.at < gpu.limits.event_seconds and not gpu.is_being_reset():
+        return _from_log(line)
+    return None
+
+
+def firmware_frozen(gpu: Facts) -> Verdict:
+    if gpu.status is Status.FROZEN:
+        return None if gpu.is_being_reset() else Evidence("the metrics table's clock stands still")
+    return NO_DATA if gpu.status in (None, Status.HUNG) else None
+
+
+def unresponsive(gpu: Facts) -> Verdict:
+    if gpu.status is Status.HUNG and not gpu.is_being_reset():
+        return Evidence(gpu.problem.splitlines()[0], gpu.status_since)
+    return None
+
+
+def lost(gpu: Facts) -> Verdict:
+    line = gpu.logged_after("device_lost", "reset_done", "driver_bound")
+    if line and (gpu.last_success_at is None or gpu.last_success_at < line.at):
+        return _from_log(line)
+    if gpu.status is Status.LOST:
+        return Evidence("it is no longer on the PCI bus", gpu.status_since)
+    return None
+
+
+def unbound(gpu: Facts) -> Verdict:
+    reloading = gpu.last_success_at is not None and gpu.now - gpu.status_since < RELOAD_SECONDS
+    if gpu.status is Status.UNBOUND and not reloading:
+        return Evidence("it is on the PCI bus, and no driver has bound it", gpu.status_since)
+    return None
+
+
+def no_data(gpu: Facts) -> Verdict:
+    if gpu.status not in (Status.OK, Status.ASLEEP, Status.RESTING):
+        return Evidence("its sensors could not be read")
+    gpu.past.ecc_seen |= bool(gpu.raw and gpu.raw.slow.ecc_errors)
+    if gpu.device.has_ecc and not gpu.past.ecc_seen:
+        return Evidence("its ECC counts have not been read yet")
+    return None

@@ -1,0 +1,130 @@
+"""What the kernel log has said: counts, the recent events, and the latest of each kind."""
+
+import itertools
+from collections import Counter, deque
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from rocm_exporter.health.kernel_messages import EVENTS, Message
+from rocm_exporter.model import Event, Feature, Process
+
+RECENT_EVENTS = 100
+MAX_GPUS = 1024  # named in the log; a bound for a file of garbage
+MAX_MESSAGE_LENGTH = 300
+ONE_EVENT_SECONDS = 10  # different lines about one event come within this
+STORM_SECONDS = 60
+PROCESS_MEMORY_SECONDS = 60  # a process that faults has often gone by the next sample
+_NO_COUNTS = dict.fromkeys(EVENTS, 0)
+
+
+class Logged(NamedTuple):
+    order: int
+    at: float  # on the monotonic clock
+    text: str
+
+
+@dataclass
+class _GpuLog:
+    counts: Counter[str] = field(default_factory=Counter)
+    latest: dict[str, Logged] = field(default_factory=dict)  # by event, or else by kind of line
+    patterns: dict[str, set[str]] = field(default_factory=dict)  # seen so far, of each open event
+    ecc_totals: deque[str] = field(default_factory=lambda: deque(maxlen=64))
+
+
+class EventHistory:
+    def __init__(self) -> None:
+        self.features: dict[str, Feature] = {}
+        self._logs: dict[str | None, _GpuLog] = {}
+        self._recent: list[Event] = []
+        self._unnamed: Event | None = None  # the last event, while a line may yet name its process
+        self._containers: dict[int, tuple[str, float]] = {}  # by PID, with when it was last seen
+        self._order = itertools.count()
+
+    def counts(self, gpu: str | None) -> Mapping[str, int]:
+        """With the log unread, 0 would be a guess."""
+        if not self.features.get("kernel_log", Feature(False)).up:
+            return {}
+        log = self._logs.get(gpu)
+        return _NO_COUNTS | log.counts if log else _NO_COUNTS
+
+    def latest(self, gpu: str) -> Mapping[str, Logged]:
+        return self._logs[gpu].latest if gpu in self._logs else {}
+
+    def recent(self) -> tuple[Event, ...]:
+        return tuple(self._recent)
+
+    def lost_gpus(self) -> list[str]:
+        return [gpu for gpu, log in self._logs.items() if gpu and "device_lost" in log.latest]
+
+    def note_processes(self, processes: Iterable[Process], now: float) -> None:
+        limit = now - PROCESS_MEMORY_SECONDS
+        self._containers = {pid: seen for pid, seen in self._containers.items() if seen[1] > limit}
+        self._containers |= {process.pid: (process.container_id, now) for process in processes}
+
+    def add(self, message: Message, at: float, wall: float, *, from_backlog: bool = False) -> bool:
+        """Returns whether the line is news. One from before we started is kept, but not counted."""
+        if message.gpu not in self._logs and len(self._logs) >= MAX_GPUS:
+            return False
+        log = self._logs.setdefault(message.gpu, _GpuLog())
+        if message.kind == "process_detail":
+            self._name_process(message)
+        if _repeats_ecc_total(log, message):
+            return False
+        key = message.event or message.kind
+        previous = log.latest.get(key)
+        log.latest[key] = Logged(next(self._order), at, message.text[:MAX_MESSAGE_LENGTH])
+        if message.event:
+            # One fault prints several different lines. The same line again is another fault.
+            patterns = log.patterns.setdefault(key, set())
+            if not previous or at - previous.at > ONE_EVENT_SECONDS or message.pattern in patterns:
+                patterns.clear()
+                log.counts[key] += not from_backlog
+                self._remember(Event(event=key, time=wall, message=log.latest[key].text), message)
+            patterns.add(message.pattern)
+        return True
+
+    def _remember(self, event: Event, message: Message) -> None:
+        event = self._with_process(replace(event, gpu=message.gpu), message)
+        self._append(event)
+        self._unnamed = self._recent[-1] if message.pid is None else None
+
+    def _name_process(self, message: Message) -> None:
+        """Some kernels name the process on the line after the event."""
+        event, self._unnamed = self._unnamed, None
+        if not event or message.gpu not in (event.gpu, None):
+            return
+        self._recent.pop()
+        if event.count > 1:
+            self._recent.append(replace(event, count=event.count - 1))
+        self._append(self._with_process(replace(event, count=1), message))
+
+    def _with_process(self, event: Event, message: Message) -> Event:
+        container_id, _ = self._containers.get(message.pid or 0, (None, 0))
+        return replace(event, pid=message.pid, process=message.process, container_id=container_id)
+
+    def _append(self, event: Event) -> None:
+        """A storm is one entry, so that it does not push out the rest."""
+        for index in range(len(self._recent) - 1, -1, -1):
+            earlier = self._recent[index]
+            if event.time - earlier.time > STORM_SECONDS:
+                break
+            if (earlier.event, earlier.gpu, earlier.pid) == (event.event, event.gpu, event.pid):
+                event = replace(event, count=self._recent.pop(index).count + 1)
+                break
+        self._recent.append(event)
+        del self._recent[:-RECENT_EVENTS]
+
+
+def _repeats_ecc_total(log: _GpuLog, message: Message) -> bool:
+    """Before MI300, the driver logs a block's total again whenever anyone reads it, as we do."""
+    if message.kind == "driver_bound":
+        log.ecc_totals.clear()
+    if "hardware errors detected" not in message.text or " new " in message.text:
+        return False
+    if message.text in log.ecc_totals:
+        return True
+    log.ecc_totals.append(message.text)
+    return False

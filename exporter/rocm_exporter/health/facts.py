@@ -1,0 +1,91 @@
+"""What the health rules are given about one GPU."""
+
+from collections import deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from rocm_exporter.hardware.messages import Device, GpuReading, Status
+from rocm_exporter.health.events import Logged
+from rocm_exporter.model import Readings
+from rocm_exporter.settings import Thresholds
+
+HOUR = 3600
+LONGEST_RESET_SECONDS = 300
+
+
+class HourlyRise:
+    """How much a counter has risen in the last hour, to within a minute."""
+
+    def __init__(self) -> None:
+        self._points: deque[tuple[float, int]] = deque()
+
+    def update(self, now: float, total: int) -> int:
+        points = self._points
+        if not points or now - points[-1][0] >= 60:
+            points.append((now, total))
+        while len(points) > 1 and now - points[1][0] >= HOUR:
+            points.popleft()
+        return total - points[0][1]
+
+
+@dataclass
+class Past:
+    """What the rules remember of a GPU."""
+
+    correctable: dict[str, HourlyRise] = field(default_factory=dict)  # by block
+    replays: HourlyRise = field(default_factory=HourlyRise)
+    links_seen_up: set[str] = field(default_factory=set)
+    ecc_seen: bool = False
+
+
+@dataclass(kw_only=True)
+class Facts:
+    now: float  # on the monotonic clock, like every time here
+    limits: Thresholds
+    device: Device
+    status: Status | None  # None if it has not been read lately
+    status_since: float
+    problem: str
+    last_success_at: float | None
+    raw: GpuReading | None
+    readings: Readings | None
+    logged: Mapping[str, Logged]  # the latest line of each kind
+    # The monitor adds these.
+    past: Past = field(init=False)
+    hive: Sequence["Facts"] = ()  # the GPUs that share its resets, itself included
+    active: bool = False  # whether the rule at hand has a finding already
+
+    def logged_after(self, kind: str, *others: str) -> Logged | None:
+        """The latest line of the kind, unless one of the others has come since."""
+        line = self.logged.get(kind)
+        later = (self.logged[other].order for other in others if other in self.logged)
+        return line if line and line.order > max(later, default=-1) else None
+
+    def recently_logged(self, kind: str) -> Logged | None:
+        line = self.logged_after(kind, "driver_bound")
+        return line if line and self.now - line.at < self.limits.event_seconds else None
+
+    def unfinished_reset(self) -> Logged | None:
+        return self.logged_after("reset", "reset_done", "reset_failed", "driver_bound")
+
+    def reset_origin(self) -> "Facts | None":
+        """The GPU that began the hive's latest reset. Others may log a begin while it runs."""
+        begun = [gpu for gpu in self.hive if "reset" in gpu.logged]
+        if not begun:
+            return None
+        last = max(gpu.logged["reset"] for gpu in begun)
+
+        def was_running(gpu: Facts) -> bool:
+            begin, done = gpu.logged["reset"], gpu.logged.get("reset_done")
+            ended = done and begin.order < done.order < last.order
+            return not ended and last.at - begin.at < LONGEST_RESET_SECONDS
+
+        return min(filter(was_running, begun), key=lambda gpu: gpu.logged["reset"])
+
+    def is_being_reset(self) -> bool:
+        """While so, a GPU is expected not to answer."""
+        if self.status is Status.RESETTING:
+            return self.now - self.status_since < LONGEST_RESET_SECONDS
+        origin = self.reset_origin()
+        begin = origin and origin.unfinished_reset()
+        return bool(begin and self.now - begin.at < LONGEST_RESET_SECONDS)

@@ -1,0 +1,96 @@
+"""Applies the rules to each GPU, and keeps each finding from its start until it clears."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from rocm_exporter.hardware.messages import Status
+from rocm_exporter.health.checks import NO_DATA, Evidence, Verdict
+from rocm_exporter.health.facts import Facts, Past
+from rocm_exporter.health.rules import GPUS_MISSING, RULES, Rule
+from rocm_exporter.model import DEGRADED, HEALTHY, UNHEALTHY, UNKNOWN, Finding, Health
+from rocm_exporter.settings import Thresholds
+
+_WORST_FIRST = (UNHEALTHY, DEGRADED, UNKNOWN)
+
+
+@dataclass
+class _Fault:
+    began_at: float
+    since: float  # the same, in Unix time
+    seen_at: float
+    finding: Finding | None = None  # None until it has lasted long enough
+
+
+@dataclass
+class _Record:
+    past: Past = field(default_factory=Past)
+    faults: dict[str, _Fault] = field(default_factory=dict)  # by reason
+
+
+class HealthMonitor:
+    def __init__(self, limits: Thresholds, expected_gpus: int | None) -> None:
+        self._limits = limits
+        self._expected_gpus = expected_gpus or 0
+        self._records: dict[str, _Record] = defaultdict(_Record)
+        self._node = _Record()
+
+    def judge(
+        self, gpus: Sequence[Facts], now: float, wall: float
+    ) -> tuple[list[Health], tuple[Finding, ...]]:
+        """Each GPU's health, and the findings about the node."""
+        hives: dict[str, list[Facts]] = defaultdict(list)
+        for gpu in gpus:
+            hives[gpu.device.info.hive or gpu.device.address].append(gpu)
+        for hive in hives.values():
+            for gpu in hive:
+                gpu.hive, gpu.past = hive, self._records[gpu.device.address].past
+        healths = [self._judge_gpu(gpu, wall) for gpu in gpus]
+        for gpu in gpus:
+            gpu.hive = ()  # a cycle would wait for the garbage collector
+
+        present = sum(gpu.status is not Status.LOST for gpu in gpus)
+        words = f"{present} of the {self._expected_gpus} expected GPUs are on the bus"
+        verdict = Evidence(words) if present < self._expected_gpus else None
+        self._apply(self._node, GPUS_MISSING, verdict, now, wall)
+        return healths, _findings(self._node)
+
+    def _judge_gpu(self, gpu: Facts, wall: float) -> Health:
+        record = self._records[gpu.device.address]
+        for rule in RULES:
+            gpu.active = rule.reason in record.faults
+            verdict = rule.check(gpu) if rule.check else None
+            if gpu.active or (verdict and verdict is not NO_DATA):
+                self._apply(record, rule, verdict, gpu.now, wall)
+        findings = _findings(record)
+        if any(finding.state != UNKNOWN for finding in findings):
+            findings = tuple(finding for finding in findings if finding.state != UNKNOWN)
+        return Health(state=findings[0].state if findings else HEALTHY, findings=findings)
+
+    def _apply(
+        self, record: _Record, rule: Rule, verdict: Verdict, now: float, wall: float
+    ) -> None:
+        fault = record.faults.get(rule.reason)
+        if isinstance(verdict, Evidence):
+            if not fault:
+                began_at = now if verdict.since is None else verdict.since
+                fault = record.faults[rule.reason] = _Fault(began_at, wall - (now - began_at), now)
+            fault.seen_at = now
+            if now - fault.began_at >= self._limits.sustain_seconds or not rule.sustained:
+                fault.finding = Finding(
+                    reason=rule.reason,
+                    state=rule.state,
+                    action=rule.action,
+                    evidence=verdict.words,
+                    since=fault.since,
+                    clears=rule.clears,
+                )
+        elif fault:
+            recovered = not rule.lingers or now - fault.seen_at >= self._limits.recovery_seconds
+            if not fault.finding or (verdict is None and recovered):
+                del record.faults[rule.reason]
+
+
+def _findings(record: _Record) -> tuple[Finding, ...]:
+    findings = [fault.finding for fault in record.faults.values() if fault.finding]
+    return tuple(sorted(findings, key=lambda finding: _WORST_FIRST.index(finding.state)))

@@ -1,0 +1,174 @@
+"""The table of health rules. The findings and docs/runbook.md both come from it."""
+
+from dataclasses import dataclass
+
+from rocm_exporter.health import checks
+from rocm_exporter.model import DEGRADED, UNHEALTHY, UNKNOWN
+
+ACTIONS = {
+    "watch": "Nothing to do now. Look into it if it comes back.",
+    "check_application": "Find the workload that was running; the hardware is probably sound.",
+    "check_cooling": "Check fans, airflow, coolant and inlet temperature.",
+    "reset": "Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset`.",
+    "reboot": "Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.",
+    "replace": "Drain the node, and have the board replaced.",
+}
+AFTER_EVENT = "`event_seconds` after the last such line"
+AFTER_COUNT = "when the driver's count is back within the threshold, as after a driver reload"
+AFTER_RATE = "when the last hour's count is at most half the threshold"
+AFTER_COOLING = "once it has cooled by `temperature_hysteresis_celsius`"
+WHEN_ANSWERING = "when the GPU answers again"
+
+
+@dataclass(frozen=True)
+class Rule:
+    reason: str
+    state: str
+    action: str
+    meaning: str
+    clears: str
+    check: checks.Check | None  # None for the rule about the node
+    sustained: bool = False  # must last `sustain_seconds` to count
+    lingers: bool = False  # must stay away for `recovery_seconds` to clear
+
+
+RULES = (
+    Rule(
+        "lost", UNHEALTHY, "reboot",
+        "The GPU has left the PCI bus. If a power cycle does not bring it back, reseat it.",
+        WHEN_ANSWERING, checks.lost,
+    ),
+    Rule(
+        "unbound", UNHEALTHY, "reboot",
+        "An AMD GPU is on the bus with no driver; `dmesg` says why amdgpu gave up on it. One that "
+        "was working gets two minutes for a driver reload. One that vfio-pci holds is ignored.",
+        "when a driver binds it", checks.unbound,
+    ),
+    Rule(
+        "unresponsive", UNHEALTHY, "reset",
+        "A read of its sensors, ECC counts or processes hung past `deadline`.",
+        WHEN_ANSWERING, checks.unresponsive,
+    ),
+    Rule(
+        "reset_failed", UNHEALTHY, "reboot",
+        "A reset or a resume failed, or a reset has not ended after five minutes.",
+        "when a later reset succeeds, or the driver is reloaded", checks.reset_failed,
+    ),
+    Rule(
+        "ecc_uncorrectable", UNHEALTHY, "reboot",
+        "The driver counts more uncorrectable ECC errors than `uncorrectable_errors`. Results "
+        "computed on it may be wrong. Replace a board that does this again.",
+        AFTER_COUNT, checks.ecc_uncorrectable,
+    ),
+    Rule(
+        "bad_page_limit", UNHEALTHY, "replace",
+        "The driver says that the GPU has reached its limit of bad memory pages.",
+        "when the node restarts and the driver does not say so again", checks.bad_page_limit,
+    ),
+    Rule(
+        "temperature_critical", UNHEALTHY, "check_cooling",
+        "A sensor is within 2 C of the limit at which the driver powers the node off.",
+        AFTER_COOLING, checks.temperature_critical,
+    ),
+    Rule(
+        "firmware_frozen", UNHEALTHY, "reset",
+        "The firmware's metrics table has stopped changing. Its figures are withheld.",
+        "when the table moves again", checks.firmware_frozen,
+    ),
+    Rule(
+        "firmware_unresponsive", DEGRADED, "reset",
+        "The power management firmware does not answer: every sensor fails, or the kernel says so.",
+        f"when a sensor answers, and {AFTER_EVENT} or at a reset", checks.firmware_unresponsive,
+    ),
+    Rule(
+        "ecc_deferred", DEGRADED, "reset",
+        "The driver counts more deferred ECC errors than `deferred_errors`: data was found "
+        "corrupt, and has not been used yet.",
+        AFTER_COUNT, checks.ecc_deferred,
+    ),
+    Rule(
+        "hardware_error", DEGRADED, "watch",
+        "The kernel logged an uncorrectable error. The ECC counts are read at once, and decide "
+        "whether the GPU is unhealthy.",
+        AFTER_EVENT, checks.logged("ecc_uncorrectable"),
+    ),
+    Rule(
+        "ecc_correctable_rate", DEGRADED, "watch",
+        "Correctable ECC errors rise faster than `correctable_errors_per_hour`. No data was lost, "
+        "but the memory may be failing. An old, steady count is no fault.",
+        AFTER_RATE, checks.ecc_correctable_rate,
+    ),
+    Rule(
+        "pages_pending", DEGRADED, "reset",
+        "Bad memory pages wait to be retired, or could not be.",
+        "when they are retired", checks.pages_pending,
+    ),
+    Rule(
+        "pages_retired", DEGRADED, "replace",
+        "More memory pages are bad than `retired_pages`.",
+        "when the board is replaced, or the threshold raised", checks.pages_retired,
+    ),
+    Rule(
+        "temperature_high", DEGRADED, "check_cooling",
+        "A sensor has reached the card's own critical limit, less `temperature_margin_celsius`.",
+        AFTER_COOLING, checks.temperature_high,
+    ),
+    Rule(
+        "thermal_throttling", DEGRADED, "check_cooling",
+        "Heat has slowed the GPU for more than `throttled_ratio` of the time, for "
+        "`sustain_seconds`. Running at the power cap is no fault.",
+        "after `recovery_seconds` without it", checks.thermal_throttling,
+        sustained=True, lingers=True,
+    ),
+    Rule(
+        "pcie_width", DEGRADED, "reboot",
+        "The PCIe link has fewer lanes than both the card and its slot have. A Radeon is judged "
+        "only under load, and link speed never. If a reboot does not help, reseat the card.",
+        "after `recovery_seconds` at full width", checks.pcie_width, lingers=True,
+    ),
+    Rule(
+        "pcie_replays", DEGRADED, "watch",
+        "PCIe replays rise faster than `pcie_replays_per_hour`, as with a bad riser or cable.",
+        AFTER_RATE, checks.pcie_replays,
+    ),
+    Rule(
+        "xgmi_link_down", DEGRADED, "reboot",
+        "An XGMI link that was up, or has carried traffic, is down.",
+        "after `recovery_seconds` up", checks.xgmi_link_down, lingers=True,
+    ),
+    Rule(
+        "reset", DEGRADED, "watch",
+        "The driver reset the GPU, which ended the work on it.",
+        AFTER_EVENT, checks.reset,
+    ),
+    Rule(
+        "hive_reset", DEGRADED, "watch",
+        "Another GPU's fault reset the whole XGMI hive. This one is not to blame.",
+        "two minutes after the reset ends", checks.hive_reset,
+    ),
+    Rule(
+        "ring_timeout", DEGRADED, "check_application",
+        "A job did not finish in time on one of the GPU's rings.",
+        AFTER_EVENT, checks.logged("ring_timeout"),
+    ),
+    Rule(
+        "queue_hang", DEGRADED, "check_application",
+        "A queue could not be stopped, or the GPU's scheduler did not answer.",
+        AFTER_EVENT, checks.logged("queue_hang"),
+    ),
+    Rule(
+        "no_data", UNKNOWN, "watch",
+        "The GPU could not be read, and no other rule says why.",
+        WHEN_ANSWERING, checks.no_data,
+    ),
+)  # fmt: skip
+
+GPUS_MISSING = Rule(
+    "gpus_missing",
+    UNHEALTHY,
+    "reboot",
+    "The node has fewer GPUs on its bus than `--expect-gpus`. This catches one that was gone "
+    "before the exporter started. Each die of an MI250X counts; partitions do not.",
+    "when there are enough",
+    None,
+)
