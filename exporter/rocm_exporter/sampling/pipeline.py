@@ -1,0 +1,196 @@
+"""Builds each snapshot: raw readings, then counters, then containers, then health.
+
+It does no I/O and reads no clock, so that a test can run an hour through it in seconds.
+"""
+
+import socket
+
+from msgspec.structs import replace
+
+from rocm_exporter import __version__
+from rocm_exporter.containers.attribution import Attributor, GpuLoad, UnitLoad
+from rocm_exporter.containers.directory import Directory
+from rocm_exporter.containers.ledger import Ledger
+from rocm_exporter.hardware.messages import NodeReading, Status
+from rocm_exporter.health.events import EventHistory
+from rocm_exporter.health.facts import Facts
+from rocm_exporter.health.monitor import HealthMonitor
+from rocm_exporter.model import FRESH_INTERVALS, ExporterState, Feature, Gpu, Snapshot
+from rocm_exporter.sampling.freshness import aged
+from rocm_exporter.sampling.supervisor import Round
+from rocm_exporter.sampling.tracker import GpuTracker
+from rocm_exporter.settings import SamplerSettings
+
+
+class Pipeline:
+    def __init__(self, settings: SamplerSettings, directory: Directory, events: EventHistory):
+        self._settings = settings
+        self._directory = directory
+        self._events = events
+        self._hostname = socket.gethostname()
+        self._trackers: dict[str, GpuTracker] = {}
+        self._node = NodeReading()  # the last that succeeded
+        self._attributor = Attributor()
+        self._ledger = Ledger(directory, settings.max_containers)
+        self._health = HealthMonitor(settings.health, settings.expect_gpus)
+        self._state = ExporterState(
+            version=__version__,
+            expected_gpus=settings.expect_gpus,
+            container_labels=settings.container_labels,
+        )
+
+    def update(self, outcome: Round, now: float, wall: float, seconds: float = 0.0) -> Snapshot:
+        """`now` is on the monotonic clock, `wall` is Unix time, and the sample took `seconds`."""
+        self._node = outcome.reading or self._node
+        self._track(outcome, now)
+        trackers = [self._trackers[address] for address in sorted(self._trackers)]
+        fresh = {t.device.address for t in trackers if self._is_fresh(t, now)}
+
+        loads = [_load(tracker, tracker.device.address in fresh) for tracker in trackers]
+        attribution = self._attributor.divide(loads)
+        containers, processes = self._ledger.book(attribution, loads, now, wall)
+        self._events.note_processes(processes, now)
+
+        facts = [self._facts(t, t.device.address in fresh, now) for t in trackers]
+        healths, node_findings = self._health.judge(facts, now, wall)
+        gpus = tuple(
+            replace(self._gpu(tracker, index, now, wall), health=health)
+            for index, (tracker, health) in enumerate(zip(trackers, healths, strict=True))
+        )
+        allocations = self._directory.allocations(gpus, containers)
+        self._state = self._next_state(outcome, wall, seconds)
+        snapshot = Snapshot(
+            sequence=self._state.samples,
+            time=wall,
+            interval_seconds=self._settings.interval,
+            hostname=self._hostname,
+            simulated=self._settings.simulated,
+            gpus=gpus,
+            containers=containers,
+            allocations=allocations,
+            processes=processes,
+            node_findings=node_findings,
+            node_event_counts=self._events.counts(None),
+            events=self._events.recent(),
+            exporter=self._state,
+        )
+        return aged(snapshot, 0)
+
+    def _track(self, outcome: Round, now: float) -> None:
+        node = self._node
+        # The log also tells of a GPU that left the bus before we started.
+        for address in (*node.bound, *node.unbound, *outcome.hung, *self._events.lost_gpus()):
+            if address not in self._trackers:
+                self._trackers[address] = GpuTracker(address, self._settings.interval, now)
+        for address in node.released:
+            self._trackers.pop(address, None)
+        readings = {gpu.device.address: gpu for gpu in node.gpus}
+        for address, tracker in self._trackers.items():
+            if address in node.unbound:
+                tracker.lose(Status.UNBOUND, now)
+            elif node.features and address not in node.bound:
+                tracker.lose(Status.LOST, now)
+            elif address in outcome.hung:
+                tracker.lose(Status.HUNG, now, outcome.hung[address])
+            else:
+                tracker.observe(readings.get(address))
+
+    def _is_fresh(self, tracker: GpuTracker, now: float) -> bool:
+        if not tracker.reading or not tracker.readings:
+            return False
+        return now - tracker.reading.read_at <= FRESH_INTERVALS * self._settings.interval
+
+    def _facts(self, tracker: GpuTracker, fresh: bool, now: float) -> Facts:
+        return Facts(
+            now=now,
+            limits=self._settings.health,
+            device=tracker.device,
+            status=tracker.status if fresh or not tracker.readings else None,
+            status_since=tracker.status_since,
+            problem=tracker.problem,
+            last_success_at=tracker.last_success_at,
+            raw=tracker.reading if fresh else None,
+            readings=tracker.readings if fresh else None,
+            logged=self._events.latest(tracker.device.address),
+        )
+
+    def _gpu(self, tracker: GpuTracker, index: int, now: float, wall: float) -> Gpu:
+        device, reading, readings = tracker.device, tracker.reading, tracker.readings
+        success_at = tracker.last_success_at
+        gpu = Gpu(
+            address=device.address,
+            info=replace(device.info, index=index),
+            partitions=device.partitions,
+            up=tracker.up,
+            asleep=tracker.status is Status.ASLEEP,
+            last_success_time=None if success_at is None else wall - (now - success_at),
+            read_errors=tracker.read_errors,
+            event_counts=self._events.counts(device.address),
+        )
+        if not reading or not readings:
+            return gpu
+        if readings.counters.energy_joules is not None:
+            joules = self._ledger.unattributed_joules(device.address)
+            counters = replace(readings.counters, unattributed_energy_joules=joules)
+            readings = replace(readings, counters=counters)
+        return replace(
+            gpu,
+            source=reading.source,
+            source_note=reading.source_note,
+            table_version=reading.table_version,
+            readings=readings,
+            age_seconds=max(0.0, now - reading.read_at),
+            read_seconds=reading.read_seconds,
+            processes_known=reading.uses_complete,
+        )
+
+    def _next_state(self, outcome: Round, wall: float, seconds: float) -> ExporterState:
+        state = self._state
+        features = {
+            "worker": Feature(outcome.failure is None, outcome.failure or ""),
+            **self._node.features,
+            **self._events.features,
+            **self._directory.features(),
+            **self._ledger.features,
+        }
+        return replace(
+            state,
+            library_version=self._node.library_version,
+            start_time=state.start_time or wall,
+            sample_seconds=seconds,
+            last_success_time=wall if outcome.reading else state.last_success_time,
+            samples=state.samples + 1,
+            errors=outcome.errors,
+            abandoned_workers=outcome.abandoned_workers,
+            features=features,
+        )
+
+
+def _load(tracker: GpuTracker, fresh: bool) -> GpuLoad:
+    """What attribution needs to know of a GPU."""
+    device, reading, readings, step = (
+        tracker.device,
+        tracker.reading,
+        tracker.readings,
+        tracker.step,
+    )
+    board = device.info.board or device.address
+    if not reading or not readings or not (fresh or step.joules):
+        return GpuLoad(address=device.address, board=board, units=[UnitLoad(None)])
+    parts: list[tuple[int | None, float | None, float | None]] = [
+        (part.index, part.utilization_ratio, part.busy_seconds) for part in readings.partitions
+    ] or [(None, readings.sensors.utilization_ratio, readings.counters.busy_seconds)]
+    return GpuLoad(
+        address=device.address,
+        board=board,
+        read_at=reading.read_at,
+        units=[
+            UnitLoad(index, ratio, None if total is None else step.busy_seconds.get(index, 0.0))
+            for index, ratio, total in parts
+        ],
+        watts=readings.sensors.power_watts,
+        joules=None if readings.counters.energy_joules is None else step.joules,
+        after_gap=step.after_gap,
+        uses=reading.uses,
+        uses_complete=reading.uses_complete,
+    )

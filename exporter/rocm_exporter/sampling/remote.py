@@ -1,0 +1,143 @@
+"""A running exporter as the source of snapshots, so that a node is sampled only once."""
+
+import asyncio
+import base64
+import logging
+import ssl
+import time
+from pathlib import Path
+
+import aiohttp
+import msgspec
+from msgspec.structs import replace
+from yarl import URL
+
+from rocm_exporter.model import SCHEMA_VERSION, Feature, Snapshot
+from rocm_exporter.sampling.freshness import aged
+from rocm_exporter.sampling.source import Source
+from rocm_exporter.settings import RemoteSettings, SettingsError
+
+log = logging.getLogger(__name__)
+
+ROUTE = "/api/v1/snapshot"
+TIMEOUT_SECONDS = 5
+MAX_BYTES = 64 << 20
+
+
+class RemoteError(Exception):
+    """No snapshot could be had. The message says why."""
+
+
+class _Versioned(msgspec.Struct):
+    schema_version: int
+
+
+class RemoteExporter:
+    def __init__(self, url: str, settings: RemoteSettings) -> None:
+        self.url = _snapshot_url(url)
+        self._settings = settings
+        self._credentials()  # a wrong path is an error at the start
+
+    async def fetch(self) -> Snapshot:
+        """The snapshot, aged by the time that the request took."""
+        started = time.monotonic()
+        try:
+            snapshot = decode_snapshot(await self._get())
+        except TimeoutError:
+            raise RemoteError(f"{self.url}: no answer in {TIMEOUT_SECONDS} s") from None
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            raise RemoteError(f"{self.url}: {' '.join(str(error).split())}") from None
+        return aged(snapshot, time.monotonic() - started)
+
+    async def _get(self) -> bytearray:
+        headers, tls = self._credentials()  # read anew, since they are rotated
+        timeout = aiohttp.ClientTimeout(TIMEOUT_SECONDS)
+        async with (
+            aiohttp.ClientSession(timeout=timeout, headers=headers) as session,
+            session.get(self.url, ssl=tls, allow_redirects=False) as response,
+        ):
+            if response.status != 200:
+                raise ValueError(f"HTTP {response.status} {response.reason}")
+            body = bytearray()
+            async for chunk in response.content.iter_any():
+                body += chunk
+                if len(body) > MAX_BYTES:
+                    raise ValueError(f"the answer is larger than {MAX_BYTES >> 20} MiB")
+        return body
+
+    def _credentials(self) -> tuple[dict[str, str], ssl.SSLContext | bool]:
+        settings, headers = self._settings, {}
+        if bool(settings.username) != bool(settings.password_file):
+            raise SettingsError("remote.username and remote.password_file go together")
+        if settings.key_file and not settings.cert_file:
+            raise SettingsError("remote.key_file needs remote.cert_file")
+        tls: ssl.SSLContext | bool = True
+        key = "password_file"
+        try:
+            if settings.password_file:
+                password = Path(settings.password_file).read_text("utf-8-sig").rstrip("\r\n")
+                pair = f"{settings.username}:{password}".encode()
+                headers["Authorization"] = f"Basic {base64.b64encode(pair).decode()}"
+            if settings.ca_file or settings.cert_file:
+                key = "ca_file"
+                tls = ssl.create_default_context(cafile=settings.ca_file)
+                if settings.cert_file:
+                    key = "cert_file"
+                    tls.load_cert_chain(settings.cert_file, settings.key_file, password="")
+        except (OSError, UnicodeError) as error:
+            reason = error.strerror if isinstance(error, OSError) else "not UTF-8 text"
+            raise SettingsError(f"remote.{key}: {getattr(settings, key)}: {reason}") from None
+        return headers, tls
+
+
+class RemoteSampler(Source):
+    """Polls an exporter. While that is unreachable, its last readings expire like any others."""
+
+    def __init__(self, url: str, settings: RemoteSettings, interval: float) -> None:
+        super().__init__(interval)
+        self._exporter = RemoteExporter(url, settings)
+        self._interval = interval
+
+    async def _run(self) -> None:
+        was_up, sequence = None, 0
+        while True:
+            try:
+                snapshot, feature = await self._exporter.fetch(), Feature(True)
+            except RemoteError as error:
+                snapshot, feature = self.snapshot, Feature(False, str(error))
+            if feature.up != was_up:
+                level = logging.INFO if feature.up else logging.WARNING
+                log.log(level, "%s", feature.detail or f"reading {self._exporter.url}")
+            was_up, sequence = feature.up, sequence + 1
+            state = replace(
+                snapshot.exporter, features={**snapshot.exporter.features, "remote": feature}
+            )
+            self._publish(replace(snapshot, sequence=sequence, exporter=state))
+            # Polled more slowly than it is sampled, it would go stale between polls.
+            await asyncio.sleep(min(self._interval, snapshot.interval_seconds))
+
+
+def decode_snapshot(body: bytes | bytearray) -> Snapshot:
+    """Fields that a newer exporter has added are ignored. Raises ValueError."""
+    try:
+        version = msgspec.json.decode(body, type=_Versioned).schema_version
+        if version != SCHEMA_VERSION:
+            raise ValueError(f"its snapshots have schema {version}, and we read {SCHEMA_VERSION}")
+        snapshot = msgspec.json.decode(body, type=Snapshot)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ValueError(f"not a snapshot: {error}") from None
+    if not 0.01 <= snapshot.interval_seconds <= 3600 or snapshot.age_seconds < 0:
+        raise ValueError("not a snapshot: its interval or age is out of range")
+    return snapshot
+
+
+def _snapshot_url(text: str) -> URL:
+    try:
+        url = URL(text if "://" in text else f"http://{text}")
+    except ValueError as error:
+        raise SettingsError(f"url: {error}") from None
+    if url.scheme not in ("http", "https") or not url.host:
+        raise SettingsError("url: expected one like http://HOST:9477")
+    if url.user or url.password:
+        raise SettingsError("url: give credentials as remote.username and remote.password_file")
+    return url.with_path(url.path.rstrip("/").removesuffix("/metrics").removesuffix(ROUTE) + ROUTE)
