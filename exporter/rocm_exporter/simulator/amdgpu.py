@@ -1,5 +1,6 @@
 """The files that the PCI core and amdgpu keep for one GPU."""
 
+from rocm_exporter.simulator import rocm
 from rocm_exporter.simulator.cards import GIB, MIB
 from rocm_exporter.simulator.gpu import PARTITION_MODES, SimulatedGpu
 from rocm_exporter.simulator.tables import fan_rpm, link_gts, metrics_table, millivolts
@@ -27,7 +28,7 @@ def hwmon_folder(gpu: SimulatedGpu) -> str:
 def plug(tree: Tree, address: str, vendor: int, device_id: int, pci_class: int) -> None:
     """Put a device on the bus, with no driver."""
     folder = device_folder(address)
-    link = {"max_link_width": 16, "max_link_speed": "32.0 GT/s PCIe"}
+    link: Files = {"max_link_width": 16, "max_link_speed": "32.0 GT/s PCIe"}
     tree.write(slot_folder(address), {"vendor": "0x1022", "class": "0x060400", **link})
     tree.write(
         folder,
@@ -92,6 +93,7 @@ def update(tree: Tree, gpu: SimulatedGpu) -> None:
     tree.write(folder, _driver_files(gpu))
     if gpu.table_frozen:
         return
+    rocm.update(tree, gpu)
     for target, files in ((folder, _firmware_files(gpu)), (hwmon_folder(gpu), _hwmon_values(gpu))):
         answers = gpu.firmware_answers and not gpu.suspended
         tree.write(target, files if answers else dict.fromkeys(files, b""))

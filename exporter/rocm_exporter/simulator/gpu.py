@@ -56,6 +56,10 @@ class SimulatedGpu:
         return sum(self.loads[: self.partitions]) / self.partitions
 
     @property
+    def is_usable(self) -> bool:
+        return self.on_bus and self.driver == "amdgpu"
+
+    @property
     def unique_id(self) -> int:
         return (0x5A17C3E9 << 32) + int(self.address[5:7], 16) * 0x9E3779
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from rocm_exporter.simulator import amdgpu, kfd, workloads
+from rocm_exporter.simulator import amdgpu, kfd, rocm, workloads
 from rocm_exporter.simulator.gpu import SimulatedGpu
 from rocm_exporter.simulator.tree import Tree
 from rocm_exporter.simulator.workloads import Workload
@@ -56,6 +56,11 @@ class Node:
             "simulated": True,
         }
 
+    @property
+    def stand_in_rocm(self) -> str:
+        """A `rocm_path` for where the real libamd_smi cannot be put over this tree."""
+        return str(self.root / rocm.FOLDER)
+
     def step(self, seconds: float, slices: int = 1) -> None:
         """Let time pass. More slices follow a quickly changing load more closely."""
         for _ in range(slices):
@@ -88,8 +93,10 @@ class Node:
         gpu.ecc.clear()
         amdgpu.add(self.tree, gpu)
         self.repartition(gpu, gpu.partitions)
-        if gpu in self._bound_gpus():
-            self.log(None, f"[drm] Initialized amdgpu 3.64.0 for {gpu.address} on minor {gpu.minor}")
+        if gpu.is_usable:
+            self.log(
+                None, f"[drm] Initialized amdgpu 3.64.0 for {gpu.address} on minor {gpu.minor}"
+            )
 
     def repartition(self, gpu: SimulatedGpu, partitions: int) -> None:
         for pid in {work.pid for work in self.workloads if work.gpu is gpu}:
@@ -108,6 +115,7 @@ class Node:
     def _boot(self) -> None:
         tree = self.tree
         tree.mkdir("var/log/containers")
+        rocm.install(tree)
         tree.mkdir("sys/bus/pci/drivers/amdgpu")
         tree.write("dev", {"kmsg": b""})
         tree.write("sys/module/amdgpu", {"initstate": "live", "version": "6.16.6"})
@@ -127,7 +135,7 @@ class Node:
             self.kfd_ids = kfd.write_topology(self.tree, self._bound_gpus(), generation)
 
     def _bound_gpus(self) -> list[SimulatedGpu]:
-        return [gpu for gpu in self.gpus if gpu.on_bus and gpu.driver == "amdgpu"]
+        return [gpu for gpu in self.gpus if gpu.is_usable]
 
     def _kfd_id(self, work: Workload) -> int | None:
         return self.kfd_ids.get((work.gpu, work.partition))

@@ -10,99 +10,179 @@ UNSET = -1  # all ones, at any width
 
 # By version: the size, and each field's offset and struct code. Other bytes stay all ones.
 _FIXED: dict[str, tuple[int, dict[str, tuple[int, str]]]] = {
-    "1.3": (120, {
-        "edge": (4, "H"), "junction": (6, "H"), "mem": (8, "H"), "gfx_activity": (16, "H"),
-        "umc_activity": (18, "H"), "mm_activity": (20, "H"), "power": (22, "H"),
-        "energy": (24, "Q"), "system_clock": (32, "Q"), "average_gfxclk": (40, "H"),
-        "gfxclk": (54, "H"), "uclk": (58, "H"), "fan": (72, "H"), "pcie_width": (74, "H"),
-        "pcie_speed": (76, "H"), "gfx_activity_acc": (80, "I"), "firmware_time": (96, "Q"),
-        "voltage_gfx": (106, "H"), "throttle_bits": (112, "Q"),
-    }),
-    "1.8": (3872, {
-        "junction": (4, "H"), "mem": (6, "H"), "vrsoc": (8, "H"), "power": (10, "H"),
-        "gfx_activity": (12, "H"), "umc_activity": (14, "H"), "energy": (24, "Q"),
-        "system_clock": (32, "Q"), "ticks": (40, "I"), "prochot_acc": (44, "I"),
-        "ppt_acc": (48, "I"), "socket_thm_acc": (52, "I"), "vr_thm_acc": (56, "I"),
-        "hbm_thm_acc": (60, "I"), "pcie_width": (68, "H"), "pcie_speed": (70, "H"),
-        "xgmi_width": (72, "H"), "xgmi_speed": (74, "H"), "gfx_activity_acc": (76, "I"),
-        "pcie_bandwidth": (96, "Q"), "pcie_recoveries": (104, "Q"), "pcie_replays": (112, "Q"),
-        "pcie_rollovers": (120, "Q"), "pcie_naks_sent": (128, "I"),
-        "pcie_naks_received": (132, "I"), "xgmi_read": (136, "Q"), "xgmi_write": (200, "Q"),
-        "xgmi_status": (264, "H"), "firmware_time": (288, "Q"), "gfxclks": (296, "H"),
-        "socclks": (312, "H"), "uclk": (336, "H"), "partitions": (338, "H"),
-    }),
-    "2.1": (120, {"gfx_activity": (28, "H"), "system_clock": (32, "Q")}),
-}  # fmt: skip
+    "1.3": (
+        120,
+        {
+            "temperature_edge": (4, "H"),
+            "temperature_hotspot": (6, "H"),
+            "temperature_mem": (8, "H"),
+            "average_gfx_activity": (16, "H"),
+            "average_umc_activity": (18, "H"),
+            "average_mm_activity": (20, "H"),
+            "current_socket_power": (22, "H"),
+            "energy_accumulator": (24, "Q"),
+            "system_clock_counter": (32, "Q"),
+            "average_gfxclk_frequency": (40, "H"),
+            "current_gfxclk": (54, "H"),
+            "current_socclk": (56, "H"),
+            "current_uclk": (58, "H"),
+            "current_fan_speed": (72, "H"),
+            "pcie_link_width": (74, "H"),
+            "pcie_link_speed": (76, "H"),
+            "gfx_activity_acc": (80, "I"),
+            "firmware_timestamp": (96, "Q"),
+            "voltage_gfx": (106, "H"),
+            "indep_throttle_status": (112, "Q"),
+        },
+    ),
+    "1.8": (
+        3872,
+        {
+            "temperature_hotspot": (4, "H"),
+            "temperature_mem": (6, "H"),
+            "temperature_vrsoc": (8, "H"),
+            "current_socket_power": (10, "H"),
+            "average_gfx_activity": (12, "H"),
+            "average_umc_activity": (14, "H"),
+            "energy_accumulator": (24, "Q"),
+            "system_clock_counter": (32, "Q"),
+            "accumulation_counter": (40, "I"),
+            "prochot_residency_acc": (44, "I"),
+            "ppt_residency_acc": (48, "I"),
+            "socket_thm_residency_acc": (52, "I"),
+            "vr_thm_residency_acc": (56, "I"),
+            "hbm_thm_residency_acc": (60, "I"),
+            "pcie_link_width": (68, "H"),
+            "pcie_link_speed": (70, "H"),
+            "xgmi_link_width": (72, "H"),
+            "xgmi_link_speed": (74, "H"),
+            "gfx_activity_acc": (76, "I"),
+            "pcie_bandwidth_inst": (96, "Q"),
+            "pcie_l0_to_recov_count_acc": (104, "Q"),
+            "pcie_replay_count_acc": (112, "Q"),
+            "pcie_replay_rover_count_acc": (120, "Q"),
+            "pcie_nak_sent_count_acc": (128, "I"),
+            "pcie_nak_rcvd_count_acc": (132, "I"),
+            "xgmi_read_data_acc": (136, "Q"),
+            "xgmi_write_data_acc": (200, "Q"),
+            "xgmi_link_status": (264, "H"),
+            "firmware_timestamp": (288, "Q"),
+            "current_gfxclks": (296, "H"),
+            "current_socclks": (312, "H"),
+            "current_uclk": (336, "H"),
+            "num_partition": (338, "H"),
+        },
+    ),
+    "2.1": (120, {"average_gfx_activity": (28, "H"), "system_clock_counter": (32, "Q")}),
+}
 _XCP_OFFSET, _XCP_SIZE = 344, 440  # table 1.8 ends with one block for each partition
-_XCP_FIELDS = {"xcc_busy": (0, "I"), "vcn_busy": (112, "H"), "xcc_busy_acc": (120, "Q")}
+_XCP_FIELDS = {"gfx_busy_inst": (0, "I"), "vcn_busy": (112, "H"), "gfx_busy_acc": (120, "Q")}
 
 # Table 1.9 is a list of tagged attributes: each field's id and struct code.
 _TAGGED = {
-    "junction": (0, "H"), "mem": (1, "H"), "vrsoc": (2, "H"), "power": (3, "H"),
-    "gfx_activity": (4, "H"), "umc_activity": (5, "H"), "energy": (7, "Q"),
-    "system_clock": (8, "Q"), "ticks": (9, "I"), "prochot_acc": (10, "I"), "ppt_acc": (11, "I"),
-    "socket_thm_acc": (12, "I"), "vr_thm_acc": (13, "I"), "hbm_thm_acc": (14, "I"),
-    "xgmi_width": (18, "H"), "xgmi_speed": (19, "H"), "gfx_activity_acc": (20, "I"),
-    "xgmi_read": (29, "Q"), "xgmi_write": (30, "Q"), "xgmi_status": (31, "H"),
-    "firmware_time": (32, "Q"), "gfxclks": (33, "H"), "socclks": (34, "H"), "uclk": (37, "H"),
-    "xcc_busy": (40, "I"), "vcn_busy": (42, "H"), "xcc_busy_acc": (43, "Q"),
-}  # fmt: skip
+    "temperature_hotspot": (0, "H"),
+    "temperature_mem": (1, "H"),
+    "temperature_vrsoc": (2, "H"),
+    "current_socket_power": (3, "H"),
+    "average_gfx_activity": (4, "H"),
+    "average_umc_activity": (5, "H"),
+    "energy_accumulator": (7, "Q"),
+    "system_clock_counter": (8, "Q"),
+    "accumulation_counter": (9, "I"),
+    "prochot_residency_acc": (10, "I"),
+    "ppt_residency_acc": (11, "I"),
+    "socket_thm_residency_acc": (12, "I"),
+    "vr_thm_residency_acc": (13, "I"),
+    "hbm_thm_residency_acc": (14, "I"),
+    "xgmi_link_width": (18, "H"),
+    "xgmi_link_speed": (19, "H"),
+    "gfx_activity_acc": (20, "I"),
+    "xgmi_read_data_acc": (29, "Q"),
+    "xgmi_write_data_acc": (30, "Q"),
+    "xgmi_link_status": (31, "H"),
+    "firmware_timestamp": (32, "Q"),
+    "current_gfxclks": (33, "H"),
+    "current_socclks": (34, "H"),
+    "current_uclk": (37, "H"),
+    "gfx_busy_inst": (40, "I"),
+    "vcn_busy": (42, "H"),
+    "gfx_busy_acc": (43, "Q"),
+}
+_TEMPERATURES = {
+    "edge": "temperature_edge",
+    "junction": "temperature_hotspot",
+    "mem": "temperature_mem",
+}
 _TYPE_CODES = {"H": 2, "I": 4, "Q": 6}
 
 
 def metrics_table(gpu: SimulatedGpu, **overrides: int | Sequence[int]) -> bytes:
     """The table as the driver would give it now."""
-    values = {**_values(gpu), **overrides}
+    values = {**table_values(gpu), **overrides}
     version = gpu.card.table
     table = _tagged(values) if version == "1.9" else _fixed(version, values, gpu.partitions)
     struct.pack_into("<HBB", table, 0, len(table), *map(int, version.split(".")))
     return bytes(table)
 
 
-def _values(gpu: SimulatedGpu) -> Values:
+def table_fields(version: str) -> list[str]:
+    if version == "1.9":
+        return list(_TAGGED)
+    return [*_FIXED[version][1], *(_XCP_FIELDS if version == "1.8" else ())]
+
+
+def table_values(gpu: SimulatedGpu) -> Values:
+    """By the names that libamd_smi gives the fields."""
     card = gpu.card
     xccs = range(card.xccs)
     busy_acc = [round(gpu.busy_seconds[xcc] * TICKS_PER_SECOND * 100) for xcc in xccs]
     kilobytes = sum(busy_acc) * 20
     links = range(8 if gpu.hive else 0)  # port 0 of each GPU is wired to nothing
     return {
-        **{label: gpu.celsius(label) for label, _, _ in card.sensors.values()},
-        "vrsoc": gpu.celsius("edge"),
-        "gfx_activity": round(gpu.load * 100),
-        "umc_activity": round(gpu.load * 55),
-        "mm_activity": UNSET if card.is_instinct else round(gpu.video_load * 100),
+        **{_TEMPERATURES[label]: gpu.celsius(label) for label, _, _ in card.sensors.values()},
+        "temperature_vrsoc": gpu.celsius("edge"),
+        "average_gfx_activity": round(gpu.load * 100),
+        "average_umc_activity": round(gpu.load * 55),
+        "average_mm_activity": UNSET if card.is_instinct else round(gpu.video_load * 100),
         "vcn_busy": [round(gpu.video_load * 100)],
-        "power": round(gpu.watts),
-        "energy": round(gpu.joules * 65536) if card.is_instinct and not gpu.first_die else 0,
-        "system_clock": round(gpu.seconds * 1e9) + 1,
-        "firmware_time": round(gpu.seconds * 1e8) if card.is_instinct else UNSET,
-        "ticks": round(gpu.seconds * TICKS_PER_SECOND),
+        "current_socket_power": round(gpu.watts),
+        "energy_accumulator": round(gpu.joules * 65536)
+        if card.is_instinct and not gpu.first_die
+        else 0,
+        "system_clock_counter": round(gpu.seconds * 1e9) + 1,
+        "firmware_timestamp": round(gpu.seconds * 1e8) if card.is_instinct else UNSET,
+        "accumulation_counter": round(gpu.seconds * TICKS_PER_SECOND),
         "gfx_activity_acc": sum(busy_acc) // card.xccs if card.is_instinct else UNSET,
-        "xcc_busy": [round(gpu.xcc_load(xcc) * 100) for xcc in xccs],
-        "xcc_busy_acc": busy_acc,
-        "partitions": gpu.partitions,
-        "average_gfxclk": gpu.clock_mhz(gpu.load),
-        "gfxclk": gpu.clock_mhz(gpu.load),
-        "gfxclks": [gpu.clock_mhz(gpu.xcc_load(xcc)) for xcc in xccs],
-        "socclks": [1143] * 4,
-        "uclk": 1300 if gpu.load else 900,
-        "fan": fan_rpm(gpu) if card.has_fan else 0,
+        "gfx_busy_inst": [round(gpu.xcc_load(xcc) * 100) for xcc in xccs],
+        "gfx_busy_acc": busy_acc,
+        "num_partition": gpu.partitions,
+        "average_gfxclk_frequency": gpu.clock_mhz(gpu.load),
+        "current_gfxclk": gpu.clock_mhz(gpu.load),
+        "current_gfxclks": [gpu.clock_mhz(gpu.xcc_load(xcc)) for xcc in xccs],
+        "current_socclks": [1143] * 4,
+        "current_socclk": 1143,
+        "current_uclk": 1300 if gpu.load else 900,
+        "current_fan_speed": fan_rpm(gpu) if card.has_fan else 0,
         "voltage_gfx": UNSET if card.is_instinct else millivolts(gpu),
-        "throttle_bits": (gpu.load > 0.97) | gpu.thermally_throttled << 36,
-        "ppt_acc": round(gpu.capped_seconds * TICKS_PER_SECOND),
-        "socket_thm_acc": round(gpu.hot_seconds * TICKS_PER_SECOND),
-        **dict.fromkeys(("prochot_acc", "vr_thm_acc", "hbm_thm_acc"), 0),
-        "pcie_width": gpu.pcie_lanes,
-        "pcie_speed": round(link_gts(gpu) * 10),
-        "pcie_bandwidth": 192 + round(gpu.load * 40_000),
-        "pcie_replays": int(gpu.pcie_replays),
-        "pcie_recoveries": 1,
-        **dict.fromkeys(("pcie_rollovers", "pcie_naks_sent", "pcie_naks_received"), 0),
-        "xgmi_width": 16,
-        "xgmi_speed": 32,
-        "xgmi_status": [int(link > 0 and link not in gpu.xgmi_links_down) for link in links],
-        "xgmi_read": [kilobytes * (link > 0) for link in links],
-        "xgmi_write": [kilobytes * (link > 0) for link in links],
+        "indep_throttle_status": (gpu.load > 0.97) | gpu.thermally_throttled << 36,
+        "ppt_residency_acc": round(gpu.capped_seconds * TICKS_PER_SECOND),
+        "socket_thm_residency_acc": round(gpu.hot_seconds * TICKS_PER_SECOND),
+        **dict.fromkeys(
+            ("prochot_residency_acc", "vr_thm_residency_acc", "hbm_thm_residency_acc"), 0
+        ),
+        "pcie_link_width": gpu.pcie_lanes,
+        "pcie_link_speed": round(link_gts(gpu) * 10),
+        "pcie_bandwidth_inst": 192 + round(gpu.load * 40_000),
+        "pcie_replay_count_acc": int(gpu.pcie_replays),
+        "pcie_l0_to_recov_count_acc": 1,
+        **dict.fromkeys(
+            ("pcie_replay_rover_count_acc", "pcie_nak_sent_count_acc", "pcie_nak_rcvd_count_acc"), 0
+        ),
+        "xgmi_link_width": 16,
+        "xgmi_link_speed": 32,
+        "xgmi_link_status": [int(link > 0 and link not in gpu.xgmi_links_down) for link in links],
+        "xgmi_read_data_acc": [kilobytes * (link > 0) for link in links],
+        "xgmi_write_data_acc": [kilobytes * (link > 0) for link in links],
     }
 
 

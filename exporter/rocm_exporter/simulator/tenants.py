@@ -1,0 +1,62 @@
+"""Containers, pods and jobs on a simulated node. Each function returns the tenant's cgroup."""
+
+import hashlib
+import uuid
+from collections.abc import Mapping, Sequence
+
+from aiohttp import web
+
+from rocm_exporter.simulator.gpu import SimulatedGpu
+from rocm_exporter.simulator.node import Node
+
+
+def container_id(name: str) -> str:
+    return hashlib.sha256(name.encode(errors="replace")).hexdigest()
+
+
+def slurm_job(job: int) -> str:
+    return f"/system.slice/slurmstepd.scope/job_{job}/step_0/user/task_0"
+
+
+def pod(node: Node, namespace: str, name: str, container: str) -> str:
+    own_id = container_id(f"{namespace}/{name}/{container}")
+    uid = str(uuid.UUID(container_id(f"{namespace}/{name}")[:32])).replace("-", "_")
+    node.tree.write("var/log/containers", {f"{name}_{namespace}_{container}-{own_id}.log": b""})
+    return f"/kubepods.slice/kubepods-pod{uid}.slice/cri-containerd-{own_id}.scope"
+
+
+def docker(
+    node: Node,
+    name: str,
+    *,
+    image: str = "rocm/pytorch:latest",
+    labels: Mapping[str, str] | None = None,
+    holds: Sequence[tuple[SimulatedGpu, int]] = (),
+) -> str:
+    """`holds` has the GPUs, each with a partition, that the container was given."""
+    paths = [f"/dev/dri/renderD{128 + gpu.minor + partition}" for gpu, partition in holds]
+    node.containers[container_id(name)] = {
+        "Name": f"/{name}",
+        "Config": {"Image": image, "Labels": labels},
+        "HostConfig": {"Devices": [{"PathOnHost": path} for path in ["/dev/kfd", *paths]]},
+    }
+    return f"/system.slice/docker-{container_id(name)}.scope"
+
+
+async def serve_docker_api(node: Node) -> web.AppRunner:
+    """Describe `node.containers` on the socket `docker.sock` in the node's root."""
+
+    async def listing(_: web.Request) -> web.Response:
+        return web.json_response([{"Id": own_id} for own_id in node.containers])
+
+    async def inspection(request: web.Request) -> web.Response:
+        container = node.containers.get(request.match_info["id"])
+        return web.json_response(container, status=200 if container else 404)
+
+    app = web.Application()
+    app.router.add_get("/containers/json", listing)
+    app.router.add_get("/containers/{id}/json", inspection)
+    runner = web.AppRunner(app, access_log=None)
+    await runner.setup()
+    await web.UnixSite(runner, str(node.root / "docker.sock")).start()
+    return runner
