@@ -1,0 +1,89 @@
+"""`rocm-exporter check`."""
+
+import re
+from collections import Counter
+
+import click
+import msgspec
+
+from rocm_exporter.cli.options import load_settings, setting_flags
+from rocm_exporter.cli.reading import READING_FLAGS, NoSnapshotError, take_snapshot
+from rocm_exporter.model import DEGRADED, HEALTHY, UNHEALTHY, UNKNOWN, Finding, Health, Snapshot
+from rocm_exporter.settings import SettingsError
+
+# Worst first, with the Nagios plugin's word and exit status.
+VERDICTS = {
+    UNHEALTHY: ("CRITICAL", 2),
+    DEGRADED: ("WARNING", 1),
+    UNKNOWN: ("UNKNOWN", 3),
+    HEALTHY: ("OK", 0),
+}
+
+
+class Report(msgspec.Struct):
+    state: str
+    summary: str
+    gpus: dict[str, Health] = {}
+    node_findings: tuple[Finding, ...] = ()
+
+
+class _NagiosCommand(click.Command):
+    """Click exits with 2 for a wrong flag, which a caller would take for a broken GPU."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.UsageError as error:
+            failure = click.ClickException(error.format_message())
+            vars(failure)["exit_code"] = VERDICTS[UNKNOWN][1]
+            raise failure from None
+
+
+@click.command(cls=_NagiosCommand)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@setting_flags(*READING_FLAGS)
+def check(as_json: bool, **flags: str | None) -> None:
+    """Print the GPUs' health, and exit 0 (healthy), 1 (degraded), 2 (unhealthy) or 3 (unknown).
+
+    Rules about rates and durations need history, so give --url where an exporter runs.
+    """
+    try:
+        settings = load_settings(flags)
+        report = judge(take_snapshot(settings), settings.expect_gpus)
+    except (SettingsError, NoSnapshotError) as error:
+        report = Report(UNKNOWN, str(error))
+    click.echo(msgspec.json.encode(report) if as_json else "\n".join(_lines(report)))
+    raise click.exceptions.Exit(VERDICTS[report.state][1])
+
+
+def judge(snapshot: Snapshot, expected_gpus: int | None) -> Report:
+    counts = Counter(gpu.health.state for gpu in snapshot.gpus)
+    states = {*counts, *(finding.state for finding in snapshot.node_findings)}
+    summary = ", ".join(f"{counts[state]} {state}" for state in VERDICTS if counts[state])
+    if not snapshot.gpus:
+        problems = [
+            feature.detail for feature in snapshot.exporter.features.values() if not feature.up
+        ]
+        summary = next(iter(problems), "no GPU has been read yet")
+    if snapshot.sequence and len(snapshot.gpus) < (expected_gpus or 0):  # a remote may expect none
+        states.add(UNHEALTHY)
+        summary += f"; {expected_gpus} expected"
+    if snapshot.stale or not states or states - VERDICTS.keys():
+        states.add(UNKNOWN)
+    return Report(
+        state=next(state for state in VERDICTS if state in states),
+        summary=summary + " (simulated)" * snapshot.simulated,
+        gpus={gpu.address: gpu.health for gpu in snapshot.gpus},
+        node_findings=snapshot.node_findings,
+    )
+
+
+def _lines(report: Report) -> list[str]:
+    lines = [f"GPU {VERDICTS[report.state][0]}: {report.summary}"]
+    findings = [("node", finding) for finding in report.node_findings]
+    findings += [(gpu, f) for gpu, health in report.gpus.items() for f in health.findings]
+    for subject, finding in findings:
+        what = f"{finding.state} ({finding.reason}): {finding.evidence}"
+        lines.append(f"{subject} {what}; action: {finding.action}")
+    # To Nagios a bar starts the performance data, and a terminal obeys control characters.
+    return [re.sub(r"[|\x00-\x1f\x7f-\x9f]", " ", line) for line in lines]

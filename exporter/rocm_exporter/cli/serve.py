@@ -1,0 +1,47 @@
+"""`rocm-exporter serve`."""
+
+import asyncio
+import contextlib
+import logging
+import signal
+from collections.abc import Coroutine
+
+import click
+
+from rocm_exporter.cli.options import load_settings, open_source, setting_flags
+from rocm_exporter.outputs.server import http_server
+from rocm_exporter.settings import ServeSettings
+
+
+@click.command()
+@setting_flags()
+def serve(**flags: str | None) -> None:
+    """Sample the GPUs and serve their metrics. This is the default command."""
+    settings = load_settings(flags)
+    run_until_signalled(run_exporter(settings), settings)
+
+
+async def run_exporter(settings: ServeSettings) -> None:
+    source = open_source(settings)
+    async with http_server(source, settings), source:
+        async for _ in source:  # raises if sampling does, so that a supervisor restarts us
+            pass
+
+
+def run_until_signalled(work: Coroutine[None, None, None], settings: ServeSettings) -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("rocm_exporter").setLevel(settings.log_level.upper())
+
+    async def run() -> None:
+        task = asyncio.create_task(work)
+
+        def stop() -> None:
+            if not task.cancelling():  # a second signal must not cut the clean-up short
+                task.cancel()
+
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stop)
+        with contextlib.suppress(asyncio.CancelledError):
+            await task
+
+    asyncio.run(run())

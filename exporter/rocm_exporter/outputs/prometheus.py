@@ -1,0 +1,101 @@
+"""Renders a table of metrics in Prometheus's text format or in OpenMetrics.
+
+prometheus_client writes each header and each series' name and labels, once. After that a scrape
+only appends values, which costs a tenth of having the library write everything each time.
+"""
+
+import gzip
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from prometheus_client import exposition
+from prometheus_client.metrics_core import Metric as Family
+from prometheus_client.openmetrics import exposition as openmetrics
+
+from rocm_exporter.model import Snapshot
+from rocm_exporter.outputs.metric import COUNTER, Metric
+
+
+@dataclass(frozen=True)
+class Format:
+    content_type: str
+    write: Callable[[Any], bytes]
+    ending: str = ""
+
+
+TEXT = Format("text/plain; version=0.0.4; charset=utf-8", exposition.generate_latest)
+OPENMETRICS = Format(
+    "application/openmetrics-text; version=1.0.0; charset=utf-8",
+    openmetrics.generate_latest,
+    "# EOF\n",
+)
+
+
+@dataclass(frozen=True)
+class _OneFamily:
+    family: Family
+
+    def collect(self) -> Iterable[Family]:
+        return [self.family]
+
+
+class _FamilyText:
+    def __init__(self, metric: Metric, form: Format) -> None:
+        self._metric, self._form = metric, form
+        self._header = self._write(None)
+        self._names: tuple[str, ...] = ()
+        self._starts: dict[tuple[str, ...], str] = {}  # of each line, by label values
+
+    def render(self, snapshot: Snapshot) -> str:
+        names = self._metric.label_names(snapshot)
+        known = self._starts if names == self._names else {}
+        self._names, self._starts = names, {}  # so that series that have gone are forgotten
+        starts, lines = self._starts, [self._header]
+        for labels, value in self._metric.reader.series(snapshot):
+            if value is not None and labels not in starts:
+                start = starts[labels] = known.get(labels) or self._line_start(labels)
+                lines.append(f"{start}{value + 0}\n")  # adding 0 turns a bool into a number
+        return "".join(lines) if starts else ""
+
+    def _line_start(self, values: tuple[str, ...]) -> str:
+        labels = {name: value for name, value in zip(self._names, values, strict=True) if value}
+        return self._write(labels).removeprefix(self._header).removesuffix("0.0\n")
+
+    def _write(self, labels: dict[str, str] | None) -> str:
+        metric = self._metric
+        name = metric.prometheus_name
+        base = name.removesuffix("_total") if metric.kind == COUNTER else name
+        family = Family(base, metric.help, metric.kind)
+        if labels is not None:
+            family.add_sample(name, labels, 0)
+        return self._form.write(_OneFamily(family)).decode().removesuffix(self._form.ending)
+
+
+class Exposition:
+    """Renders when first asked, and again only when the snapshot has changed."""
+
+    def __init__(self, metrics: Sequence[Metric]) -> None:
+        self._metrics = metrics
+        self._families: dict[Format, list[_FamilyText]] = {}
+        self._version: object = None
+        self._bodies: dict[tuple[Format, bool], bytes] = {}
+
+    def render(self, snapshot: Snapshot, form: Format = TEXT, *, compress: bool = False) -> bytes:
+        # Between samples, a snapshot changes only by readings that expire.
+        version = snapshot.sequence, snapshot.stale, [not gpu.readings for gpu in snapshot.gpus]
+        if version != self._version:
+            self._version, self._bodies = version, {}
+        if (form, compress) not in self._bodies:
+            self._bodies[form, compress] = (
+                gzip.compress(self.render(snapshot, form), compresslevel=1)
+                if compress
+                else self._text(snapshot, form)
+            )
+        return self._bodies[form, compress]
+
+    def _text(self, snapshot: Snapshot, form: Format) -> bytes:
+        if form not in self._families:
+            self._families[form] = [_FamilyText(metric, form) for metric in self._metrics]
+        parts = [family.render(snapshot) for family in self._families[form]]
+        return "".join([*parts, form.ending]).encode()

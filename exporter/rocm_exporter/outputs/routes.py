@@ -1,0 +1,63 @@
+"""The HTTP routes. Each answers from the latest snapshot, and none touches the hardware."""
+
+import functools
+import re
+from collections.abc import Sequence
+
+import msgspec
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from rocm_exporter.outputs.catalogue import CATALOGUE
+from rocm_exporter.outputs.metric import Metric
+from rocm_exporter.outputs.prometheus import OPENMETRICS, TEXT, Exposition
+from rocm_exporter.sampling.source import Source
+from rocm_exporter.settings import ServeSettings
+
+
+def routes(source: Source, settings: ServeSettings) -> list[web.RouteDef]:
+    async def snapshot(_: web.Request) -> web.Response:
+        body = msgspec.json.encode(source.snapshot)
+        return web.Response(body=body, content_type="application/json")
+
+    async def alive(_: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def ready(_: web.Request) -> web.Response:
+        if source.snapshot.sequence:
+            return web.Response(text="ok\n")
+        return web.Response(status=503, text="the first sample has not ended\n")
+
+    return [
+        web.get("/metrics", _scrape(source, CATALOGUE)),
+        web.get("/api/v1/snapshot", snapshot),
+        web.get("/healthz", alive),
+        web.get("/readyz", ready),
+    ]
+
+
+def _scrape(source: Source, metrics: Sequence[Metric]) -> Handler:
+    exposition = Exposition(metrics)
+
+    async def scrape(request: web.Request) -> web.Response:
+        accepted = _qualities(request.headers.get("Accept", ""))
+        wanted = accepted.get("application/openmetrics-text", 0)
+        form = OPENMETRICS if wanted and wanted >= accepted.get("text/plain", 0) else TEXT
+        compress = _qualities(request.headers.get("Accept-Encoding", "")).get("gzip", 0) > 0
+        headers = {"Content-Type": form.content_type, "Vary": "Accept, Accept-Encoding"}
+        if compress:
+            headers["Content-Encoding"] = "gzip"
+        body = exposition.render(source.snapshot, form, compress=compress)
+        return web.Response(body=body, headers=headers)
+
+    return scrape
+
+
+@functools.lru_cache(maxsize=16)
+def _qualities(header: str) -> dict[str, float]:
+    """The highest q of each item in an Accept or Accept-Encoding header."""
+    qualities: dict[str, float] = {}
+    for item in header.lower().split(","):
+        name, quality = item.partition(";")[0].strip(), re.search(r";\s*q=([01](\.\d*)?)", item)
+        qualities[name] = max(qualities.get(name, 0), float(quality[1]) if quality else 1)
+    return qualities

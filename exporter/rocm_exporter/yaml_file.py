@@ -1,0 +1,47 @@
+"""Reads a YAML file of settings. Every value stays text, so `off` is a word and `010` is ten."""
+
+from typing import Any
+
+import yaml
+
+from rocm_exporter.settings import SettingsError
+
+MAX_BYTES = 1 << 20
+_UNSET = ("", "~", "null")
+
+
+class _Loader(yaml.BaseLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        mapping = super().construct_mapping(node, deep)
+        seen = set()
+        for key, value in node.value:
+            if key.value in seen:
+                raise yaml.MarkedYAMLError(
+                    None, None, f"{key.value!r} is set twice", key.start_mark
+                )
+            seen.add(key.value)
+            if isinstance(value, yaml.ScalarNode) and not value.style and value.value in _UNSET:
+                del mapping[key.value]
+        return mapping
+
+
+def read_yaml(path: str) -> dict[str, Any]:
+    """A key with no value is left out."""
+    try:
+        with open(path, "rb") as file:
+            content = file.read(MAX_BYTES + 1)
+        if len(content) > MAX_BYTES:
+            raise SettingsError(f"{path}: larger than {MAX_BYTES >> 20} MiB")
+        document = yaml.load(content, _Loader) or {}
+    except OSError as error:
+        raise SettingsError(f"{path}: {error.strerror}") from None
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise SettingsError(f"{path}{line}: {error.problem}") from None
+    except yaml.YAMLError as error:
+        raise SettingsError(f"{path}: not UTF-8 text: {str(error).splitlines()[0]}") from None
+    except RecursionError:
+        raise SettingsError(f"{path}: nested too deeply") from None
+    if not isinstance(document, dict):
+        raise SettingsError(f"{path}: expected lines of `key: value`")
+    return document
