@@ -20,8 +20,10 @@ def amdsmi(folder):
         run("cc", "-shared", "-fPIC", "-o", folder / LIBRARIES / name, source)
     shutil.copytree(folder / "usr/share/amd_smi", folder / "rocm/share/amd_smi")
     (folder / "rocm/lib").mkdir()
-    for file in (folder / LIBRARIES).glob("libamd_smi.so*"):
-        (folder / "rocm/lib" / file.name).symlink_to(f"../../{LIBRARIES}/{file.name}")
+    soname = min(file.name for file in (folder / LIBRARIES).glob("libamd_smi.so*"))
+    (folder / LIBRARIES / "libamd_smi.so").symlink_to(soname)
+    for name in (soname, "libamd_smi.so"):
+        (folder / "rocm/lib" / name).symlink_to(f"../../{LIBRARIES}/{soname}")
 
 
 @component

@@ -1,0 +1,136 @@
+"""A simulated node and the whole sampling pipeline on a fake clock, one sample at a time.
+
+Run as a program, this is the reader's end, inside the real library's namespace.
+"""
+
+import asyncio
+import subprocess
+import sys
+
+import msgspec
+
+from rocm_exporter.containers.directory import Directory
+from rocm_exporter.hardware.messages import LENGTH, NodeReading, Request
+from rocm_exporter.hardware.node_reader import NodeReader
+from rocm_exporter.health.events import EventHistory
+from rocm_exporter.health.kernel_log import KernelLog
+from rocm_exporter.model import Feature
+from rocm_exporter.sampling.pipeline import Pipeline
+from rocm_exporter.sampling.supervisor import Round
+from rocm_exporter.settings import SamplerSettings, validate
+from rocm_exporter.simulator.node import Node
+from tests.support.components import CHECKOUT
+from tests.support.real_library import on_real_library
+from tests.support.scrape import Scrape
+
+UPTIME = 100_000.0  # the monotonic clock when the node is made
+EPOCH = 1_800_000_000.0 - UPTIME
+
+
+class Lockstep:
+    """`rocm` is "amdsmi" or "old_amdsmi" for a real library, "stand_in", or None for sysfs."""
+
+    def __init__(self, root, gpus, *, rocm="amdsmi", has_kfd=True, seed=0, env=(), **settings):
+        self.node = Node(root, gpus, has_kfd=has_kfd, seed=seed, uptime=lambda: self.now)
+        self.gpu = gpus[0] if gpus else None
+        self.hung = {}
+        self._rocm, self._env, self._reader = rocm, env, None
+        if rocm == "stand_in":
+            settings["rocm_path"] = self.node.stand_in_rocm
+        self.settings = validate(self.node.settings | settings, SamplerSettings)
+        self.restart_exporter()
+
+    @property
+    def now(self):
+        return UPTIME + self.node.seconds
+
+    def restart_exporter(self):
+        self.restart_worker()
+        self._ecc_wanted, self._log_offset, self._backlog = set(), 0, True
+        self.directory, events = Directory(self.settings), EventHistory()
+        events.features = {"kernel_log": Feature(True)}
+        self._log = KernelLog("", events, self._ecc_wanted.add)
+        self._pipeline = Pipeline(self.settings, self.directory, events)
+        self.look_up()
+
+    def restart_worker(self):
+        self.close()
+        self._local = NodeReader(lambda *_: None, lambda: self.now)
+
+    def close(self):
+        if self._reader:
+            self._reader.communicate()
+        self._reader = None
+
+    def look_up(self):
+        """Poll the sources of names once, as their background tasks would."""
+
+        async def poll():
+            for lookup in (self.directory.docker, self.directory.kubelet_logs):
+                await lookup.poll_once()
+
+        asyncio.run(poll())
+
+    def sample(self, seconds=None, *, slices=1, **request):
+        """Let time pass, by default one interval, and take a sample."""
+        self.node.step(self.settings.interval if seconds is None else seconds, slices)
+        with open(self.settings.kmsg, "rb") as kmsg:
+            kmsg.seek(self._log_offset)
+            self._log.feed(kmsg.read(), self.now, EPOCH + self.now, backlog=self._backlog)
+            self._log_offset, self._backlog = kmsg.tell(), False
+        real = self._rocm not in (None, "stand_in")
+        self.reading = self._read(
+            Request(
+                sysfs="/sys" if real else self.settings.sysfs,
+                procfs=self.settings.procfs,
+                interval=self.settings.interval,
+                rocm_path=self.settings.rocm_path,
+                refresh_ecc=frozenset(self._ecc_wanted),
+                skip=frozenset(self.hung),
+                **request,
+            )
+        )
+        self._ecc_wanted.clear()
+        outcome = Round(reading=self.reading, hung=self.hung)
+        self.snapshot = self._pipeline.update(outcome, self.now, EPOCH + self.now)
+        return self.snapshot
+
+    def run(self, seconds, step=None):
+        step = step or self.settings.interval
+        for _ in range(round(seconds / step)):
+            self.sample(step)
+        return self.snapshot
+
+    def scrape(self, seconds=None, **request):
+        return Scrape.of(self.sample(seconds, **request))
+
+    def _read(self, request):
+        if not self._rocm:
+            return self._local.read(request)
+        if not self._reader:
+            command = ["env", *self._env, sys.executable, "-m", __name__]
+            if self._rocm != "stand_in":
+                command = on_real_library(self.node.root, *command, rocm=self._rocm)
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+            self._reader = subprocess.Popen(command, cwd=CHECKOUT, **pipes)
+        _send(self._reader.stdin, (self.now, request))
+        return _receive(self._reader.stdout, NodeReading)
+
+
+def _send(pipe, message):
+    body = msgspec.msgpack.encode(message)
+    pipe.write(LENGTH.pack(len(body)) + body)
+    pipe.flush()
+
+
+def _receive(pipe, kind):
+    header = pipe.read(LENGTH.size)
+    return header and msgspec.msgpack.decode(pipe.read(*LENGTH.unpack(header)), type=kind)
+
+
+if __name__ == "__main__":
+    replies, sys.stdout = sys.stdout.buffer, sys.stderr  # an old wrapper prints as it fails
+    reader = NodeReader(lambda *_: None, lambda: now)
+    while message := _receive(sys.stdin.buffer, tuple[float, Request]):
+        now, request = message
+        _send(replies, reader.read(request))
