@@ -14,7 +14,7 @@ node=$1 libraries=$2 system=$3; shift 3
 for device in null zero urandom; do
     touch "$node/dev/$device"; mount --bind /dev/$device "$node/dev/$device"
 done
-mkdir -p "$node/dev/shm"
+mkdir -p "$node/dev/shm"; mount --bind /dev/shm "$node/dev/shm"
 mount --bind "$node/sys" /sys
 mount --rbind "$node/dev" /dev
 mount -t overlay overlay -o "ro,lowerdir=$libraries:$system" "$system"
