@@ -1,0 +1,87 @@
+"""Other exporters count each partition as a GPU, and label it with the one workload that has it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rocm_exporter.model import Gpu, PartitionInfo, Snapshot
+
+
+class Holder(NamedTuple):
+    pod: str = ""
+    namespace: str = ""
+    container: str = ""
+    pod_uid: str = ""
+    job_id: str = ""
+
+
+class Load(NamedTuple):
+    utilization_ratio: float | None = None
+    memory_used_bytes: int | None = None
+    memory_size_bytes: int | None = None
+
+    @property
+    def memory_free_bytes(self) -> int | None:
+        used, size = self.memory_used_bytes, self.memory_size_bytes
+        return None if used is None or size is None else max(0, size - used)
+
+
+class Unit(NamedTuple):
+    """A whole GPU, or one partition."""
+
+    number: int  # among all the node's units
+    gpu: Gpu
+    partition: PartitionInfo | None
+    holder: Holder
+    load: Load
+
+    @property
+    def is_first(self) -> bool:
+        return not self.partition or self.partition.index == 0
+
+
+def units_of(snapshot: Snapshot) -> list[Unit]:
+    holders = _holders(snapshot)
+    units: list[Unit] = []
+    for gpu in snapshot.gpus:
+        for partition in gpu.partitions or [None]:
+            holder = _agreed(holders.get((gpu.address, partition.index if partition else None), ()))
+            units.append(Unit(len(units), gpu, partition, holder, _load(gpu, partition)))
+    return units
+
+
+def _load(gpu: Gpu, partition: PartitionInfo | None) -> Load:
+    readings = gpu.readings
+    if not readings:
+        return Load()
+    if not partition:
+        memory = readings.memory
+        return Load(readings.sensors.utilization_ratio, memory.used_bytes, memory.size_bytes)
+    for own in readings.partitions:
+        if own.index == partition.index:
+            return Load(own.utilization_ratio, own.memory_used_bytes, partition.memory_size_bytes)
+    return Load(memory_size_bytes=partition.memory_size_bytes)
+
+
+def _holders(snapshot: Snapshot) -> dict[tuple[str, int | None], list[Holder]]:
+    """The pods that the kubelet gave each unit to, or else whoever has work on it."""
+    users, given = defaultdict(list), defaultdict(list)
+    pod_uids = {}
+    for c in snapshot.containers:
+        if c.running and c.named:
+            pod_uids[c.id] = c.pod_uid
+            holder = Holder(c.pod, c.namespace, c.name if c.pod else "", c.pod_uid, c.slurm_job_id)
+            for use in c.usage:
+                if use.method:
+                    users[use.gpu, use.partition].append(holder)
+    for held in snapshot.allocations:
+        if held.pod:
+            pod_uid = pod_uids.get(held.container_id, "")
+            holder = Holder(held.pod, held.namespace, held.container, pod_uid)
+            given[held.gpu, held.partition].append(holder)
+    return users | given
+
+
+def _agreed(holders: Sequence[Holder]) -> Holder:
+    """A series for each would count a shared GPU twice, so it has only the labels they share."""
+    return Holder(*(v[0] if len(set(v)) == 1 else "" for v in zip(*holders, strict=True)))

@@ -1,0 +1,99 @@
+"""GPU health for AMD's Kubernetes device plugin, which asks AMD's exporter for it over gRPC."""
+
+import asyncio
+import logging
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+from rocm_exporter.model import DEGRADED, HEALTHY, Snapshot
+from rocm_exporter.outputs.compat.units import units_of
+from rocm_exporter.protobuf_messages import message_classes
+from rocm_exporter.sampling.source import Source
+from rocm_exporter.settings import SettingsError
+
+log = logging.getLogger(__name__)
+
+SERVICE = "metricssvc.MetricsService"
+_MESSAGES = {
+    "Response": {1: "repeated State states"},
+    "State": {
+        1: "string id",
+        2: "string uuid",
+        3: "string health",
+        4: "repeated string workloads",
+        5: "string device",
+    },
+}
+
+
+@asynccontextmanager
+async def health_socket(source: Source, path: str) -> AsyncIterator[None]:
+    """Answer the plugin's List call on a Unix socket, for as long as the block lasts."""
+    try:
+        import grpc
+    except ModuleNotFoundError:
+        raise SettingsError("device_plugin_socket needs rocm-exporter's `grpc` extra") from None
+    response = message_classes(_MESSAGES)["Response"]
+
+    async def list_states(_request: bytes, _context: object) -> Any:
+        # An empty answer would put a sick GPU back to work each time that we restart.
+        while not source.snapshot.sequence:  # noqa: ASYNC110 - the source may not have started
+            await asyncio.sleep(0.05)
+        return response(states=_states(source.snapshot))
+
+    handler: Any = grpc.unary_unary_rpc_method_handler(
+        list_states, response_serializer=response.SerializeToString
+    )
+    file = Path(path).absolute()
+    try:
+        _make_way(file)
+    except OSError as error:
+        raise SettingsError(f"device_plugin_socket: {path}: {error.strerror or error}") from None
+    service = grpc.method_handlers_generic_handler(SERVICE, {"List": handler})
+    server = grpc.aio.server(handlers=[service])
+    server.add_insecure_port(f"unix:{file}")
+    await server.start()
+    try:
+        file.chmod(0o600)  # the answer names pods, and the plugin runs as root
+        log.info("serving GPU health to the device plugin on %s", path)
+        yield
+    finally:
+        await server.stop(None)
+
+
+def _make_way(file: Path) -> None:
+    """gRPC would take over a socket that is in use, and does not say why it cannot bind one."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    if file.is_socket():
+        with socket.socket(socket.AF_UNIX) as client:
+            client.settimeout(1)
+            if client.connect_ex(str(file)) == 0:
+                raise OSError("another program serves it; stop AMD's exporter first")
+        file.unlink()
+    elif file.exists():
+        raise OSError("it exists, and is not a socket")
+    with socket.socket(socket.AF_UNIX) as trial:
+        trial.bind(str(file))
+    file.unlink()
+
+
+def _states(snapshot: Snapshot) -> list[dict[str, object]]:
+    states: list[dict[str, object]] = []
+    for unit in units_of(snapshot):
+        gpu, holder = unit.gpu, unit.holder
+        platform_device = unit.partition and unit.partition.platform_device
+        pod = holder.pod and f"{holder.namespace}/{holder.pod}"
+        states.append(
+            {
+                "id": str(unit.number),
+                "uuid": gpu.info.uuid,
+                # The plugin withdraws a device for the word "unhealthy", and for no other.
+                "health": HEALTHY if gpu.health.state == DEGRADED else gpu.health.state,
+                "workloads": [name for name in (pod, holder.job_id) if name],
+                "device": gpu.address if unit.is_first else platform_device,
+            }
+        )
+    return states
