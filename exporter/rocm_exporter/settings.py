@@ -121,13 +121,30 @@ class RemoteSettings(Section, frozen=True, kw_only=True):
 
 class ServeSettings(SamplerSettings, frozen=True, kw_only=True):
     version: Annotated[Literal[1], about("Version of the config file's format.")] = 1
-    listen: Annotated[str, about("The address to serve HTTP on.", "--listen", "HOST:PORT")] = (
-        ":9477"
-    )
+    listen: Annotated[
+        str, about("The address to serve HTTP on, or `off`.", "--listen", "HOST:PORT")
+    ] = ":9477"
+    web_config_file: Annotated[
+        str | None,
+        about("TLS and passwords, in Prometheus's web config format.", "--web.config.file", "FILE"),
+    ] = None
+    otlp_endpoint: Annotated[
+        str | None,
+        about("Push to this OTLP receiver, as `http://HOST:4318`.", "--otlp-endpoint", "URL"),
+    ] = None
     url: Annotated[
         str | None, about("Read the exporter running there, instead of the GPUs.", "--url", "URL")
     ] = None
     remote: RemoteSettings = RemoteSettings()
+    namespace: Annotated[
+        str | None, about("Show only this namespace's pods and GPUs.", "--namespace", "NAME")
+    ] = None
+    pod: Annotated[
+        str | None, about("Show only this pod of `namespace`, and its GPUs.", "--pod", "NAME")
+    ] = None
+    container: Annotated[
+        str | None, about("Show only this container and its GPUs.", "--container", "NAME_OR_ID")
+    ] = None
     amd_prefix: Annotated[
         str,
         about(
@@ -141,6 +158,12 @@ class ServeSettings(SamplerSettings, frozen=True, kw_only=True):
     log_level: Annotated[
         Literal["debug", "info", "warning", "error"], about("The least that is logged.")
     ] = "info"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("namespace", "pod", "container"):
+            if getattr(self, name) == "":  # as from `--pod "$UNSET"`, which must not show everyone
+                raise ValueError(f"{name}: must not be empty")
 
 
 S = TypeVar("S", bound=Section)

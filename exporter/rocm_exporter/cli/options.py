@@ -7,8 +7,10 @@ from typing import Any, TypeVar
 import click
 import msgspec
 
+from rocm_exporter.sampling.derived import DerivedSource
 from rocm_exporter.sampling.sampler import Sampler
 from rocm_exporter.sampling.source import Source
+from rocm_exporter.sampling.tenant import Tenant
 from rocm_exporter.settings import SamplerSettings, ServeSettings, SettingsError, declared, validate
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -61,7 +63,12 @@ def load_settings(
 
 
 def open_source(settings: ServeSettings) -> Source:
-    """The exporter at `url` if there is one, else this node's GPUs."""
+    """The exporter at `url` if there is one, else this node's GPUs; of one tenant, if named."""
+    tenant, node = Tenant.of(settings), _node_source(settings)
+    return DerivedSource(node, tenant.view) if tenant else node
+
+
+def _node_source(settings: ServeSettings) -> Source:
     if settings.url:
         from rocm_exporter.sampling.remote import RemoteSampler
 

@@ -10,7 +10,7 @@ import click
 
 from rocm_exporter.cli.options import load_settings, open_source, setting_flags
 from rocm_exporter.outputs.server import http_server
-from rocm_exporter.settings import ServeSettings
+from rocm_exporter.settings import OFF, ServeSettings
 
 
 @click.command()
@@ -23,7 +23,14 @@ def serve(**flags: str | None) -> None:
 
 async def run_exporter(settings: ServeSettings) -> None:
     source = open_source(settings)
-    async with http_server(source, settings), source:
+    async with contextlib.AsyncExitStack() as running:
+        if settings.listen != OFF:
+            await running.enter_async_context(http_server(source, settings))
+        if path := settings.device_plugin_socket:
+            from rocm_exporter.outputs.device_plugin import health_socket
+
+            await running.enter_async_context(health_socket(source, path))
+        await running.enter_async_context(source)
         async for _ in source:  # raises if sampling does, so that a supervisor restarts us
             pass
 

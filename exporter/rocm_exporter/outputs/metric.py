@@ -1,5 +1,6 @@
 """What a row of the catalogue is, and the ways that rows take their series from a snapshot."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from operator import attrgetter
@@ -11,6 +12,8 @@ Series = tuple[tuple[str, ...], float | None]  # label values, and the value; No
 GAUGE: Literal["gauge"] = "gauge"
 COUNTER: Literal["counter"] = "counter"
 CONTAINER_LABELS = ("gpu", "partition", "container_id", "container", "pod", "namespace")
+_SUBJECT = re.compile(r"^(container|partition|exporter|node|pcie|xgmi)_")
+_UNIT_SUFFIX = re.compile(r"(_(bytes|seconds|joules|watts|hertz))?(_total)?$")
 
 
 class Reader(NamedTuple):
@@ -31,6 +34,11 @@ class Metric:
     @property
     def prometheus_name(self) -> str:
         return f"amdgpu_{self.name}"
+
+    @property
+    def otel_name(self) -> str:
+        """With no unit and no `_total`: OpenTelemetry has fields for those."""
+        return self.otel or "amdgpu." + _SUBJECT.sub(r"\1.", _UNIT_SUFFIX.sub("", self.name))
 
     @property
     def kind(self) -> Literal["gauge", "counter"]:
