@@ -162,6 +162,7 @@ class Usage(Frozen, frozen=True, kw_only=True):
     power_watts: float | None = None
     energy_joules: float | None = None
     busy_seconds: float | None = None
+    start_time: float | None = None  # when these two started from 0
 
 
 class Container(Frozen, frozen=True, kw_only=True):
@@ -230,6 +231,11 @@ class Feature(Frozen, frozen=True):
     detail: str = ""
 
 
+class Pushes(Frozen, frozen=True, kw_only=True):
+    successes: int = 0
+    failures: int = 0
+
+
 class ExporterState(Frozen, frozen=True, kw_only=True):
     version: str = ""
     library_version: str | None = None
@@ -242,6 +248,7 @@ class ExporterState(Frozen, frozen=True, kw_only=True):
     expected_gpus: int | None = None
     container_labels: tuple[str, ...] = ()  # the label keys that the operator listed
     features: Mapping[str, Feature] = {}  # one that is off or not on this node has no entry
+    otlp: Pushes | None = None  # None unless this exporter pushes
 
 
 class Snapshot(Frozen, frozen=True, kw_only=True):

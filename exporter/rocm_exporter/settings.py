@@ -161,8 +161,8 @@ class ServeSettings(SamplerSettings, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("namespace", "pod", "container"):
-            if getattr(self, name) == "":  # as from `--pod "$UNSET"`, which must not show everyone
+        for name in ("namespace", "pod", "container", "web_config_file"):
+            if getattr(self, name) == "":  # as from `--pod "$UNSET"`, which must not open up
                 raise ValueError(f"{name}: must not be empty")
 
 
@@ -209,12 +209,20 @@ def label_name(key: str) -> str:
     return "label_" + re.sub(r"[^a-zA-Z0-9_]", "_", key)
 
 
+def _keys(section: type[Section]) -> list[str]:
+    keys = []
+    for field in msgspec.structs.fields(section):
+        inner = _keys(type(field.default)) if isinstance(field.default, Section) else []
+        keys += [field.name, *(f"{field.name}.{key}" for key in inner)]
+    return keys
+
+
 def _explain(message: str, values: Any, section: type[Section]) -> str:
     problem, _, place = message.partition(" - at `$.")
     place = place.rstrip("`")
     if unknown := re.match(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
         key = f"{place}.{unknown[1]}".lstrip(".")
-        close = difflib.get_close_matches(key, [setting.key for setting in declared(section)], 1)
+        close = difflib.get_close_matches(key, _keys(section), 1)
         return f"unknown setting {key!r:.80}" + (f"; did you mean {close[0]!r}?" if close else "")
     if not place:
         return problem

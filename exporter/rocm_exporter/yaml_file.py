@@ -21,18 +21,23 @@ class _Loader(yaml.BaseLoader):
                 )
             seen.add(key.value)
             if isinstance(value, yaml.ScalarNode) and not value.style and value.value in _UNSET:
-                del mapping[key.value]
+                mapping[key.value] = None
         return mapping
 
 
-def read_yaml(path: str) -> dict[str, Any]:
-    """A key with no value is left out."""
+class _LoaderOfSetKeys(_Loader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        return {k: v for k, v in super().construct_mapping(node, deep).items() if v is not None}
+
+
+def read_yaml(path: str, *, keep_unset: bool = False) -> dict[str, Any]:
+    """A key with no value is left out, or with `keep_unset` is None."""
     try:
         with open(path, "rb") as file:
             content = file.read(MAX_BYTES + 1)
         if len(content) > MAX_BYTES:
             raise SettingsError(f"{path}: larger than {MAX_BYTES >> 20} MiB")
-        document = yaml.load(content, _Loader) or {}
+        document = yaml.load(content, _Loader if keep_unset else _LoaderOfSetKeys) or {}
     except OSError as error:
         raise SettingsError(f"{path}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:

@@ -9,6 +9,7 @@ from rocm_exporter.outputs.metric import (
     of_exporter_by,
     of_gpu,
     of_partition,
+    of_pushes,
     reading,
     readings_by,
 )
@@ -196,6 +197,10 @@ SECTIONS: dict[str, tuple[Metric, ...]] = {
                "When the GPU was last read, in Unix time.", of_gpu("last_success_time")),
         Metric("exporter_gpu_read_errors_total", "{error}",
                "Samples in which the GPU could not be read.", of_gpu("read_errors")),
+        Metric("exporter_otlp_successes_total", "{request}",
+               "OTLP pushes that the receiver accepted.", of_pushes("successes")),
+        Metric("exporter_otlp_failures_total", "{request}",
+               "OTLP pushes that failed, or were rejected in part.", of_pushes("failures")),
     ),
 }  # fmt: skip
 

@@ -126,3 +126,7 @@ def of_exporter(path: str) -> Reader:
 def of_exporter_by(label: str, path: str) -> Reader:
     get: Callable[[object], Mapping[str, float]] = attrgetter(path)
     return Reader((label,), lambda s: [((key,), value) for key, value in get(s).items()])
+
+
+def of_pushes(name: str) -> Reader:
+    return Reader((), lambda s: [((), getattr(s.exporter.otlp, name))] if s.exporter.otlp else [])

@@ -16,6 +16,7 @@ from rocm_exporter.model import SCHEMA_VERSION, Feature, Snapshot
 from rocm_exporter.sampling.freshness import aged
 from rocm_exporter.sampling.source import Source
 from rocm_exporter.settings import RemoteSettings, SettingsError
+from rocm_exporter.tls_files import client_context
 
 log = logging.getLogger(__name__)
 
@@ -71,23 +72,22 @@ class RemoteExporter:
             raise SettingsError("remote.username and remote.password_file go together")
         if settings.key_file and not settings.cert_file:
             raise SettingsError("remote.key_file needs remote.cert_file")
-        tls: ssl.SSLContext | bool = True
-        key = "password_file"
+        if path := settings.password_file:
+            try:
+                password = Path(path).read_text("utf-8-sig").rstrip("\r\n")
+            except (OSError, UnicodeError) as error:
+                reason = error.strerror if isinstance(error, OSError) else "not UTF-8 text"
+                raise SettingsError(f"remote.password_file: {path}: {reason}") from None
+            pair = f"{settings.username}:{password}".encode()
+            headers["Authorization"] = f"Basic {base64.b64encode(pair).decode()}"
+        if not settings.ca_file and not settings.cert_file:
+            return headers, True
+        if self.url.scheme != "https":  # or the password would go out in the clear, unnoticed
+            raise SettingsError("remote.ca_file and remote.cert_file need a url with https://")
         try:
-            if settings.password_file:
-                password = Path(settings.password_file).read_text("utf-8-sig").rstrip("\r\n")
-                pair = f"{settings.username}:{password}".encode()
-                headers["Authorization"] = f"Basic {base64.b64encode(pair).decode()}"
-            if settings.ca_file or settings.cert_file:
-                key = "ca_file"
-                tls = ssl.create_default_context(cafile=settings.ca_file)
-                if settings.cert_file:
-                    key = "cert_file"
-                    tls.load_cert_chain(settings.cert_file, settings.key_file, password="")
-        except (OSError, UnicodeError) as error:
-            reason = error.strerror if isinstance(error, OSError) else "not UTF-8 text"
-            raise SettingsError(f"remote.{key}: {getattr(settings, key)}: {reason}") from None
-        return headers, tls
+            return headers, client_context(settings.ca_file, settings.cert_file, settings.key_file)
+        except ValueError as error:
+            raise SettingsError(f"remote: {error}") from None
 
 
 class RemoteSampler(Source):
@@ -109,9 +109,9 @@ class RemoteSampler(Source):
                 level = logging.INFO if feature.up else logging.WARNING
                 log.log(level, "%s", feature.detail or f"reading {self._exporter.url}")
             was_up, sequence = feature.up, sequence + 1
-            state = replace(
-                snapshot.exporter, features={**snapshot.exporter.features, "remote": feature}
-            )
+            # How the other exporter's pushes fare is its own affair.
+            features = {k: f for k, f in snapshot.exporter.features.items() if k != "otlp"}
+            state = replace(snapshot.exporter, otlp=None, features=features | {"remote": feature})
             self._publish(replace(snapshot, sequence=sequence, exporter=state))
             # Polled more slowly than it is sampled, it would go stale between polls.
             await asyncio.sleep(min(self._interval, snapshot.interval_seconds))
@@ -124,10 +124,13 @@ def decode_snapshot(body: bytes | bytearray) -> Snapshot:
         if version != SCHEMA_VERSION:
             raise ValueError(f"its snapshots have schema {version}, and we read {SCHEMA_VERSION}")
         snapshot = msgspec.json.decode(body, type=Snapshot)
-    except (msgspec.DecodeError, RecursionError) as error:
+        msgspec.msgpack.encode(snapshot)  # refuses a whole number of over 64 bits, as outputs would
+    except (msgspec.DecodeError, OverflowError, RecursionError, UnicodeError) as error:
         raise ValueError(f"not a snapshot: {error}") from None
-    if not 0.01 <= snapshot.interval_seconds <= 3600 or snapshot.age_seconds < 0:
-        raise ValueError("not a snapshot: its interval or age is out of range")
+    # With these wrong, readings would never expire.
+    ages = [snapshot.age_seconds, *(gpu.age_seconds for gpu in snapshot.gpus if gpu.readings)]
+    if not 0.01 <= snapshot.interval_seconds <= 3600 or any(a is None or a < 0 for a in ages):
+        raise ValueError("not a snapshot: its interval or an age is out of range")
     return snapshot
 
 

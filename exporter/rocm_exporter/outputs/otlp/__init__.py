@@ -1,0 +1,1 @@
+"""Pushes the catalogue's metrics over OTLP. Imported only when an endpoint is set."""

@@ -1,0 +1,84 @@
+"""OTLP over HTTP, as protobuf or JSON."""
+
+import asyncio
+import contextlib
+import gzip
+import time
+from email.utils import parsedate_to_datetime
+
+import aiohttp
+from google.protobuf import json_format
+from google.protobuf.message import DecodeError
+
+from rocm_exporter.outputs.otlp.config import JSON
+from rocm_exporter.outputs.otlp.transport import (
+    MAX_ANSWER_BYTES,
+    USER_AGENT,
+    PushError,
+    Request,
+    Response,
+    Transport,
+)
+from rocm_exporter.tls_files import client_context
+
+RETRIED_STATUSES = (429, 502, 503, 504)
+
+
+class HttpTransport(Transport):
+    def serialize(self, request: Request) -> bytes:
+        if self.config.protocol == JSON:
+            text = json_format.MessageToJson(request, indent=None, use_integers_for_enums=True)
+            body = text.encode()
+        else:
+            body = request.SerializeToString()
+        return gzip.compress(body, compresslevel=1) if self.config.gzip else body
+
+    async def send(self, body: bytes) -> Response:
+        try:
+            return await self._post(body)
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            raise PushError("no connection", str(error), retry_after=0) from None
+
+    async def _post(self, body: bytes) -> Response:
+        config = self.config
+        kind = "application/json" if config.protocol == JSON else "application/x-protobuf"
+        headers = {"user-agent": USER_AGENT, **config.headers, "content-type": kind}
+        if config.gzip:
+            headers["content-encoding"] = "gzip"
+        secure = config.url.scheme == "https"  # the files are read anew, since they are rotated
+        tls = await asyncio.to_thread(client_context, *config.tls_files) if secure else True
+        async with (
+            aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(), trust_env=True) as session,
+            session.post(
+                config.url, data=body, headers=headers, ssl=tls, allow_redirects=False
+            ) as answer,
+        ):
+            if not 200 <= answer.status < 300:
+                retried = answer.status in RETRIED_STATUSES
+                wait = _seconds(answer.headers.get("Retry-After", "")) if retried else None
+                raise PushError(f"HTTP {answer.status}", answer.reason or "", retry_after=wait)
+            try:
+                await answer.content.readexactly(MAX_ANSWER_BYTES + 1)
+            except asyncio.IncompleteReadError as whole:
+                return _response(whole.partial, answer.content_type)
+        raise PushError(f"an answer of over {MAX_ANSWER_BYTES >> 20} MiB")
+
+
+def _response(body: bytes, content_type: str) -> Response:
+    """The status has said that the points arrived. Some receivers add a word of their own."""
+    if content_type == "text/html":
+        raise PushError("a web page for an answer")  # as from a login page or a dashboard
+    with contextlib.suppress(DecodeError, json_format.ParseError, ValueError):
+        if content_type == "application/json":
+            return json_format.Parse(body, Response(), ignore_unknown_fields=True)
+        return Response.FromString(body)
+    return Response()
+
+
+def _seconds(retry_after: str) -> float:
+    try:
+        if retry_after.isdecimal():
+            return float(retry_after)
+        return parsedate_to_datetime(retry_after).timestamp() - time.time()
+    except (ValueError, OverflowError):
+        return 0

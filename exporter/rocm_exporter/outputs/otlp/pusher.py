@@ -1,0 +1,129 @@
+"""Pushes at an even pace. Nothing is queued: each attempt sends the snapshot of that moment."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import random
+import time
+from collections.abc import AsyncIterator
+
+from msgspec.structs import replace
+from opentelemetry.exporter.otlp.proto.common.metrics_encoder import encode_metrics
+
+from rocm_exporter.model import Feature, Pushes, Snapshot
+from rocm_exporter.outputs.otlp.batches import Batch, Batcher
+from rocm_exporter.outputs.otlp.config import GRPC, OtlpConfig
+from rocm_exporter.outputs.otlp.over_http import HttpTransport
+from rocm_exporter.outputs.otlp.transport import PushError, Transport
+from rocm_exporter.sampling.source import Source
+from rocm_exporter.settings import SettingsError
+
+log = logging.getLogger(__name__)
+
+FIRST_RETRY_SECONDS = 1.0
+MAX_RETRY_AFTER_SECONDS = 900.0  # however long a receiver asks us to stay away
+FLUSH_SECONDS = 3.0
+
+
+class Pusher:
+    def __init__(self, config: OtlpConfig) -> None:
+        self._config = config
+        self._transport = _transport(config)
+        self._batcher = Batcher(time.time(), delta=config.delta)
+        self._pushes = Pushes()
+        self._features: dict[str, Feature] = {}  # empty until the first push has ended
+        self._cause: str | None = None  # of the last push's failure; empty if it succeeded
+        self._stopping = asyncio.Event()
+
+    def with_own_state(self, snapshot: Snapshot) -> Snapshot:
+        features = {**snapshot.exporter.features, **self._features}
+        state = replace(snapshot.exporter, otlp=self._pushes, features=features)
+        return replace(snapshot, exporter=state)
+
+    @contextlib.asynccontextmanager
+    async def pushing(self, source: Source) -> AsyncIterator[None]:
+        """Enter it after the source. Leaving pushes once more, and gives up after a bound."""
+        task = asyncio.create_task(self._run(source))
+        try:
+            yield
+        finally:
+            self._stopping.set()
+            if not source.snapshot.sequence:
+                task.cancel()
+            await asyncio.wait([task], timeout=FLUSH_SECONDS)
+            if task.cancel() and source.snapshot.sequence:
+                log.warning("gave up the last OTLP push after %g s", FLUSH_SECONDS)
+            await asyncio.wait([task])
+
+    async def _run(self, source: Source) -> None:
+        async for _ in source:  # before the first sample there is nothing to say
+            break
+        interval, backoff = self._config.interval, FIRST_RETRY_SECONDS
+        while not self._stopping.is_set():
+            due = time.monotonic() + interval
+            failure = await self._push(source.snapshot)
+            wait = due - time.monotonic()
+            if failure and failure.retry_after is not None:
+                asked = min(failure.retry_after, MAX_RETRY_AFTER_SECONDS)
+                wait = max(asked, min(backoff, interval) * random.uniform(0.5, 1))
+                backoff = min(backoff * 2, interval)
+            else:
+                backoff = FIRST_RETRY_SECONDS
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._stopping.wait(), wait)
+        await self._push(source.snapshot)
+
+    async def _push(self, snapshot: Snapshot) -> PushError | None:
+        failure = None
+        try:
+            await self._deliver(self.with_own_state(snapshot))
+        except PushError as error:
+            failure = error
+        except Exception as error:  # a fault of ours must show, and must not end the pushing
+            failure = PushError("internal error", repr(error))
+        self._note(failure)
+        return failure
+
+    async def _deliver(self, snapshot: Snapshot) -> None:
+        batch, body = await asyncio.to_thread(self._encode, snapshot, time.time())
+        timeout = self._config.timeout
+        try:
+            async with asyncio.timeout(timeout):
+                response = await self._transport.send(body)
+        except TimeoutError:
+            raise PushError(f"no answer in {timeout:g} s", retry_after=0) from None
+        self._batcher.delivered(batch)  # even in part: OTLP forbids sending any of it again
+        if rejected := response.partial_success.rejected_data_points:
+            detail = f"{rejected}: {response.partial_success.error_message}"
+            raise PushError("points were rejected", detail)
+
+    def _encode(self, snapshot: Snapshot, now: float) -> tuple[Batch, bytes]:
+        batch = self._batcher.batch(snapshot, now)
+        return batch, self._transport.serialize(encode_metrics(batch.data))
+
+    def _note(self, failure: PushError | None) -> None:
+        url, pushes = self._config.url.with_query(None), self._pushes
+        if failure:
+            self._pushes = replace(pushes, failures=pushes.failures + 1)
+            feature = Feature(False, f"{url}: {self._config.loggable(str(failure))}")
+        else:
+            self._pushes, feature = replace(pushes, successes=pushes.successes + 1), Feature(True)
+        self._features = {"otlp": feature}
+        cause = failure.cause if failure else ""
+        if cause != self._cause and failure:
+            log.warning("cannot push OTLP to %s", feature.detail)
+        elif cause != self._cause:
+            log.info("pushing OTLP to %s", url)
+        self._cause = cause
+
+
+def _transport(config: OtlpConfig) -> Transport:
+    if config.protocol != GRPC:
+        return HttpTransport(config)
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # or its core logs every failed handshake
+    try:
+        from rocm_exporter.outputs.otlp.over_grpc import GrpcTransport
+    except ModuleNotFoundError:
+        raise SettingsError("OTLP over gRPC: install rocm-exporter with its `grpc` extra") from None
+    return GrpcTransport(config)

@@ -1,0 +1,1 @@
+"""What --web.config.file asks for: TLS, passwords, headers and a rate limit."""
