@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rocm_exporter.model import DEGRADED, HEALTHY, Snapshot
-from rocm_exporter.outputs.compat.units import units_of
+from rocm_exporter.outputs.units import units_of
 from rocm_exporter.protobuf_messages import message_classes
 from rocm_exporter.sampling.source import Source
 from rocm_exporter.settings import SettingsError

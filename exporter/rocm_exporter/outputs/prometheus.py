@@ -69,7 +69,10 @@ class _FamilyText:
         family = Family(base, metric.help, metric.kind)
         if labels is not None:
             family.add_sample(name, labels, 0)
-        return self._form.write(_OneFamily(family)).decode().removesuffix(self._form.ending)
+        text = self._form.write(_OneFamily(family)).decode().removesuffix(self._form.ending)
+        if metric.kind == COUNTER and base == name:  # DCGM's, whose headers must not gain a _total
+            return text.replace(f" {name}_total ", f" {name} ", 2)
+        return text
 
 
 class Exposition:

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import msgspec
 from aiohttp import web
@@ -10,9 +10,15 @@ from aiohttp.typedefs import Handler
 
 from rocm_exporter.outputs.catalogue import CATALOGUE
 from rocm_exporter.outputs.metric import Metric
+from rocm_exporter.outputs.page.routes import add_page
 from rocm_exporter.outputs.prometheus import OPENMETRICS, TEXT, Exposition
 from rocm_exporter.sampling.source import Source
 from rocm_exporter.settings import ServeSettings
+
+
+def add_routes(app: web.Application, source: Source, settings: ServeSettings) -> None:
+    app.add_routes(routes(source, settings))
+    add_page(app, source, settings.interval)
 
 
 def routes(source: Source, settings: ServeSettings) -> list[web.RouteDef]:
@@ -28,26 +34,39 @@ def routes(source: Source, settings: ServeSettings) -> list[web.RouteDef]:
             return web.Response(text="ok\n")
         return web.Response(status=503, text="the first sample has not ended\n")
 
+    def amd_table() -> Sequence[Metric]:
+        from rocm_exporter.outputs.compat.amd import amd_metrics
+
+        return amd_metrics(settings.amd_prefix)
+
+    def dcgm_table() -> Sequence[Metric]:
+        from rocm_exporter.outputs.compat.dcgm import dcgm_metrics
+
+        return dcgm_metrics()
+
     return [
-        web.get("/metrics", _scrape(source, CATALOGUE)),
+        web.get("/metrics", _scrape(source, lambda: CATALOGUE, openmetrics=True)),
+        # OpenMetrics would not allow their names, and neither of those exporters speaks it.
+        web.get("/metrics/amd", _scrape(source, amd_table, openmetrics=False)),
+        web.get("/metrics/dcgm", _scrape(source, dcgm_table, openmetrics=False)),
         web.get("/api/v1/snapshot", snapshot),
         web.get("/healthz", alive),
         web.get("/readyz", ready),
     ]
 
 
-def _scrape(source: Source, metrics: Sequence[Metric]) -> Handler:
-    exposition = Exposition(metrics)
+def _scrape(source: Source, table: Callable[[], Sequence[Metric]], *, openmetrics: bool) -> Handler:
+    exposition = functools.cache(lambda: Exposition(table()))  # built at the first scrape
 
     async def scrape(request: web.Request) -> web.Response:
         accepted = _qualities(request.headers.get("Accept", ""))
-        wanted = accepted.get("application/openmetrics-text", 0)
+        wanted = accepted.get("application/openmetrics-text", 0) * openmetrics
         form = OPENMETRICS if wanted and wanted >= accepted.get("text/plain", 0) else TEXT
         compress = _qualities(request.headers.get("Accept-Encoding", "")).get("gzip", 0) > 0
         headers = {"Content-Type": form.content_type, "Vary": "Accept, Accept-Encoding"}
         if compress:
             headers["Content-Encoding"] = "gzip"
-        body = exposition.render(source.snapshot, form, compress=compress)
+        body = exposition().render(source.snapshot, form, compress=compress)
         return web.Response(body=body, headers=headers)
 
     return scrape

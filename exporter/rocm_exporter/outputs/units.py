@@ -1,4 +1,4 @@
-"""Other exporters count each partition as a GPU, and label it with the one workload that has it."""
+"""The node as a scheduler sees it: whole GPUs and partitions, each with whoever holds it."""
 
 from collections import defaultdict
 from collections.abc import Sequence

@@ -1,0 +1,72 @@
+"""A GPU's four headline figures, and how numbers are written for people."""
+
+from rocm_exporter.model import Frozen, Gpu, Readings
+
+ABSENT = "-"
+
+Headline = tuple[float | None, float | None, float | None, float | None]
+
+
+class Figure(Frozen, frozen=True):
+    label: str
+    text: str
+    detail: str
+    limit: float | None  # the top of its plot
+
+
+def headline(gpu: Gpu) -> Headline:
+    """Utilization, memory, power and temperature, in the snapshot's units."""
+    readings = gpu.readings or Readings()
+    sensors = readings.sensors
+    celsius = sensors.temperature_celsius.get(_main_sensor(readings))
+    return sensors.utilization_ratio, readings.memory.used_bytes, sensors.power_watts, celsius
+
+
+def figures_of(gpu: Gpu) -> list[Figure]:
+    """In the order of `headline`."""
+    readings = gpu.readings or Readings()
+    load, used, power, celsius = headline(gpu)
+    total, cap = readings.memory.size_bytes, readings.limits.power_cap_watts
+    sensor = _main_sensor(readings)
+    power_detail = f"of {watts(cap)}" if cap else ""
+    if power is None and gpu.up and gpu.info.board not in (None, gpu.address):
+        power_detail = "on the other die"
+    throttled = any(ratio >= 0.1 for ratio in readings.throttled_ratio.values())
+    return [
+        Figure("Utilization", percent(load), "throttled" * throttled, 1),
+        Figure("Memory", size(used), f"of {size(total)}" if total else "", total),
+        Figure("Power", watts(power), power_detail, cap),
+        Figure(
+            "Temperature",
+            ABSENT if celsius is None else f"{celsius:.0f} °C",
+            sensor,
+            readings.limits.critical_celsius.get(sensor, 100),
+        ),
+    ]
+
+
+def percent(ratio: float | None) -> str:
+    return ABSENT if ratio is None else f"{ratio:.0%}"
+
+
+def watts(value: float | None) -> str:
+    return ABSENT if value is None else f"{value:.0f} W"
+
+
+def size(count: float | None) -> str:
+    if count is None:
+        return ABSENT
+    gib = count / 2**30
+    return f"{count / 2**20:.0f} MiB" if gib < 1 else f"{gib:.{0 if gib >= 99.95 else 1}f} GiB"
+
+
+def ago(seconds: float) -> str:
+    for unit, length in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds // length:.0f} {unit} ago"
+    return f"{max(seconds, 0):.0f} s ago"
+
+
+def _main_sensor(readings: Readings) -> str:
+    sensors = readings.sensors.temperature_celsius
+    return next((name for name in ("hotspot", "edge", *sensors) if name in sensors), "")

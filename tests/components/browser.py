@@ -1,0 +1,30 @@
+"""Chromium, for the tests of the page."""
+
+import re
+from pathlib import Path
+
+from tests.components.core import LIBRARIES
+from tests.support.components import apt, component, unpack_debs
+
+
+@component
+def chromium(folder):
+    """The system's own suite has it. Whatever it needs and the system lacks comes along."""
+    suite = re.search(r"VERSION_CODENAME=(\w+)", Path("/etc/os-release").read_text())[1]
+    plan = apt(
+        suite,
+        "apt-get",
+        "-oDir::State::status=/var/lib/dpkg/status",
+        *("install", "--simulate", "--no-install-recommends"),
+        *("chromium-headless-shell", "fonts-dejavu-core"),
+    )
+    needed = re.findall(r"^Inst (\S+)", plan, re.MULTILINE)
+    unpack_debs(folder, suite, *{"chromium-headless-shell", "chromium-common", *needed})
+
+
+def launch_options(folder):
+    libraries = [folder / LIBRARIES, folder / LIBRARIES / "pulseaudio"]
+    return {
+        "executable_path": folder / "usr/lib/chromium/chromium-headless-shell",
+        "env": {"LD_LIBRARY_PATH": ":".join(map(str, libraries))},
+    }
