@@ -144,7 +144,9 @@ def _headers(name: str, text: str) -> dict[str, str]:
     for position, entry in enumerate(text.split(","), 1):
         if entry.strip():
             key, equals, value = (unquote(part).strip() for part in entry.partition("="))
-            if not (equals and re.fullmatch(r"[\w.-]+=[ -~]*", f"{key}={value}", re.ASCII)):
+            if not (
+                equals and re.fullmatch(r"[A-Za-z0-9_.-]+", key) and re.fullmatch("[ -~]*", value)
+            ):
                 raise SettingsError(f"{name}: entry {position} is not NAME=VALUE in plain ASCII")
             headers[key.lower()] = value
     return headers
