@@ -1,0 +1,27 @@
+# Any Debian-family image whose apt has amd-smi. Forky's library is the first of Debian's that
+# reads the metrics tables of current MI300 firmware.
+ARG BASE=docker.io/library/debian:forky-slim
+
+FROM ${BASE} AS runtime
+# amd-smi brings libamd_smi with the Python wrapper that matches it, and nothing else of ROCm.
+RUN apt-get update \
+ && apt-get install --yes --no-install-recommends amd-smi ca-certificates python3 \
+ && rm -rf /var/lib/apt/lists/*
+
+FROM runtime AS build
+RUN apt-get update && apt-get install --yes --no-install-recommends python3-venv
+COPY pyproject.toml README.md LICENSE /source/
+COPY exporter /source/exporter
+COPY plugin /source/plugin
+RUN python3 -m venv /opt/rocm-exporter \
+ && /opt/rocm-exporter/bin/pip install --no-cache-dir '/source[grpc]' \
+ && /opt/rocm-exporter/bin/pip uninstall --yes pip
+
+FROM runtime
+LABEL org.opencontainers.image.title="rocm-exporter" org.opencontainers.image.licenses="Apache-2.0"
+COPY --from=build /opt/rocm-exporter /opt/rocm-exporter
+ENV PATH=/opt/rocm-exporter/bin:/usr/sbin:/usr/bin:/sbin:/bin
+# Enough for the demo and the sidecar. A node's exporter is started as root.
+USER 65534:65534
+EXPOSE 9477
+ENTRYPOINT ["rocm-exporter"]

@@ -1,0 +1,356 @@
+# Generated from dashboards/source by `make dashboards`.
+groups:
+- name: amdgpu-health
+  rules:
+  - alert: AMDGPULost
+    expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="lost"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"ecc_uncorrectable|bad_page_limit"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="lost"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"ecc_uncorrectable|bad_page_limit"})
+    for: 1m
+    keep_firing_for: 5m
+    labels:
+      severity: critical
+    annotations:
+      summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''lost''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: gone from the PCI bus'
+      description: The GPU has left the PCI bus. If a power cycle does not bring it back, reseat it. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
+      runbook_url: docs/runbook.md#lost
+  - alert: AMDGPUUnbound
+    expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="unbound"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"bad_page_limit"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="unbound"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"bad_page_limit"})
+    for: 5m
+    keep_firing_for: 5m
+    labels:
+      severity: critical
+    annotations:
+      summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''unbound''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: no driver'
+      description: An AMD GPU is on the bus with no driver; `dmesg` says why amdgpu gave up on it. One that was working gets two minutes for a driver reload. One that vfio-pci holds is ignored. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
+      runbook_url: docs/runbook.md#unbound
+  - alert: AMDGPUUnresponsive
+    expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="unresponsive"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="unresponsive"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed"})
+    for: 3m
+    keep_firing_for: 5m
+    labels:
+      severity: critical
+    annotations:
+      summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''unresponsive''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: reads hang'
+      description: A read of its sensors, ECC counts or processes hung past `deadline`. Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset`.
+      runbook_url: docs/runbook.md#unresponsive
+  - alert: AMDGPUResetFailed
+    expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="reset_failed"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="reset_failed"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit"})
+    for: 2m
+    keep_firing_for: 5m
+    labels:
+      severity: critical
+    annotations:
+      summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''reset_failed''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: reset failed'
+      description: A reset or a resume failed, or a reset has not ended after five minutes. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
+      runbook_url: docs/runbook.md#reset_failed
+  - alert: AMDGPUEccUncorrectable
+    expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="ecc_uncorrectable"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"bad_page_limit"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="ecc_uncorrectable"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"bad_page_limit"})
+    for: 1m
+    keep_firing_for: 5m
+    labels:
+      severity: critical
+    annotations:
+      summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''ecc_uncorrectable''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: uncorrectable ECC errors'
+      description: The driver counts more uncorrectable ECC errors than `uncorrectable_errors`. Results computed on it may be wrong. Replace a board that does this again. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
+      runbook_url: docs/runbook.md#ecc_uncorrectable
+  - alert: AMDGPUBadPageLimit
+    expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="bad_page_limit"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="bad_page_limit"})
+    for: 1m
+    keep_firing_for: 5m
+    labels:
+      severity: critical
+    annotations:
+      summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''bad_page_limit''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: limit of bad pages reached'
+      description: The driver says that the GPU has reached its limit of bad memory pages. Drain the node, and have the board replaced.
+      runbook_url: docs/runbook.md#bad_page_limit
+  - alert: AMDGPUTemperatureCritical
+    expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="temperature_critical"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="temperature_critical"})
+    for: 30s
+    keep_firing_for: 5m
+    labels:
+      severity: critical
+    annotations:
+      summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''temperature_critical''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: about to power off from heat'
+      description: A sensor is within 2 C of the limit at which the driver powers the node off. Check fans, airflow, coolant and inlet temperature.
+      runbook_url: docs/runbook.md#temperature_critical
+  - alert: AMDGPUFirmwareFrozen
+    expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="firmware_frozen"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="firmware_frozen"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive"})
+    for: 3m
+    keep_firing_for: 5m
+    labels:
+      severity: critical
+    annotations:
+      summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''firmware_frozen''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: firmware frozen'
+      description: The firmware's metrics table has stopped changing. Its figures are withheld. Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset`.
+      runbook_url: docs/runbook.md#firmware_frozen
+  - alert: AMDGPUFirmwareUnresponsive
+    expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="firmware_unresponsive"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="firmware_unresponsive"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen"})
+    for: 5m
+    keep_firing_for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''firmware_unresponsive''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: firmware does not answer'
+      description: 'The power management firmware does not answer: every sensor fails, or the kernel says so. Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset`.'
+      runbook_url: docs/runbook.md#firmware_unresponsive
+  - alert: AMDGPUEccDeferred
+    expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="ecc_deferred"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"ecc_uncorrectable|bad_page_limit"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="ecc_deferred"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"ecc_uncorrectable|bad_page_limit"})
+    for: 2m
+    keep_firing_for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''ecc_deferred''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: deferred ECC errors'
+      description: 'The driver counts more deferred ECC errors than `deferred_errors`: data was found corrupt, and has not been used yet. Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset`.'
+      runbook_url: docs/runbook.md#ecc_deferred
+  - alert: AMDGPUHardwareError
+    expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="hardware_error"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="hardware_error"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen"})
+    for: 3m
+    keep_firing_for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''hardware_error''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: hardware error logged'
+      description: The kernel logged an uncorrectable error. The ECC counts are read at once, and decide whether the GPU is unhealthy. Nothing to do now. Look into it if it comes back.
+      runbook_url: docs/runbook.md#hardware_error
+  - alert: AMDGPUEccCorrectableRate
+    expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="ecc_correctable_rate"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"ecc_uncorrectable|bad_page_limit"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="ecc_correctable_rate"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"ecc_uncorrectable|bad_page_limit"})
+    for: 15m
+    keep_firing_for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''ecc_correctable_rate''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: many correctable ECC errors'
+      description: Correctable ECC errors rise faster than `correctable_errors_per_hour`. No data was lost, but the memory may be failing. An old, steady count is no fault. Nothing to do now. Look into it if it comes back.
+      runbook_url: docs/runbook.md#ecc_correctable_rate
+  - alert: AMDGPUPagesPending
+    expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="pages_pending"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"ecc_uncorrectable|bad_page_limit|ecc_deferred"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="pages_pending"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"ecc_uncorrectable|bad_page_limit|ecc_deferred"})
+    for: 15m
+    keep_firing_for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''pages_pending''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: bad pages still in use'
+      description: Bad memory pages wait to be retired, or could not be. Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset`.
+      runbook_url: docs/runbook.md#pages_pending
+  - alert: AMDGPUPagesRetired
+    expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="pages_retired"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"bad_page_limit"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="pages_retired"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"bad_page_limit"})
+    for: 15m
+    keep_firing_for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''pages_retired''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: many bad pages'
+      description: More memory pages are bad than `retired_pages`. Drain the node, and have the board replaced.
+      runbook_url: docs/runbook.md#pages_retired
+  - alert: AMDGPUTemperatureHigh
+    expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="temperature_high"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"temperature_critical"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="temperature_high"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"temperature_critical"})
+    for: 5m
+    keep_firing_for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''temperature_high''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: too hot'
+      description: A sensor has reached the card's own critical limit, less `temperature_margin_celsius`. Check fans, airflow, coolant and inlet temperature.
+      runbook_url: docs/runbook.md#temperature_high
+  - alert: AMDGPUThermalThrottling
+    expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="thermal_throttling"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"temperature_critical|temperature_high"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="thermal_throttling"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"temperature_critical|temperature_high"})
+    for: 10m
+    keep_firing_for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''thermal_throttling''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: slowed by heat'
+      description: Heat has slowed the GPU for more than `throttled_ratio` of the time, for `sustain_seconds`. Running at the power cap is no fault. Check fans, airflow, coolant and inlet temperature.
+      runbook_url: docs/runbook.md#thermal_throttling
+  - alert: AMDGPUPcieWidth
+    expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="pcie_width"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"lost"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="pcie_width"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"lost"})
+    for: 10m
+    keep_firing_for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''pcie_width''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: PCIe lanes lost'
+      description: The PCIe link has fewer lanes than both the card and its slot have. A Radeon is judged only under load, and link speed never. If a reboot does not help, reseat the card. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
+      runbook_url: docs/runbook.md#pcie_width
+  - alert: AMDGPUPcieReplays
+    expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="pcie_replays"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|pcie_width"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="pcie_replays"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|pcie_width"})
+    for: 15m
+    keep_firing_for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''pcie_replays''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: many PCIe replays'
+      description: PCIe replays rise faster than `pcie_replays_per_hour`, as with a bad riser or cable. Nothing to do now. Look into it if it comes back.
+      runbook_url: docs/runbook.md#pcie_replays
+  - alert: AMDGPUXgmiLinkDown
+    expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="xgmi_link_down"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen|unbound"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="xgmi_link_down"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen|unbound"})
+    for: 5m
+    keep_firing_for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''xgmi_link_down''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: XGMI link down'
+      description: An XGMI link that was up, or has carried traffic, is down. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
+      runbook_url: docs/runbook.md#xgmi_link_down
+  - alert: AMDGPUReset
+    expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="reset"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"hardware_error"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="reset"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"hardware_error"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen"})
+    for: 6m
+    keep_firing_for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''reset''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: reset by the driver'
+      description: The driver reset the GPU, which ended the work on it. Nothing to do now. Look into it if it comes back.
+      runbook_url: docs/runbook.md#reset
+  - alert: AMDGPURingTimeout
+    expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="ring_timeout"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen|reset|hardware_error"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="ring_timeout"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen|reset|hardware_error"})
+    for: 3m
+    keep_firing_for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''ring_timeout''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: a job timed out'
+      description: A job did not finish in time on one of the GPU's rings. Find the workload that was running; the hardware is probably sound.
+      runbook_url: docs/runbook.md#ring_timeout
+  - alert: AMDGPUQueueHang
+    expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="queue_hang"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"ring_timeout"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen|reset|hardware_error"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="queue_hang"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"ring_timeout"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen|reset|hardware_error"})
+    for: 3m
+    keep_firing_for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''queue_hang''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: a queue hung'
+      description: A queue could not be stopped, or the GPU's scheduler did not answer. Find the workload that was running; the hardware is probably sound.
+      runbook_url: docs/runbook.md#queue_hang
+  - alert: AMDGPUNoData
+    expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="no_data"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="no_data"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen"})
+    for: 10m
+    keep_firing_for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''no_data''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: cannot be read'
+      description: The GPU could not be read, and no other rule says why. Nothing to do now. Look into it if it comes back.
+      runbook_url: docs/runbook.md#no_data
+  - alert: AMDGPUMissing
+    expr: amdgpu_node_health_finding{job="rocm-exporter", reason="gpus_missing"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost"}
+    for: 5m
+    keep_firing_for: 5m
+    labels:
+      severity: critical
+    annotations:
+      summary: '{{ $labels.instance }}: has fewer GPUs than expected'
+      description: The node has fewer GPUs on its bus than `--expect-gpus`. This catches one that was gone before the exporter started. Each die of an MI250X counts; partitions do not. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
+      runbook_url: docs/runbook.md#gpus_missing
+- name: amdgpu-use-and-exporter
+  rules:
+  - alert: AMDGPUDisappeared
+    expr: max_over_time(amdgpu_exporter_gpus{job="rocm-exporter"}[6h]) - amdgpu_exporter_gpus{job="rocm-exporter"} > 0 unless on (job, instance) amdgpu_node_health_finding{job="rocm-exporter"}
+    for: 15m
+    keep_firing_for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.instance }}: {{ $value }} fewer GPUs than earlier'
+      description: The node has come back with fewer GPUs than it had in the last six hours.
+      runbook_url: docs/alerts.md#amdgpudisappeared
+  - alert: AMDGPUMemoryNearlyFull
+    expr: amdgpu_partition_memory_used_bytes{job="rocm-exporter"} / amdgpu_partition_memory_size_bytes{job="rocm-exporter"} > 0.95 or on (job, instance, gpu) amdgpu_memory_used_bytes{job="rocm-exporter"} / amdgpu_memory_size_bytes{job="rocm-exporter"} > 0.95
+    for: 15m
+    keep_firing_for: 5m
+    labels:
+      severity: info
+    annotations:
+      summary: '{{ $labels.instance }}, GPU {{ $labels.gpu }}{{ with $labels.partition }} partition {{ . }}{{ end }}: VRAM is {{ $value | humanizePercentage }} full'
+      description: The next allocation may fail.
+      runbook_url: docs/alerts.md#amdgpumemorynearlyfull
+  - alert: AMDGPUHeldButIdle
+    expr: holder:amdgpu_held:info{job="rocm-exporter"} and on (job, instance, gpu, partition) (rate(amdgpu_partition_busy_seconds_total{job="rocm-exporter"}[5m]) < 0.01 or rate(amdgpu_busy_seconds_total{job="rocm-exporter"}[5m]) < 0.01 or amdgpu_asleep{job="rocm-exporter"} == 1)
+    for: 1h
+    keep_firing_for: 5m
+    labels:
+      severity: info
+    annotations:
+      summary: '{{ $labels.instance }}, GPU {{ $labels.gpu }}{{ with $labels.partition }} partition {{ . }}{{ end }}: held by {{ if $labels.pod }}{{ $labels.namespace }}/{{ $labels.pod }}{{ else }}{{ or $labels.container $labels.container_id }}{{ end }} and idle'
+      description: The GPU has been busy for less than 1% of the time for an hour.
+      runbook_url: docs/alerts.md#amdgpuheldbutidle
+  - alert: AMDGPULoadUnattributed
+    expr: rate(amdgpu_unattributed_energy_joules_total{job="rocm-exporter"}[5m]) > amdgpu_power_cap_watts{job="rocm-exporter"} / 2 unless on (job, instance) amdgpu_exporter_feature_up{job="rocm-exporter", feature=~"processes|docker|kubelet_logs|kubelet_socket|container_limit"} == 0
+    for: 15m
+    keep_firing_for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.instance }}, GPU {{ $labels.gpu }}{{ with $labels.partition }} partition {{ . }}{{ end }}: at work, for nobody that the exporter can see'
+      description: Over half of the GPU's power cap goes to no container, so bills will be too low.
+      runbook_url: docs/alerts.md#amdgpuloadunattributed
+  - alert: AMDGPUAttributionBroken
+    expr: amdgpu_exporter_feature_up{job="rocm-exporter", feature=~"processes|docker|kubelet_logs|kubelet_socket|container_limit"} == 0 and on (job, instance) amdgpu_exporter_gpus{job="rocm-exporter"} > 0 unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|unbound"}
+    for: 15m
+    keep_firing_for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.instance }}: GPU use cannot be attributed ({{ $labels.feature }} is down)'
+      description: Container series are missing or have no names. The exporter's log says why.
+      runbook_url: docs/alerts.md#amdgpuattributionbroken
+  - alert: AMDGPUKernelLogUnread
+    expr: amdgpu_exporter_feature_up{job="rocm-exporter", feature="kernel_log"} == 0 and on (job, instance) amdgpu_exporter_gpus{job="rocm-exporter"} > 0
+    for: 15m
+    keep_firing_for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.instance }}: the kernel log cannot be read'
+      description: Resets, ring timeouts and queue hangs of the node's GPUs go unseen.
+      runbook_url: docs/alerts.md#amdgpukernellogunread
+  - alert: AMDGPUExporterWorkerFailing
+    expr: sum without (kind) (increase(amdgpu_exporter_errors_total{job="rocm-exporter"}[15m])) > 3 and on (job, instance) changes(amdgpu_exporter_last_success_timestamp_seconds{job="rocm-exporter"}[5m]) > 0 unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", state="unhealthy"}
+    for: 15m
+    keep_firing_for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.instance }}: the process that reads the GPUs keeps failing'
+      description: It hung, crashed or was killed more than three times in 15 minutes.
+      runbook_url: docs/alerts.md#amdgpuexporterworkerfailing
+  - alert: AMDGPUExporterStale
+    expr: (time() - amdgpu_exporter_last_success_timestamp_seconds{job="rocm-exporter"} > 3 * amdgpu_exporter_sample_interval_seconds{job="rocm-exporter"} and changes(amdgpu_exporter_last_success_timestamp_seconds{job="rocm-exporter"}[2m]) == 0 or amdgpu_exporter_sample_interval_seconds{job="rocm-exporter"} unless amdgpu_exporter_last_success_timestamp_seconds{job="rocm-exporter"}) unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", state="unhealthy"}
+    for: 5m
+    keep_firing_for: 5m
+    labels:
+      severity: critical
+    annotations:
+      summary: '{{ $labels.instance }}: none of its GPUs is being read'
+      description: The exporter answers, but its samples fail. It withholds the old readings.
+      runbook_url: docs/alerts.md#amdgpuexporterstale
+  - alert: AMDGPUExporterDown
+    expr: up{job="rocm-exporter"} == 0 and on (job) up{job="rocm-exporter"} == 1
+    for: 5m
+    keep_firing_for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.instance }}: the exporter does not answer, so its GPUs are not watched'
+      description: Prometheus cannot scrape it. Its page of targets says why.
+      runbook_url: docs/alerts.md#amdgpuexporterdown
+  - alert: AMDGPUExporterGone
+    expr: max by (job, instance) (max_over_time(amdgpu_exporter_gpus{job="rocm-exporter"}[1h])) > 0 unless on (job, instance) up{job="rocm-exporter"} and on (job) up{job="rocm-exporter"} == 1
+    for: 15m
+    keep_firing_for: 5m
+    labels:
+      severity: info
+    annotations:
+      summary: '{{ $labels.instance }}: had GPUs, and is no longer scraped'
+      description: The node was removed, or its exporter no longer runs there.
+      runbook_url: docs/alerts.md#amdgpuexportergone
+  - alert: AMDGPUExporterAbsent
+    expr: absent(up{job="rocm-exporter"} == 1)
+    for: 10m
+    keep_firing_for: 5m
+    labels:
+      severity: critical
+    annotations:
+      summary: No GPU of any node is watched
+      description: Prometheus has no working target in the job rocm-exporter.
+      runbook_url: docs/alerts.md#amdgpuexporterabsent

@@ -1,0 +1,1 @@
+"""The source of the rules and dashboards. `make dashboards` writes them."""

@@ -1,0 +1,159 @@
+"""For each alert, series that fire it and near misses that must not, as tests for promtool."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from dashboards.source import alerts
+from dashboards.source.promql import JOB, scoped
+from rocm_exporter.health.rules import RULES
+
+Series = Mapping[str, str]  # in promtool's notation, a value a minute; a bare value is held
+TARGET = {"job": JOB, "instance": "node-1"}
+A, B = "0000:05:00.0", "0000:23:00.0"
+LAST_READ = "amdgpu_exporter_last_success_timestamp_seconds"
+
+
+class Case(NamedTuple):
+    alert: str
+    minute: int  # by when it fires
+    summary: str
+    labels: Mapping[str, str]
+    series: Series
+    misses: Mapping[str, Series]  # by what they show; each replaces or adds to `series`
+
+
+def _finding(reason: str, gpu: str = A) -> str:
+    return f'amdgpu_health_finding{{gpu="{gpu}", reason="{reason}"}}'
+
+
+def _feature(name: str) -> str:
+    return f'amdgpu_exporter_feature_up{{feature="{name}"}}'
+
+
+def _of_gpu(name: str, labels: str = "") -> str:
+    return f'amdgpu_{name}{{gpu="{A}"{labels}}}'
+
+
+def _faults() -> Iterator[Case]:
+    for reason in (rule.reason for rule in RULES):
+        if fault := alerts.FAULTS[reason]:
+            misses = {"it passes at once": {_finding(reason): "1 stale"}}
+            misses |= {f"it has {r}": {_finding(r): "1"} for r in fault.on_gpu[:1]}
+            misses |= {f"its peer has {r}": {_finding(r, B): "1"} for r in fault.on_node[-1:]}
+            summary = f"node-1, GPU {A}: {fault.words}"
+            labels = {"gpu": A, "reason": reason}
+            yield Case(f"AMDGPU{fault.name}", 16, summary, labels, {_finding(reason): "1"}, misses)
+
+
+_POD = ', namespace="lab", pod="notebook"'
+_PART = ', partition="3"'
+_MISSING = 'amdgpu_node_health_finding{reason="gpus_missing"}'
+_CRASHES = 'amdgpu_exporter_errors_total{kind="worker_crash"}'
+_OTHER_NODE = 'up{instance="node-2"}'
+_INTERVAL = "amdgpu_exporter_sample_interval_seconds"
+
+CASES = (
+    *_faults(),
+    Case("AMDGPUUnresponsive", 4, f"node-1, GPUs {A} {B}: reads hang", {"reason": "unresponsive"},
+         {_finding("unresponsive", B): "1", _finding("unresponsive", A): "1"}, {}),
+    Case("AMDGPUTemperatureCritical", 2, f"node-1, GPU {A}: about to power off from heat",
+         {"gpu": A, "reason": "temperature_critical"},
+         {_finding("temperature_critical"): "1", _finding("ecc_uncorrectable"): "1"}, {}),
+    Case("AMDGPULost", 7, f"node-1, GPU {A}: gone from the PCI bus", {"gpu": A, "reason": "lost"},
+         {_finding("lost"): "1x5 stale _ 1x9"}, {}),  # it outlasts missed scrapes
+    Case("AMDGPUMissing", 6, "node-1: has fewer GPUs than expected", {"reason": "gpus_missing"},
+         {_MISSING: "1"}, {"the lost GPU has the alert": {_finding("lost"): "1"}}),
+    Case("AMDGPUDisappeared", 30, "node-1: 1 fewer GPUs than earlier", {},
+         {"amdgpu_exporter_gpus": "8x5 stale _x3 7x30"},
+         {"all come back": {"amdgpu_exporter_gpus": "8x5 stale _x3 0 8x30"},
+          "AMDGPUMissing says so": {_MISSING: "1"}}),
+    Case("AMDGPUMemoryNearlyFull", 16, f"node-1, GPU {A}: VRAM is 97% full", {"gpu": A},
+         {_of_gpu("memory_used_bytes"): "97", _of_gpu("memory_size_bytes"): "100"},
+         {"a server reserves 90%": {_of_gpu("memory_used_bytes"): "90"}}),
+    Case("AMDGPUMemoryNearlyFull", 16, f"node-1, GPU {A} partition 3: VRAM is 98% full",
+         {"gpu": A, "partition": "3"},
+         {_of_gpu("partition_memory_used_bytes", _PART): "98",
+          _of_gpu("partition_memory_size_bytes", _PART): "100"}, {}),
+    Case("AMDGPUHeldButIdle", 65, f"node-1, GPU {A}: held by lab/notebook and idle",
+         {"gpu": A, "namespace": "lab", "pod": "notebook"},
+         {_of_gpu("container_allocated", _POD): "1", _of_gpu("busy_seconds_total"): "5"},
+         {"it works a little": {_of_gpu("busy_seconds_total"): "0+2x70"},
+          "it worked once": {_of_gpu("busy_seconds_total"): "0x30 20x40"},
+          "it cannot be read": {_of_gpu("busy_seconds_total"): "_"},
+          "nobody holds it": {_of_gpu("container_allocated", _POD): "_"}}),
+    Case("AMDGPUHeldButIdle", 65, f"node-1, GPU {A} partition 3: held by job_7 and idle",
+         {"gpu": A, "partition": "3", "container_id": "job_7"},
+         {_of_gpu("container_memory_used_bytes", f'{_PART}, container_id="job_7"'): "1e9",
+          _of_gpu("container_memory_used_bytes", f'{_PART}, container_id="host"'): "1e9",
+          _of_gpu("partition_busy_seconds_total", _PART): "5",
+          _of_gpu("busy_seconds_total"): "0+50x70"}, {}),
+    Case("AMDGPULoadUnattributed", 20,
+         f"node-1, GPU {A}: at work, for nobody that the exporter can see", {"gpu": A},
+         {_of_gpu("unattributed_energy_joules_total"): "0+36000x30",
+          _of_gpu("power_cap_watts"): "750"},
+         {"it draws idle power": {_of_gpu("unattributed_energy_joules_total"): "0+8400x30"},
+          "the cause is known": {_feature("processes"): "0"}}),
+    Case("AMDGPUAttributionBroken", 16, "node-1: GPU use cannot be attributed (processes is down)",
+         {"feature": "processes"},
+         {_feature("processes"): "0", _feature("drm_clients"): "0", "amdgpu_exporter_gpus": "8"},
+         {"it is only unprivileged": {_feature("processes"): "1"},
+          "it has no GPU": {"amdgpu_exporter_gpus": "0"}}),
+    Case("AMDGPUKernelLogUnread", 16, "node-1: the kernel log cannot be read",
+         {"feature": "kernel_log"}, {_feature("kernel_log"): "0", "amdgpu_exporter_gpus": "8"},
+         {"it is read": {_feature("kernel_log"): "1"}}),
+    Case("AMDGPUExporterWorkerFailing", 25,
+         "node-1: the process that reads the GPUs keeps failing", {},
+         {_CRASHES: "0+1x30", LAST_READ: "0+60x30"},
+         {"it failed once": {_CRASHES: "0x5 1x30"},
+          "a sick GPU is to blame": {'amdgpu_health_finding{state="unhealthy"}': "1"}}),
+    Case("AMDGPUExporterStale", 15, "node-1: none of its GPUs is being read", {},
+         {LAST_READ: "0+60x5 300x20", _INTERVAL: "5"},
+         {"its clock is slow": {LAST_READ: "-900+60x30"},
+          "it samples seldom": {_INTERVAL: "600"}}),
+    Case("AMDGPUExporterStale", 6, "node-1: none of its GPUs is being read", {},
+         {_INTERVAL: "5"}, {}),  # it never read them
+    Case("AMDGPUExporterDown", 6,
+         "node-1: the exporter does not answer, so its GPUs are not watched", {},
+         {"up": "0", _OTHER_NODE: "1"},
+         {"it restarts": {"up": "1 0 0 1x9"}, "all are down": {_OTHER_NODE: "0"}}),
+    Case("AMDGPUExporterGone", 25, "node-1: had GPUs, and is no longer scraped", {},
+         {"up": "1x5 stale", "amdgpu_exporter_gpus": "8x5 stale", _OTHER_NODE: "1"},
+         {"it is still a target": {"up": "0"},
+          "it had no GPU": {"amdgpu_exporter_gpus": "0x5 stale"}}),
+    Case("AMDGPUExporterAbsent", 11, "No GPU of any node is watched", {"job": "", "instance": ""},
+         {"up": "0"}, {"one answers": {_OTHER_NODE: "1"}}),
+)  # fmt: skip
+
+
+def _test(case: Case, name: str, series: Series, expected: list[Any]) -> dict[str, Any]:
+    def target(metric: str) -> str:
+        return f'job="{JOB}"' + ', instance="node-1"' * ("instance=" not in metric)
+
+    inputs = [
+        {
+            "series": scoped(metric, target(metric)),
+            "values": f"{values}x{case.minute}" if values.isalnum() else values,
+        }
+        for metric, values in series.items()
+    ]
+    check = {"eval_time": f"{case.minute}m", "alertname": case.alert, "exp_alerts": expected}
+    return {"name": f"{case.alert} {name}", "input_series": inputs, "alert_rule_test": [check]}
+
+
+def tests(docs: str) -> dict[str, Any]:
+    rules = {rule["alert"]: rule for group in alerts.groups(docs) for rule in group["rules"]}
+    found = []
+    for case in CASES:
+        rule = rules[case.alert]
+        labels = {**TARGET, **case.labels, **rule["labels"]}
+        alert = {
+            "exp_labels": {name: value for name, value in labels.items() if value},
+            "exp_annotations": rule["annotations"] | {"summary": case.summary},
+        }
+        found.append(_test(case, "fires", case.series, [alert]))
+        found += [
+            _test(case, f"is quiet when {reason}", {**case.series, **changes}, [])
+            for reason, changes in case.misses.items()
+        ]
+    rule_files = ["../prometheus/recording.yaml", "../prometheus/alerts.yaml"]
+    return {"rule_files": rule_files, "tests": [{"interval": "1m"} | test for test in found]}

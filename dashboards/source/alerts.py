@@ -1,0 +1,209 @@
+"""Alert rules. The exporter judges the GPUs; these decide who hears of it, and how often."""
+
+from typing import Any, NamedTuple
+
+from dashboards.source.promql import GPU, JOB, NODE, UNIT, scoped
+from rocm_exporter.health.rules import ACTIONS, GPUS_MISSING, RULES, Rule
+from rocm_exporter.model import UNHEALTHY
+
+DOCS = "docs"  # the base of the runbook links, until someone says where the docs are published
+KEEP_FIRING = "5m"  # so that a missed scrape or a restarted exporter does not page again
+
+
+class Fault(NamedTuple):
+    """The alert of a health rule. It stays quiet while a finding that explains it is present."""
+
+    name: str
+    hold: str
+    words: str
+    on_gpu: tuple[str, ...] = ()  # explaining findings of the same GPU
+    on_node: tuple[str, ...] = ()  # of any GPU of the node
+
+
+class Alert(NamedTuple):
+    name: str
+    severity: str
+    hold: str
+    summary: str
+    description: str
+    expression: str
+
+
+# Each of these can take a whole hive with it, and already has its node drained.
+_FATAL = ("lost", "ecc_uncorrectable", "bad_page_limit")
+_DOWN = (*_FATAL, "reset_failed", "unresponsive", "firmware_frozen")
+_ECC = ("ecc_uncorrectable", "bad_page_limit")
+
+FAULTS: dict[str, Fault | None] = {
+    "lost": Fault("Lost", "1m", "gone from the PCI bus", on_gpu=_ECC),
+    "unbound": Fault("Unbound", "5m", "no driver", on_gpu=("bad_page_limit",)),
+    "unresponsive": Fault("Unresponsive", "3m", "reads hang", on_node=(*_FATAL, "reset_failed")),
+    "reset_failed": Fault("ResetFailed", "2m", "reset failed", on_node=_FATAL),
+    "ecc_uncorrectable": Fault("EccUncorrectable", "1m", "uncorrectable ECC errors",
+                               on_gpu=("bad_page_limit",)),
+    "bad_page_limit": Fault("BadPageLimit", "1m", "limit of bad pages reached"),
+    "temperature_critical": Fault("TemperatureCritical", "30s", "about to power off from heat"),
+    "firmware_frozen": Fault("FirmwareFrozen", "3m", "firmware frozen",
+                             on_node=(*_FATAL, "reset_failed", "unresponsive")),
+    "firmware_unresponsive": Fault("FirmwareUnresponsive", "5m", "firmware does not answer",
+                                   on_node=_DOWN),
+    "ecc_deferred": Fault("EccDeferred", "2m", "deferred ECC errors", on_gpu=_ECC),
+    "hardware_error": Fault("HardwareError", "3m", "hardware error logged", on_node=_DOWN),
+    "ecc_correctable_rate": Fault("EccCorrectableRate", "15m", "many correctable ECC errors",
+                                  on_gpu=_ECC),
+    "pages_pending": Fault("PagesPending", "15m", "bad pages still in use",
+                           on_gpu=(*_ECC, "ecc_deferred")),
+    "pages_retired": Fault("PagesRetired", "15m", "many bad pages", on_gpu=("bad_page_limit",)),
+    "temperature_high": Fault("TemperatureHigh", "5m", "too hot", on_gpu=("temperature_critical",)),
+    "thermal_throttling": Fault("ThermalThrottling", "10m", "slowed by heat",
+                                on_gpu=("temperature_critical", "temperature_high")),
+    "pcie_width": Fault("PcieWidth", "10m", "PCIe lanes lost", on_gpu=("lost",)),
+    "pcie_replays": Fault("PcieReplays", "15m", "many PCIe replays", on_gpu=("lost", "pcie_width")),
+    "xgmi_link_down": Fault("XgmiLinkDown", "5m", "XGMI link down", on_node=(*_DOWN, "unbound")),
+    # A reset that never ends becomes reset_failed after five minutes.
+    "reset": Fault("Reset", "6m", "reset by the driver",
+                   on_gpu=("hardware_error",), on_node=_DOWN),
+    "hive_reset": None,  # the GPU that is to blame has the alert
+    "ring_timeout": Fault("RingTimeout", "3m", "a job timed out",
+                          on_node=(*_DOWN, "reset", "hardware_error")),
+    "queue_hang": Fault("QueueHang", "3m", "a queue hung",
+                        on_gpu=("ring_timeout",), on_node=(*_DOWN, "reset", "hardware_error")),
+    "no_data": Fault("NoData", "10m", "cannot be read", on_node=_DOWN),
+}  # fmt: skip
+
+_NODE = "{{ $labels.instance }}"
+_GPU = _NODE + ", GPU {{ $labels.gpu }}{{ with $labels.partition }} partition {{ . }}{{ end }}"
+_HOLDER = (
+    "{{ if $labels.pod }}{{ $labels.namespace }}/{{ $labels.pod }}"
+    "{{ else }}{{ or $labels.container $labels.container_id }}{{ end }}"
+)
+_HAS_GPUS = f"on ({NODE}) amdgpu_exporter_gpus > 0"
+_SICK_NODE = f'on ({NODE}) amdgpu_health_finding{{state="{UNHEALTHY}"}}'
+_BLIND = """amdgpu_exporter_feature_up{
+    feature=~"processes|docker|kubelet_logs|kubelet_socket|container_limit"} == 0"""
+_LAST_READ = "amdgpu_exporter_last_success_timestamp_seconds"
+
+OTHERS = (
+    Alert("AMDGPUDisappeared", "warning", "15m",
+          _NODE + ": {{ $value }} fewer GPUs than earlier",
+          "The node has come back with fewer GPUs than it had in the last six hours.",
+          f"""max_over_time(amdgpu_exporter_gpus[6h]) - amdgpu_exporter_gpus > 0
+              unless on ({NODE}) amdgpu_node_health_finding"""),
+    Alert("AMDGPUMemoryNearlyFull", "info", "15m",
+          _GPU + ": VRAM is {{ $value | humanizePercentage }} full",
+          "The next allocation may fail.",
+          f"""amdgpu_partition_memory_used_bytes / amdgpu_partition_memory_size_bytes > 0.95
+              or on ({GPU}) amdgpu_memory_used_bytes / amdgpu_memory_size_bytes > 0.95"""),
+    Alert("AMDGPUHeldButIdle", "info", "1h",
+          f"{_GPU}: held by {_HOLDER} and idle",
+          "The GPU has been busy for less than 1% of the time for an hour.",
+          f"""holder:amdgpu_held:info and on ({UNIT}) (
+              rate(amdgpu_partition_busy_seconds_total[5m]) < 0.01
+              or rate(amdgpu_busy_seconds_total[5m]) < 0.01 or amdgpu_asleep == 1)"""),
+    # Some firmware pins activity at 100% on an idle card, so this goes by power.
+    Alert("AMDGPULoadUnattributed", "warning", "15m",
+          _GPU + ": at work, for nobody that the exporter can see",
+          "Over half of the GPU's power cap goes to no container, so bills will be too low.",
+          f"""rate(amdgpu_unattributed_energy_joules_total[5m]) > amdgpu_power_cap_watts / 2
+              unless on ({NODE}) {_BLIND}"""),
+    Alert("AMDGPUAttributionBroken", "warning", "15m",
+          _NODE + ": GPU use cannot be attributed ({{ $labels.feature }} is down)",
+          "Container series are missing or have no names. The exporter's log says why.",
+          f"""{_BLIND} and {_HAS_GPUS}
+              unless on ({NODE}) amdgpu_health_finding{{reason=~"lost|unbound"}}"""),
+    Alert("AMDGPUKernelLogUnread", "warning", "15m",
+          _NODE + ": the kernel log cannot be read",
+          "Resets, ring timeouts and queue hangs of the node's GPUs go unseen.",
+          f'amdgpu_exporter_feature_up{{feature="kernel_log"}} == 0 and {_HAS_GPUS}'),
+    Alert("AMDGPUExporterWorkerFailing", "warning", "15m",
+          _NODE + ": the process that reads the GPUs keeps failing",
+          "It hung, crashed or was killed more than three times in 15 minutes.",
+          f"""sum without (kind) (increase(amdgpu_exporter_errors_total[15m])) > 3
+              and on ({NODE}) changes({_LAST_READ}[5m]) > 0 unless {_SICK_NODE}"""),
+    # The node's clock may be wrong, so the time must also have stopped changing.
+    Alert("AMDGPUExporterStale", "critical", "5m",
+          _NODE + ": none of its GPUs is being read",
+          "The exporter answers, but its samples fail. It withholds the old readings.",
+          f"""(time() - {_LAST_READ} > 3 * amdgpu_exporter_sample_interval_seconds
+               and changes({_LAST_READ}[2m]) == 0
+               or amdgpu_exporter_sample_interval_seconds unless {_LAST_READ})
+              unless {_SICK_NODE}"""),
+    Alert("AMDGPUExporterDown", "warning", "5m",
+          _NODE + ": the exporter does not answer, so its GPUs are not watched",
+          "Prometheus cannot scrape it. Its page of targets says why.",
+          "up == 0 and on (job) up == 1"),
+    Alert("AMDGPUExporterGone", "info", "15m",
+          _NODE + ": had GPUs, and is no longer scraped",
+          "The node was removed, or its exporter no longer runs there.",
+          f"""max by ({NODE}) (max_over_time(amdgpu_exporter_gpus[1h])) > 0
+              unless on ({NODE}) up and on (job) up == 1"""),
+    Alert("AMDGPUExporterAbsent", "critical", "10m",
+          "No GPU of any node is watched",
+          f"Prometheus has no working target in the job {JOB}.",
+          "absent(up == 1)"),
+)  # fmt: skip
+
+
+def _findings(*reasons: str) -> str:
+    return f'amdgpu_health_finding{{reason=~"{"|".join(reasons)}"}}'
+
+
+def _of_fault(rule: Rule, fault: Fault) -> Alert:
+    found = f'amdgpu_health_finding{{reason="{rule.reason}"}}'
+    for scope, reasons in ((GPU, fault.on_gpu), (NODE, fault.on_node)):
+        found += f" unless on ({scope}) {_findings(*reasons)}" * bool(reasons)
+    # The same fault on several GPUs of a node is one alert, which has no gpu label and lists them.
+    query = f"amdgpu_health_finding{{job='{JOB}',instance=%q,reason='{rule.reason}'}}"
+    gpus = (
+        "{{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs"
+        f'{{{{ range printf "{query}" $labels.instance | query | sortByLabel "gpu" }}}}'
+        " {{ .Labels.gpu }}{{ end }}{{ end }}"
+    )
+    return Alert(
+        f"AMDGPU{fault.name}",
+        "critical" if rule.state == UNHEALTHY else "warning",
+        fault.hold,
+        f"{_NODE}, {gpus}: {fault.words}",
+        f"{rule.meaning} {ACTIONS[rule.action]}",
+        f"count without (gpu) ({found}) > 1 or ignoring (gpu) ({found})",
+    )
+
+
+_MISSING = Alert(
+    "AMDGPUMissing",
+    "critical",
+    "5m",
+    f"{_NODE}: has fewer GPUs than expected",
+    f"{GPUS_MISSING.meaning} {ACTIONS[GPUS_MISSING.action]}",
+    f"""amdgpu_node_health_finding{{reason="{GPUS_MISSING.reason}"}}
+        unless on ({NODE}) {_findings("lost")}""",
+)
+
+
+def groups(docs: str = DOCS) -> list[dict[str, Any]]:
+    def rule(alert: Alert, entry: str) -> dict[str, Any]:
+        return {
+            "alert": alert.name,
+            "expr": scoped(alert.expression),
+            "for": alert.hold,
+            "keep_firing_for": KEEP_FIRING,
+            "labels": {"severity": alert.severity},
+            "annotations": {
+                "summary": alert.summary,
+                "description": alert.description,
+                "runbook_url": f"{docs.rstrip('/')}/{entry}",
+            },
+        }
+
+    health = {r.reason: _of_fault(r, fault) for r in RULES if (fault := FAULTS[r.reason])}
+    health[GPUS_MISSING.reason] = _MISSING
+    return [
+        {
+            "name": "amdgpu-health",
+            "rules": [rule(alert, f"runbook.md#{reason}") for reason, alert in health.items()],
+        },
+        {
+            "name": "amdgpu-use-and-exporter",
+            "rules": [rule(alert, f"alerts.md#{alert.name.lower()}") for alert in OTHERS],
+        },
+    ]

@@ -1,0 +1,276 @@
+"""The four dashboards."""
+
+from dashboards.source.grafana import Column, Link, dashboard, graph, stat, table, variable
+
+TO_NODE = Link("This node", "node", ("instance",))
+TO_GPU = Link("This GPU", "node", ("instance", "gpu"))
+TO_HEALTH = Link("This node's health", "health", ("instance",))
+TO_NAMESPACE = Link("This namespace", "containers", ("namespace",))
+TO_CONTAINER = Link("This container", "containers", ("container_id",))
+
+RATIO, KWH = "percentunit", "kwatth"
+_JOB = 'job="$job"'
+_NODES = f"amdgpu_exporter_gpus{{{_JOB}}}"
+_WHO = ("instance", "namespace", "pod", "container", "container_id")
+_NAME = "{{namespace}} {{pod}} {{name}}"
+
+
+def _rate(counter: str) -> str:
+    return f"rate(amdgpu_{counter}[$__rate_interval])"
+
+
+def _total(level: str, name: str) -> str:
+    return f"sum_over_time({level}:amdgpu_{name}:increase1m[$__range])"
+
+
+def _bill(level: str) -> dict[str, Column]:
+    """The totals of the 100 tenants that held the most."""
+    held, busy = _total(level, "held_gpu_hours"), _total(level, "busy_gpu_hours")
+    joules = _total(level, "energy_joules")
+    listed = f"topk(100, {held} or {busy})"
+    return {
+        "GPU-hours held": Column(f"{held} and {listed}"),
+        "GPU-hours busy": Column(f"{busy} and {listed}"),
+        "Energy": Column(f"{joules} / 3.6e6 and {listed}", KWH),
+    }
+
+
+def _named(expression: str) -> str:
+    """Sum by container, with a `name` even for a Slurm job, which has only an id."""
+    total = f"sum by ({', '.join(_WHO)}) ({expression})"
+    by_id = f'label_replace({total}, "name", "$1", "container_id", "(.{{1,16}}).*")'
+    return f'label_replace({by_id}, "name", "$1", "container", "(.+)")'
+
+
+def _share(level: str, part: str, whole: str) -> str:
+    return f"{level}:amdgpu_{part} / {level}:amdgpu_{whole}"
+
+
+_BUSY = ("busy_gpus:sum", "measured_gpus:count")
+_VRAM = ("memory_used_bytes:sum", "memory_size_bytes:sum")
+
+FLEET = dashboard(
+    "fleet", "Fleet", "Every node at a glance. It reads only recorded series.", [], _JOB,
+    [
+        [
+            stat("GPUs", "GPUs known, lost ones included.", "short", "job:amdgpu_gpus:count"),
+            stat("Unhealthy", "GPUs that should get no work.", "short",
+                 'job:amdgpu_health_state:sum{state="unhealthy"}', "red"),
+            stat("Degraded", "GPUs that work, with a fault.", "short",
+                 'job:amdgpu_health_state:sum{state="degraded"}', "orange"),
+            stat("Utilization", "The mean of the GPUs that can be read.", RATIO,
+                 _share("job", *_BUSY)),
+            stat("VRAM", "VRAM in use, of all there is.", RATIO, _share("job", *_VRAM)),
+            stat("Power", "All GPUs together.", "watt", "job:amdgpu_power_watts:sum"),
+        ],
+        [
+            graph("GPUs held and busy", "The gap between held and busy is waste.", "short", {
+                "installed": "job:amdgpu_gpus:count",
+                "held": "60 * sum(namespace:amdgpu_held_gpu_hours:increase1m)",
+                "busy": "job:amdgpu_busy_gpus:sum"}),
+            graph("Power", "Unattributed power went to no container.", "watt", {
+                "all": "job:amdgpu_power_watts:sum",
+                "unattributed": "job:amdgpu_unattributed_watts:sum"}),
+            graph("Health", "GPUs in each state but healthy.", "short",
+                  {"{{state}}": 'job:amdgpu_health_state:sum{state!="healthy"}'}, stacked=True),
+        ],
+        [
+            table("Nodes", "Each node now, those with faults first.", ["instance"], {
+                "GPUs not healthy": Column("""sum without (state)
+                    (instance:amdgpu_health_state:sum{state!="healthy"})"""),
+                "GPUs": Column("instance:amdgpu_gpus:count"),
+                "Utilization": Column(_share("instance", *_BUSY), RATIO),
+                "VRAM": Column(_share("instance", *_VRAM), RATIO),
+                "Power": Column("instance:amdgpu_power_watts:sum", "watt"),
+                "Hottest sensor": Column("instance:amdgpu_temperature_celsius:max", "celsius"),
+            }, {"instance": TO_NODE}),
+        ],
+        [
+            table("Namespaces", "Totals for the time range. The blank row is all that is no pod.",
+                  ["namespace"], _bill("namespace"), {"namespace": TO_NAMESPACE}),
+            table("Slurm jobs", "Totals for the time range, of the 100 largest.",
+                  ["slurm_job_id"], _bill("slurm_job")),
+        ],
+        [
+            graph("Hottest sensor", "The highest temperature of any GPU.", "celsius",
+                  {"hottest": "job:amdgpu_temperature_celsius:max"}),
+            table("Models", "GPUs by model and driver.", ["model", "driver_version"],
+                  {"GPUs": Column("job:amdgpu_gpus_by_model:count")}),
+        ],
+    ],
+)  # fmt: skip
+
+NODE = dashboard(
+    "node", "Node and GPU", "One node's GPUs. A panel is empty if the card has no such sensor.",
+    [
+        variable("instance", "Node", _NODES, many=False),
+        variable("gpu", "GPU", f'amdgpu_up{{{_JOB}, instance="$instance"}}'),
+    ],
+    f'{_JOB}, instance="$instance", gpu=~"$gpu"',
+    [
+        [
+            table("GPUs", "What each GPU is, and its state.",
+                  ["instance", "gpu", "index", "model", "serial", "driver_version", "state"],
+                  {"": Column("""amdgpu_info * on (instance, gpu) group_left (state)
+                                 (amdgpu_health_state == 1)""")},
+                  {"gpu": TO_GPU, "state": TO_HEALTH}),
+            table("Containers", "Who has memory on the GPUs now.", [*_WHO, "gpu", "partition"], {
+                "VRAM": Column("amdgpu_container_memory_used_bytes", "bytes"),
+                "Utilization": Column("amdgpu_container_utilization_ratio", RATIO),
+            }, {"container_id": TO_CONTAINER}),
+        ],
+        [
+            graph("Utilization", "The part of the time that the GPU was busy.", RATIO,
+                  {"{{gpu}}": _rate("busy_seconds_total")}, TO_GPU),
+            graph("VRAM", "VRAM in use.", "bytes", {
+                "{{gpu}}": "amdgpu_memory_used_bytes", "size": "max(amdgpu_memory_size_bytes)"}),
+            graph("Memory controller", "Activity of the memory controller.", RATIO,
+                  {"{{gpu}}": "amdgpu_memory_controller_utilization_ratio"}, TO_GPU),
+        ],
+        [
+            graph("Power", "Of the whole package. An MI250X's is on its first die.", "watt", {
+                "{{gpu}}": _rate("energy_joules_total"), "cap": "max(amdgpu_power_cap_watts)"}),
+            graph("Temperature", "Each sensor that the card has.", "celsius",
+                  {"{{gpu}} {{sensor}}": "amdgpu_temperature_celsius"}, TO_GPU),
+            graph("Throttling", "Time throttled. To run at the power cap is no fault.", RATIO,
+                  {"{{cause}}": f"max by (cause) ({_rate('throttled_seconds_total')})"}),
+        ],
+        [
+            graph("Clocks", "Graphics and memory clocks.", "hertz",
+                  {"{{gpu}} {{clock}}": 'amdgpu_clock_hertz{clock=~"gfx|memory"}'}, TO_GPU),
+            graph("PCIe traffic", "Both directions together.", "Bps",
+                  {"{{gpu}}": "amdgpu_pcie_traffic_bytes_per_second"}, TO_GPU),
+            graph("XGMI traffic", "All of a GPU's links together.", "Bps", {
+                "{{gpu}} read": f"sum without (link) ({_rate('xgmi_read_bytes_total')})",
+                "{{gpu}} written": f"sum without (link) ({_rate('xgmi_written_bytes_total')})",
+            }, TO_GPU),
+        ],
+        [
+            graph("Partition utilization", "Only for a partitioned board.", RATIO,
+                  {"{{gpu}} / {{partition}}": _rate("partition_busy_seconds_total")}, TO_GPU),
+            graph("Partition VRAM", "Only for a partitioned board.", "bytes",
+                  {"{{gpu}} / {{partition}}": "amdgpu_partition_memory_used_bytes"}, TO_GPU),
+            graph("Fan", "Only for a card with its own fan.", "rotrpm",
+                  {"{{gpu}}": "amdgpu_fan_speed_rpm"}, TO_GPU),
+        ],
+    ],
+)  # fmt: skip
+
+_HELD = "container:amdgpu_held_gpu_hours:increase1m"
+_WORKED = "container:amdgpu_busy_gpu_hours:increase1m"
+_HELD_TOTAL = _total("container", "held_gpu_hours")
+_BUSY_TOTAL = _total("container", "busy_gpu_hours")
+# A container that has no process on its GPU has no busy series. Nor has one on a GPU that cannot
+# be read, which is why the panels say "not seen busy".
+_WASTE = f"clamp_min({_HELD_TOTAL} - {_BUSY_TOTAL}, 0) or {_HELD_TOTAL}"
+_TENANTS = f"amdgpu_container_info{{{_JOB}}}"
+
+CONTAINERS = dashboard(
+    "containers", "Containers",
+    "Use, waste and energy of pods, containers and Slurm jobs. On a shared GPU, all but memory "
+    "is an estimate.",
+    [
+        variable("instance", "Node", _NODES),
+        variable("namespace", "Namespace", _TENANTS),
+        variable("pod", "Pod", f'amdgpu_container_info{{{_JOB}, namespace=~"$namespace"}}'),
+        {"type": "textbox", "name": "container_id", "label": "Container id", "query": ".*"},
+    ],
+    f'{_JOB}, instance=~"$instance", namespace=~"$namespace", pod=~"$pod", '
+    'container_id=~"$container_id"',
+    [
+        [
+            stat("GPU-hours held", "Allocated, or else kept with memory, in the time range.",
+                 "short", f"sum({_HELD_TOTAL})"),
+            stat("GPU-hours busy", "In the time range.", "short", f"sum({_BUSY_TOTAL})"),
+            stat("GPU-hours wasted", "Held and not seen busy.", "short", f"sum({_WASTE})"),
+            stat("Energy", "In the time range.", KWH,
+                 f"sum({_total('container', 'energy_joules')}) / 3.6e6"),
+        ],
+        [
+            graph("GPUs busy", "The 20 busiest. A partition counts as its part of a GPU.", "short",
+                  {_NAME: f"topk(20, {_named(f'60 * {_WORKED}')})"}, TO_CONTAINER),
+            graph("VRAM", "The 20 largest. Measured.", "bytes",
+                  {_NAME: f"topk(20, {_named('amdgpu_container_memory_used_bytes')})"},
+                  TO_CONTAINER),
+            graph("Power", "The 20 that draw the most.", "watt",
+                  {_NAME: f"topk(20, {_named(_rate('container_energy_joules_total'))})"},
+                  TO_CONTAINER),
+        ],
+        [
+            table("Waste", "The 100 that held the most GPU-hours and were not seen busy.", _WHO,
+                  {"GPU-hours wasted": Column(f"topk(100, {_WASTE})")},
+                  {"instance": TO_NODE, "container_id": TO_CONTAINER}),
+            graph("GPUs held and busy", "The gap between them is waste.", "short",
+                  {"held": f"60 * sum({_HELD})", "busy": f"60 * sum({_WORKED})"}),
+        ],
+        [
+            table("Totals", "For the time range, of the 100 largest.", _WHO, _bill("container"),
+                  {"instance": TO_NODE, "container_id": TO_CONTAINER}),
+        ],
+    ],
+)  # fmt: skip
+
+
+def _in_state(state: str) -> str:
+    return f'sum(instance:amdgpu_health_state:sum{{state="{state}"}})'
+
+
+def _counts(counter: str, label: str) -> str:
+    return f"sum by ({label}) (increase(amdgpu_{counter}[$__rate_interval]))"
+
+
+_MARGIN = """amdgpu_temperature_limit_celsius{limit="critical"}
+    - ignoring (limit) amdgpu_temperature_celsius"""
+
+HEALTH = dashboard(
+    "health", "Health", "Faults, what to do about them, and the state of the exporters.",
+    [variable("instance", "Node", _NODES)],
+    f'{_JOB}, instance=~"$instance"',
+    [
+        [
+            stat("Unhealthy", "GPUs that should get no work.", "short",
+                 _in_state("unhealthy"), "red"),
+            stat("Degraded", "GPUs that work, with a fault.", "short",
+                 _in_state("degraded"), "orange"),
+            stat("Unknown", "GPUs that cannot be read.", "short", _in_state("unknown"), "yellow"),
+            stat("Exporters down", "Nodes whose GPUs are not watched.", "short",
+                 "sum(up == bool 0)", "red"),
+        ],
+        [
+            table("Findings", "Each fault now. The runbook has an entry for each reason.",
+                  ["instance", "gpu", "state", "reason", "action"],
+                  {"": Column("amdgpu_health_finding or amdgpu_node_health_finding")},
+                  {"instance": TO_NODE, "gpu": TO_GPU}),
+            graph("Findings over time", "GPUs with each fault.", "short",
+                  {"{{reason}}": "count by (reason) (amdgpu_health_finding)"}, stacked=True),
+        ],
+        [
+            graph("New ECC errors", "Errors in each step of the graph.", "short",
+                  {"{{error_type}}": _counts("ecc_errors_total", "error_type")}),
+            graph("Kernel log", "Faults logged in each step of the graph.", "short",
+                  {"{{event}}": _counts("events_total", "event")}),
+            graph("New PCIe errors", "Errors in each step of the graph.", "short",
+                  {"{{kind}}": _counts("pcie_errors_total", "kind")}),
+        ],
+        [
+            table("ECC errors", "The 20 highest counts since the driver was loaded.",
+                  ["instance", "gpu", "block", "error_type"],
+                  {"Errors": Column("topk(20, amdgpu_ecc_errors_total > 0)")}, {"gpu": TO_GPU}),
+            table("Bad pages", "The 20 highest counts.", ["instance", "gpu", "status"],
+                  {"Pages": Column("topk(20, amdgpu_bad_pages > 0)")}, {"gpu": TO_GPU}),
+            graph("Thermal margin", "The 10 GPUs nearest to their own critical limit.", "celsius",
+                  {"{{instance}} {{gpu}}": f"bottomk(10, min by (instance, gpu) ({_MARGIN}))"},
+                  TO_GPU),
+        ],
+        [
+            graph("Features down", "Nodes that lack each feature. Their logs say why.", "short",
+                  {"{{feature}}": "sum by (feature) (amdgpu_exporter_feature_up == bool 0)"}),
+            graph("Source of readings", "GPUs read through amdsmi, and through sysfs.", "short",
+                  {"{{source}}": "count by (source) (amdgpu_source_info)"}, stacked=True),
+            graph("Sample time", "The 10 nodes that take longest to read.", "s",
+                  {"{{instance}}": "topk(10, amdgpu_exporter_sample_duration_seconds)"}, TO_NODE),
+        ],
+    ],
+)  # fmt: skip
+
+BOARDS = {"fleet": FLEET, "node": NODE, "containers": CONTAINERS, "health": HEALTH}

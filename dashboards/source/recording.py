@@ -1,0 +1,91 @@
+"""Recording rules: sums that keep the fleet view quick, and each tenant's use by the minute."""
+
+from typing import Any
+
+from dashboards.source.promql import CONTAINER, GPU, NODE, UNIT, scoped
+
+_GAP = "10m"  # the longest gap in a counter that is bridged
+
+
+def _last_minute(counter: str) -> str:
+    """A counter's exact rise in one minute. increase() would guess, and miss its first value.
+
+    The minute ended a minute ago, so no scrape of it is still under way. A counter that is new, or
+    has restarted, counts in full, provided that its GPU was being scraped before.
+    """
+    now, before = (f"last_over_time({counter}[{_GAP}] offset {age})" for age in ("1m", "2m"))
+    return f"({now} - {before} >= 0 or {now} and on ({GPU}) (amdgpu_up offset 2m == 1))"
+
+
+def _in_gpus(expression: str) -> str:
+    """Count a partition as its part of the board."""
+    partitions = f"last_over_time(gpu:amdgpu_partitions:count[{_GAP}])"
+    return f"{expression} / on ({GPU}) group_left () {partitions}"
+
+
+_HOLDERS = "holder:amdgpu_held:info"
+_SLURM_JOBS = f"""group by ({NODE}, container_id, slurm_job_id) (
+    last_over_time(amdgpu_container_info{{slurm_job_id!=""}}[{_GAP}]))"""
+
+_HOLDING = {
+    "gpu:amdgpu_partitions:count":
+        f"count by ({GPU}) (amdgpu_partition_info) or group by ({GPU}) (amdgpu_up)",
+    # Those who were given a GPU hold it. Where nobody was, those who keep memory on it do.
+    _HOLDERS: f"""group by ({CONTAINER}, gpu, partition) (amdgpu_container_allocated
+        or on ({UNIT}) amdgpu_container_memory_used_bytes{{container_id!="host"}} > 0)""",
+}  # fmt: skip
+
+_USE = {
+    "held_gpu_hours":
+        _in_gpus(f"{_HOLDERS} / on ({UNIT}) group_left () count by ({UNIT}) ({_HOLDERS})")
+        + " / 60",
+    "busy_gpu_hours": _in_gpus(_last_minute("amdgpu_container_busy_seconds_total")) + " / 3600",
+    "energy_joules": _last_minute("amdgpu_container_energy_joules_total"),
+}  # fmt: skip
+
+# By the name of the sum: how it is made of GPUs, then of nodes.
+_SUMS = {
+    "gpus:count": ("count", "amdgpu_up", "sum"),
+    "busy_gpus:sum": ("sum", "rate(amdgpu_busy_seconds_total[2m])", "sum"),
+    "measured_gpus:count": ("count", "rate(amdgpu_busy_seconds_total[2m])", "sum"),
+    "memory_used_bytes:sum": ("sum", "amdgpu_memory_used_bytes", "sum"),
+    "memory_size_bytes:sum": ("sum", "amdgpu_memory_size_bytes", "sum"),
+    "power_watts:sum": ("sum", "rate(amdgpu_energy_joules_total[2m])", "sum"),
+    "unattributed_watts:sum": ("sum", "rate(amdgpu_unattributed_energy_joules_total[2m])", "sum"),
+    "temperature_celsius:max": ("max", "amdgpu_temperature_celsius", "max"),
+}
+
+
+def _tenants() -> dict[str, str]:
+    rules = dict(_HOLDING)
+    for name, expression in _USE.items():
+        use = f"amdgpu_{name}:increase1m"
+        rules[f"container:{use}"] = f"sum by ({CONTAINER}) ({expression})"
+        rules[f"namespace:{use}"] = f"sum by (job, namespace) (container:{use})"
+        rules[f"slurm_job:{use}"] = f"""sum by (job, slurm_job_id) (container:{use}
+            * on ({NODE}, container_id) group_left (slurm_job_id) {_SLURM_JOBS})"""
+    return rules
+
+
+def _fleet() -> dict[str, str]:
+    rules = {}
+    for name, (of_gpus, expression, of_nodes) in _SUMS.items():
+        rules[f"instance:amdgpu_{name}"] = f"{of_gpus} by ({NODE}) ({expression})"
+        rules[f"job:amdgpu_{name}"] = f"{of_nodes} by (job) (instance:amdgpu_{name})"
+    return rules | {
+        "instance:amdgpu_health_state:sum": f"sum by ({NODE}, state) (amdgpu_health_state)",
+        "job:amdgpu_health_state:sum": "sum by (job, state) (instance:amdgpu_health_state:sum)",
+        "job:amdgpu_gpus_by_model:count":
+            "count by (job, model, driver_version) (amdgpu_info)",
+    }  # fmt: skip
+
+
+def groups() -> list[dict[str, Any]]:
+    return [
+        {
+            "name": name,
+            "interval": "1m",  # each of the tenants' samples stands for one minute
+            "rules": [{"record": record, "expr": scoped(text)} for record, text in rules.items()],
+        }
+        for name, rules in (("amdgpu-tenants", _tenants()), ("amdgpu-fleet", _fleet()))
+    ]

@@ -1,0 +1,1510 @@
+# Generated from dashboards/source by `make dashboards`.
+rule_files:
+- ../prometheus/recording.yaml
+- ../prometheus/alerts.yaml
+tests:
+- interval: 1m
+  name: AMDGPULost fires
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="lost"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPULost
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        gpu: '0000:05:00.0'
+        reason: lost
+        severity: critical
+      exp_annotations:
+        summary: 'node-1, GPU 0000:05:00.0: gone from the PCI bus'
+        description: The GPU has left the PCI bus. If a power cycle does not bring it back, reseat it. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
+        runbook_url: docs/runbook.md#lost
+- interval: 1m
+  name: AMDGPULost is quiet when it passes at once
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="lost"}
+    values: 1 stale
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPULost
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPULost is quiet when it has ecc_uncorrectable
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="lost"}
+    values: 1x16
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_uncorrectable"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPULost
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUUnbound fires
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="unbound"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUUnbound
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        gpu: '0000:05:00.0'
+        reason: unbound
+        severity: critical
+      exp_annotations:
+        summary: 'node-1, GPU 0000:05:00.0: no driver'
+        description: An AMD GPU is on the bus with no driver; `dmesg` says why amdgpu gave up on it. One that was working gets two minutes for a driver reload. One that vfio-pci holds is ignored. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
+        runbook_url: docs/runbook.md#unbound
+- interval: 1m
+  name: AMDGPUUnbound is quiet when it passes at once
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="unbound"}
+    values: 1 stale
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUUnbound
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUUnbound is quiet when it has bad_page_limit
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="unbound"}
+    values: 1x16
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="bad_page_limit"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUUnbound
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUUnresponsive fires
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="unresponsive"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUUnresponsive
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        gpu: '0000:05:00.0'
+        reason: unresponsive
+        severity: critical
+      exp_annotations:
+        summary: 'node-1, GPU 0000:05:00.0: reads hang'
+        description: A read of its sensors, ECC counts or processes hung past `deadline`. Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset`.
+        runbook_url: docs/runbook.md#unresponsive
+- interval: 1m
+  name: AMDGPUUnresponsive is quiet when it passes at once
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="unresponsive"}
+    values: 1 stale
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUUnresponsive
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUUnresponsive is quiet when its peer has reset_failed
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="unresponsive"}
+    values: 1x16
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", reason="reset_failed"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUUnresponsive
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUResetFailed fires
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="reset_failed"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUResetFailed
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        gpu: '0000:05:00.0'
+        reason: reset_failed
+        severity: critical
+      exp_annotations:
+        summary: 'node-1, GPU 0000:05:00.0: reset failed'
+        description: A reset or a resume failed, or a reset has not ended after five minutes. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
+        runbook_url: docs/runbook.md#reset_failed
+- interval: 1m
+  name: AMDGPUResetFailed is quiet when it passes at once
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="reset_failed"}
+    values: 1 stale
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUResetFailed
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUResetFailed is quiet when its peer has bad_page_limit
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="reset_failed"}
+    values: 1x16
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", reason="bad_page_limit"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUResetFailed
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUEccUncorrectable fires
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_uncorrectable"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUEccUncorrectable
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        gpu: '0000:05:00.0'
+        reason: ecc_uncorrectable
+        severity: critical
+      exp_annotations:
+        summary: 'node-1, GPU 0000:05:00.0: uncorrectable ECC errors'
+        description: The driver counts more uncorrectable ECC errors than `uncorrectable_errors`. Results computed on it may be wrong. Replace a board that does this again. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
+        runbook_url: docs/runbook.md#ecc_uncorrectable
+- interval: 1m
+  name: AMDGPUEccUncorrectable is quiet when it passes at once
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_uncorrectable"}
+    values: 1 stale
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUEccUncorrectable
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUEccUncorrectable is quiet when it has bad_page_limit
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_uncorrectable"}
+    values: 1x16
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="bad_page_limit"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUEccUncorrectable
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUBadPageLimit fires
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="bad_page_limit"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUBadPageLimit
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        gpu: '0000:05:00.0'
+        reason: bad_page_limit
+        severity: critical
+      exp_annotations:
+        summary: 'node-1, GPU 0000:05:00.0: limit of bad pages reached'
+        description: The driver says that the GPU has reached its limit of bad memory pages. Drain the node, and have the board replaced.
+        runbook_url: docs/runbook.md#bad_page_limit
+- interval: 1m
+  name: AMDGPUBadPageLimit is quiet when it passes at once
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="bad_page_limit"}
+    values: 1 stale
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUBadPageLimit
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUTemperatureCritical fires
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="temperature_critical"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUTemperatureCritical
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        gpu: '0000:05:00.0'
+        reason: temperature_critical
+        severity: critical
+      exp_annotations:
+        summary: 'node-1, GPU 0000:05:00.0: about to power off from heat'
+        description: A sensor is within 2 C of the limit at which the driver powers the node off. Check fans, airflow, coolant and inlet temperature.
+        runbook_url: docs/runbook.md#temperature_critical
+- interval: 1m
+  name: AMDGPUTemperatureCritical is quiet when it passes at once
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="temperature_critical"}
+    values: 1 stale
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUTemperatureCritical
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUFirmwareFrozen fires
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="firmware_frozen"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUFirmwareFrozen
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        gpu: '0000:05:00.0'
+        reason: firmware_frozen
+        severity: critical
+      exp_annotations:
+        summary: 'node-1, GPU 0000:05:00.0: firmware frozen'
+        description: The firmware's metrics table has stopped changing. Its figures are withheld. Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset`.
+        runbook_url: docs/runbook.md#firmware_frozen
+- interval: 1m
+  name: AMDGPUFirmwareFrozen is quiet when it passes at once
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="firmware_frozen"}
+    values: 1 stale
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUFirmwareFrozen
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUFirmwareFrozen is quiet when its peer has unresponsive
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="firmware_frozen"}
+    values: 1x16
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", reason="unresponsive"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUFirmwareFrozen
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUFirmwareUnresponsive fires
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="firmware_unresponsive"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUFirmwareUnresponsive
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        gpu: '0000:05:00.0'
+        reason: firmware_unresponsive
+        severity: warning
+      exp_annotations:
+        summary: 'node-1, GPU 0000:05:00.0: firmware does not answer'
+        description: 'The power management firmware does not answer: every sensor fails, or the kernel says so. Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset`.'
+        runbook_url: docs/runbook.md#firmware_unresponsive
+- interval: 1m
+  name: AMDGPUFirmwareUnresponsive is quiet when it passes at once
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="firmware_unresponsive"}
+    values: 1 stale
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUFirmwareUnresponsive
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUFirmwareUnresponsive is quiet when its peer has firmware_frozen
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="firmware_unresponsive"}
+    values: 1x16
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", reason="firmware_frozen"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUFirmwareUnresponsive
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUEccDeferred fires
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_deferred"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUEccDeferred
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        gpu: '0000:05:00.0'
+        reason: ecc_deferred
+        severity: warning
+      exp_annotations:
+        summary: 'node-1, GPU 0000:05:00.0: deferred ECC errors'
+        description: 'The driver counts more deferred ECC errors than `deferred_errors`: data was found corrupt, and has not been used yet. Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset`.'
+        runbook_url: docs/runbook.md#ecc_deferred
+- interval: 1m
+  name: AMDGPUEccDeferred is quiet when it passes at once
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_deferred"}
+    values: 1 stale
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUEccDeferred
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUEccDeferred is quiet when it has ecc_uncorrectable
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_deferred"}
+    values: 1x16
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_uncorrectable"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUEccDeferred
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUHardwareError fires
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="hardware_error"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUHardwareError
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        gpu: '0000:05:00.0'
+        reason: hardware_error
+        severity: warning
+      exp_annotations:
+        summary: 'node-1, GPU 0000:05:00.0: hardware error logged'
+        description: The kernel logged an uncorrectable error. The ECC counts are read at once, and decide whether the GPU is unhealthy. Nothing to do now. Look into it if it comes back.
+        runbook_url: docs/runbook.md#hardware_error
+- interval: 1m
+  name: AMDGPUHardwareError is quiet when it passes at once
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="hardware_error"}
+    values: 1 stale
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUHardwareError
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUHardwareError is quiet when its peer has firmware_frozen
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="hardware_error"}
+    values: 1x16
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", reason="firmware_frozen"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUHardwareError
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUEccCorrectableRate fires
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_correctable_rate"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUEccCorrectableRate
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        gpu: '0000:05:00.0'
+        reason: ecc_correctable_rate
+        severity: warning
+      exp_annotations:
+        summary: 'node-1, GPU 0000:05:00.0: many correctable ECC errors'
+        description: Correctable ECC errors rise faster than `correctable_errors_per_hour`. No data was lost, but the memory may be failing. An old, steady count is no fault. Nothing to do now. Look into it if it comes back.
+        runbook_url: docs/runbook.md#ecc_correctable_rate
+- interval: 1m
+  name: AMDGPUEccCorrectableRate is quiet when it passes at once
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_correctable_rate"}
+    values: 1 stale
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUEccCorrectableRate
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUEccCorrectableRate is quiet when it has ecc_uncorrectable
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_correctable_rate"}
+    values: 1x16
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_uncorrectable"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUEccCorrectableRate
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUPagesPending fires
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="pages_pending"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUPagesPending
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        gpu: '0000:05:00.0'
+        reason: pages_pending
+        severity: warning
+      exp_annotations:
+        summary: 'node-1, GPU 0000:05:00.0: bad pages still in use'
+        description: Bad memory pages wait to be retired, or could not be. Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset`.
+        runbook_url: docs/runbook.md#pages_pending
+- interval: 1m
+  name: AMDGPUPagesPending is quiet when it passes at once
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="pages_pending"}
+    values: 1 stale
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUPagesPending
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUPagesPending is quiet when it has ecc_uncorrectable
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="pages_pending"}
+    values: 1x16
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_uncorrectable"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUPagesPending
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUPagesRetired fires
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="pages_retired"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUPagesRetired
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        gpu: '0000:05:00.0'
+        reason: pages_retired
+        severity: warning
+      exp_annotations:
+        summary: 'node-1, GPU 0000:05:00.0: many bad pages'
+        description: More memory pages are bad than `retired_pages`. Drain the node, and have the board replaced.
+        runbook_url: docs/runbook.md#pages_retired
+- interval: 1m
+  name: AMDGPUPagesRetired is quiet when it passes at once
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="pages_retired"}
+    values: 1 stale
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUPagesRetired
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUPagesRetired is quiet when it has bad_page_limit
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="pages_retired"}
+    values: 1x16
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="bad_page_limit"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUPagesRetired
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUTemperatureHigh fires
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="temperature_high"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUTemperatureHigh
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        gpu: '0000:05:00.0'
+        reason: temperature_high
+        severity: warning
+      exp_annotations:
+        summary: 'node-1, GPU 0000:05:00.0: too hot'
+        description: A sensor has reached the card's own critical limit, less `temperature_margin_celsius`. Check fans, airflow, coolant and inlet temperature.
+        runbook_url: docs/runbook.md#temperature_high
+- interval: 1m
+  name: AMDGPUTemperatureHigh is quiet when it passes at once
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="temperature_high"}
+    values: 1 stale
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUTemperatureHigh
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUTemperatureHigh is quiet when it has temperature_critical
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="temperature_high"}
+    values: 1x16
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="temperature_critical"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUTemperatureHigh
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUThermalThrottling fires
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="thermal_throttling"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUThermalThrottling
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        gpu: '0000:05:00.0'
+        reason: thermal_throttling
+        severity: warning
+      exp_annotations:
+        summary: 'node-1, GPU 0000:05:00.0: slowed by heat'
+        description: Heat has slowed the GPU for more than `throttled_ratio` of the time, for `sustain_seconds`. Running at the power cap is no fault. Check fans, airflow, coolant and inlet temperature.
+        runbook_url: docs/runbook.md#thermal_throttling
+- interval: 1m
+  name: AMDGPUThermalThrottling is quiet when it passes at once
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="thermal_throttling"}
+    values: 1 stale
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUThermalThrottling
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUThermalThrottling is quiet when it has temperature_critical
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="thermal_throttling"}
+    values: 1x16
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="temperature_critical"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUThermalThrottling
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUPcieWidth fires
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="pcie_width"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUPcieWidth
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        gpu: '0000:05:00.0'
+        reason: pcie_width
+        severity: warning
+      exp_annotations:
+        summary: 'node-1, GPU 0000:05:00.0: PCIe lanes lost'
+        description: The PCIe link has fewer lanes than both the card and its slot have. A Radeon is judged only under load, and link speed never. If a reboot does not help, reseat the card. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
+        runbook_url: docs/runbook.md#pcie_width
+- interval: 1m
+  name: AMDGPUPcieWidth is quiet when it passes at once
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="pcie_width"}
+    values: 1 stale
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUPcieWidth
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUPcieWidth is quiet when it has lost
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="pcie_width"}
+    values: 1x16
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="lost"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUPcieWidth
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUPcieReplays fires
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="pcie_replays"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUPcieReplays
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        gpu: '0000:05:00.0'
+        reason: pcie_replays
+        severity: warning
+      exp_annotations:
+        summary: 'node-1, GPU 0000:05:00.0: many PCIe replays'
+        description: PCIe replays rise faster than `pcie_replays_per_hour`, as with a bad riser or cable. Nothing to do now. Look into it if it comes back.
+        runbook_url: docs/runbook.md#pcie_replays
+- interval: 1m
+  name: AMDGPUPcieReplays is quiet when it passes at once
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="pcie_replays"}
+    values: 1 stale
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUPcieReplays
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUPcieReplays is quiet when it has lost
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="pcie_replays"}
+    values: 1x16
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="lost"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUPcieReplays
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUXgmiLinkDown fires
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="xgmi_link_down"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUXgmiLinkDown
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        gpu: '0000:05:00.0'
+        reason: xgmi_link_down
+        severity: warning
+      exp_annotations:
+        summary: 'node-1, GPU 0000:05:00.0: XGMI link down'
+        description: An XGMI link that was up, or has carried traffic, is down. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
+        runbook_url: docs/runbook.md#xgmi_link_down
+- interval: 1m
+  name: AMDGPUXgmiLinkDown is quiet when it passes at once
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="xgmi_link_down"}
+    values: 1 stale
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUXgmiLinkDown
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUXgmiLinkDown is quiet when its peer has unbound
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="xgmi_link_down"}
+    values: 1x16
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", reason="unbound"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUXgmiLinkDown
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUReset fires
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="reset"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUReset
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        gpu: '0000:05:00.0'
+        reason: reset
+        severity: warning
+      exp_annotations:
+        summary: 'node-1, GPU 0000:05:00.0: reset by the driver'
+        description: The driver reset the GPU, which ended the work on it. Nothing to do now. Look into it if it comes back.
+        runbook_url: docs/runbook.md#reset
+- interval: 1m
+  name: AMDGPUReset is quiet when it passes at once
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="reset"}
+    values: 1 stale
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUReset
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUReset is quiet when it has hardware_error
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="reset"}
+    values: 1x16
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="hardware_error"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUReset
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUReset is quiet when its peer has firmware_frozen
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="reset"}
+    values: 1x16
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", reason="firmware_frozen"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUReset
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPURingTimeout fires
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ring_timeout"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPURingTimeout
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        gpu: '0000:05:00.0'
+        reason: ring_timeout
+        severity: warning
+      exp_annotations:
+        summary: 'node-1, GPU 0000:05:00.0: a job timed out'
+        description: A job did not finish in time on one of the GPU's rings. Find the workload that was running; the hardware is probably sound.
+        runbook_url: docs/runbook.md#ring_timeout
+- interval: 1m
+  name: AMDGPURingTimeout is quiet when it passes at once
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ring_timeout"}
+    values: 1 stale
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPURingTimeout
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPURingTimeout is quiet when its peer has hardware_error
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ring_timeout"}
+    values: 1x16
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", reason="hardware_error"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPURingTimeout
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUQueueHang fires
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="queue_hang"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUQueueHang
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        gpu: '0000:05:00.0'
+        reason: queue_hang
+        severity: warning
+      exp_annotations:
+        summary: 'node-1, GPU 0000:05:00.0: a queue hung'
+        description: A queue could not be stopped, or the GPU's scheduler did not answer. Find the workload that was running; the hardware is probably sound.
+        runbook_url: docs/runbook.md#queue_hang
+- interval: 1m
+  name: AMDGPUQueueHang is quiet when it passes at once
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="queue_hang"}
+    values: 1 stale
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUQueueHang
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUQueueHang is quiet when it has ring_timeout
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="queue_hang"}
+    values: 1x16
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ring_timeout"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUQueueHang
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUQueueHang is quiet when its peer has hardware_error
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="queue_hang"}
+    values: 1x16
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", reason="hardware_error"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUQueueHang
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUNoData fires
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="no_data"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUNoData
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        gpu: '0000:05:00.0'
+        reason: no_data
+        severity: warning
+      exp_annotations:
+        summary: 'node-1, GPU 0000:05:00.0: cannot be read'
+        description: The GPU could not be read, and no other rule says why. Nothing to do now. Look into it if it comes back.
+        runbook_url: docs/runbook.md#no_data
+- interval: 1m
+  name: AMDGPUNoData is quiet when it passes at once
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="no_data"}
+    values: 1 stale
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUNoData
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUNoData is quiet when its peer has firmware_frozen
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="no_data"}
+    values: 1x16
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", reason="firmware_frozen"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUNoData
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUUnresponsive fires
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", reason="unresponsive"}
+    values: 1x4
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="unresponsive"}
+    values: 1x4
+  alert_rule_test:
+  - eval_time: 4m
+    alertname: AMDGPUUnresponsive
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        reason: unresponsive
+        severity: critical
+      exp_annotations:
+        summary: 'node-1, GPUs 0000:05:00.0 0000:23:00.0: reads hang'
+        description: A read of its sensors, ECC counts or processes hung past `deadline`. Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset`.
+        runbook_url: docs/runbook.md#unresponsive
+- interval: 1m
+  name: AMDGPUTemperatureCritical fires
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="temperature_critical"}
+    values: 1x2
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_uncorrectable"}
+    values: 1x2
+  alert_rule_test:
+  - eval_time: 2m
+    alertname: AMDGPUTemperatureCritical
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        gpu: '0000:05:00.0'
+        reason: temperature_critical
+        severity: critical
+      exp_annotations:
+        summary: 'node-1, GPU 0000:05:00.0: about to power off from heat'
+        description: A sensor is within 2 C of the limit at which the driver powers the node off. Check fans, airflow, coolant and inlet temperature.
+        runbook_url: docs/runbook.md#temperature_critical
+- interval: 1m
+  name: AMDGPULost fires
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="lost"}
+    values: 1x5 stale _ 1x9
+  alert_rule_test:
+  - eval_time: 7m
+    alertname: AMDGPULost
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        gpu: '0000:05:00.0'
+        reason: lost
+        severity: critical
+      exp_annotations:
+        summary: 'node-1, GPU 0000:05:00.0: gone from the PCI bus'
+        description: The GPU has left the PCI bus. If a power cycle does not bring it back, reseat it. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
+        runbook_url: docs/runbook.md#lost
+- interval: 1m
+  name: AMDGPUMissing fires
+  input_series:
+  - series: amdgpu_node_health_finding{job="rocm-exporter", instance="node-1", reason="gpus_missing"}
+    values: 1x6
+  alert_rule_test:
+  - eval_time: 6m
+    alertname: AMDGPUMissing
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        reason: gpus_missing
+        severity: critical
+      exp_annotations:
+        summary: 'node-1: has fewer GPUs than expected'
+        description: The node has fewer GPUs on its bus than `--expect-gpus`. This catches one that was gone before the exporter started. Each die of an MI250X counts; partitions do not. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
+        runbook_url: docs/runbook.md#gpus_missing
+- interval: 1m
+  name: AMDGPUMissing is quiet when the lost GPU has the alert
+  input_series:
+  - series: amdgpu_node_health_finding{job="rocm-exporter", instance="node-1", reason="gpus_missing"}
+    values: 1x6
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="lost"}
+    values: 1x6
+  alert_rule_test:
+  - eval_time: 6m
+    alertname: AMDGPUMissing
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUDisappeared fires
+  input_series:
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", instance="node-1"}
+    values: 8x5 stale _x3 7x30
+  alert_rule_test:
+  - eval_time: 30m
+    alertname: AMDGPUDisappeared
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        severity: warning
+      exp_annotations:
+        summary: 'node-1: 1 fewer GPUs than earlier'
+        description: The node has come back with fewer GPUs than it had in the last six hours.
+        runbook_url: docs/alerts.md#amdgpudisappeared
+- interval: 1m
+  name: AMDGPUDisappeared is quiet when all come back
+  input_series:
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", instance="node-1"}
+    values: 8x5 stale _x3 0 8x30
+  alert_rule_test:
+  - eval_time: 30m
+    alertname: AMDGPUDisappeared
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUDisappeared is quiet when AMDGPUMissing says so
+  input_series:
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", instance="node-1"}
+    values: 8x5 stale _x3 7x30
+  - series: amdgpu_node_health_finding{job="rocm-exporter", instance="node-1", reason="gpus_missing"}
+    values: 1x30
+  alert_rule_test:
+  - eval_time: 30m
+    alertname: AMDGPUDisappeared
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUMemoryNearlyFull fires
+  input_series:
+  - series: amdgpu_memory_used_bytes{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0"}
+    values: 97x16
+  - series: amdgpu_memory_size_bytes{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0"}
+    values: 100x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUMemoryNearlyFull
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        gpu: '0000:05:00.0'
+        severity: info
+      exp_annotations:
+        summary: 'node-1, GPU 0000:05:00.0: VRAM is 97% full'
+        description: The next allocation may fail.
+        runbook_url: docs/alerts.md#amdgpumemorynearlyfull
+- interval: 1m
+  name: AMDGPUMemoryNearlyFull is quiet when a server reserves 90%
+  input_series:
+  - series: amdgpu_memory_used_bytes{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0"}
+    values: 90x16
+  - series: amdgpu_memory_size_bytes{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0"}
+    values: 100x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUMemoryNearlyFull
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUMemoryNearlyFull fires
+  input_series:
+  - series: amdgpu_partition_memory_used_bytes{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", partition="3"}
+    values: 98x16
+  - series: amdgpu_partition_memory_size_bytes{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", partition="3"}
+    values: 100x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUMemoryNearlyFull
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        gpu: '0000:05:00.0'
+        partition: '3'
+        severity: info
+      exp_annotations:
+        summary: 'node-1, GPU 0000:05:00.0 partition 3: VRAM is 98% full'
+        description: The next allocation may fail.
+        runbook_url: docs/alerts.md#amdgpumemorynearlyfull
+- interval: 1m
+  name: AMDGPUHeldButIdle fires
+  input_series:
+  - series: amdgpu_container_allocated{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", namespace="lab", pod="notebook"}
+    values: 1x65
+  - series: amdgpu_busy_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0"}
+    values: 5x65
+  alert_rule_test:
+  - eval_time: 65m
+    alertname: AMDGPUHeldButIdle
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        gpu: '0000:05:00.0'
+        namespace: lab
+        pod: notebook
+        severity: info
+      exp_annotations:
+        summary: 'node-1, GPU 0000:05:00.0: held by lab/notebook and idle'
+        description: The GPU has been busy for less than 1% of the time for an hour.
+        runbook_url: docs/alerts.md#amdgpuheldbutidle
+- interval: 1m
+  name: AMDGPUHeldButIdle is quiet when it works a little
+  input_series:
+  - series: amdgpu_container_allocated{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", namespace="lab", pod="notebook"}
+    values: 1x65
+  - series: amdgpu_busy_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0"}
+    values: 0+2x70
+  alert_rule_test:
+  - eval_time: 65m
+    alertname: AMDGPUHeldButIdle
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUHeldButIdle is quiet when it worked once
+  input_series:
+  - series: amdgpu_container_allocated{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", namespace="lab", pod="notebook"}
+    values: 1x65
+  - series: amdgpu_busy_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0"}
+    values: 0x30 20x40
+  alert_rule_test:
+  - eval_time: 65m
+    alertname: AMDGPUHeldButIdle
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUHeldButIdle is quiet when it cannot be read
+  input_series:
+  - series: amdgpu_container_allocated{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", namespace="lab", pod="notebook"}
+    values: 1x65
+  - series: amdgpu_busy_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0"}
+    values: _
+  alert_rule_test:
+  - eval_time: 65m
+    alertname: AMDGPUHeldButIdle
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUHeldButIdle is quiet when nobody holds it
+  input_series:
+  - series: amdgpu_container_allocated{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", namespace="lab", pod="notebook"}
+    values: _
+  - series: amdgpu_busy_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0"}
+    values: 5x65
+  alert_rule_test:
+  - eval_time: 65m
+    alertname: AMDGPUHeldButIdle
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUHeldButIdle fires
+  input_series:
+  - series: amdgpu_container_memory_used_bytes{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", partition="3", container_id="job_7"}
+    values: 1e9x65
+  - series: amdgpu_container_memory_used_bytes{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", partition="3", container_id="host"}
+    values: 1e9x65
+  - series: amdgpu_partition_busy_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", partition="3"}
+    values: 5x65
+  - series: amdgpu_busy_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0"}
+    values: 0+50x70
+  alert_rule_test:
+  - eval_time: 65m
+    alertname: AMDGPUHeldButIdle
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        gpu: '0000:05:00.0'
+        partition: '3'
+        container_id: job_7
+        severity: info
+      exp_annotations:
+        summary: 'node-1, GPU 0000:05:00.0 partition 3: held by job_7 and idle'
+        description: The GPU has been busy for less than 1% of the time for an hour.
+        runbook_url: docs/alerts.md#amdgpuheldbutidle
+- interval: 1m
+  name: AMDGPULoadUnattributed fires
+  input_series:
+  - series: amdgpu_unattributed_energy_joules_total{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0"}
+    values: 0+36000x30
+  - series: amdgpu_power_cap_watts{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0"}
+    values: 750x20
+  alert_rule_test:
+  - eval_time: 20m
+    alertname: AMDGPULoadUnattributed
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        gpu: '0000:05:00.0'
+        severity: warning
+      exp_annotations:
+        summary: 'node-1, GPU 0000:05:00.0: at work, for nobody that the exporter can see'
+        description: Over half of the GPU's power cap goes to no container, so bills will be too low.
+        runbook_url: docs/alerts.md#amdgpuloadunattributed
+- interval: 1m
+  name: AMDGPULoadUnattributed is quiet when it draws idle power
+  input_series:
+  - series: amdgpu_unattributed_energy_joules_total{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0"}
+    values: 0+8400x30
+  - series: amdgpu_power_cap_watts{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0"}
+    values: 750x20
+  alert_rule_test:
+  - eval_time: 20m
+    alertname: AMDGPULoadUnattributed
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPULoadUnattributed is quiet when the cause is known
+  input_series:
+  - series: amdgpu_unattributed_energy_joules_total{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0"}
+    values: 0+36000x30
+  - series: amdgpu_power_cap_watts{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0"}
+    values: 750x20
+  - series: amdgpu_exporter_feature_up{job="rocm-exporter", instance="node-1", feature="processes"}
+    values: '0x20'
+  alert_rule_test:
+  - eval_time: 20m
+    alertname: AMDGPULoadUnattributed
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUAttributionBroken fires
+  input_series:
+  - series: amdgpu_exporter_feature_up{job="rocm-exporter", instance="node-1", feature="processes"}
+    values: '0x16'
+  - series: amdgpu_exporter_feature_up{job="rocm-exporter", instance="node-1", feature="drm_clients"}
+    values: '0x16'
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", instance="node-1"}
+    values: 8x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUAttributionBroken
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        feature: processes
+        severity: warning
+      exp_annotations:
+        summary: 'node-1: GPU use cannot be attributed (processes is down)'
+        description: Container series are missing or have no names. The exporter's log says why.
+        runbook_url: docs/alerts.md#amdgpuattributionbroken
+- interval: 1m
+  name: AMDGPUAttributionBroken is quiet when it is only unprivileged
+  input_series:
+  - series: amdgpu_exporter_feature_up{job="rocm-exporter", instance="node-1", feature="processes"}
+    values: 1x16
+  - series: amdgpu_exporter_feature_up{job="rocm-exporter", instance="node-1", feature="drm_clients"}
+    values: '0x16'
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", instance="node-1"}
+    values: 8x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUAttributionBroken
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUAttributionBroken is quiet when it has no GPU
+  input_series:
+  - series: amdgpu_exporter_feature_up{job="rocm-exporter", instance="node-1", feature="processes"}
+    values: '0x16'
+  - series: amdgpu_exporter_feature_up{job="rocm-exporter", instance="node-1", feature="drm_clients"}
+    values: '0x16'
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", instance="node-1"}
+    values: '0x16'
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUAttributionBroken
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUKernelLogUnread fires
+  input_series:
+  - series: amdgpu_exporter_feature_up{job="rocm-exporter", instance="node-1", feature="kernel_log"}
+    values: '0x16'
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", instance="node-1"}
+    values: 8x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUKernelLogUnread
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        feature: kernel_log
+        severity: warning
+      exp_annotations:
+        summary: 'node-1: the kernel log cannot be read'
+        description: Resets, ring timeouts and queue hangs of the node's GPUs go unseen.
+        runbook_url: docs/alerts.md#amdgpukernellogunread
+- interval: 1m
+  name: AMDGPUKernelLogUnread is quiet when it is read
+  input_series:
+  - series: amdgpu_exporter_feature_up{job="rocm-exporter", instance="node-1", feature="kernel_log"}
+    values: 1x16
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", instance="node-1"}
+    values: 8x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUKernelLogUnread
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUExporterWorkerFailing fires
+  input_series:
+  - series: amdgpu_exporter_errors_total{job="rocm-exporter", instance="node-1", kind="worker_crash"}
+    values: 0+1x30
+  - series: amdgpu_exporter_last_success_timestamp_seconds{job="rocm-exporter", instance="node-1"}
+    values: 0+60x30
+  alert_rule_test:
+  - eval_time: 25m
+    alertname: AMDGPUExporterWorkerFailing
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        severity: warning
+      exp_annotations:
+        summary: 'node-1: the process that reads the GPUs keeps failing'
+        description: It hung, crashed or was killed more than three times in 15 minutes.
+        runbook_url: docs/alerts.md#amdgpuexporterworkerfailing
+- interval: 1m
+  name: AMDGPUExporterWorkerFailing is quiet when it failed once
+  input_series:
+  - series: amdgpu_exporter_errors_total{job="rocm-exporter", instance="node-1", kind="worker_crash"}
+    values: 0x5 1x30
+  - series: amdgpu_exporter_last_success_timestamp_seconds{job="rocm-exporter", instance="node-1"}
+    values: 0+60x30
+  alert_rule_test:
+  - eval_time: 25m
+    alertname: AMDGPUExporterWorkerFailing
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUExporterWorkerFailing is quiet when a sick GPU is to blame
+  input_series:
+  - series: amdgpu_exporter_errors_total{job="rocm-exporter", instance="node-1", kind="worker_crash"}
+    values: 0+1x30
+  - series: amdgpu_exporter_last_success_timestamp_seconds{job="rocm-exporter", instance="node-1"}
+    values: 0+60x30
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", state="unhealthy"}
+    values: 1x25
+  alert_rule_test:
+  - eval_time: 25m
+    alertname: AMDGPUExporterWorkerFailing
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUExporterStale fires
+  input_series:
+  - series: amdgpu_exporter_last_success_timestamp_seconds{job="rocm-exporter", instance="node-1"}
+    values: 0+60x5 300x20
+  - series: amdgpu_exporter_sample_interval_seconds{job="rocm-exporter", instance="node-1"}
+    values: 5x15
+  alert_rule_test:
+  - eval_time: 15m
+    alertname: AMDGPUExporterStale
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        severity: critical
+      exp_annotations:
+        summary: 'node-1: none of its GPUs is being read'
+        description: The exporter answers, but its samples fail. It withholds the old readings.
+        runbook_url: docs/alerts.md#amdgpuexporterstale
+- interval: 1m
+  name: AMDGPUExporterStale is quiet when its clock is slow
+  input_series:
+  - series: amdgpu_exporter_last_success_timestamp_seconds{job="rocm-exporter", instance="node-1"}
+    values: -900+60x30
+  - series: amdgpu_exporter_sample_interval_seconds{job="rocm-exporter", instance="node-1"}
+    values: 5x15
+  alert_rule_test:
+  - eval_time: 15m
+    alertname: AMDGPUExporterStale
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUExporterStale is quiet when it samples seldom
+  input_series:
+  - series: amdgpu_exporter_last_success_timestamp_seconds{job="rocm-exporter", instance="node-1"}
+    values: 0+60x5 300x20
+  - series: amdgpu_exporter_sample_interval_seconds{job="rocm-exporter", instance="node-1"}
+    values: 600x15
+  alert_rule_test:
+  - eval_time: 15m
+    alertname: AMDGPUExporterStale
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUExporterStale fires
+  input_series:
+  - series: amdgpu_exporter_sample_interval_seconds{job="rocm-exporter", instance="node-1"}
+    values: 5x6
+  alert_rule_test:
+  - eval_time: 6m
+    alertname: AMDGPUExporterStale
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        severity: critical
+      exp_annotations:
+        summary: 'node-1: none of its GPUs is being read'
+        description: The exporter answers, but its samples fail. It withholds the old readings.
+        runbook_url: docs/alerts.md#amdgpuexporterstale
+- interval: 1m
+  name: AMDGPUExporterDown fires
+  input_series:
+  - series: up{job="rocm-exporter", instance="node-1"}
+    values: '0x6'
+  - series: up{job="rocm-exporter", instance="node-2"}
+    values: 1x6
+  alert_rule_test:
+  - eval_time: 6m
+    alertname: AMDGPUExporterDown
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        severity: warning
+      exp_annotations:
+        summary: 'node-1: the exporter does not answer, so its GPUs are not watched'
+        description: Prometheus cannot scrape it. Its page of targets says why.
+        runbook_url: docs/alerts.md#amdgpuexporterdown
+- interval: 1m
+  name: AMDGPUExporterDown is quiet when it restarts
+  input_series:
+  - series: up{job="rocm-exporter", instance="node-1"}
+    values: 1 0 0 1x9
+  - series: up{job="rocm-exporter", instance="node-2"}
+    values: 1x6
+  alert_rule_test:
+  - eval_time: 6m
+    alertname: AMDGPUExporterDown
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUExporterDown is quiet when all are down
+  input_series:
+  - series: up{job="rocm-exporter", instance="node-1"}
+    values: '0x6'
+  - series: up{job="rocm-exporter", instance="node-2"}
+    values: '0x6'
+  alert_rule_test:
+  - eval_time: 6m
+    alertname: AMDGPUExporterDown
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUExporterGone fires
+  input_series:
+  - series: up{job="rocm-exporter", instance="node-1"}
+    values: 1x5 stale
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", instance="node-1"}
+    values: 8x5 stale
+  - series: up{job="rocm-exporter", instance="node-2"}
+    values: 1x25
+  alert_rule_test:
+  - eval_time: 25m
+    alertname: AMDGPUExporterGone
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        severity: info
+      exp_annotations:
+        summary: 'node-1: had GPUs, and is no longer scraped'
+        description: The node was removed, or its exporter no longer runs there.
+        runbook_url: docs/alerts.md#amdgpuexportergone
+- interval: 1m
+  name: AMDGPUExporterGone is quiet when it is still a target
+  input_series:
+  - series: up{job="rocm-exporter", instance="node-1"}
+    values: '0x25'
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", instance="node-1"}
+    values: 8x5 stale
+  - series: up{job="rocm-exporter", instance="node-2"}
+    values: 1x25
+  alert_rule_test:
+  - eval_time: 25m
+    alertname: AMDGPUExporterGone
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUExporterGone is quiet when it had no GPU
+  input_series:
+  - series: up{job="rocm-exporter", instance="node-1"}
+    values: 1x5 stale
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", instance="node-1"}
+    values: 0x5 stale
+  - series: up{job="rocm-exporter", instance="node-2"}
+    values: 1x25
+  alert_rule_test:
+  - eval_time: 25m
+    alertname: AMDGPUExporterGone
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUExporterAbsent fires
+  input_series:
+  - series: up{job="rocm-exporter", instance="node-1"}
+    values: '0x11'
+  alert_rule_test:
+  - eval_time: 11m
+    alertname: AMDGPUExporterAbsent
+    exp_alerts:
+    - exp_labels:
+        severity: critical
+      exp_annotations:
+        summary: No GPU of any node is watched
+        description: Prometheus has no working target in the job rocm-exporter.
+        runbook_url: docs/alerts.md#amdgpuexporterabsent
+- interval: 1m
+  name: AMDGPUExporterAbsent is quiet when one answers
+  input_series:
+  - series: up{job="rocm-exporter", instance="node-1"}
+    values: '0x11'
+  - series: up{job="rocm-exporter", instance="node-2"}
+    values: 1x11
+  alert_rule_test:
+  - eval_time: 11m
+    alertname: AMDGPUExporterAbsent
+    exp_alerts: []

@@ -1,0 +1,75 @@
+rule_files: [../prometheus/recording.yaml]
+tests:
+  - name: energy is counted once and in full, across a start, a gap and a restart
+    interval: 1m
+    input_series:
+      - series: amdgpu_up{job="rocm-exporter", instance="n", gpu="a"}
+        values: 1x40
+      - series: amdgpu_container_energy_joules_total{job="rocm-exporter", instance="n", gpu="a", namespace="lab", container_id="c"}
+        values: _x5 700 1000 stale _ _ 4000 5000 300 500x5 stale
+      - series: amdgpu_container_energy_joules_total{job="sidecars", instance="s", gpu="a", namespace="lab", container_id="c"}
+        values: 0+1000x20
+    promql_expr_test:
+      - expr: sum_over_time(namespace:amdgpu_energy_joules:increase1m[1h])
+        eval_time: 40m
+        exp_samples: [{labels: '{job="rocm-exporter", namespace="lab"}', value: 5500}]
+
+  - name: what was used before the first scrape is not put into that minute
+    interval: 1m
+    input_series:
+      - series: amdgpu_up{job="rocm-exporter", instance="n", gpu="a"}
+        values: _x5 1x20
+      - series: amdgpu_container_energy_joules_total{job="rocm-exporter", instance="n", gpu="a", namespace="lab", container_id="c"}
+        values: _x5 1000000+10x10
+    promql_expr_test:
+      - expr: sum_over_time(namespace:amdgpu_energy_joules:increase1m[1h])
+        eval_time: 25m
+        exp_samples: [{labels: '{job="rocm-exporter", namespace="lab"}', value: 100}]
+
+  - name: a partition is a part of a GPU, and those who share one divide it
+    interval: 1m
+    input_series:
+      - {series: 'amdgpu_up{job="rocm-exporter", instance="n", gpu="a"}', values: 1x70}
+      - {series: 'amdgpu_up{job="rocm-exporter", instance="n", gpu="b"}', values: 1x70}
+      - {series: 'amdgpu_partition_info{job="rocm-exporter", instance="n", gpu="b", partition="0"}', values: 1x70}
+      - {series: 'amdgpu_partition_info{job="rocm-exporter", instance="n", gpu="b", partition="1"}', values: 1x70}
+      - series: amdgpu_container_allocated{job="rocm-exporter", instance="n", gpu="a", namespace="lab", pod="p"}
+        values: 1x59 stale
+      - series: amdgpu_container_allocated{job="rocm-exporter", instance="n", gpu="a", namespace="web", pod="q"}
+        values: 1x29 stale
+      # A visitor with some memory takes nothing off the bill of those who were given the GPU.
+      - series: amdgpu_container_memory_used_bytes{job="rocm-exporter", instance="n", gpu="a", namespace="ops", pod="r"}
+        values: 4096x29 stale
+      - series: amdgpu_container_memory_used_bytes{job="rocm-exporter", instance="n", gpu="b", partition="1", container_id="job_7"}
+        values: 4096x59 stale
+      - series: amdgpu_container_busy_seconds_total{job="rocm-exporter", instance="n", gpu="b", partition="1", container_id="job_7"}
+        values: 0+30x60
+      - series: amdgpu_container_info{job="rocm-exporter", instance="n", container_id="job_7", slurm_job_id="7"}
+        values: 1x60
+    promql_expr_test:
+      - expr: round(100 * sum_over_time(namespace:amdgpu_held_gpu_hours:increase1m[2h]))
+        eval_time: 70m
+        exp_samples:
+          - {labels: '{job="rocm-exporter", namespace="lab"}', value: 75}
+          - {labels: '{job="rocm-exporter", namespace="web"}', value: 25}
+          - {labels: '{job="rocm-exporter"}', value: 50}
+      - expr: round(100 * sum_over_time(slurm_job:amdgpu_held_gpu_hours:increase1m[2h]))
+        eval_time: 70m
+        exp_samples: [{labels: '{job="rocm-exporter", slurm_job_id="7"}', value: 50}]
+      - expr: round(100 * sum_over_time(slurm_job:amdgpu_busy_gpu_hours:increase1m[2h]))
+        eval_time: 70m
+        exp_samples: [{labels: '{job="rocm-exporter", slurm_job_id="7"}', value: 25}]
+
+  - name: a GPU that cannot be read does not count as idle
+    interval: 1m
+    input_series:
+      - {series: 'amdgpu_up{job="rocm-exporter", instance="n", gpu="a"}', values: 1x5}
+      - {series: 'amdgpu_up{job="rocm-exporter", instance="m", gpu="a"}', values: 0x5}
+      - {series: 'amdgpu_busy_seconds_total{job="rocm-exporter", instance="n", gpu="a"}', values: 0+30x5}
+    promql_expr_test:
+      - expr: job:amdgpu_busy_gpus:sum / job:amdgpu_measured_gpus:count
+        eval_time: 5m
+        exp_samples: [{labels: '{job="rocm-exporter"}', value: 0.5}]
+      - expr: job:amdgpu_gpus:count + 0
+        eval_time: 5m
+        exp_samples: [{labels: '{job="rocm-exporter"}', value: 2}]

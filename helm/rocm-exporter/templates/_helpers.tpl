@@ -1,0 +1,59 @@
+{{- define "rocm-exporter.name" -}}
+{{- $name := contains .Chart.Name .Release.Name | ternary .Release.Name (printf "%s-%s" .Release.Name .Chart.Name) -}}
+{{- $name | trunc 63 | trimSuffix "-" -}}
+{{- end -}}
+
+{{- define "rocm-exporter.selector" -}}
+app.kubernetes.io/name: {{ .Chart.Name }}
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{/* An object's name, namespace and labels. Takes the root and any further labels. */}}
+{{- define "rocm-exporter.metadata" -}}
+{{- $ := first . -}}
+name: {{ include "rocm-exporter.name" $ }}
+namespace: {{ $.Release.Namespace | quote }}
+labels:
+  {{- include "rocm-exporter.selector" $ | nindent 2 }}
+  app.kubernetes.io/version: {{ $.Chart.AppVersion | quote }}
+  {{- range rest . }}{{ with . }}{{ toYaml . | nindent 2 }}{{ end }}{{ end }}
+{{- end -}}
+
+{{/* The kind of monitor to make, or nothing. */}}
+{{- define "rocm-exporter.monitorKind" -}}
+{{- if eq .Values.monitor.kind "auto" -}}
+{{- if .Capabilities.APIVersions.Has "monitoring.coreos.com/v1/PodMonitor" }}PodMonitor{{ end -}}
+{{- else if ne .Values.monitor.kind "none" -}}
+{{- .Values.monitor.kind -}}
+{{- end -}}
+{{- end -}}
+
+{{- define "rocm-exporter.hasRules" -}}
+{{- $enabled := toString .Values.prometheusRule.enabled -}}
+{{- $possible := .Capabilities.APIVersions.Has "monitoring.coreos.com/v1/PrometheusRule" -}}
+{{- if or (eq $enabled "true") (and (eq $enabled "auto") $possible) }}true{{ end -}}
+{{- end -}}
+
+{{/* The exporter's config file: what the chart decides, under what the user gives. */}}
+{{- define "rocm-exporter.config" -}}
+{{- if hasKey .Values.config "listen" }}{{ fail "config.listen: set `port` instead, which the probes and the Service follow" }}{{ end -}}
+{{- $config := dict "version" 1 "listen" (printf ":%d" (int .Values.port)) "docker_socket" "off" -}}
+{{- if not .Values.privileged }}{{ $_ := set $config "kmsg" "off" }}{{ end -}}
+{{- if .Values.devicePlugin.enabled -}}
+{{- if .Values.demo.enabled }}{{ fail "devicePlugin.enabled: the demo's GPUs are not the device plugin's" }}{{ end -}}
+{{- $_ := set $config "device_plugin_socket" "/var/lib/amd-metrics-exporter/amdgpu_device_metrics_exporter_grpc.socket" -}}
+{{- end -}}
+{{- mergeOverwrite $config .Values.config | toYaml -}}
+{{- end -}}
+
+{{/* The file for --web.config.file, or nothing. */}}
+{{- define "rocm-exporter.webConfig" -}}
+{{- if .Values.tls.secretName }}
+tls_server_config:
+  cert_file: /etc/rocm-exporter/tls/tls.crt
+  key_file: /etc/rocm-exporter/tls/tls.key
+{{- end }}
+{{- with .Values.auth.users }}
+basic_auth_users: {{ toJson . }}
+{{- end }}
+{{- end -}}

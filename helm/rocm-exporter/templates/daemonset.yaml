@@ -1,0 +1,159 @@
+{{- $name := include "rocm-exporter.name" . }}
+{{- $onHost := not .Values.demo.enabled }}
+{{- $privileged := and $onHost .Values.privileged }}
+{{- $webConfig := include "rocm-exporter.webConfig" . }}
+{{- $scheme := .Values.tls.secretName | empty | ternary "HTTP" "HTTPS" }}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  {{- include "rocm-exporter.metadata" (list .) | nindent 2 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "rocm-exporter.selector" . | nindent 6 }}
+  updateStrategy:
+    rollingUpdate:
+      maxUnavailable: {{ .Values.maxUnavailable }}
+  template:
+    metadata:
+      labels:
+        {{- merge (include "rocm-exporter.selector" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      annotations:
+        checksum/config: {{ print (include "rocm-exporter.config" .) $webConfig | sha256sum | quote }}
+        {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      hostPID: {{ $onHost }}  # the driver names processes by their host PID
+      {{- if .Values.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
+      nodeSelector: {{ toJson .Values.nodeSelector }}
+      affinity: {{ toJson .Values.affinity }}
+      tolerations: {{ toJson .Values.tolerations }}
+      {{- with .Values.priorityClassName }}
+      priorityClassName: {{ quote . }}
+      {{- end }}
+      {{- with .Values.image.pullSecrets }}
+      imagePullSecrets:
+        {{- range . }}
+        - name: {{ quote . }}
+        {{- end }}
+      {{- end }}
+      containers:
+        - name: exporter
+          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            {{- if $onHost }}
+            - serve
+            {{- else }}
+            - demo
+            - {{ print "--profile=" .Values.demo.profile | quote }}
+            {{- range .Values.demo.faults }}
+            - {{ print "--fault=" . | quote }}
+            {{- end }}
+            {{- end }}
+            - --config=/etc/rocm-exporter/config/config.yaml
+          env:
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            - name: NODE_IP
+              valueFrom: {fieldRef: {fieldPath: status.hostIP}}
+            {{- if $webConfig }}
+            - name: ROCM_EXPORTER_WEB_CONFIG_FILE
+              value: /etc/rocm-exporter/web/web.yaml
+            {{- end }}
+            {{- if .Values.otlp.endpoint }}
+            - name: ROCM_EXPORTER_OTLP_ENDPOINT
+              value: {{ quote .Values.otlp.endpoint }}
+            - name: OTEL_EXPORTER_OTLP_PROTOCOL
+              value: {{ .Values.otlp.protocol }}
+            - name: OTEL_RESOURCE_ATTRIBUTES
+              value: k8s.node.name=$(NODE_NAME)
+            {{- with .Values.otlp.headersSecretName }}
+            - name: OTEL_EXPORTER_OTLP_HEADERS
+              valueFrom: {secretKeyRef: {name: {{ quote . }}, key: headers}}
+            {{- end }}
+            {{- end }}
+            {{- with .Values.extraEnv }}{{ toYaml . | nindent 12 }}{{ end }}
+          ports:
+            - name: metrics
+              containerPort: {{ .Values.port }}
+          # Neither probe depends on a GPU: a sick one must be reported, not restarted away.
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics, scheme: {{ $scheme }}}
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics, scheme: {{ $scheme }}}
+            periodSeconds: 20
+            timeoutSeconds: 10
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics, scheme: {{ $scheme }}}
+            timeoutSeconds: 5
+          resources: {{ toJson .Values.resources }}
+          securityContext:
+            readOnlyRootFilesystem: true
+            {{- if $onHost }}
+            runAsUser: 0  # the kubelet's socket is root's
+            runAsGroup: 0
+            {{- else }}
+            runAsNonRoot: true
+            {{- end }}
+            {{- if $privileged }}
+            privileged: true
+            {{- else }}
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+            {{- end }}
+          volumeMounts:
+            - {name: config, mountPath: /etc/rocm-exporter/config, readOnly: true}
+            {{- if $webConfig }}
+            - {name: web, mountPath: /etc/rocm-exporter/web, readOnly: true}
+            {{- end }}
+            {{- if .Values.tls.secretName }}
+            - {name: tls, mountPath: /etc/rocm-exporter/tls, readOnly: true}
+            {{- end }}
+            {{- if $onHost }}
+            - {name: sysfs, mountPath: /sys, readOnly: true}
+            - {name: container-logs, mountPath: /var/log/containers, readOnly: true}
+            # The folder, since the kubelet makes its socket anew when it restarts.
+            - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
+            {{- else }}
+            - {name: simulated-node, mountPath: /tmp}
+            {{- end }}
+            {{- if .Values.devicePlugin.enabled }}
+            - {name: device-plugin, mountPath: /var/lib/amd-metrics-exporter}
+            {{- end }}
+            {{- with .Values.extraVolumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
+      volumes:
+        - name: config
+          configMap: {name: {{ $name }}}
+        {{- if $webConfig }}
+        - name: web
+          secret: {secretName: {{ $name }}}
+        {{- end }}
+        {{- with .Values.tls.secretName }}
+        - name: tls
+          secret: {secretName: {{ quote . }}}
+        {{- end }}
+        {{- if $onHost }}
+        - name: sysfs
+          hostPath: {path: {{ quote .Values.hostPaths.sysfs }}, type: Directory}
+        - name: container-logs
+          hostPath: {path: {{ quote .Values.hostPaths.containerLogs }}, type: Directory}
+        - name: pod-resources
+          hostPath: {path: {{ quote .Values.hostPaths.podResources }}, type: Directory}
+        {{- else }}
+        - name: simulated-node
+          emptyDir: {medium: Memory, sizeLimit: 64Mi}
+        {{- end }}
+        {{- if .Values.devicePlugin.enabled }}
+        - name: device-plugin
+          hostPath: {path: /var/lib/amd-metrics-exporter, type: DirectoryOrCreate}
+        {{- end }}
+        {{- with .Values.extraVolumes }}{{ toYaml . | nindent 8 }}{{ end }}

@@ -1,0 +1,94 @@
+# No image is published. Build one with `make image`, push it to your registry, and name it here.
+image:
+  repository: localhost/rocm-exporter
+  tag: ""  # the chart's appVersion
+  pullPolicy: IfNotPresent
+  pullSecrets: []  # names of Secrets
+
+# Only a privileged pod may open the host's GPUs and kernel log. Without, the exporter reads sysfs.
+privileged: true
+
+# Any of the exporter's settings, as in its config file. For example: {expect_gpus: 8}
+config: {}
+
+port: 9477
+hostNetwork: false
+
+# The host's folders. All are mounted read-only.
+hostPaths:
+  sysfs: /sys
+  containerLogs: /var/log/containers
+  podResources: /var/lib/kubelet/pod-resources
+
+# On a node with no AMD GPU the exporter reports none, and raises no alert about GPUs.
+nodeSelector:
+  kubernetes.io/os: linux
+affinity: {}
+# GPU nodes are often tainted, and a sick one more often.
+tolerations:
+  - operator: Exists
+priorityClassName: ""
+podLabels: {}
+podAnnotations: {}
+maxUnavailable: 10%
+
+# There is no CPU limit, because a throttled read looks like a hung GPU.
+resources:
+  requests:
+    cpu: 50m
+    memory: 128Mi
+  limits:
+    memory: 384Mi
+
+# `auto` makes the object if the cluster has the Prometheus Operator's CRD for it.
+monitor:
+  kind: auto  # or PodMonitor, ServiceMonitor, none
+  labels: {}  # what your Prometheus selects by, as {release: kube-prometheus-stack}
+  interval: 30s  # the rules need a minute or less
+  scrapeTimeout: 10s
+
+prometheusRule:
+  enabled: auto  # or true, false
+  labels: {}
+  alertLabels: {}  # added to every alert, for routing
+  disabledAlerts: []
+  runbookBaseUrl: docs  # where you publish the project's docs folder
+
+# ConfigMaps for Grafana's dashboard sidecar.
+dashboards:
+  enabled: true
+  namespace: ""  # the release's
+  labels:
+    grafana_dashboard: "1"
+  annotations: {}
+
+networkPolicy:
+  enabled: false
+  from: []  # the peers that may connect: Prometheus, and pods with a sidecar
+
+tls:
+  secretName: ""  # has tls.crt, tls.key and ca.crt
+  serverName: ""  # the name that Prometheus expects in the certificate; by default the Service's
+
+auth:
+  users: {}  # names, each with the bcrypt hash of its password
+  scrapeSecretName: ""  # has the username and password that Prometheus logs in with
+
+otlp:
+  endpoint: ""  # $(NODE_IP) stands for the node's address
+  protocol: http/protobuf  # or grpc
+  headersSecretName: ""  # its key `headers` becomes OTEL_EXPORTER_OTLP_HEADERS
+
+# Tell AMD's device plugin which GPUs are unhealthy, in place of AMD's own exporter.
+devicePlugin:
+  enabled: false
+
+# Each node serves a simulated one, from a pod with no access to the host.
+demo:
+  enabled: false
+  profile: mi300x
+  faults: []
+
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
