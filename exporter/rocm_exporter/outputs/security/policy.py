@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from rocm_exporter.outputs.security.schema import Tls, WebConfig
+from rocm_exporter.outputs.security.schema import WebConfig
 from rocm_exporter.outputs.security.tls import server_context
 from rocm_exporter.settings import SettingsError, validate
 from rocm_exporter.yaml_file import read_yaml
@@ -49,10 +49,9 @@ class PolicyFile:
             config = validate(sections, WebConfig)
         except SettingsError as error:
             raise SettingsError(f"{self._path}: {error}") from None
-        tls = config.tls_server_config
-        if tls == Tls():
+        if not sections.get("tls_server_config"):
             return Policy(config, None)
-        folder = os.path.dirname(self._path)
+        tls, folder = config.tls_server_config, os.path.dirname(self._path)
         paths: dict[str, Any] = {
             key: os.path.join(folder, name) for key in FILE_KEYS if (name := getattr(tls, key))
         }

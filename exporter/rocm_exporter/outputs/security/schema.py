@@ -25,6 +25,12 @@ _HEADERS = {
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
+def is_true(key: str, word: str) -> bool:
+    if word.lower() not in _BOOLEANS:
+        raise ValueError(f"{key}: expected true or false")
+    return _BOOLEANS[word.lower()]
+
+
 class Tls(Section, frozen=True, kw_only=True):
     cert: str = ""
     key: str = ""
@@ -102,9 +108,3 @@ class WebConfig(Section, frozen=True, kw_only=True):
                 raise ValueError(
                     f"basic_auth_users: {user!r:.60} needs a bcrypt hash, of cost 4 to {MAX_COST}"
                 )
-
-
-def is_true(key: str, word: str) -> bool:
-    if word.lower() not in _BOOLEANS:
-        raise ValueError(f"{key}: expected true or false")
-    return _BOOLEANS[word.lower()]
