@@ -42,6 +42,7 @@ class GpuReader:
         self._sizes = Memory()
         self._slow = SlowReadings()
         self._table_version: str | None = None
+        self._table_clock = 0
         self._describe_at = self._slow_at = self._rest_until = self._next_rest_at = -math.inf
         self._last: GpuReading | None = None  # of the card while awake
 
@@ -151,6 +152,10 @@ class GpuReader:
             raise LibraryError("libamd_smi kept crashing or stalling on this GPU's metrics table")
         self._mark(progress.LIBRARY_TABLE)
         table = library.table(self.gpu.address)
+        # When the driver fails the read, the library gives its last table again, with no error.
+        last_clock, self._table_clock = self._table_clock, table.system_clock_counter
+        if self._table_clock == last_clock and not self._sysfs.table_version():
+            raise LibraryError("the driver gives no metrics table")
         header = table.common_header
         self._table_version = f"{header.format_revision}.{header.content_revision}"
         telemetry = read_table(table, [node.xccs for node in self.gpu.nodes])

@@ -34,7 +34,9 @@ class Library:
         except Exception as error:
             raise LibraryError(f"libamd_smi did not start: {_one_line(error)}") from error
         try:
-            self.version = _matching_version(amdsmi)
+            wrapper_version = importlib.import_module("amdsmi._version").__version__
+            self.wrapper = f"wrapper {wrapper_version} in {os.path.dirname(amdsmi.__file__)}"
+            self.version = _matching_version(amdsmi, wrapper_version)
             self._handles: dict[str, Any] = {}
             for handle in amdsmi.amdsmi_get_processor_handles():
                 self._handles.setdefault(amdsmi.amdsmi_get_gpu_device_bdf(handle).lower(), handle)
@@ -111,7 +113,7 @@ def _import_wrapper(rocm_path: str | None) -> Any:
         raise LibraryError(f"the amdsmi wrapper did not load: {_one_line(error)}") from error
 
 
-def _matching_version(amdsmi: Any) -> str:
+def _matching_version(amdsmi: Any, wrapper_text: str) -> str:
     """A mismatched pair that imports gives wrong numbers with no error, so check first."""
     # The struct's fields differ between versions, but always begin with these three numbers.
     answer = (ctypes.c_uint32 * 16)()
@@ -119,7 +121,6 @@ def _matching_version(amdsmi: Any) -> str:
     amdsmi.amdsmi_wrapper.amdsmi_get_lib_version(ctypes.cast(answer, version_type))
     library = tuple(answer[:3])
     library_text = ".".join(map(str, library))
-    wrapper_text = importlib.import_module("amdsmi._version").__version__
     major, minor = map(int, re.findall(r"\d+", wrapper_text)[:2])
     by_release = _LIBRARY_OF_RELEASE.get((major, minor))
     expected = (major, minor) if major >= _FIRST_LIBRARY_MAJOR else by_release

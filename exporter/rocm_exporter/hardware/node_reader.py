@@ -39,7 +39,9 @@ class NodeReader:
         features = {"driver": inventory.driver}
         if inventory.gpus:
             features["amdsmi"] = (
-                Feature(False, library) if isinstance(library, str) else Feature(True)
+                Feature(False, library)
+                if isinstance(library, str)
+                else Feature(True, library.wrapper)
             )
             features |= self._processes.features if self._processes else {}
         return NodeReading(

@@ -32,7 +32,7 @@ class ProcessScanner:
 
     @property
     def sees_all(self) -> bool:
-        return not self._drm.denied
+        return self._drm.denied <= {1}  # init may be closed even to root, and uses no GPU
 
     def scan(self, gpus: Iterable[PciGpu], now: float) -> None:
         self._now = now

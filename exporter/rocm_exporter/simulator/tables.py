@@ -144,7 +144,7 @@ def table_values(gpu: SimulatedGpu) -> Values:
         "average_gfx_activity": round(gpu.load * 100),
         "average_umc_activity": round(gpu.load * 55),
         "average_mm_activity": UNSET if card.is_instinct else round(gpu.video_load * 100),
-        "vcn_busy": [round(gpu.video_load * 100)],
+        "vcn_busy": [round(gpu.video_load * 100)] * 4,
         "current_socket_power": round(gpu.watts),
         "energy_accumulator": round(gpu.joules * 65536)
         if card.is_instinct and not gpu.first_die
