@@ -4,8 +4,10 @@ Run as a program, this is the reader's end, inside the real library's namespace.
 """
 
 import asyncio
+import os
 import subprocess
 import sys
+from unittest import mock
 
 import msgspec
 
@@ -58,6 +60,8 @@ class Lockstep:
         self._local = NodeReader(lambda *_: None, lambda: self.now)
 
     def close(self):
+        for module in ("amdsmi", "amdsmi._version"):  # the stand-in belongs to one node
+            sys.modules.pop(module, None)
         if self._reader:
             self._reader.communicate()
         self._reader = None
@@ -105,12 +109,12 @@ class Lockstep:
         return Scrape.of(self.sample(seconds, **request))
 
     def _read(self, request):
-        if not self._rocm:
-            return self._local.read(request)
+        if self._rocm in (None, "stand_in"):
+            with mock.patch.dict(os.environ), mock.patch.object(sys, "path", [*sys.path]):
+                return self._local.read(request)
         if not self._reader:
             command = ["env", *self._env, sys.executable, "-m", __name__]
-            if self._rocm != "stand_in":
-                command = on_real_library(self.node.root, *command, rocm=self._rocm)
+            command = on_real_library(self.node.root, *command, rocm=self._rocm)
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
             self._reader = subprocess.Popen(command, cwd=CHECKOUT, **pipes)
         _send(self._reader.stdin, (self.now, request))

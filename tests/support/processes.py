@@ -82,13 +82,13 @@ class Exporter(Running):
         super().__init__(command, variables(listen="127.0.0.1:0") | (env or {}), **options)
 
     @classmethod
-    def on(cls, node, *arguments, rocm="amdsmi", env=None, **settings):
+    def on(cls, node, *arguments, rocm="amdsmi", env=None, popen=None, **settings):
         """Serve a simulated node through the real library, or with `rocm=None` through sysfs."""
         settings = node.settings | {"interval": 0.25} | settings
         command = [COMMAND, *arguments]
         if rocm:
             command, settings["sysfs"] = on_real_library(node.root, *command, rocm=rocm), "/sys"
-        return cls(command, variables(**settings) | (env or {}))
+        return cls(command, variables(**settings) | (env or {}), **popen or {})
 
     @property
     def url(self):

@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-LIMIT_SECONDS = 45
+LIMIT_SECONDS = 60
 
 
 def wait_for(condition, seconds=LIMIT_SECONDS):

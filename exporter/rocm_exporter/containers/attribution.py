@@ -107,21 +107,23 @@ def _divide_board(units: list[_Unit], attribution: Attribution) -> None:
         watts = sum(all_watts) * power_parts.get(index, 0.0) if all_watts else None
         joules = sum(all_joules.values()) * energy_part if all_joules else None
         busy_seconds = _times(unit.load.busy_seconds, unit.billable)
+        # With no load to go by, even a unit's only user gets a guess at its part of the board.
+        guessed = unit.load.utilization_ratio is None and len(power_parts) > 1
+        method = "even" if guessed else unit.method
         for work in unit.works:
             share = unit.shares.get(work.use.pid, 0.0)
             # With engine time unknown or out of sight, "no share" may not mean "no work".
             sure = work.is_user or (unit.gpu.uses_complete and work.engine_gain is not None)
+            counted = work.is_user or unit.gpu.uses_complete
             attribution.portions.append(
                 Portion(
                     work=work,
                     gpu=unit.gpu.address,
-                    method=unit.method if work.is_user else None,
+                    method=method if work.is_user else None,
                     utilization_ratio=_times(unit.load.utilization_ratio, share) if sure else None,
                     watts=_times(watts, share) if sure else None,
-                    joules=_times(joules, share) if sure or unit.gpu.uses_complete else None,
-                    busy_seconds=_times(busy_seconds, share)
-                    if sure or unit.gpu.uses_complete
-                    else None,
+                    joules=_times(joules, share) if counted else None,
+                    busy_seconds=_times(busy_seconds, share) if counted else None,
                 )
             )
     for address, board_joules in all_joules.items():

@@ -11,7 +11,7 @@ from typing import NamedTuple
 HOST = "host"
 
 _CONTAINER = re.compile(
-    r"(?:(?P<runtime>docker|cri-containerd|crio|libpod|nerdctl)-|.*:(?P<colon>[\w-]+):)?"
+    r"(?:(?P<runtime>docker|cri-containerd|crio|libpod|nerdctl)-(?:payload-)?|.*:(?P<colon>[\w-]+):)?"
     r"(?P<id>[0-9a-f]{64})(?:\.scope)?"
 )
 _POD = re.compile(r"(?:^|[/-])pod([0-9a-f]{8}(?:[-_]?[0-9a-f]{4}){3}[-_]?[0-9a-f]{12})(?![0-9a-f])")
@@ -54,7 +54,8 @@ def _owner(path: str) -> Owner:
     # Of nested containers the outermost is the tenant, unless it is a node that runs pods.
     segments = path[path.rfind("/", 0, pod.start(1)) + 1 if pod else 0 :].split("/")
     for parent, segment in zip(["", *segments], segments, strict=False):
-        if match := _CONTAINER.fullmatch(segment):
+        match = _CONTAINER.fullmatch(segment)
+        if match and (match["runtime"] or parent != "libpod_parent"):  # that would be a Podman pod
             runtime = match["runtime"] or match["colon"] or ("docker" if parent == "docker" else "")
             return Owner(match["id"], _RUNTIMES.get(runtime, runtime), pod_uid, job_id)
     return Owner(f"job_{job_id}", "slurm", slurm_job_id=job_id) if job_id else Owner(HOST)

@@ -1,5 +1,6 @@
 """Names, labels and devices of running containers, from the Docker API. Podman serves it too."""
 
+import contextlib
 import json
 import re
 from collections.abc import Mapping, Sequence
@@ -75,11 +76,11 @@ class Docker(Lookup[DockerContainer]):
     async def _inspect_running(self, path: str) -> set[str]:
         async with aiohttp.ClientSession(connector=aiohttp.UnixConnector(path)) as session:
             listed = await _get(session, "/containers/json", list[_Listed])
-            if listed is None:
-                raise ValueError("no list of containers")
             running = {item.id for item in listed if re.fullmatch("[0-9a-f]{64}", item.id)}
             for key in sorted(running - self._inspected.keys()):
-                if inspected := await _get(session, f"/containers/{key}/json", _Inspected):
+                # It may have gone since the listing, or be broken. That costs only its own names.
+                with contextlib.suppress(ValueError, RecursionError):
+                    inspected = await _get(session, f"/containers/{key}/json", _Inspected)
                     self._inspected[key] = self._describe(key, inspected)
         return running
 
@@ -104,11 +105,8 @@ class Docker(Lookup[DockerContainer]):
         return DockerContainer(names, tuple(device.path_on_host for device in devices))
 
 
-async def _get(session: aiohttp.ClientSession, route: str, kind: type[T]) -> T | None:
-    """None for a container that has gone since it was listed."""
+async def _get(session: aiohttp.ClientSession, route: str, kind: type[T]) -> T:
     async with session.get(f"http://docker{route}", allow_redirects=False) as response:
-        if response.status == 404:
-            return None
         if response.status != 200:
             raise ValueError(f"HTTP {response.status}")
         body = bytearray()

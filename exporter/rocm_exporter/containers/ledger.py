@@ -21,6 +21,7 @@ N = TypeVar("N", int, float)
 
 @dataclass
 class _Totals:
+    start_time: float
     seen_at: float
     joules: float | None = None
     busy_seconds: float | None = None
@@ -63,7 +64,7 @@ class Ledger:
         self.features = {"container_limit": Feature(not full, detail * full)}
         watched = {gpu.address for gpu in gpus if gpu.uses is not None}
         containers = tuple(
-            self._container(account, present.get(name, {}), watched, now)
+            self._container(account, present.get(name, {}), watched, now, wall)
             for name, account in self._accounts.items()
         )
         return containers, tuple(processes)
@@ -86,15 +87,26 @@ class Ledger:
         return accounts[owner.id]
 
     def _container(
-        self, account: _Account, present: dict[_Place, list[Portion]], watched: set[str], now: float
+        self,
+        account: _Account,
+        present: dict[_Place, list[Portion]],
+        watched: set[str],
+        now: float,
+        wall: float,
     ) -> Container:
         if account.owner is OTHER:
             account.names = Container(id=OTHER.id)
         if not account.names:
             account.names = self._directory.describe(account.owner, now - account.opened_at)
-        usage = [_add(account, place, portions, now) for place, portions in present.items()]
+        usage = [_add(account, place, portions, now, wall) for place, portions in present.items()]
         usage += [
-            Usage(gpu=gpu, partition=part, energy_joules=t.joules, busy_seconds=t.busy_seconds)
+            Usage(
+                gpu=gpu,
+                partition=part,
+                energy_joules=t.joules,
+                busy_seconds=t.busy_seconds,
+                start_time=t.start_time,
+            )
             for (gpu, part), t in account.places.items()
             if (gpu, part) not in present and gpu in watched
         ]
@@ -107,8 +119,10 @@ class Ledger:
         )
 
 
-def _add(account: _Account, place: _Place, portions: list[Portion], now: float) -> Usage:
-    totals = account.places.setdefault(place, _Totals(now))
+def _add(
+    account: _Account, place: _Place, portions: list[Portion], now: float, wall: float
+) -> Usage:
+    totals = account.places.setdefault(place, _Totals(wall, now))
     totals.seen_at = now
     joules = _sum(portion.joules for portion in portions)
     busy_seconds = _sum(portion.busy_seconds for portion in portions)
@@ -125,6 +139,7 @@ def _add(account: _Account, place: _Place, portions: list[Portion], now: float) 
         # A counter that stood still for lack of a reading would pass for an idle container.
         energy_joules=None if joules is None else totals.joules,
         busy_seconds=None if busy_seconds is None else totals.busy_seconds,
+        start_time=totals.start_time,
     )
 
 

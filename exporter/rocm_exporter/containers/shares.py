@@ -10,7 +10,7 @@ from rocm_exporter.hardware.messages import ProcessUse
 
 # Weights of the latest occupancy samples, newest first. One sample is a single instant, and
 # often finds a busy process between kernels; many would go on billing one that has stopped.
-SMOOTHING = (4, 4, 1)
+SMOOTHING = (2, 2, 2, 1)
 
 K = TypeVar("K")
 

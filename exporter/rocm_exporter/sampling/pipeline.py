@@ -3,6 +3,7 @@
 It does no I/O and reads no clock, so that a test can run an hour through it in seconds.
 """
 
+import os
 import socket
 
 from msgspec.structs import replace
@@ -27,7 +28,8 @@ class Pipeline:
         self._settings = settings
         self._directory = directory
         self._events = events
-        self._hostname = socket.gethostname()
+        # In a pod, the host name is the pod's.
+        self._hostname = os.environ.get("NODE_NAME") or socket.gethostname()
         self._trackers: dict[str, GpuTracker] = {}
         self._node = NodeReading()  # the last that succeeded
         self._attributor = Attributor()

@@ -1,0 +1,105 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rocm_exporter.containers.cgroups import Owner, owner_of
+from rocm_exporter.hardware.procfs import read_cgroups
+
+ID, INNER = "3f" * 32, "a9" * 32
+UID = "0c8d4a1e-7b52-4f0a-9d3e-5a6b7c8d9e0f"
+UID_, STATIC = UID.replace("-", "_"), UID.replace("-", "")
+BURSTABLE = f"/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod{UID_}.slice"
+ROOTLESS = "/user.slice/user-1000.slice/user@1000.service/user.slice"
+DOCKER, PODMAN, HOST = Owner(ID, "docker"), Owner(ID, "podman"), Owner("host")
+JOB = Owner("job_912", "slurm", slurm_job_id="912")
+SLUID = "s5K1KKYAYG5D00"
+
+CASES = {
+    f"/docker/{ID}": DOCKER,
+    f"/{ID}": Owner(ID),
+    f"/system.slice/docker-{ID}.scope": DOCKER,
+    f"/kubepods/besteffort/pod{UID}/{ID}": Owner(ID, "", UID),
+    f"/kubepods/burstable/pod{STATIC}/{ID}": Owner(ID, "", STATIC),
+    f"/kubepods/pod{UID}/{ID}": Owner(ID, "", UID),
+    f"{BURSTABLE}/cri-containerd-{ID}.scope": Owner(ID, "containerd", UID),
+    f"/kubepods.slice/kubepods-pod{UID_}.slice/cri-containerd-{ID}.scope": Owner(
+        ID, "containerd", UID
+    ),
+    f"{BURSTABLE}/crio-{ID}.scope": Owner(ID, "cri-o", UID),
+    f"{BURSTABLE}/docker-{ID}.scope": Owner(ID, "docker", UID),
+    f"/system.slice/containerd.service/kubepods-pod{UID_}:cri-containerd:{ID}": Owner(
+        ID, "containerd", UID
+    ),
+    f"/containerd.service/kubepods-burstable-pod{UID_}.slice:cri-containerd:{ID}": Owner(
+        ID, "containerd", UID
+    ),
+    f"/kubepods/burstable/pod{UID}/{ID}/kube-proxy": Owner(ID, "", UID),
+    f"{BURSTABLE}/crio-{ID}.scope/container": Owner(ID, "cri-o", UID),
+    f"/system.slice/k3s.service{BURSTABLE}/cri-containerd-{ID}.scope": Owner(ID, "containerd", UID),
+    f"{ROOTLESS}/libpod-{ID}.scope": PODMAN,
+    f"{ROOTLESS}/libpod-{ID}.scope/container": PODMAN,
+    f"/machine.slice/libpod-{ID}.scope": PODMAN,
+    f"/libpod_parent/libpod-{ID}": PODMAN,
+    # A Podman pod is a parent with an id of its own.
+    f"/libpod_parent/{INNER}/libpod-{ID}": PODMAN,
+    f"/machine.slice/machine-libpod_pod_{INNER}.slice/libpod-{ID}.scope": PODMAN,
+    f"/system.slice/train.service/libpod-payload-{ID}": PODMAN,
+    f"/machine.slice/libpod-conmon-{ID}.scope": HOST,
+    f"{BURSTABLE}/crio-conmon-{ID}.scope": HOST,
+    "/slurm/uid_1000/job_912/step_0/task_0": JOB,
+    "/slurm_node7/uid_1000/job_912/step_batch": JOB,
+    "/system.slice/slurmstepd.scope/job_912/step_0/user/task_0": JOB,
+    "/system.slice/node7_slurmstepd.scope/job_912/step_extern": JOB,
+    f"/system.slice/slurmstepd.scope/{SLUID}/step_0": Owner(f"job_{SLUID}", "slurm", "", SLUID),
+    "/system.slice/slurmstepd.scope/system": HOST,
+    # Nested
+    f"/docker/{ID}/docker/{INNER}": DOCKER,
+    f"/kubepods/pod{UID}/{ID}/docker/{INNER}": Owner(ID, "", UID),
+    f"/docker/{INNER}/kubepods/pod{UID}/{ID}": Owner(ID, "", UID),
+    f"/slurm/uid_1/job_912/step_0/libpod-{ID}": Owner(ID, "podman", "", "912"),
+    # From inside a cgroup namespace
+    f"/../docker-{ID}.scope": DOCKER,
+    f"/../../pod{UID}/{ID}": Owner(ID, "", UID),
+    f"/../../kubepods-burstable-pod{UID_}.slice/crio-{ID}.scope": Owner(ID, "cri-o", UID),
+    "/../../job_912/step_0": JOB,
+    "/../slurmstepd.scope/job_912": JOB,
+    "/": HOST,
+    "/user.slice/user-1000.slice/session-3.scope": HOST,
+    f"{ROOTLESS}/job_912": HOST,
+    f"/docker/{ID[:-1]}": HOST,
+}
+
+
+@pytest.mark.parametrize("path", CASES)
+def test_owner(path):
+    assert owner_of((path,)) == CASES[path]
+
+
+@pytest.mark.parametrize(
+    ("text", "owner"),
+    [
+        (f"0::/system.slice/docker-{ID}.scope\n", DOCKER),
+        (f"12:rdma:/\n4:cpu,cpuacct:/docker/{ID}\n1:name=systemd:/docker/{ID}\n", DOCKER),
+        (f"5:devices:/docker/{ID}\n0::/system.slice/containerd.service\n", DOCKER),
+        ("9:pids:/system.slice/slurmd.service\n3:freezer:/slurm/uid_1/job_912/step_0\n0::/\n", JOB),
+        (f"0::/kubepods-pod{UID_}:cri-containerd:{ID}\n", Owner(ID, "containerd", UID)),
+    ],
+    ids=["v2", "v1", "hybrid", "one hierarchy", "colons"],
+)
+def test_cgroup_file(tmp_path, text, owner):
+    (tmp_path / "7").mkdir()
+    (tmp_path / "7/cgroup").write_text(text)
+    assert owner_of(read_cgroups(str(tmp_path), 7)) == owner
+
+
+segments = st.sampled_from([part for path in CASES for part in path.split("/")]) | st.text()
+
+
+@given(st.lists(segments).map("/".join))
+def test_any_path_has_an_owner_that_it_names(path):
+    owner = owner_of((path,))
+    assert owner == HOST or owner.id.removeprefix("job_") in path
+
+
+def test_a_very_long_path():
+    assert owner_of(("/" + "a:pod-" * 100_000,)) == HOST
