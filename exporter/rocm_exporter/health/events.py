@@ -76,6 +76,10 @@ class EventHistory:
         key = message.event or message.kind
         previous = log.latest.get(key)
         log.latest[key] = Logged(next(self._order), at, message.text[:MAX_MESSAGE_LENGTH])
+        if key == "reset":
+            log.latest.pop("reset_end", None)
+        elif key in ("reset_done", "reset_failed", "driver_bound"):
+            log.latest.setdefault("reset_end", log.latest[key])  # of its own latest reset
         if message.event:
             # One fault prints several different lines. The same line again is another fault.
             patterns = log.patterns.setdefault(key, set())

@@ -66,7 +66,7 @@ class Facts:
         return line if line and self.now - line.at < self.limits.event_seconds else None
 
     def unfinished_reset(self) -> Logged | None:
-        return self.logged_after("reset", "reset_done", "reset_failed", "driver_bound")
+        return self.logged_after("reset", "reset_end")
 
     def reset_origin(self) -> "Facts | None":
         """The GPU that began the hive's latest reset. Others may log a begin while it runs."""
@@ -76,8 +76,8 @@ class Facts:
         last = max(gpu.logged["reset"] for gpu in begun)
 
         def was_running(gpu: Facts) -> bool:
-            begin, done = gpu.logged["reset"], gpu.logged.get("reset_done")
-            ended = done and begin.order < done.order < last.order
+            begin, end = gpu.logged["reset"], gpu.logged.get("reset_end")
+            ended = end and end.order < last.order
             return not ended and last.at - begin.at < LONGEST_RESET_SECONDS
 
         return min(filter(was_running, begun), key=lambda gpu: gpu.logged["reset"])

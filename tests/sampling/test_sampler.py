@@ -1,0 +1,163 @@
+"""The library class, and the failures that the real libamd_smi cannot be made to show."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import rocm_exporter
+from rocm_exporter import Sampler
+from rocm_exporter.sampling import supervisor, workers
+from rocm_exporter.settings import SamplerSettings
+from rocm_exporter.simulator import cards
+from rocm_exporter.simulator.faults import FAULTS
+from rocm_exporter.simulator.profiles import boards
+from tests.support.processes import animated, children
+from tests.support.waiting import until
+
+
+@pytest.fixture
+def node(make_node):
+    node = make_node(boards(cards.MI300X, 3))
+    with animated(node) as node.lock:
+        yield node
+
+
+def sampler_of(node, **settings):
+    return Sampler(**node.settings | {"interval": 0.3, "rocm_path": node.stand_in_rocm} | settings)
+
+
+def sabotage(node, statement):
+    """Have the stand-in library run a statement whenever it reads a table."""
+    with open(Path(node.stand_in_rocm, "share/amd_smi/amdsmi/__init__.py"), "a") as wrapper:
+        wrapper.write(
+            "import os, time\n"
+            "def _sabotaged(address, pointer):\n"
+            f"    {statement}\n"
+            "    return _fill_table(address, pointer)\n"
+            "amdsmi_wrapper.amdsmi_get_gpu_metrics_info = _sabotaged\n"
+        )
+
+
+def sources(sampler):
+    return [gpu.up and gpu.source for gpu in sampler.snapshot.gpus]
+
+
+def test_what_is_public():
+    assert rocm_exporter.__all__ == ["Sampler", "Snapshot"]
+
+
+def test_the_worker_imports_no_server():
+    code = "import sys, rocm_exporter.hardware.worker; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "msgspec" in modules
+    assert not {"asyncio", "aiohttp", "click"} & set(modules)
+
+
+async def test_snapshots_come_to_every_reader_and_end_with_the_block(node):
+    async def sequences():
+        return [snapshot.sequence async for snapshot in sampler]
+
+    others = children(os.getpid())
+    async with sampler_of(node) as sampler:
+        assert (sampler.snapshot.sequence, sampler.snapshot.gpus) == (0, ())
+        readers = asyncio.gather(sequences(), sequences())
+        await until(lambda: sampler.snapshot.sequence > 3)
+        assert sampler.snapshot.gpus[0].address == "0000:05:00.0"
+    first, second = await readers
+    assert first[:3] == second[:3] == [1, 2, 3]
+    assert children(os.getpid()) == others
+
+
+@pytest.mark.parametrize("settings", [{"interval": 0}, {"intervall": 1}, {"health": {"x": 1}}])
+def test_a_wrong_keyword_is_named(settings):
+    with pytest.raises(ValueError, match=next(iter(settings))):
+        Sampler(**settings)
+
+
+async def test_a_steady_state_logs_nothing(node, caplog):
+    caplog.set_level(logging.INFO)
+    node.gpus[0].pcie_lanes = 4
+    await asyncio.sleep(0.3)
+    async with sampler_of(node, kmsg="/nonexistent") as sampler:
+        await until(lambda: sources(sampler) == ["amdsmi"] * 3 and "pcie_width" in caplog.text)
+        lines, sequence = len(caplog.records), sampler.snapshot.sequence
+        await until(lambda: sampler.snapshot.sequence > sequence + 4)
+    assert len(caplog.records) == lines
+    assert caplog.text.count("kernel_log does not work") == 1
+
+
+async def test_with_no_gpu_it_says_why_and_looks_again(make_node):
+    gpus = boards(cards.MI300X, 1)
+    gpus[0].on_bus = False
+    node = make_node(gpus)
+    async with sampler_of(node) as sampler:
+        await until(lambda: sampler.snapshot.sequence)
+        assert sampler.snapshot.gpus == ()
+        assert "no AMD GPU" in sampler.snapshot.exporter.features["driver"].detail
+        gpus[0].on_bus = True
+        node.replug(gpus[0])
+        await until(lambda: sources(sampler) == ["amdsmi"])
+
+
+@pytest.mark.parametrize("statement", ["os.abort()", "1 / 0", "time.sleep(600)", "time.sleep(1.1)"])
+async def test_a_call_that_keeps_failing_is_dropped_for_that_gpu(node, statement):
+    sabotage(node, f"address == {node.gpus[1].address!r} and {statement}")
+    async with sampler_of(node, deadline=2) as sampler:
+        await until(lambda: "kept" in str([gpu.source_note for gpu in sampler.snapshot.gpus]), 90)
+        await until(lambda: sources(sampler) == ["amdsmi", "sysfs", "amdsmi"])
+        assert sampler.snapshot.gpus[1].info.uuid  # the library's other calls go on
+
+
+async def test_a_call_that_crashes_on_every_gpu(node):
+    sabotage(node, "os.abort()")
+    async with sampler_of(node) as sampler:
+        await until(lambda: sampler.snapshot.exporter.errors.get("worker_crash") == 6)
+        await until(lambda: sources(sampler) == ["sysfs"] * 3)
+
+
+async def test_repeated_failures_back_off(monkeypatch):
+    monkeypatch.setattr(sys, "executable", "/nonexistent")
+    watcher = supervisor.Supervisor(SamplerSettings(interval=5))
+    rounds = [await watcher.read(frozenset()) for _ in range(8)]
+    await watcher.close()
+    assert [outcome.retry_in for outcome in rounds] == [0, 0, 5, 10, 20, 40, 60, 60]
+    assert "could not be started" in rounds[-1].failure
+
+
+async def test_workers_that_cannot_be_killed_are_capped_and_do_not_block_shutdown(
+    node, monkeypatch
+):
+    """A process in uninterruptible sleep ignores SIGKILL, as these do."""
+    unkillable = []
+    monkeypatch.setattr(subprocess.Popen, "kill", lambda process: unkillable.append(process))  # noqa: PLW0108
+    with node.lock, contextlib.ExitStack() as stack:
+        stack.enter_context(FAULTS["unresponsive"](node, node.gpus[0]))
+        hang = stack.pop_all()
+    try:
+        async with sampler_of(node, deadline=1) as sampler:
+            await until(lambda: sampler.snapshot.exporter.abandoned_workers == 2)
+            sequence = sampler.snapshot.sequence
+            await until(lambda: sampler.snapshot.sequence > sequence + 12)
+            assert sampler.snapshot.exporter.abandoned_workers == 2
+            await until(lambda: sources(sampler) == [False, "amdsmi", "amdsmi"])
+        assert sum(process.poll() is None for process in unkillable) == 2
+    finally:
+        with node.lock:
+            hang.close()
+        for process in unkillable:
+            process.wait(30)
+
+
+async def test_there_is_a_cap_on_all_workers(monkeypatch):
+    monkeypatch.setattr(workers, "MAX_WORKERS", 2)
+    pool = workers.Workers()
+    pool.start(), pool.start()
+    with pytest.raises(workers.WorkerError, match="stuck"):
+        pool.start()
+    await pool.close()
