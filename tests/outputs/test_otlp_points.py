@@ -173,7 +173,7 @@ def test_a_counter_that_begins_again_has_a_new_start(run):
     train(run)
     again, later = (push(batcher, run.run(10)).one(ENERGY, GPU) for _ in range(2))
     assert again.value < before.value
-    assert again.start == later.start == before.time
+    assert again.start == later.start > before.time
 
 
 def test_a_departed_container_is_sent_until_its_last_total_has_arrived(run):

@@ -14,7 +14,7 @@ import pytest
 from aiohttp import web
 
 from rocm_exporter.model import Snapshot
-from rocm_exporter.outputs import server
+from rocm_exporter.outputs import connections, server
 from rocm_exporter.outputs.routes import add_routes
 from rocm_exporter.outputs.security.passwords import Passwords
 from rocm_exporter.settings import ServeSettings
@@ -222,8 +222,7 @@ async def test_the_rate_limit_is_not_spent_by_strangers_or_probes(serve, tmp_pat
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(server, "IDLE_SECONDS", 0.2)
-    monkeypatch.setattr(server, "HANDSHAKE_SECONDS", 0.2)
+    monkeypatch.setattr(connections, "IDLE_SECONDS", 0.2)
 
 
 async def keep_sending_until_dropped(port, start, more):
@@ -257,6 +256,18 @@ async def test_slow_and_idle_connections_are_dropped(serve, impatient, start, mo
 async def test_a_stalled_handshake_is_dropped(serve, impatient, ca):
     port = await serve(tls_server_config=ca.issue("server"))
     assert await keep_sending_until_dropped(port, b"\x16\x03\x01", b"")
+
+
+async def test_past_the_limit_the_longest_idle_makes_room(serve, ca, monkeypatch, caplog):
+    monkeypatch.setattr(connections, "MAX_TLS_CONNECTIONS", 4)
+    monkeypatch.setattr(connections, "IDLE_SECONDS", 3600)
+    port = await serve(tls_server_config=ca.issue("server"))
+    silent = [await asyncio.open_connection("127.0.0.1", port) for _ in range(10)]
+    assert await status(port, tls=ca.trusted()) == 200
+    await until(lambda: [reader.at_eof() for reader, _ in silent] == [True] * 7 + [False] * 3)
+    for _, writer in silent:
+        writer.close()
+    assert not caplog.records
 
 
 async def test_a_malformed_request_is_not_logged(serve, caplog):

@@ -5,15 +5,13 @@ import logging
 import os
 import re
 import socket
-import ssl
-import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from weakref import WeakKeyDictionary
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
+from rocm_exporter.outputs.connections import Connections, CurrentTls
 from rocm_exporter.outputs.routes import add_routes
 from rocm_exporter.sampling.source import Source
 from rocm_exporter.settings import ServeSettings, SettingsError
@@ -22,8 +20,6 @@ log = logging.getLogger(__name__)
 
 SHUTDOWN_SECONDS = 1
 BACKLOG = 1024
-HANDSHAKE_SECONDS = 10
-IDLE_SECONDS = 30.0  # to take in an answer and complete the next request
 
 
 def _is_our_fault(record: logging.LogRecord) -> bool:
@@ -36,12 +32,14 @@ log.addFilter(_is_our_fault)
 
 @asynccontextmanager
 async def http_server(source: Source, settings: ServeSettings) -> AsyncIterator[None]:
-    app, idle, tls = web.Application(), _IdleConnections(), None
+    app = web.Application()
+    tls: CurrentTls = _no_tls
     if settings.web_config_file:
         from rocm_exporter.outputs.security.guard import protect
 
         tls = protect(app, settings.web_config_file)
-    app.on_response_prepare.append(idle.note_answer)
+    connections = Connections(tls)
+    app.on_response_prepare.append(connections.note_answer)
     add_routes(app, source, settings)
     runner = web.AppRunner(
         app,
@@ -54,49 +52,36 @@ async def http_server(source: Source, settings: ServeSettings) -> AsyncIterator[
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
         assert runner.server
-        listener = await _listen(runner.server, settings.listen, tls)
-        stack.callback(listener.close)
-        stack.callback(asyncio.create_task(idle.keep_dropping(runner.server)).cancel)
-        host, port = listener.sockets[0].getsockname()[:2]
+        listeners = [stack.enter_context(each) for each in await _listen(settings.listen)]
+        serving = asyncio.create_task(connections.serve(listeners, runner.server))
+        stack.push_async_callback(asyncio.wait, [serving])
+        stack.callback(serving.cancel)
+        host, port = listeners[0].getsockname()[:2]
         shown = f"[{host}]" if ":" in host else host
-        log.info("serving on %s://%s:%d", "https" if tls else "http", shown, port)
+        log.info("serving on %s://%s:%d", "https" if tls() else "http", shown, port)
         yield
 
 
-async def _listen(server: web.Server, address: str, tls: ssl.SSLContext | None) -> asyncio.Server:
+def _no_tls() -> None:
+    return None
+
+
+async def _listen(address: str) -> list[socket.socket]:
+    """asyncio binds each address of the host, and we take the sockets over."""
     host, port = parse_listen(address)
+    loop = asyncio.get_running_loop()
     try:
-        return await asyncio.get_running_loop().create_server(
-            server,
-            host,
-            port,
-            backlog=BACKLOG,
-            ssl=tls,
-            ssl_handshake_timeout=HANDSHAKE_SECONDS if tls else None,
-        )
+        async with await loop.create_server(
+            asyncio.Protocol, host, port, start_serving=False
+        ) as bound:
+            listeners = [each.dup() for each in bound.sockets]
+        for listener in listeners:
+            listener.listen(BACKLOG)
     except OSError as error:
         known = error.errno and not isinstance(error, socket.gaierror)
         reason = os.strerror(error.errno or 0) if known else error.strerror or error
         raise SettingsError(f"cannot listen on {address}: {reason}") from None
-
-
-class _IdleConnections:
-    """aiohttp's own time-out spares a client that asks and then never reads."""
-
-    def __init__(self) -> None:
-        self._since: WeakKeyDictionary[asyncio.BaseTransport, float] = WeakKeyDictionary()
-
-    async def note_answer(self, request: web.Request, _: web.StreamResponse) -> None:
-        if request.transport:
-            self._since[request.transport] = time.monotonic()
-
-    async def keep_dropping(self, server: web.Server) -> None:
-        while True:
-            await asyncio.sleep(IDLE_SECONDS / 6)
-            now = time.monotonic()
-            for transport in filter(None, [each.transport for each in server.connections]):
-                if now - self._since.setdefault(transport, now) >= IDLE_SECONDS:
-                    transport.abort()
+    return listeners
 
 
 def parse_listen(text: str) -> tuple[str | None, int]:

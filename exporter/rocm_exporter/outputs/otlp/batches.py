@@ -16,7 +16,7 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from rocm_exporter import __version__
 from rocm_exporter.model import Snapshot
 from rocm_exporter.outputs.catalogue import CATALOGUE
-from rocm_exporter.outputs.metric import COUNTER, Metric
+from rocm_exporter.outputs.metric import COUNTER, Metric, text
 from rocm_exporter.outputs.otlp.attributes import AttributeMapper
 from rocm_exporter.sampling.freshness import aged
 
@@ -25,17 +25,20 @@ SCOPE = InstrumentationScope("rocm_exporter", __version__)
 _Key = tuple[Metric, tuple[str, ...]]  # with the values of its labels
 
 
-class _Total(NamedTuple):
+class _Figure(NamedTuple):
+    labels: Mapping[str, str]
     value: float
-    time: float
     start: float  # since when it has counted
-    origin: float  # when its container or exporter started
-    container_id: str | None
+    time: float
+
+    @property
+    def container_id(self) -> str | None:
+        return self.labels.get("container_id")
 
 
 class Batch(NamedTuple):
     data: sdk.MetricsData
-    totals: dict[_Key, _Total]
+    totals: dict[_Key, _Figure]
 
 
 class Batcher:
@@ -43,75 +46,74 @@ class Batcher:
 
     def __init__(self, began: float, *, delta: bool) -> None:
         self._began, self._delta = began, delta
-        self._delivered: dict[_Key, _Total] = {}
+        self._delivered: dict[_Key, _Figure] = {}
         self._from_variables = OTELResourceDetector().detect()
 
     def batch(self, snapshot: Snapshot, now: float) -> Batch:
         self._forget_gone(snapshot)
-        totals: dict[_Key, _Total] = {}
+        departed = {container.id for container in snapshot.containers if not container.running}
         mapper = AttributeMapper(
             {gpu.address: gpu.info for gpu in snapshot.gpus}, snapshot.exporter.container_labels
         )
+        totals: dict[_Key, _Figure] = {}
         points: dict[Metric, list[sdk.NumberDataPoint]] = {}
-        for key, labels, value, start, time in self._figures(snapshot, now, totals):
+        for key, figure in self._figures(snapshot, now):
             metric = key[0]
-            if (attributes := mapper.attributes(metric.otel_name, labels)) is not None:
-                point = sdk.NumberDataPoint(attributes, _nanos(start), _nanos(time), value)
+            if figure.container_id in departed and not self._outlives_container(key, figure):
+                continue
+            value, start = figure.value, figure.start if _is_up_down(metric) else 0
+            if metric.kind == COUNTER:
+                totals[key] = figure
+                value, start = self._increase(key, figure) if self._delta else (value, figure.start)
+            if (attributes := mapper.attributes(metric.otel_name, figure.labels)) is not None:
+                point = sdk.NumberDataPoint(attributes, _nanos(start), _nanos(figure.time), value)
                 points.setdefault(metric, []).append(point)
         metrics = [
             sdk.Metric(metric.otel_name, metric.help, metric.unit, self._instrument(metric, own))
             for metric, own in points.items()
         ]
         scopes = [sdk.ScopeMetrics(SCOPE, metrics, "")]
-        return Batch(
-            sdk.MetricsData([sdk.ResourceMetrics(self._resource(snapshot), scopes, "")]), totals
-        )
+        resources = [sdk.ResourceMetrics(self._resource(snapshot), scopes, "")]
+        return Batch(sdk.MetricsData(resources), totals)
 
     def delivered(self, batch: Batch) -> None:
         self._delivered |= batch.totals
 
-    def _figures(
-        self, snapshot: Snapshot, now: float, totals: dict[_Key, _Total]
-    ) -> Iterator[tuple[_Key, Mapping[str, str], float, float, float]]:
-        """Each series to send, with its value, start and time. Puts its counters in `totals`."""
+    def _figures(self, snapshot: Snapshot, now: float) -> Iterator[tuple[_Key, _Figure]]:
         read_at = {gpu.address: gpu.last_success_time for gpu in snapshot.gpus}
-        starts = {container.id: container.start_time for container in snapshot.containers}
-        departed = {container.id for container in snapshot.containers if not container.running}
+        starts = {
+            (container.id, use.gpu, text(use.partition)): use.start_time or container.start_time
+            for container in snapshot.containers
+            for use in container.usage
+        }
         # What outlives the readings, such as `up`, is true now, and they were true when read.
         lasting = _series(aged(snapshot, math.inf))
         for key, (labels, value) in _series(snapshot).items():
-            metric, container_id = key[0], labels.get("container_id")
-            origin = starts.get(container_id or "") or snapshot.exporter.start_time
-            if not origin or metric.name.startswith("exporter_otlp_"):  # a sidecar's are its own
-                origin = self._began
-            time = now if key in lasting else read_at.get(labels.get("gpu", "")) or snapshot.time
-            time = max(time, origin)
-            if metric.kind == COUNTER:
-                total = _Total(value, time, origin, origin, container_id)
-                last = self._delivered.get(key)
-                # A container that has left is sent once more, or its last joules would be lost.
-                if container_id not in departed or not last or last.value != value:
-                    totals[key], amount, start = self._count(key, total)
-                    yield key, labels, amount, start, time
-            elif container_id not in departed or metric.name == "container_allocated":
-                yield key, labels, value, origin if _is_up_down(metric) else 0, time
+            gpu = labels.get("gpu", "")
+            place = labels.get("container_id", ""), gpu, labels.get("partition", "")
+            start = starts.get(place) or snapshot.exporter.start_time
+            if not start or key[0].name.startswith("exporter_otlp_"):  # a sidecar's are its own
+                start = self._began
+            time = now if key in lasting else read_at.get(gpu) or snapshot.time
+            yield key, _Figure(labels, value, start, max(time, start))
 
-    def _count(self, key: _Key, total: _Total) -> tuple[_Total, float, float]:
-        """The total to remember, and the value and start to send."""
+    def _outlives_container(self, key: _Key, figure: _Figure) -> bool:
+        """A total is sent until it has arrived, or a container's last joules would be lost."""
+        if key[0].kind == COUNTER:
+            return key not in self._delivered or self._delivered[key].value != figure.value
+        return key[0].name == "container_allocated"  # it may hold a GPU with no process on it
+
+    def _increase(self, key: _Key, total: _Figure) -> tuple[float, float]:
+        """How much a counter has gained that has not been delivered, and since when."""
         last = self._delivered.get(key)
-        if last and last.origin == total.origin:
-            if total.value < last.value:  # a container came back to a GPU that had forgotten it
-                total = total._replace(start=min(last.time, total.time))
-                return total, total.value, total.start
-            total = total._replace(start=last.start)
-            if self._delta:
-                return total, total.value - last.value, min(last.time, total.time)
-        elif self._delta and not (total.container_id and total.origin > self._began):
-            # It was counting before we were pushing. That part may have been sent by an earlier
-            # process, and a receiver adds up whatever it gets.
-            self._delivered[key] = total
-            return total, 0.0, total.time
-        return total, total.value, total.start
+        if last and last.start == total.start:
+            return max(0.0, total.value - last.value), min(last.time, total.time)
+        if total.container_id and total.start > self._began:
+            return total.value, total.start
+        # It may have been counting before we were pushing. An earlier process has sent that part,
+        # and a receiver adds up whatever it gets.
+        self._delivered[key] = total
+        return 0.0, total.time
 
     def _forget_gone(self, snapshot: Snapshot) -> None:
         if not snapshot.stale:  # a stale one lists no containers, but they may be there
@@ -143,7 +145,7 @@ def _series(snapshot: Snapshot) -> dict[_Key, tuple[dict[str, str], float]]:
         names = metric.label_names(snapshot)
         for values, value in metric.reader.series(snapshot):
             if value is not None:
-                labels = {name: text for name, text in zip(names, values, strict=True) if text}
+                labels = {name: word for name, word in zip(names, values, strict=True) if word}
                 found.setdefault((metric, values), (labels, float(value)))
     return found
 

@@ -2,7 +2,6 @@
 
 import ipaddress
 import math
-import ssl
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from rocm_exporter.outputs.connections import CurrentTls
 from rocm_exporter.outputs.security.passwords import Passwords
 from rocm_exporter.outputs.security.policy import Policy, PolicyFile
 from rocm_exporter.outputs.security.schema import RateLimit
@@ -18,25 +18,13 @@ OPEN_ROUTES = ("/healthz", "/readyz")
 CHALLENGE = {"WWW-Authenticate": 'Basic realm="rocm-exporter", charset="UTF-8"'}
 
 
-def protect(app: web.Application, path: str) -> ssl.SSLContext | None:
-    """Returns the context to listen with, if the file asks for TLS."""
+def protect(app: web.Application, path: str) -> CurrentTls:
     policies = PolicyFile(path)
     guard = _Guard(policies)
     app.middlewares.append(guard.admit)
     app.on_response_prepare.append(guard.finish)
     app.on_cleanup.append(guard.close)
-    if not policies.current().context:
-        return None
-
-    class LatestContext(ssl.SSLContext):
-        """asyncio keeps one context for life, and calls this for each connection."""
-
-        def wrap_bio(self, *arguments: Any, **options: Any) -> ssl.SSLObject:
-            context = policies.current().context
-            assert context
-            return context.wrap_bio(*arguments, **options)
-
-    return LatestContext(ssl.PROTOCOL_TLS_SERVER)
+    return lambda: policies.current().context
 
 
 class _Guard:
