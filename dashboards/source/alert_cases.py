@@ -42,7 +42,9 @@ def _faults() -> Iterator[Case]:
             misses |= {f"its peer has {r}": {_finding(r, B): "1"} for r in fault.on_node[-1:]}
             summary = f"node-1, GPU {A}: {fault.words}"
             labels = {"gpu": A, "reason": reason}
-            yield Case(f"AMDGPU{fault.name}", 16, summary, labels, {_finding(reason): "1"}, misses)
+            minute = int(fault.hold[:-1]) + 1 if fault.hold.endswith("m") else 2
+            found = {_finding(reason): "1"}
+            yield Case(f"AMDGPU{fault.name}", minute, summary, labels, found, misses)
 
 
 _POD = ', namespace="lab", pod="notebook"'

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from dashboards.source.promql import GPU, JOB, NODE, UNIT, scoped
+from dashboards.source.recording import BUSY, HOLDERS
 from rocm_exporter.health.rules import ACTIONS, GPUS_MISSING, RULES, Rule
 from rocm_exporter.model import UNHEALTHY
 
@@ -97,9 +98,7 @@ OTHERS = (
     Alert("AMDGPUHeldButIdle", "info", "1h",
           f"{_GPU}: held by {_HOLDER} and idle",
           "The GPU has been busy for less than 1% of the time for an hour.",
-          f"""holder:amdgpu_held:info and on ({UNIT}) (
-              rate(amdgpu_partition_busy_seconds_total[5m]) < 0.01
-              or rate(amdgpu_busy_seconds_total[5m]) < 0.01 or amdgpu_asleep == 1)"""),
+          f"{HOLDERS} and on ({UNIT}) {BUSY} < 0.01"),
     # Some firmware pins activity at 100% on an idle card, so this goes by power.
     Alert("AMDGPULoadUnattributed", "warning", "15m",
           _GPU + ": at work, for nobody that the exporter can see",

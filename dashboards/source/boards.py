@@ -31,6 +31,7 @@ def _bill(level: str) -> dict[str, Column]:
     return {
         "GPU-hours held": Column(f"{held} and {listed}"),
         "GPU-hours busy": Column(f"{busy} and {listed}"),
+        "GPU-hours idle": Column(f"{_total(level, 'idle_gpu_hours')} and {listed}"),
         "Energy": Column(f"{joules} / 3.6e6 and {listed}", KWH),
     }
 
@@ -64,11 +65,12 @@ FLEET = dashboard(
             stat("Power", "All GPUs together.", "watt", "job:amdgpu_power_watts:sum"),
         ],
         [
-            graph("GPUs held and busy", "The gap between held and busy is waste.", "short", {
+            graph("GPUs held and busy", "Idle is held and not in use: the waste.", "short", {
                 "installed": "job:amdgpu_gpus:count",
                 "held": "60 * sum(namespace:amdgpu_held_gpu_hours:increase1m)",
+                "idle": "60 * sum(namespace:amdgpu_idle_gpu_hours:increase1m)",
                 "busy": "job:amdgpu_busy_gpus:sum"}),
-            graph("Power", "Unattributed power went to no container.", "watt", {
+            graph("Power over time", "Unattributed power went to no container.", "watt", {
                 "all": "job:amdgpu_power_watts:sum",
                 "unattributed": "job:amdgpu_unattributed_watts:sum"}),
             graph("Health", "GPUs in each state but healthy.", "short",
@@ -156,13 +158,8 @@ NODE = dashboard(
     ],
 )  # fmt: skip
 
-_HELD = "container:amdgpu_held_gpu_hours:increase1m"
 _WORKED = "container:amdgpu_busy_gpu_hours:increase1m"
-_HELD_TOTAL = _total("container", "held_gpu_hours")
-_BUSY_TOTAL = _total("container", "busy_gpu_hours")
-# A container that has no process on its GPU has no busy series. Nor has one on a GPU that cannot
-# be read, which is why the panels say "not seen busy".
-_WASTE = f"clamp_min({_HELD_TOTAL} - {_BUSY_TOTAL}, 0) or {_HELD_TOTAL}"
+_WASTE = _total("container", "idle_gpu_hours")
 _TENANTS = f"amdgpu_container_info{{{_JOB}}}"
 
 CONTAINERS = dashboard(
@@ -180,9 +177,10 @@ CONTAINERS = dashboard(
     [
         [
             stat("GPU-hours held", "Allocated, or else kept with memory, in the time range.",
-                 "short", f"sum({_HELD_TOTAL})"),
-            stat("GPU-hours busy", "In the time range.", "short", f"sum({_BUSY_TOTAL})"),
-            stat("GPU-hours wasted", "Held and not seen busy.", "short", f"sum({_WASTE})"),
+                 "short", f"sum({_total('container', 'held_gpu_hours')})"),
+            stat("GPU-hours busy", "In the time range.", "short",
+                 f"sum({_total('container', 'busy_gpu_hours')})"),
+            stat("GPU-hours wasted", "Held while measured idle.", "short", f"sum({_WASTE})"),
             stat("Energy", "In the time range.", KWH,
                  f"sum({_total('container', 'energy_joules')}) / 3.6e6"),
         ],
@@ -197,11 +195,12 @@ CONTAINERS = dashboard(
                   TO_CONTAINER),
         ],
         [
-            table("Waste", "The 100 that held the most GPU-hours and were not seen busy.", _WHO,
+            table("Waste", "The 100 that held the most GPU-hours of idle time.", _WHO,
                   {"GPU-hours wasted": Column(f"topk(100, {_WASTE})")},
                   {"instance": TO_NODE, "container_id": TO_CONTAINER}),
-            graph("GPUs held and busy", "The gap between them is waste.", "short",
-                  {"held": f"60 * sum({_HELD})", "busy": f"60 * sum({_WORKED})"}),
+            graph("GPUs held", "Those that cannot be read are neither busy nor idle.", "short", {
+                name: f"60 * sum(container:amdgpu_{name}_gpu_hours:increase1m)"
+                for name in ("held", "busy", "idle")}),
         ],
         [
             table("Totals", "For the time range, of the 100 largest.", _WHO, _bill("container"),

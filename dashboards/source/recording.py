@@ -23,7 +23,7 @@ def _in_gpus(expression: str) -> str:
     return f"{expression} / on ({GPU}) group_left () {partitions}"
 
 
-_HOLDERS = "holder:amdgpu_held:info"
+HOLDERS = "holder:amdgpu_held:info"
 _SLURM_JOBS = f"""group by ({NODE}, container_id, slurm_job_id) (
     last_over_time(amdgpu_container_info{{slurm_job_id!=""}}[{_GAP}]))"""
 
@@ -31,14 +31,18 @@ _HOLDING = {
     "gpu:amdgpu_partitions:count":
         f"count by ({GPU}) (amdgpu_partition_info) or group by ({GPU}) (amdgpu_up)",
     # Those who were given a GPU hold it. Where nobody was, those who keep memory on it do.
-    _HOLDERS: f"""group by ({CONTAINER}, gpu, partition) (amdgpu_container_allocated
+    HOLDERS: f"""group by ({CONTAINER}, gpu, partition) (amdgpu_container_allocated
         or on ({UNIT}) amdgpu_container_memory_used_bytes{{container_id!="host"}} > 0)""",
 }  # fmt: skip
 
+_HELD = _in_gpus(f"{HOLDERS} / on ({UNIT}) group_left () count by ({UNIT}) ({HOLDERS})") + " / 60"
+# The part of the time that a GPU or partition is busy. One that cannot be read has none.
+BUSY = """(rate(amdgpu_partition_busy_seconds_total[3m]) or rate(amdgpu_busy_seconds_total[3m])
+    or 0 * (amdgpu_asleep == 1))"""
+
 _USE = {
-    "held_gpu_hours":
-        _in_gpus(f"{_HOLDERS} / on ({UNIT}) group_left () count by ({UNIT}) ({_HOLDERS})")
-        + " / 60",
+    "held_gpu_hours": _HELD,
+    "idle_gpu_hours": f"{_HELD} * on ({UNIT}) group_left () clamp_min(1 - {BUSY}, 0)",
     "busy_gpu_hours": _in_gpus(_last_minute("amdgpu_container_busy_seconds_total")) + " / 3600",
     "energy_joules": _last_minute("amdgpu_container_energy_joules_total"),
 }  # fmt: skip
@@ -46,12 +50,12 @@ _USE = {
 # By the name of the sum: how it is made of GPUs, then of nodes.
 _SUMS = {
     "gpus:count": ("count", "amdgpu_up", "sum"),
-    "busy_gpus:sum": ("sum", "rate(amdgpu_busy_seconds_total[2m])", "sum"),
-    "measured_gpus:count": ("count", "rate(amdgpu_busy_seconds_total[2m])", "sum"),
+    "busy_gpus:sum": ("sum", "rate(amdgpu_busy_seconds_total[3m])", "sum"),
+    "measured_gpus:count": ("count", "rate(amdgpu_busy_seconds_total[3m])", "sum"),
     "memory_used_bytes:sum": ("sum", "amdgpu_memory_used_bytes", "sum"),
     "memory_size_bytes:sum": ("sum", "amdgpu_memory_size_bytes", "sum"),
-    "power_watts:sum": ("sum", "rate(amdgpu_energy_joules_total[2m])", "sum"),
-    "unattributed_watts:sum": ("sum", "rate(amdgpu_unattributed_energy_joules_total[2m])", "sum"),
+    "power_watts:sum": ("sum", "rate(amdgpu_energy_joules_total[3m])", "sum"),
+    "unattributed_watts:sum": ("sum", "rate(amdgpu_unattributed_energy_joules_total[3m])", "sum"),
     "temperature_celsius:max": ("max", "amdgpu_temperature_celsius", "max"),
 }
 

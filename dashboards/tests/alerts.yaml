@@ -7,9 +7,9 @@ tests:
   name: AMDGPULost fires
   input_series:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="lost"}
-    values: 1x16
+    values: 1x2
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 2m
     alertname: AMDGPULost
     exp_alerts:
     - exp_labels:
@@ -28,27 +28,27 @@ tests:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="lost"}
     values: 1 stale
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 2m
     alertname: AMDGPULost
     exp_alerts: []
 - interval: 1m
   name: AMDGPULost is quiet when it has ecc_uncorrectable
   input_series:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="lost"}
-    values: 1x16
+    values: 1x2
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_uncorrectable"}
-    values: 1x16
+    values: 1x2
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 2m
     alertname: AMDGPULost
     exp_alerts: []
 - interval: 1m
   name: AMDGPUUnbound fires
   input_series:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="unbound"}
-    values: 1x16
+    values: 1x6
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 6m
     alertname: AMDGPUUnbound
     exp_alerts:
     - exp_labels:
@@ -67,27 +67,27 @@ tests:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="unbound"}
     values: 1 stale
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 6m
     alertname: AMDGPUUnbound
     exp_alerts: []
 - interval: 1m
   name: AMDGPUUnbound is quiet when it has bad_page_limit
   input_series:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="unbound"}
-    values: 1x16
+    values: 1x6
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="bad_page_limit"}
-    values: 1x16
+    values: 1x6
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 6m
     alertname: AMDGPUUnbound
     exp_alerts: []
 - interval: 1m
   name: AMDGPUUnresponsive fires
   input_series:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="unresponsive"}
-    values: 1x16
+    values: 1x4
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 4m
     alertname: AMDGPUUnresponsive
     exp_alerts:
     - exp_labels:
@@ -106,27 +106,27 @@ tests:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="unresponsive"}
     values: 1 stale
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 4m
     alertname: AMDGPUUnresponsive
     exp_alerts: []
 - interval: 1m
   name: AMDGPUUnresponsive is quiet when its peer has reset_failed
   input_series:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="unresponsive"}
-    values: 1x16
+    values: 1x4
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", reason="reset_failed"}
-    values: 1x16
+    values: 1x4
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 4m
     alertname: AMDGPUUnresponsive
     exp_alerts: []
 - interval: 1m
   name: AMDGPUResetFailed fires
   input_series:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="reset_failed"}
-    values: 1x16
+    values: 1x3
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 3m
     alertname: AMDGPUResetFailed
     exp_alerts:
     - exp_labels:
@@ -145,27 +145,27 @@ tests:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="reset_failed"}
     values: 1 stale
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 3m
     alertname: AMDGPUResetFailed
     exp_alerts: []
 - interval: 1m
   name: AMDGPUResetFailed is quiet when its peer has bad_page_limit
   input_series:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="reset_failed"}
-    values: 1x16
+    values: 1x3
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", reason="bad_page_limit"}
-    values: 1x16
+    values: 1x3
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 3m
     alertname: AMDGPUResetFailed
     exp_alerts: []
 - interval: 1m
   name: AMDGPUEccUncorrectable fires
   input_series:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_uncorrectable"}
-    values: 1x16
+    values: 1x2
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 2m
     alertname: AMDGPUEccUncorrectable
     exp_alerts:
     - exp_labels:
@@ -184,27 +184,27 @@ tests:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_uncorrectable"}
     values: 1 stale
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 2m
     alertname: AMDGPUEccUncorrectable
     exp_alerts: []
 - interval: 1m
   name: AMDGPUEccUncorrectable is quiet when it has bad_page_limit
   input_series:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_uncorrectable"}
-    values: 1x16
+    values: 1x2
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="bad_page_limit"}
-    values: 1x16
+    values: 1x2
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 2m
     alertname: AMDGPUEccUncorrectable
     exp_alerts: []
 - interval: 1m
   name: AMDGPUBadPageLimit fires
   input_series:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="bad_page_limit"}
-    values: 1x16
+    values: 1x2
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 2m
     alertname: AMDGPUBadPageLimit
     exp_alerts:
     - exp_labels:
@@ -223,16 +223,16 @@ tests:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="bad_page_limit"}
     values: 1 stale
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 2m
     alertname: AMDGPUBadPageLimit
     exp_alerts: []
 - interval: 1m
   name: AMDGPUTemperatureCritical fires
   input_series:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="temperature_critical"}
-    values: 1x16
+    values: 1x2
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 2m
     alertname: AMDGPUTemperatureCritical
     exp_alerts:
     - exp_labels:
@@ -251,16 +251,16 @@ tests:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="temperature_critical"}
     values: 1 stale
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 2m
     alertname: AMDGPUTemperatureCritical
     exp_alerts: []
 - interval: 1m
   name: AMDGPUFirmwareFrozen fires
   input_series:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="firmware_frozen"}
-    values: 1x16
+    values: 1x4
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 4m
     alertname: AMDGPUFirmwareFrozen
     exp_alerts:
     - exp_labels:
@@ -279,27 +279,27 @@ tests:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="firmware_frozen"}
     values: 1 stale
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 4m
     alertname: AMDGPUFirmwareFrozen
     exp_alerts: []
 - interval: 1m
   name: AMDGPUFirmwareFrozen is quiet when its peer has unresponsive
   input_series:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="firmware_frozen"}
-    values: 1x16
+    values: 1x4
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", reason="unresponsive"}
-    values: 1x16
+    values: 1x4
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 4m
     alertname: AMDGPUFirmwareFrozen
     exp_alerts: []
 - interval: 1m
   name: AMDGPUFirmwareUnresponsive fires
   input_series:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="firmware_unresponsive"}
-    values: 1x16
+    values: 1x6
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 6m
     alertname: AMDGPUFirmwareUnresponsive
     exp_alerts:
     - exp_labels:
@@ -318,27 +318,27 @@ tests:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="firmware_unresponsive"}
     values: 1 stale
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 6m
     alertname: AMDGPUFirmwareUnresponsive
     exp_alerts: []
 - interval: 1m
   name: AMDGPUFirmwareUnresponsive is quiet when its peer has firmware_frozen
   input_series:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="firmware_unresponsive"}
-    values: 1x16
+    values: 1x6
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", reason="firmware_frozen"}
-    values: 1x16
+    values: 1x6
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 6m
     alertname: AMDGPUFirmwareUnresponsive
     exp_alerts: []
 - interval: 1m
   name: AMDGPUEccDeferred fires
   input_series:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_deferred"}
-    values: 1x16
+    values: 1x3
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 3m
     alertname: AMDGPUEccDeferred
     exp_alerts:
     - exp_labels:
@@ -357,27 +357,27 @@ tests:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_deferred"}
     values: 1 stale
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 3m
     alertname: AMDGPUEccDeferred
     exp_alerts: []
 - interval: 1m
   name: AMDGPUEccDeferred is quiet when it has ecc_uncorrectable
   input_series:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_deferred"}
-    values: 1x16
+    values: 1x3
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_uncorrectable"}
-    values: 1x16
+    values: 1x3
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 3m
     alertname: AMDGPUEccDeferred
     exp_alerts: []
 - interval: 1m
   name: AMDGPUHardwareError fires
   input_series:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="hardware_error"}
-    values: 1x16
+    values: 1x4
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 4m
     alertname: AMDGPUHardwareError
     exp_alerts:
     - exp_labels:
@@ -396,18 +396,18 @@ tests:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="hardware_error"}
     values: 1 stale
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 4m
     alertname: AMDGPUHardwareError
     exp_alerts: []
 - interval: 1m
   name: AMDGPUHardwareError is quiet when its peer has firmware_frozen
   input_series:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="hardware_error"}
-    values: 1x16
+    values: 1x4
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", reason="firmware_frozen"}
-    values: 1x16
+    values: 1x4
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 4m
     alertname: AMDGPUHardwareError
     exp_alerts: []
 - interval: 1m
@@ -531,9 +531,9 @@ tests:
   name: AMDGPUTemperatureHigh fires
   input_series:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="temperature_high"}
-    values: 1x16
+    values: 1x6
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 6m
     alertname: AMDGPUTemperatureHigh
     exp_alerts:
     - exp_labels:
@@ -552,27 +552,27 @@ tests:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="temperature_high"}
     values: 1 stale
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 6m
     alertname: AMDGPUTemperatureHigh
     exp_alerts: []
 - interval: 1m
   name: AMDGPUTemperatureHigh is quiet when it has temperature_critical
   input_series:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="temperature_high"}
-    values: 1x16
+    values: 1x6
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="temperature_critical"}
-    values: 1x16
+    values: 1x6
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 6m
     alertname: AMDGPUTemperatureHigh
     exp_alerts: []
 - interval: 1m
   name: AMDGPUThermalThrottling fires
   input_series:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="thermal_throttling"}
-    values: 1x16
+    values: 1x11
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 11m
     alertname: AMDGPUThermalThrottling
     exp_alerts:
     - exp_labels:
@@ -591,27 +591,27 @@ tests:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="thermal_throttling"}
     values: 1 stale
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 11m
     alertname: AMDGPUThermalThrottling
     exp_alerts: []
 - interval: 1m
   name: AMDGPUThermalThrottling is quiet when it has temperature_critical
   input_series:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="thermal_throttling"}
-    values: 1x16
+    values: 1x11
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="temperature_critical"}
-    values: 1x16
+    values: 1x11
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 11m
     alertname: AMDGPUThermalThrottling
     exp_alerts: []
 - interval: 1m
   name: AMDGPUPcieWidth fires
   input_series:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="pcie_width"}
-    values: 1x16
+    values: 1x11
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 11m
     alertname: AMDGPUPcieWidth
     exp_alerts:
     - exp_labels:
@@ -630,18 +630,18 @@ tests:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="pcie_width"}
     values: 1 stale
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 11m
     alertname: AMDGPUPcieWidth
     exp_alerts: []
 - interval: 1m
   name: AMDGPUPcieWidth is quiet when it has lost
   input_series:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="pcie_width"}
-    values: 1x16
+    values: 1x11
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="lost"}
-    values: 1x16
+    values: 1x11
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 11m
     alertname: AMDGPUPcieWidth
     exp_alerts: []
 - interval: 1m
@@ -687,9 +687,9 @@ tests:
   name: AMDGPUXgmiLinkDown fires
   input_series:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="xgmi_link_down"}
-    values: 1x16
+    values: 1x6
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 6m
     alertname: AMDGPUXgmiLinkDown
     exp_alerts:
     - exp_labels:
@@ -708,27 +708,27 @@ tests:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="xgmi_link_down"}
     values: 1 stale
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 6m
     alertname: AMDGPUXgmiLinkDown
     exp_alerts: []
 - interval: 1m
   name: AMDGPUXgmiLinkDown is quiet when its peer has unbound
   input_series:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="xgmi_link_down"}
-    values: 1x16
+    values: 1x6
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", reason="unbound"}
-    values: 1x16
+    values: 1x6
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 6m
     alertname: AMDGPUXgmiLinkDown
     exp_alerts: []
 - interval: 1m
   name: AMDGPUReset fires
   input_series:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="reset"}
-    values: 1x16
+    values: 1x7
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 7m
     alertname: AMDGPUReset
     exp_alerts:
     - exp_labels:
@@ -747,38 +747,38 @@ tests:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="reset"}
     values: 1 stale
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 7m
     alertname: AMDGPUReset
     exp_alerts: []
 - interval: 1m
   name: AMDGPUReset is quiet when it has hardware_error
   input_series:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="reset"}
-    values: 1x16
+    values: 1x7
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="hardware_error"}
-    values: 1x16
+    values: 1x7
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 7m
     alertname: AMDGPUReset
     exp_alerts: []
 - interval: 1m
   name: AMDGPUReset is quiet when its peer has firmware_frozen
   input_series:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="reset"}
-    values: 1x16
+    values: 1x7
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", reason="firmware_frozen"}
-    values: 1x16
+    values: 1x7
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 7m
     alertname: AMDGPUReset
     exp_alerts: []
 - interval: 1m
   name: AMDGPURingTimeout fires
   input_series:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ring_timeout"}
-    values: 1x16
+    values: 1x4
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 4m
     alertname: AMDGPURingTimeout
     exp_alerts:
     - exp_labels:
@@ -797,27 +797,27 @@ tests:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ring_timeout"}
     values: 1 stale
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 4m
     alertname: AMDGPURingTimeout
     exp_alerts: []
 - interval: 1m
   name: AMDGPURingTimeout is quiet when its peer has hardware_error
   input_series:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ring_timeout"}
-    values: 1x16
+    values: 1x4
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", reason="hardware_error"}
-    values: 1x16
+    values: 1x4
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 4m
     alertname: AMDGPURingTimeout
     exp_alerts: []
 - interval: 1m
   name: AMDGPUQueueHang fires
   input_series:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="queue_hang"}
-    values: 1x16
+    values: 1x4
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 4m
     alertname: AMDGPUQueueHang
     exp_alerts:
     - exp_labels:
@@ -836,38 +836,38 @@ tests:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="queue_hang"}
     values: 1 stale
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 4m
     alertname: AMDGPUQueueHang
     exp_alerts: []
 - interval: 1m
   name: AMDGPUQueueHang is quiet when it has ring_timeout
   input_series:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="queue_hang"}
-    values: 1x16
+    values: 1x4
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ring_timeout"}
-    values: 1x16
+    values: 1x4
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 4m
     alertname: AMDGPUQueueHang
     exp_alerts: []
 - interval: 1m
   name: AMDGPUQueueHang is quiet when its peer has hardware_error
   input_series:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="queue_hang"}
-    values: 1x16
+    values: 1x4
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", reason="hardware_error"}
-    values: 1x16
+    values: 1x4
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 4m
     alertname: AMDGPUQueueHang
     exp_alerts: []
 - interval: 1m
   name: AMDGPUNoData fires
   input_series:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="no_data"}
-    values: 1x16
+    values: 1x11
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 11m
     alertname: AMDGPUNoData
     exp_alerts:
     - exp_labels:
@@ -886,18 +886,18 @@ tests:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="no_data"}
     values: 1 stale
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 11m
     alertname: AMDGPUNoData
     exp_alerts: []
 - interval: 1m
   name: AMDGPUNoData is quiet when its peer has firmware_frozen
   input_series:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="no_data"}
-    values: 1x16
+    values: 1x11
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", reason="firmware_frozen"}
-    values: 1x16
+    values: 1x11
   alert_rule_test:
-  - eval_time: 16m
+  - eval_time: 11m
     alertname: AMDGPUNoData
     exp_alerts: []
 - interval: 1m

@@ -65,11 +65,16 @@ tests:
     input_series:
       - {series: 'amdgpu_up{job="rocm-exporter", instance="n", gpu="a"}', values: 1x5}
       - {series: 'amdgpu_up{job="rocm-exporter", instance="m", gpu="a"}', values: 0x5}
-      - {series: 'amdgpu_busy_seconds_total{job="rocm-exporter", instance="n", gpu="a"}', values: 0+30x5}
+      - {series: 'amdgpu_busy_seconds_total{job="rocm-exporter", instance="n", gpu="a"}', values: 0+15x5}
+      - {series: 'amdgpu_container_allocated{job="rocm-exporter", instance="n", gpu="a", namespace="lab"}', values: 1x5}
+      - {series: 'amdgpu_container_allocated{job="rocm-exporter", instance="m", gpu="a", namespace="web"}', values: 1x5}
     promql_expr_test:
+      - expr: round(100 * 60 * namespace:amdgpu_idle_gpu_hours:increase1m)
+        eval_time: 5m
+        exp_samples: [{labels: '{job="rocm-exporter", namespace="lab"}', value: 75}]
       - expr: job:amdgpu_busy_gpus:sum / job:amdgpu_measured_gpus:count
         eval_time: 5m
-        exp_samples: [{labels: '{job="rocm-exporter"}', value: 0.5}]
+        exp_samples: [{labels: '{job="rocm-exporter"}', value: 0.25}]
       - expr: job:amdgpu_gpus:count + 0
         eval_time: 5m
         exp_samples: [{labels: '{job="rocm-exporter"}', value: 2}]

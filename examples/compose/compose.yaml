@@ -9,10 +9,9 @@ services:
     user: "0:0"
     privileged: true  # for the GPUs and the kernel log; `devices` would count as holding the GPUs
     pid: host
+    uts: host
     read_only: true
-    mem_limit: 384m
-    environment:
-      NODE_NAME: ${NODE_NAME:-gpu-node}
+    mem_limit: 640m
     volumes:
       - /sys:/sys:ro
       - /var/run/docker.sock:/run/docker.sock:ro  # for the sessions' names and ids

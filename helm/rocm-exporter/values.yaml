@@ -38,14 +38,13 @@ resources:
     cpu: 50m
     memory: 128Mi
   limits:
-    memory: 384Mi
+    memory: 640Mi
 
 # `auto` makes the object if the cluster has the Prometheus Operator's CRD for it.
 monitor:
   kind: auto  # or PodMonitor, ServiceMonitor, none
   labels: {}  # what your Prometheus selects by, as {release: kube-prometheus-stack}
   interval: 30s  # the rules need a minute or less
-  scrapeTimeout: 10s
 
 prometheusRule:
   enabled: auto  # or true, false

@@ -10,7 +10,6 @@ spec:
   {{ eq $kind "PodMonitor" | ternary "podMetricsEndpoints" "endpoints" }}:
     - port: metrics
       interval: {{ $.Values.monitor.interval }}
-      scrapeTimeout: {{ $.Values.monitor.scrapeTimeout }}
       honorLabels: true
       relabelings:
         # Else a series that has no pod of its own would be given the exporter's.

@@ -1,0 +1,254 @@
+"""The image under Podman, and the chart and the sidecar example under a real kubelet.
+
+`make test-kubelet` runs these; CI does not. With no CNI, every pod has the host's network.
+"""
+
+import asyncio
+import json
+import os
+import tempfile
+import time
+import urllib.error
+import urllib.request
+from base64 import b64encode
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+import yaml
+
+from rocm_exporter import __version__
+from rocm_exporter.simulator.cards import GIB
+from rocm_exporter.simulator.faults import FAULTS
+from rocm_exporter.simulator.workloads import Workload, steady
+from tests.deploy import kubelet
+from tests.deploy.cluster import Cluster
+from tests.deploy.denied import deny_topology
+from tests.support.components import CHECKOUT, require
+from tests.support.otlp import Receiver
+from tests.support.podman import Podman
+from tests.support.processes import animated, get
+from tests.support.scrape import Scrape
+from tests.support.secured import Authority, hashed
+from tests.support.waiting import wait_for
+
+pytestmark = pytest.mark.timeout(1200)
+IMAGE = f"localhost/rocm-exporter:{__version__}"
+NAMESPACE = "rocm-exporter"
+SLOW = 180  # seconds
+
+
+@pytest.fixture(scope="module")
+def podman():
+    """A Podman that has built the image."""
+    kubelet.require_private_host()
+    sources = require("image_sources")
+    with tempfile.TemporaryDirectory() as folder, Podman(Path(folder)) as podman:
+        policy = ["--signature-policy", podman.policy]
+        podman("import", *policy, sources / "base.tar", "localhost/base")
+        podman(
+            *("build", *policy, "--layers=false", "--network=none", "--pull-never"),
+            *("--build-arg=BASE=localhost/base", f"--volume={sources}/mirror:/mirror:ro"),
+            *(f"--cgroup-parent={podman.cgroup_parent}", f"--tag={IMAGE}", CHECKOUT),
+        )
+        print(f"\nimage: {int(podman('inspect', '--format={{.Size}}', IMAGE)) >> 20} MiB")
+        yield podman
+
+
+@pytest.fixture(scope="module")
+def cluster(podman, tmp_path_factory):
+    podman.import_busybox("localhost/busybox")
+    (podman.folder / "pause").mkdir()
+    (podman.folder / "pause/Containerfile").write_text(
+        'FROM localhost/busybox\nENTRYPOINT ["/bin/busybox", "sleep", "1d"]\n'
+    )
+    policy = ["--signature-policy", podman.policy]
+    podman("build", *policy, "--pull-never", "-t", kubelet.PAUSE_IMAGE, podman.folder / "pause")
+    archives = {IMAGE: podman.folder / "image.tar", kubelet.PAUSE_IMAGE: podman.folder / "p.tar"}
+    for image, archive in archives.items():
+        podman("save", *policy, "--output", archive, image)
+    with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
+        kubelet.start_node(cluster.start_api_server(), archives.values())
+        yield cluster
+
+
+def scrape_when(condition, port=9477):
+    def scraped():
+        scrape = Scrape(get(f"http://127.0.0.1:{port}/metrics").decode())
+        return condition(scrape) and scrape
+
+    return wait_for(scraped, SLOW)
+
+
+def container(cluster, namespace, name):
+    """The status of the one container of that name, once it is ready."""
+
+    def ready():
+        for pod in cluster.get("pods", "--namespace", namespace)["items"]:
+            for kind in ("containerStatuses", "initContainerStatuses"):
+                for status in pod["status"].get(kind, ()):
+                    if status["name"] == name and status["ready"]:
+                        return status
+        return None
+
+    try:
+        return wait_for(ready, SLOW)
+    except AssertionError:
+        print(cluster.kubectl("describe", "pods", "--namespace", namespace))
+        for log in Path("/var/log/containers").iterdir():
+            print(log.name, log.read_text()[-2000:])
+        raise
+
+
+def own_id(status):
+    return status["containerID"].removeprefix("containerd://")
+
+
+def report_cost(label, status):
+    """Print what the container's cgroup uses, scraped every 5 s. The chart's limits rest on it."""
+    groups = f"{os.environ['KUBELET_CGROUP']}/**/{own_id(status)}"
+
+    def read(v1, v2):
+        tree = Path("/sys/fs/cgroup")
+        return next(iter([*tree.glob(f"*/{groups}/{v1}"), *tree.glob(f"{groups}/{v2}")]))
+
+    def cpu_seconds():
+        words = read("cpuacct.usage", "cpu.stat").read_text().split()
+        return int(words[0]) / 1e9 if len(words) == 1 else int(words[1]) / 1e6
+
+    before = cpu_seconds()
+    for _ in range(6):
+        scrape_when(bool, 9478 if status["name"] == "gpu-metrics" else 9477)
+        time.sleep(5)
+    peak = int(read("memory.max_usage_in_bytes", "memory.peak").read_text())
+    print(f"\n{label}: {(cpu_seconds() - before) / 30 * 1000:.0f}m CPU, peak {peak >> 20} MiB")
+
+
+@contextmanager
+def installed(cluster, **values):
+    cluster.install(NAMESPACE, {"hostNetwork": True} | values)
+    try:
+        status = container(cluster, NAMESPACE, "exporter")
+        yield status
+        assert container(cluster, NAMESPACE, "exporter")["restartCount"] == 0
+    finally:
+        cluster.helm("uninstall", "rocm-exporter", "--namespace", NAMESPACE)
+        cluster.kubectl("delete", "pods", "--all", "--namespace", NAMESPACE)
+
+
+def on_simulated(node, **config):
+    """Values that put the node at the pod's /sys. Its PIDs and its log are simulated as well."""
+    (node.root / "sys/fs/cgroup").mkdir(parents=True)
+    node.root.chmod(0o755)
+    return {
+        "hostPaths": {"sysfs": str(node.root / "sys")},
+        "config": {"procfs": "/node/proc"} | config,
+        "extraVolumes": [{"name": "node", "hostPath": {"path": str(node.root)}}],
+        "extraVolumeMounts": [{"name": "node", "mountPath": "/node", "readOnly": True}],
+    }
+
+
+def test_the_image_serves_the_demo(podman):
+    flags = ["--network=host", "--read-only", "--tmpfs=/tmp", "--cap-drop=all"]
+    demo = podman.start(*flags, IMAGE, "demo", "--listen=127.0.0.1:9479")
+    try:
+        scrape = scrape_when(lambda s: s.all("container_power_watts", pod="llm-train-0"), 9479)
+        assert list(scrape.by("gpu", "up").values()) == [1] * 8
+    finally:
+        podman("stop", demo)
+    assert json.loads(podman("inspect", demo))[0]["State"]["ExitCode"] == 0
+
+
+async def test_the_charts_demo_is_scraped_and_pushes(cluster):
+    receiver, demo = Receiver(), {"enabled": True, "faults": ["ecc_uncorrectable"]}
+    often = [{"name": "OTEL_METRIC_EXPORT_INTERVAL", "value": "5000"}]
+
+    def run(url):
+        with installed(cluster, demo=demo, otlp={"endpoint": url}, extraEnv=often) as status:
+            scrape_when(lambda s: s.all("health_finding", reason="ecc_uncorrectable"))
+            scrape_when(lambda s: s.value("exporter_otlp_successes_total"))
+            report_cost("demo with OTLP", status)
+
+    async with receiver.over_http() as url:
+        await asyncio.to_thread(run, url)
+    assert receiver.pushes[-1].resource["k8s.node.name"] == kubelet.NODE_NAME
+
+
+def test_tls_and_a_password_keep_out_all_but_the_probes(cluster, tmp_path):
+    authority = Authority(tmp_path)
+    files, trust = authority.issue("server"), authority.trusted()
+    cluster.add_namespace(NAMESPACE, "privileged")
+    cluster.kubectl(
+        *("create", "secret", "tls", "tls", "--namespace", NAMESPACE),
+        *("--cert", files["cert_file"], "--key", files["key_file"]),
+    )
+    auth = {"users": {"prometheus": hashed("secret")}}
+    with installed(cluster, demo={"enabled": True}, tls={"secretName": "tls"}, auth=auth):
+        request = urllib.request.Request("https://127.0.0.1:9477/metrics")
+        with pytest.raises(urllib.error.HTTPError, match="401"):
+            urllib.request.urlopen(request, context=trust)
+        request.add_header("Authorization", f"Basic {b64encode(b'prometheus:secret').decode()}")
+        with urllib.request.urlopen(request, context=trust) as answer:
+            assert len(Scrape(answer.read().decode()).all("up")) == 8
+
+
+@contextmanager
+def sidecar_example(cluster):
+    """The example, changed only where this cluster has no registry, CNI, DNS or kube-proxy."""
+    pod = yaml.safe_load((CHECKOUT / "examples/sidecar.yaml").read_text())
+    pod["spec"]["containers"][0] |= {"image": IMAGE}
+    pod["spec"] |= {
+        "hostNetwork": True,
+        "hostAliases": [{"ip": "127.0.0.1", "hostnames": [f"rocm-exporter.{NAMESPACE}.svc"]}],
+        "tolerations": [{"operator": "Exists"}],  # without a CNI the node is never ready
+        "terminationGracePeriodSeconds": 1,
+    }
+    cluster.apply(pod)
+    try:
+        yield container(cluster, "default", "trainer"), container(cluster, "default", "gpu-metrics")
+    finally:
+        cluster.kubectl("delete", "pod", "trainer")
+
+
+@pytest.mark.parametrize("privileged", [True, False])
+def test_a_pods_use_reaches_its_sidecar(cluster, make_node, privileged):
+    node = make_node("mi300x")
+    ours, other = node.gpus[2], node.gpus[3]
+    node.start(Workload(gpu=other, demand=steady(0.9), vram_bytes=GIB))
+    if privileged:
+        values = on_simulated(node, kmsg="/node/dev/kmsg") | {"devicePlugin": {"enabled": True}}
+    else:
+        values = on_simulated(node) | {"privileged": False}
+        deny_topology(node)
+    names = {"namespace": "default", "pod": "trainer", "container": "trainer", "gpu": ours.address}
+    with (
+        animated(node) as lock,
+        kubelet.device_plugin(ours.address),
+        sidecar_example(cluster) as (trainer, sidecar),
+    ):
+        uid = cluster.get("pod", "trainer")["metadata"]["uid"]
+        cgroup = f"/kubepods/burstable/pod{uid}/{own_id(trainer)}"
+        with lock:
+            node.start(Workload(gpu=ours, cgroup=cgroup, demand=steady(0.5), vram_bytes=3 * GIB))
+        with installed(cluster, **values) as exporter:
+            scrape = scrape_when(lambda s: s.all("container_allocated", **names))
+            assert set(scrape.by("source", "source_info")) == {"amdsmi" if privileged else "sysfs"}
+            down = {
+                name for name, up in scrape.by("feature", "exporter_feature_up").items() if not up
+            }
+            assert down <= (set() if privileged else {"amdsmi"})
+            assert bool(list(Path("/var/lib").glob("amd-metrics-exporter/*.socket"))) is privileged
+
+            scrape = scrape_when(lambda s: s.all("container_utilization_ratio", **names), 9478)
+            assert scrape.value("container_memory_used_bytes", **names) == 3 * GIB
+            assert scrape.by("gpu", "utilization_ratio") == {ours.address: 0.5}
+            report_cost(f"privileged={privileged}", exporter)
+            report_cost("sidecar", sidecar)
+
+            with lock:
+                fault = FAULTS["ecc_uncorrectable"](node, ours)
+                fault.__enter__()
+            scrape_when(lambda s: s.all("health_finding", reason="ecc_uncorrectable"), 9478)
+
+        scrape = scrape_when(lambda s: not s.all("utilization_ratio"), 9478)
+        assert scrape.value("exporter_feature_up", feature="remote") == 0

@@ -1,0 +1,30 @@
+"""The shipped rules, for tests."""
+
+import re
+
+import yaml
+
+from tests.deploy.cluster import write_yaml
+from tests.support.components import CHECKOUT, require, run
+
+DASHBOARDS = CHECKOUT / "dashboards"
+RULE_FILES = [DASHBOARDS / f"prometheus/{name}.yaml" for name in ("recording", "alerts")]
+
+
+def promtool(*arguments):
+    return run(require("prometheus") / "usr/bin/promtool", *arguments)
+
+
+def shipped_groups():
+    return [group for file in RULE_FILES for group in yaml.safe_load(file.read_text())["groups"]]
+
+
+def shipped_alerts():
+    return [rule for group in shipped_groups() for rule in group["rules"] if "alert" in rule]
+
+
+def sped_up(folder):
+    """A file of the same rules, in which a minute takes two seconds."""
+    groups = yaml.safe_dump(shipped_groups(), width=10_000).replace("for: 30s", "for: 1s")
+    groups = re.sub(r"\b(\d+)m\b", lambda minutes: f"{int(minutes[1]) * 2}s", groups)
+    return str(write_yaml(folder / "rules.yaml", {"groups": yaml.safe_load(groups)}))

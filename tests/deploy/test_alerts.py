@@ -1,0 +1,144 @@
+"""The rules under promtool, on written series and on what the exporter makes of each fault."""
+
+import json
+import re
+from collections import defaultdict
+
+import pytest
+import yaml
+
+from dashboards.generate import files
+from rocm_exporter.health.rules import GPUS_MISSING, RULES
+from rocm_exporter.outputs.catalogue import CATALOGUE
+from rocm_exporter.simulator.faults import FAULTS
+from rocm_exporter.simulator.workloads import Workload, steady
+from tests.deploy.cluster import write_yaml
+from tests.deploy.rules import DASHBOARDS, RULE_FILES, promtool, shipped_alerts, shipped_groups
+from tests.support.components import CHECKOUT
+
+EVER_FIRED = 'count by (alertname, gpu) (max_over_time(ALERTS{alertstate="firing"}[1h]))'
+
+
+@pytest.mark.parametrize("name", list(files()))
+def test_generated_files_match_their_source(name):
+    assert (DASHBOARDS / name).read_text() == files()[name], "run `make dashboards`"
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("name", ["alerts", "recording"])
+def test_promtool_passes(name):
+    assert "SUCCESS" in promtool("test", "rules", DASHBOARDS / f"tests/{name}.yaml")
+
+
+def test_each_alert_is_shown_firing_and_quiet():
+    tests = yaml.safe_load((DASHBOARDS / "tests/alerts.yaml").read_text())["tests"]
+    shown = {(c["alertname"], bool(c["exp_alerts"])) for t in tests for c in t["alert_rule_test"]}
+    assert shown == {(rule["alert"], fires) for rule in shipped_alerts() for fires in (True, False)}
+
+
+def test_each_runbook_link_has_its_entry():
+    reasons = {rule.reason for rule in (*RULES, GPUS_MISSING)}  # the runbook is made from these
+    headings = re.findall(r"^### (\w+)$", (CHECKOUT / "docs/alerts.md").read_text(), re.MULTILINE)
+    entries = {f"docs/runbook.md#{reason}" for reason in reasons - {"hive_reset"}}
+    entries |= {f"docs/alerts.md#{heading.lower()}" for heading in headings}
+    assert {rule["annotations"]["runbook_url"] for rule in shipped_alerts()} == entries
+
+
+def test_rules_read_only_metrics_that_exist():
+    rules = [rule for group in shipped_groups() for rule in group["rules"]]
+    known = {metric.prometheus_name for metric in CATALOGUE} | {r.get("record") for r in rules}
+    used = {name for r in rules for name in re.findall(r"[\w:]*amdgpu_[\w:]+", r["expr"])}
+    assert used - known == set()
+
+
+def assert_alerts_ever_fired(folder, scrapes, expected):
+    """Replay scrapes, a minute apart. `expected` has pairs of an alert and its GPU, if one."""
+    values = defaultdict(lambda: ["stale"] * len(scrapes), {"up{": ["1"] * len(scrapes)})
+    for minute, scrape in enumerate(scrapes):
+        for sample in scrape.samples:
+            labels = "".join(f"{k}={json.dumps(v)}," for k, v in sample.labels.items())
+            values[f"{sample.name}{{{labels}"][minute] = f"{sample.value:f}"
+    test = {
+        "interval": "1m",
+        "input_series": [
+            {"series": series + 'job="rocm-exporter",instance="n"}', "values": " ".join(each)}
+            for series, each in values.items()
+        ],
+        "promql_expr_test": [
+            {
+                "expr": EVER_FIRED,
+                "eval_time": f"{len(scrapes) - 1}m",
+                "exp_samples": [
+                    {
+                        "labels": f'{{alertname="{name}"' + f',gpu="{gpu}"' * bool(gpu) + "}",
+                        "value": 1,
+                    }
+                    for name, gpu in expected
+                ],
+            }
+        ],
+    }
+    suite = {"rule_files": list(map(str, RULE_FILES)), "tests": [test]}
+    promtool("test", "rules", write_yaml(folder / "replay.yaml", suite))
+
+
+@pytest.fixture
+def hive(lockstep):
+    """Eight busy GPUs. A minute is one sample."""
+    hive = lockstep("mi300x", rocm="stand_in", interval=60, expect_gpus=8)
+    for gpu in hive.node.gpus:
+        hive.node.start(Workload(gpu=gpu, demand=steady(0.8), vram_bytes=1 << 30))
+    hive.run(120)
+    return hive
+
+
+def minutes(hive, count):
+    return [hive.scrape() for _ in range(count)]
+
+
+@pytest.mark.parametrize(
+    ("fault", "alert"),
+    [
+        ("lost", "AMDGPULost"),
+        ("unbound", "AMDGPUUnbound"),
+        ("ecc_uncorrectable", "AMDGPUEccUncorrectable"),
+        ("reset_failed", "AMDGPUResetFailed"),
+        ("temperature_critical", "AMDGPUTemperatureCritical"),
+        ("firmware_frozen", "AMDGPUFirmwareFrozen"),
+        ("firmware_unresponsive", "AMDGPUFirmwareUnresponsive"),
+        ("hardware_error", "AMDGPUHardwareError"),
+        ("ring_timeout", "AMDGPURingTimeout"),
+        ("page_fault", None),
+    ],
+)
+def test_a_fault_raises_one_alert(hive, tmp_path, fault, alert):
+    gpu = hive.node.gpus[3]
+    with FAULTS[fault](hive.node, gpu):
+        scrapes = minutes(hive, 17)
+    assert_alerts_ever_fired(tmp_path, scrapes, [(alert, gpu.address)] if alert else [])
+
+
+@pytest.mark.parametrize(
+    ("cause", "alert"),
+    [("ring_timeout", "AMDGPUReset"), ("ecc_uncorrectable", "AMDGPUEccUncorrectable")],
+)
+def test_a_fault_that_resets_eight_gpus_raises_one_alert(hive, tmp_path, cause, alert):
+    gpu = hive.node.gpus[3]
+    with FAULTS[cause](hive.node, gpu):
+        with FAULTS["reset"](hive.node, gpu):
+            scrapes = minutes(hive, 1)
+        assert set(scrapes[0].by("gpu", "health_state", state="healthy").values()) == {0}
+        scrapes += minutes(hive, 16)
+    assert_alerts_ever_fired(tmp_path, scrapes, [(alert, gpu.address)])
+
+
+@pytest.mark.parametrize("gpus", ["radeon", []], ids=["sleeping GPUs", "no GPU"])
+def test_a_quiet_node_raises_none(lockstep, tmp_path, gpus):
+    node = lockstep(gpus, rocm="stand_in", interval=60)
+    assert_alerts_ever_fired(tmp_path, minutes(node, 20), [])
+
+
+def test_a_hive_that_never_comes_back_pages_once(hive, tmp_path):
+    with FAULTS["reset"](hive.node, hive.gpu):
+        scrapes = minutes(hive, 20)
+    assert_alerts_ever_fired(tmp_path, scrapes, [("AMDGPUResetFailed", hive.gpu.address)])

@@ -1,0 +1,308 @@
+"""`helm install` on a real kube-apiserver. Neither `helm lint` nor a dry run checks the fields."""
+
+import itertools
+import json
+import os
+import re
+from base64 import b64decode
+
+import pytest
+import yaml
+
+from rocm_exporter import __version__
+from rocm_exporter.settings import ServeSettings, declared, validate
+from tests.deploy.cluster import CHART, Cluster, program, write_yaml
+from tests.deploy.operator_crds import CRDS
+from tests.deploy.rules import DASHBOARDS, promtool, shipped_groups
+from tests.support.components import CHECKOUT, run
+from tests.support.processes import COMMAND, Exporter, Prometheus
+from tests.support.secured import hashed
+from tests.support.waiting import wait_for
+
+pytestmark = pytest.mark.timeout(400)
+HASH = hashed("secret")
+PEERS = [{"namespaceSelector": {"matchLabels": {"team": "monitoring"}}}]
+_numbers = itertools.count()
+
+
+class Release:
+    """What the API server holds after an install, in a namespace of its own."""
+
+    def __init__(self, cluster, values, kinds="", **options):
+        self.namespace = f"release-{next(_numbers)}"
+        self.notes = cluster.install(self.namespace, values, **options)
+        kinds = f"daemonset,service,configmap,secret,networkpolicy{kinds}"
+        own = ["--namespace", self.namespace, "--selector=app.kubernetes.io/name=rocm-exporter"]
+        self.objects = cluster.get(kinds, *own)["items"]
+        self.pod = self["DaemonSet"]["spec"]["template"]["spec"]
+        [self.container] = self.pod["containers"]
+        self.env = {each["name"]: each.get("value") for each in self.container["env"]}
+        self.settings = validate(
+            yaml.safe_load(self["ConfigMap"]["data"]["config.yaml"]), ServeSettings
+        )
+        variables = {setting.variable for setting in declared(ServeSettings)}
+        assert {name for name in self.env if name.startswith("ROCM_")} <= variables
+
+    def all(self, kind):
+        return [each for each in self.objects if each["kind"] == kind]
+
+    def __getitem__(self, kind):
+        [found] = [each for each in self.all(kind) if each["metadata"]["name"] == "rocm-exporter"]
+        return found
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
+        cluster.start_api_server()
+        cluster.without_operator = Release(cluster, {})
+        if folder := os.environ.get("OPERATOR_CRDS"):
+            cluster.kubectl("create", "-f", folder)
+        else:
+            cluster.apply(*CRDS)
+        cluster.kubectl("wait", "--for=condition=established", "--timeout=2m", "crd", "--all")
+        wait_for(lambda: cluster.kubectl("api-resources").count("monitoring.coreos.com") >= 3)
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def install(cluster):
+    return lambda **values: Release(cluster, values, ",podmonitor,servicemonitor,prometheusrule")
+
+
+@pytest.fixture(scope="module")
+def default(install):
+    return install()
+
+
+def admit(cluster, pod_spec, level):
+    """Raises unless Pod Security admits the pod at that level."""
+    cluster.add_namespace(level, level)
+    metadata = {"name": f"pod-{next(_numbers)}", "namespace": level}
+    cluster.apply({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod_spec})
+
+
+def test_installs_without_the_operator_and_says_what_is_lacking(cluster):
+    assert "No PodMonitor" in cluster.without_operator.notes
+    assert "No PrometheusRule" in cluster.without_operator.notes
+
+
+def test_the_default_pod(default):
+    assert default.pod["hostPID"]
+    assert default.pod["automountServiceAccountToken"] is False
+    assert default.container["image"] == f"localhost/rocm-exporter:{__version__}"
+    assert default.container["securityContext"]["privileged"]
+    assert default.container["securityContext"]["readOnlyRootFilesystem"]
+    assert all(mount["readOnly"] for mount in default.container["volumeMounts"])
+    assert default.container["readinessProbe"]["httpGet"]["path"] == "/readyz"
+    assert default.settings.kmsg == "/dev/kmsg"
+    assert default["Service"]["spec"]["internalTrafficPolicy"] == "Local"
+
+
+def test_one_install_brings_the_shipped_rules_and_dashboards(default):
+    assert default["PrometheusRule"]["spec"]["groups"] == shipped_groups()
+    labelled = [
+        c for c in default.all("ConfigMap") if "grafana_dashboard" in c["metadata"]["labels"]
+    ]
+    assert {name: json.loads(text) for c in labelled for name, text in c["data"].items()} == {
+        f"rocm-exporter-{file.name}": json.loads(file.read_text())
+        for file in DASHBOARDS.glob("grafana/*.json")
+    }
+
+
+def test_a_packaged_chart_has_the_rules_too(cluster, tmp_path):
+    cluster.helm("package", CHART, "--destination", tmp_path)
+    release = Release(cluster, {}, ",prometheusrule", chart=next(tmp_path.glob("*.tgz")))
+    assert release["PrometheusRule"]["spec"]["groups"] == shipped_groups()
+
+
+def test_unprivileged(install):
+    release = install(privileged=False)
+    security = release.container["securityContext"]
+    assert "privileged" not in security
+    assert security["capabilities"] == {"drop": ["ALL"]}
+    assert release.settings.kmsg == "off"
+
+
+def test_the_demo_and_the_sidecar_example_pass_the_strictest_pod_security(
+    cluster, install, default
+):
+    demo = install(demo={"enabled": True, "profile": "mi250x", "faults": ["lost", "reset"]})
+    assert demo.container["args"][:4] == [
+        "demo",
+        "--profile=mi250x",
+        "--fault=lost",
+        "--fault=reset",
+    ]
+    admit(cluster, demo.pod, "restricted")
+    sidecar = yaml.safe_load((CHECKOUT / "examples/sidecar.yaml").read_text())["spec"]
+    assert sidecar["initContainers"][0]["image"] == default.container["image"]
+    admit(cluster, sidecar, "restricted")
+    with pytest.raises(RuntimeError, match="violates PodSecurity"):
+        admit(cluster, default.pod, "baseline")
+
+
+def test_placement_and_other_options_of_the_pod(install):
+    term = {"matchExpressions": [{"key": "gpu", "operator": "Exists"}]}
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
+    as_given = {
+        "affinity": {"nodeAffinity": required},
+        "tolerations": [{"key": "amd.com/gpu", "operator": "Exists"}],
+        "priorityClassName": "system-node-critical",
+        "hostNetwork": True,
+    }
+    release = install(
+        **as_given,
+        nodeSelector={"amd-gpu": "true"},
+        image={"repository": "localhost/other", "tag": "1.0", "pullSecrets": ["login"]},
+        port=9500,
+        maxUnavailable=2,
+        podLabels={"team": "true", "app.kubernetes.io/name": "would break the selector"},
+        podAnnotations={"note": "a: b"},
+        hostPaths={"podResources": "/var/snap/microk8s/common/var/lib/kubelet/pod-resources"},
+        resources={"limits": {"memory": "1Gi"}},
+        config={"expect_gpus": 8, "health": {"retired_pages": 1_000_000}},
+        extraEnv=[{"name": "TZ", "value": "UTC"}],
+        extraVolumes=[{"name": "more", "emptyDir": {}}],
+        extraVolumeMounts=[{"name": "more", "mountPath": "/more"}],
+    )
+    assert {key: release.pod[key] for key in as_given} == as_given
+    assert release.pod["nodeSelector"]["amd-gpu"] == "true"
+    assert release.pod["imagePullSecrets"] == [{"name": "login"}]
+    assert release.container["image"] == "localhost/other:1.0"
+    assert release.container["ports"][0]["containerPort"] == 9500
+    settings = release.settings
+    assert (settings.listen, settings.expect_gpus, settings.health.retired_pages) == (
+        ":9500",
+        8,
+        10**6,
+    )
+
+
+def test_tls_and_auth_reach_the_pod_and_the_monitor(install):
+    auth = {"users": {"prometheus": HASH}, "scrapeSecretName": "login"}
+    release = install(tls={"secretName": "cert"}, auth=auth, monitor={"kind": "ServiceMonitor"})
+    [endpoint] = release["ServiceMonitor"]["spec"]["endpoints"]
+    assert not release.all("PodMonitor")
+    assert endpoint["tlsConfig"]["serverName"] == f"rocm-exporter.{release.namespace}.svc"
+    assert endpoint["basicAuth"]["password"] == {"name": "login", "key": "password"}
+    assert release.container["livenessProbe"]["httpGet"]["scheme"] == "HTTPS"
+    web = yaml.safe_load(b64decode(release["Secret"]["data"]["web.yaml"]))
+    assert web["basic_auth_users"] == auth["users"]
+    assert "ROCM_EXPORTER_WEB_CONFIG_FILE" in release.env
+
+
+def test_otlp_with_a_network_policy_may_connect_out(install):
+    policy = {"enabled": True, "from": PEERS}
+    closed = install(networkPolicy=policy)["NetworkPolicy"]["spec"]
+    assert (closed["ingress"][0]["from"], closed["policyTypes"]) == (PEERS, ["Ingress", "Egress"])
+    otlp = {"endpoint": "http://$(NODE_IP):4317", "protocol": "grpc", "headersSecretName": "key"}
+    release = install(networkPolicy=policy, otlp=otlp)
+    assert release["NetworkPolicy"]["spec"]["policyTypes"] == ["Ingress"]
+    assert release.env["ROCM_EXPORTER_OTLP_ENDPOINT"] == otlp["endpoint"]
+    assert "OTEL_EXPORTER_OTLP_HEADERS" in release.env
+
+
+def test_the_device_plugins_folder_is_the_only_writable_mount(install):
+    release = install(devicePlugin={"enabled": True})
+    [mount] = [each for each in release.container["volumeMounts"] if not each.get("readOnly")]
+    assert os.path.dirname(release.settings.device_plugin_socket) == mount["mountPath"]
+
+
+def test_options_of_rules_and_dashboards(cluster, install, tmp_path):
+    cluster.add_namespace("grafana", "restricted")
+    release = install(
+        monitor={"kind": "PodMonitor", "labels": {"release": "stack"}, "interval": "15s"},
+        dashboards={"namespace": "grafana", "annotations": {"grafana_folder": "GPUs"}},
+        prometheusRule={
+            "enabled": True,
+            "labels": {"release": "stack"},
+            "alertLabels": {"team": "gpu"},
+            "disabledAlerts": ["AMDGPUHeldButIdle"],
+            "runbookBaseUrl": "https://wiki.example/gpus/",
+        },
+    )
+    rules = release["PrometheusRule"]
+    alerts = {r["alert"]: r for g in rules["spec"]["groups"] for r in g["rules"] if "alert" in r}
+    assert "AMDGPUHeldButIdle" not in alerts
+    assert alerts["AMDGPULost"]["labels"] == {"severity": "critical", "team": "gpu"}
+    link = alerts["AMDGPULost"]["annotations"]["runbook_url"]
+    assert link == "https://wiki.example/gpus/runbook.md#lost"
+    promtool("check", "rules", write_yaml(tmp_path / "rules.yaml", rules["spec"]))
+    assert rules["metadata"]["labels"]["release"] == "stack"
+    assert release["PodMonitor"]["metadata"]["labels"]["release"] == "stack"
+    assert len(cluster.get("configmaps", "--namespace=grafana")["items"]) == 4
+
+
+def test_all_but_the_exporter_can_be_left_out(install):
+    off = {"enabled": False}
+    release = install(monitor={"kind": "none"}, prometheusRule=off, dashboards=off)
+    assert sorted(each["kind"] for each in release.objects) == ["ConfigMap", "DaemonSet", "Service"]
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"priviledged": False}, "priviledged"),
+        ({"port": 99999}, "port"),
+        ({"monitor": {"interval": "5m"}}, "interval"),
+        ({"auth": {"users": {"me": "a plain password"}}}, "auth/users"),
+        ({"auth": {"users": {"me": HASH}}}, "auth.scrapeSecretName"),
+        ({"networkPolicy": {"enabled": True}}, "networkPolicy.from"),
+        ({"networkPolicy": {"enabled": True, "from": PEERS}, "hostNetwork": True}, "hostNetwork"),
+        ({"prometheusRule": {"disabledAlerts": ["AMDGPULots"]}}, "no alert is called AMDGPULots"),
+        ({"config": {"listen": ":1"}}, "set `port`"),
+        ({"demo": {"enabled": True}, "devicePlugin": {"enabled": True}}, "the demo's GPUs"),
+        ({"tolerations": [{"operater": "Exists"}]}, "operater"),  # the API server's own check
+    ],
+)
+def test_bad_values_are_refused_by_name(install, values, message):
+    with pytest.raises(RuntimeError, match=message):
+        install(**values)
+
+
+def test_our_pod_and_namespace_labels_survive_the_scrape(default, tmp_path):
+    [endpoint] = default["PodMonitor"]["spec"]["podMetricsEndpoints"]
+    relabelings = [
+        {re.sub("[A-Z]", lambda c: f"_{c[0].lower()}", key): value for key, value in step.items()}
+        for step in endpoint["relabelings"]
+    ]
+    # What the operator has put on a target by the time that a monitor's own relabelings run.
+    labels = {"namespace": "monitoring", "pod": "rocm-exporter-x7", "container": "exporter"}
+    labels["__meta_kubernetes_pod_node_name"] = "node-1"
+    with Exporter([COMMAND, "demo"]) as demo:
+        job = {
+            "static_configs": [{"targets": [demo.url.split("/")[2]], "labels": labels}],
+            "honor_labels": endpoint["honorLabels"],
+            "relabel_configs": relabelings,
+        }
+        with Prometheus.scraping(tmp_path, demo, **job) as prometheus:
+
+            def labels_of(selector):
+                return wait_for(lambda: prometheus.query(selector))[0]["metric"]
+
+            pod = labels_of('amdgpu_container_memory_used_bytes{pod="llm-train-0"}')
+            plain = labels_of('amdgpu_container_info{container="forgotten-notebook"}')
+            board = labels_of("amdgpu_up")
+    assert (pod["namespace"], pod["container"]) == ("research", "trainer")
+    assert not {"pod", "namespace"} & plain.keys()
+    assert board.keys() == {"__name__", "job", "instance", "node", "gpu"}
+    assert (board["job"], board["instance"]) == ("rocm-exporter", "node-1")
+
+
+def test_the_compose_example_is_valid_and_its_prometheus_loads_the_rules(tmp_path):
+    file = CHECKOUT / "examples/compose/compose.yaml"
+    command = [program("docker-compose"), "--file", file, "--profile=agent", "config"]
+    services = yaml.safe_load(run(*command))["services"]
+    assert services["exporter"]["image"].endswith(f":{__version__}")
+    for name in ("prometheus", "grafana"):  # lay out each one's files as Compose would
+        for volume in services[name]["volumes"]:
+            if volume["type"] == "bind":
+                link = tmp_path / volume["target"].lstrip("/")
+                link.parent.mkdir(parents=True, exist_ok=True)
+                link.symlink_to(volume["source"])
+                assert link.exists()
+    assert (
+        promtool("check", "config", tmp_path / "etc/prometheus/prometheus.yml").count("rules found")
+        == 2
+    )
