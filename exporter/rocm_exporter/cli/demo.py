@@ -5,12 +5,15 @@ import contextlib
 import logging
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Coroutine, Sequence
 from pathlib import Path
 
 import click
+from click.core import ParameterSource
 from msgspec.structs import replace
 
+from rocm_exporter.capture.format import CaptureError, load
+from rocm_exporter.capture.replay import Replay
 from rocm_exporter.cli.options import load_settings, setting_flags
 from rocm_exporter.cli.serve import run_exporter, run_until_signalled
 from rocm_exporter.settings import ServeSettings, SettingsError
@@ -38,30 +41,57 @@ RESET_SECONDS = 10.0
     multiple=True,
     help=f"Give a GPU a fault; each further one goes to the next GPU. One of: {', '.join(FAULTS)}.",
 )
-@setting_flags("listen", "interval")
-def demo(profile: str, faults: Sequence[str], **flags: str | None) -> None:
+@click.option(
+    "--replay",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Serve the node that `doctor --capture` saved, instead of a profile.",
+)
+@setting_flags("listen", "interval", "otlp_endpoint", "web_config_file")
+def demo(profile: str, faults: Sequence[str], replay: Path | None, **flags: str | None) -> None:
     """Serve a simulated node. It needs no GPU and no root."""
-    settings = load_settings(flags, DEFAULTS)
+    chose_profile = click.get_current_context().get_parameter_source("profile")
+    if replay and (faults or chose_profile is not ParameterSource.DEFAULT):
+        raise click.UsageError("--replay cannot go with --profile or --fault")
+    settings = replace(load_settings(flags, DEFAULTS), url=None)
     with tempfile.TemporaryDirectory(prefix="rocm-exporter-") as root:
-        node = Node(Path(root), PROFILES[profile]())
-        settings = replace(
-            settings,
-            **node.settings | {"docker_socket": f"{root}/docker.sock"},
-            rocm_path=node.stand_in_rocm,
-            expect_gpus=len(node.gpus),
-            url=None,
-        )
-        run_until_signalled(_run(node, faults, settings), settings)
+        if replay:
+            work = _replay(replay, Path(root), settings)
+        else:
+            work = _simulate(Node(Path(root), PROFILES[profile]()), faults, settings)
+        run_until_signalled(work, settings)
 
 
-async def _run(node: Node, faults: Sequence[str], settings: ServeSettings) -> None:
+async def _simulate(node: Node, faults: Sequence[str], settings: ServeSettings) -> None:
+    settings = replace(
+        settings, **node.settings, rocm_path=node.stand_in_rocm, expect_gpus=len(node.gpus)
+    )
     scene = Scene(node)
     scene.advance()
     node.step(30)  # warm
-    engine = await serve_docker_api(node)
     jobs = [_inject(node, index, name, settings.interval) for index, name in enumerate(faults)]
-    jobs += [_animate(node, scene, min(0.5, settings.interval / 4)), run_exporter(settings)]
-    tasks = [asyncio.create_task(job) for job in jobs]
+    await _serve(node, settings, *jobs, _animate(node, scene, _step_seconds(settings)))
+
+
+async def _replay(path: Path, root: Path, settings: ServeSettings) -> None:
+    try:
+        replay = Replay(load(path), root)
+    except CaptureError as error:
+        raise SettingsError(f"--replay {path}: {error}") from None
+
+    async def animate() -> None:
+        while True:
+            await asyncio.sleep(_step_seconds(settings))
+            replay.advance()
+
+    await _serve(replay.host, replace(settings, **replay.settings), animate())
+
+
+async def _serve(node: Node, settings: ServeSettings, *jobs: Coroutine[None, None, None]) -> None:
+    """Run the exporter beside the jobs and the node's Docker API, until one of them fails."""
+    engine = await serve_docker_api(node)
+    exporter = run_exporter(replace(settings, docker_socket=str(node.root / "docker.sock")))
+    tasks = [asyncio.create_task(job) for job in (*jobs, exporter)]
     try:
         await asyncio.gather(*tasks)
     finally:
@@ -70,6 +100,10 @@ async def _run(node: Node, faults: Sequence[str], settings: ServeSettings) -> No
                 task.cancel()
         await asyncio.wait(tasks)
         await engine.cleanup()
+
+
+def _step_seconds(settings: ServeSettings) -> float:
+    return min(0.5, settings.interval / 4)
 
 
 async def _animate(node: Node, scene: Scene, step_seconds: float) -> None:

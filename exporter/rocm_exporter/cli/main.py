@@ -8,7 +8,8 @@ import click
 from rocm_exporter import __version__
 from rocm_exporter.settings import SettingsError
 
-COMMANDS = ("serve", "demo", "check")  # each is the function of that name in its own module
+# Each is the function of that name in its own module.
+COMMANDS = ("serve", "demo", "status", "check", "doctor")
 
 
 class _Commands(click.Group):

@@ -5,7 +5,9 @@ import logging
 import time
 
 from rocm_exporter.cli.options import open_source
+from rocm_exporter.containers.lookup import TIMEOUT_SECONDS
 from rocm_exporter.model import Snapshot
+from rocm_exporter.sampling.tenant import Tenant
 from rocm_exporter.settings import ServeSettings
 
 # The flags of a command that reads a node once.
@@ -17,25 +19,33 @@ class NoSnapshotError(Exception):
     """The message says why."""
 
 
-def take_snapshot(settings: ServeSettings) -> Snapshot:
+def take_snapshot(settings: ServeSettings, *, with_names: bool = False) -> Snapshot:
+    """`with_names` also waits for containers' names, for as long as a lookup may take."""
     logging.getLogger("rocm_exporter").setLevel(logging.CRITICAL)  # the output says it all
-    return asyncio.run(_fetch(settings.url, settings) if settings.url else _sample(settings))
+    return asyncio.run(
+        _fetch(settings.url, settings) if settings.url else _sample(settings, with_names)
+    )
 
 
 async def _fetch(url: str, settings: ServeSettings) -> Snapshot:
     from rocm_exporter.sampling.remote import RemoteError, RemoteExporter
 
     try:
-        return await RemoteExporter(url, settings.remote).fetch()
+        snapshot = await RemoteExporter(url, settings.remote).fetch()
     except RemoteError as error:
         raise NoSnapshotError(str(error)) from None
+    return tenant.view(snapshot) if (tenant := Tenant.of(settings)) else snapshot
 
 
-async def _sample(settings: ServeSettings) -> Snapshot:
+async def _sample(settings: ServeSettings, with_names: bool) -> Snapshot:
     """The first attempt may end on a hung GPU, with the others still unread."""
-    give_up_at = time.monotonic() + SETTLE_DEADLINES * settings.deadline
+    started = time.monotonic()
     async with open_source(settings) as source:
         async for snapshot in source:
-            if snapshot.exporter.last_success_time or time.monotonic() > give_up_at:
+            waited = time.monotonic() - started
+            named = all(container.named for container in snapshot.containers)
+            if with_names and not named and waited < TIMEOUT_SECONDS:
+                continue
+            if snapshot.exporter.last_success_time or waited > SETTLE_DEADLINES * settings.deadline:
                 break
         return source.snapshot

@@ -17,11 +17,6 @@ from rocm_exporter.settings import ServeSettings
 
 
 def add_routes(app: web.Application, source: Source, settings: ServeSettings) -> None:
-    app.add_routes(routes(source, settings))
-    add_page(app, source, settings.interval)
-
-
-def routes(source: Source, settings: ServeSettings) -> list[web.RouteDef]:
     async def snapshot(_: web.Request) -> web.Response:
         body = msgspec.json.encode(source.snapshot)
         return web.Response(body=body, content_type="application/json")
@@ -44,15 +39,15 @@ def routes(source: Source, settings: ServeSettings) -> list[web.RouteDef]:
 
         return dcgm_metrics()
 
-    return [
-        web.get("/metrics", _scrape(source, lambda: CATALOGUE, openmetrics=True)),
-        # OpenMetrics would not allow their names, and neither of those exporters speaks it.
-        web.get("/metrics/amd", _scrape(source, amd_table, openmetrics=False)),
-        web.get("/metrics/dcgm", _scrape(source, dcgm_table, openmetrics=False)),
-        web.get("/api/v1/snapshot", snapshot),
-        web.get("/healthz", alive),
-        web.get("/readyz", ready),
-    ]
+    get = app.router.add_get
+    get("/metrics", _scrape(source, lambda: CATALOGUE, openmetrics=True))
+    # OpenMetrics would not allow their names, and neither of those exporters speaks it.
+    get("/metrics/amd", _scrape(source, amd_table, openmetrics=False))
+    get("/metrics/dcgm", _scrape(source, dcgm_table, openmetrics=False))
+    get("/api/v1/snapshot", snapshot)
+    get("/healthz", alive)
+    get("/readyz", ready)
+    add_page(app, source, settings.interval)
 
 
 def _scrape(source: Source, table: Callable[[], Sequence[Metric]], *, openmetrics: bool) -> Handler:

@@ -4,43 +4,51 @@ from rocm_exporter.model import Frozen, Gpu, Readings
 
 ABSENT = "-"
 
-Headline = tuple[float | None, float | None, float | None, float | None]
+Headline = tuple[float | None, ...]  # utilization, memory, power and temperature
 
 
 class Figure(Frozen, frozen=True):
     label: str
     text: str
     detail: str
-    limit: float | None  # the top of its plot
 
 
-def headline(gpu: Gpu) -> Headline:
-    """Utilization, memory, power and temperature, in the snapshot's units."""
+def levels(gpu: Gpu) -> Headline:
+    """Each figure as a part of its limit, or as it is where there is no limit."""
     readings = gpu.readings or Readings()
+    critical = readings.limits.critical_celsius.get(_main_sensor(readings), 100)
+    limits = 1, readings.memory.size_bytes, readings.limits.power_cap_watts, critical
+    return tuple(
+        None if value is None else round(value / (limit or 1), 3)
+        for value, limit in zip(_headline(readings), limits, strict=True)
+    )
+
+
+def _headline(readings: Readings) -> Headline:
     sensors = readings.sensors
     celsius = sensors.temperature_celsius.get(_main_sensor(readings))
     return sensors.utilization_ratio, readings.memory.used_bytes, sensors.power_watts, celsius
 
 
 def figures_of(gpu: Gpu) -> list[Figure]:
-    """In the order of `headline`."""
+    """In the order of `levels`."""
     readings = gpu.readings or Readings()
-    load, used, power, celsius = headline(gpu)
+    load, used, power, celsius = _headline(readings)
     total, cap = readings.memory.size_bytes, readings.limits.power_cap_watts
     sensor = _main_sensor(readings)
     power_detail = f"of {watts(cap)}" if cap else ""
     if power is None and gpu.up and gpu.info.board not in (None, gpu.address):
         power_detail = "on the other die"
-    throttled = any(ratio >= 0.1 for ratio in readings.throttled_ratio.values())
+    causes = {cause for cause, ratio in readings.throttled_ratio.items() if ratio >= 0.1}
+    held_back = "throttled" if causes - {"power", "current"} else "power-capped" if causes else ""
     return [
-        Figure("Utilization", percent(load), "throttled" * throttled, 1),
-        Figure("Memory", size(used), f"of {size(total)}" if total else "", total),
-        Figure("Power", watts(power), power_detail, cap),
+        Figure("Utilization", percent(load), held_back),
+        Figure("Memory", size(used), f"of {size(total)}" if total else ""),
+        Figure("Power", watts(power), power_detail),
         Figure(
             "Temperature",
             ABSENT if celsius is None else f"{celsius:.0f} °C",
             sensor,
-            readings.limits.critical_celsius.get(sensor, 100),
         ),
     ]
 

@@ -125,8 +125,8 @@ def _notices(snapshot: Snapshot) -> Iterator[Notice]:
         )
         yield Notice("stale", f"Stale. {text}")
     elif not snapshot.gpus and snapshot.exporter.version:
-        why = down.pop("driver", None) or down.pop("worker", "none has been read yet")
-        yield Notice("empty", f"No GPUs: {why}.")
+        why = down.pop("driver", None) or down.pop("worker", None)
+        yield Notice("empty", f"No GPUs: {why}." if why else "No GPUs are in view.")
     if snapshot.gpus and down:
         text = f"Not working: {', '.join(down)}. `rocm-exporter doctor` says why."
         yield Notice("limited", text)
@@ -164,7 +164,7 @@ def _card(gpu: Gpu, units: Sequence[Unit], tenants: list[Tenant]) -> Card:
         model=info.model or info.gfx_target or "AMD GPU",
         mode=" ".join(filter(None, modes)),
         state=gpu.health.state,
-        note="asleep" if gpu.asleep else "" if gpu.up else "no readings",
+        note="asleep" if gpu.asleep else "" if gpu.up else "no data",
         figures=figures_of(gpu),
         partitions=[
             Slice(

@@ -5,7 +5,7 @@ import time
 from collections import deque
 
 from rocm_exporter.model import Frozen, Snapshot
-from rocm_exporter.outputs.overview.figures import Headline, headline
+from rocm_exporter.outputs.overview.figures import Headline, levels
 from rocm_exporter.sampling.source import Source
 
 WINDOW_SECONDS = 600
@@ -41,4 +41,4 @@ class History:
 
 
 def _figures(snapshot: Snapshot) -> dict[str, Headline]:
-    return {gpu.address: headline(gpu) for gpu in snapshot.gpus}
+    return {gpu.address: levels(gpu) for gpu in snapshot.gpus}

@@ -49,9 +49,9 @@ function canvas(name, ...shapes) {
 
 const plotSeconds = (ages) => Math.max(ages[0], SHORTEST_PLOT_SECONDS);
 
-// A missing value breaks the line.
-function plot(ages, values, limit) {
-  const top = Math.max(limit ?? 0, ...values) || 1;
+// The top is the card's limit, which is 1. A missing value breaks the line.
+function plot(ages, values) {
+  const top = Math.max(1, ...values);
   const runs = [[]];
   values.forEach((value, i) => {
     if (value === null) return runs.push([]);
@@ -68,11 +68,11 @@ function plot(ages, values, limit) {
   );
 }
 
-function figure({ label, text, detail, limit }, ages, values) {
+function figure({ label, text, detail }, ages, values) {
   return el("div", `figure ${label.toLowerCase()}`,
     el("div", "label", label),
     el("div", "reading", el("b", "", text), el("span", "", detail)),
-    plot(ages, values, limit),
+    plot(ages, values),
   );
 }
 
@@ -104,8 +104,7 @@ function tenant({ share, partition, method, processes }) {
   const name = el("span", { class: `name ${colour(share.name)}`, title: share.name },
     el("small", "", place), el("bdi", "", share.name));
   return el("details", "tenant",
-    el("summary", "row", name, processes.length ? cells(share) : el("span", "idle", method)),
-    el("p", "method", `Share: ${method}`),
+    el("summary", "row", name, el("span", "method", method), processes.length && cells(share)),
     processes.map((p) => el("div", "row process", el("bdi", "", p.name), cells(p))),
   );
 }

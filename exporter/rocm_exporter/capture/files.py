@@ -1,0 +1,128 @@
+"""Copies the files that the exporter reads. Any read may hang, so only `probe` runs this."""
+
+import contextlib
+import glob
+import os
+import re
+import time
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from rocm_exporter.hardware.discovery import AMD
+from rocm_exporter.hardware.files import list_names, read_bytes, read_hex, read_text
+from rocm_exporter.hardware.sysfs import SysfsGpu
+
+# Takes a path in the capture, what is known of it, and its content, target or error.
+Report = Callable[[str, str, bytes], None]
+READING, FILE, UNREAD, FOLDER, LINK, DESCRIPTOR = (
+    "reading", "file", "unread", "folder", "link", "descriptor",
+)  # fmt: skip
+
+PAUSE_SECONDS = 1.0  # between two reads of a counter, from which a replay takes its rate
+
+_KFD = "class/kfd/kfd"
+_NODE = f"""module/amdgpu/version module/amdgpu/initstate bus/pci/devices bus/pci/drivers/amdgpu
+    class/drm/renderD* devices/platform/amdgpu_xcp*/drm/* {_KFD}/proc
+    {_KFD}/topology/generation_id"""
+_KFD_NODE = "gpu_id name properties io_links mem_banks/0/properties mem_banks/0/used_memory"
+_DEVICE = """vendor device class subsystem_vendor subsystem_device revision numa_node uevent driver
+    physfn drm/* drm/*/device power/control power/runtime_status power/autosuspend_delay_ms
+    hwmon/*/name hwmon/*/*_label mem_info_* vbios_version unique_id serial_number product_name
+    product_number xgmi_hive_info/xgmi_hive_id current_*_partition"""
+# These reach the card. Those most likely to hang come last, since a hang loses the rest.
+_SENSORS = """max_link_* current_link_* pcie_replay_count ras/features ras/gpu_vram_bad_pages
+    gpu_metrics *_busy_percent hwmon/*/*_input hwmon/*/*_average hwmon/*/*_crit
+    hwmon/*/*_emergency hwmon/*/power1_cap hwmon/*/pwm1 ras/*_err_count ras/aca_*"""
+_KFD_PROCESS = "queues queues/*/gpuid vram_* context_*/queues/*/gpuid context_*/vram_*"
+
+
+class Copier:
+    def __init__(self, sysfs: str, procfs: str, report: Report) -> None:
+        self._sysfs, self._procfs = os.path.realpath(sysfs), os.path.realpath(procfs)
+        self._report = report
+
+    def jobs(self, pids: Iterable[int]) -> list[Callable[[], None]]:
+        """To be run side by side, so that one that hangs costs only its own files."""
+        bus = f"{self._sysfs}/bus/pci/devices"
+        ours = [
+            address for address in list_names(bus) if read_hex(f"{bus}/{address}/vendor") == AMD
+        ]
+        everyone = {*map(str, pids), *list_names(f"{self._sysfs}/{_KFD}/proc")}
+        return [
+            self._node,
+            partial(self._processes, sorted(everyone)),
+            self._occupancy,
+            *(partial(self._device, address) for address in ours),
+        ]
+
+    def _node(self) -> None:
+        self._copy(self._sysfs, _NODE)
+        nodes = f"{self._sysfs}/{_KFD}/topology/nodes"
+        for name in list_names(nodes):
+            self._copy(f"{nodes}/{name}", _KFD_NODE)
+        self._copy(self._procfs, "sys/kernel/osrelease")
+        if read_text(f"{self._procfs}/2/comm") == "kthreadd":  # else it is somebody's program
+            self._copy(self._procfs, "2/comm")
+
+    def _device(self, address: str) -> None:
+        folder = os.path.realpath(f"{self._sysfs}/bus/pci/devices/{address}")
+        self._copy(f"{self._sysfs}/bus/pci", f"devices/{address} drivers/*/{address}")
+        self._copy(folder, _DEVICE)
+        is_asleep = SysfsGpu(folder).is_suspended
+        bridge = os.path.dirname(folder)
+        while os.path.exists(f"{bridge}/vendor"):
+            self._copy(bridge, "vendor")
+            self._copy(bridge, "max_link_* current_link_*", is_asleep)
+            bridge = os.path.dirname(bridge)
+        self._copy(folder, _SENSORS, is_asleep)
+
+    def _processes(self, pids: Iterable[str]) -> None:
+        drm_files = []
+        for pid in pids:
+            folder = f"{self._procfs}/{pid}"
+            self._copy(f"{self._sysfs}/{_KFD}/proc/{pid}", _KFD_PROCESS)
+            self._copy(folder, "stat cgroup")
+            for number in list_names(f"{folder}/fd"):
+                with contextlib.suppress(OSError):  # closed since the listing
+                    target = os.readlink(f"{folder}/fd/{number}")
+                    if re.fullmatch(r"/dev/dri/\w+", target):
+                        self._report(f"proc/{pid}/fd/{number}", DESCRIPTOR, target.encode())
+                        drm_files.append(f"{pid}/fdinfo/{number}")
+        self._copy(self._procfs, " ".join(drm_files))
+        time.sleep(PAUSE_SECONDS)
+        self._copy(self._procfs, " ".join(drm_files))
+
+    def _occupancy(self) -> None:
+        """Only of GPUs where the process has a queue: those are awake."""
+        processes = f"{self._sysfs}/{_KFD}/proc"
+        for folder in (*glob.glob(f"{processes}/*"), *glob.glob(f"{processes}/*/context_*")):
+            queues = list_names(f"{folder}/queues")
+            for kfd_id in {read_text(f"{folder}/queues/{queue}/gpuid") for queue in queues}:
+                self._copy(folder, f"stats_{kfd_id}/cu_occupancy")
+
+    def _copy(
+        self, folder: str, patterns: str, is_asleep: Callable[[], bool] = lambda: False
+    ) -> None:
+        for pattern in patterns.split():
+            for name in sorted(glob.glob(pattern, root_dir=folder)):
+                self._copy_one(f"{folder}/{name}", is_asleep)
+
+    def _copy_one(self, path: str, is_asleep: Callable[[], bool]) -> None:
+        name = self._name(path)
+        if os.path.islink(path):
+            self._report(name, LINK, self._name(os.path.realpath(path)).encode())
+        elif os.path.isdir(path):
+            self._report(name, FOLDER, b"")
+        elif is_asleep():
+            self._report(name, UNREAD, b"the card was asleep")
+        else:
+            self._report(name, READING, b"")
+            try:
+                self._report(name, FILE, read_bytes(path))
+            except OSError as error:
+                self._report(name, UNREAD, (error.strerror or "too large").encode())
+
+    def _name(self, path: str) -> str:
+        if path.startswith(f"{self._procfs}/"):
+            return f"proc{path.removeprefix(self._procfs)}"
+        return f"sys{path.removeprefix(self._sysfs)}"

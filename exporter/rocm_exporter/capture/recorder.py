@@ -1,0 +1,147 @@
+"""Makes a capture of this node. It ends even if the driver never answers."""
+
+import contextlib
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+
+import msgspec
+
+from rocm_exporter import __version__
+from rocm_exporter.capture import files
+from rocm_exporter.capture.disguise import Disguise, log_line
+from rocm_exporter.capture.format import (
+    Answers,
+    Capture,
+    CaptureError,
+    LibraryAnswers,
+    LogLine,
+    Names,
+)
+from rocm_exporter.capture.probe import AskLibrary, CopyFiles
+from rocm_exporter.health.kernel_log import MAX_RECORD_BYTES
+from rocm_exporter.model import Container, Snapshot
+from rocm_exporter.settings import OFF, SamplerSettings
+
+START_SECONDS = 60
+LOG_SECONDS = 5  # a storm has no end to read up to
+LOG_LINES = 2000  # the last ones that tell of a fault
+
+
+def record(settings: SamplerSettings, snapshot: Snapshot) -> Capture:
+    """`snapshot` tells who is on the node, and which GPUs the library can safely be asked about."""
+    capture, disguise = Capture(exporter_version=__version__), Disguise()
+    pids = sorted({process.pid for process in snapshot.processes})
+    for line in _probe(CopyFiles(settings.sysfs, settings.procfs, pids), settings.deadline):
+        _add(capture, disguise, *msgspec.json.decode(line, type=tuple[str, str, bytes]))
+    capture.folders.sort()
+    if version := snapshot.exporter.library_version:
+        capture.library = LibraryAnswers(version=version)
+        hung = " ".join(capture.hung)
+        awake = [
+            g.address for g in snapshot.gpus if g.up and not g.asleep and g.address not in hung
+        ]
+        order = AskLibrary(settings.sysfs, settings.rocm_path, awake)
+        for line in _probe(order, settings.deadline) if awake else ():  # starting it wakes cards
+            address, answers = msgspec.json.decode(line, type=tuple[str, Answers])
+            answers.uuid = disguise.uuid(answers.uuid)
+            capture.library.gpus[address] = answers
+    capture.containers = list(_containers(snapshot, disguise))
+    with contextlib.suppress(OSError):
+        capture.kernel_log = None if settings.kmsg == OFF else _kernel_log(settings.kmsg)
+    return capture
+
+
+def _probe(order: CopyFiles | AskLibrary, patience: float) -> list[bytes]:
+    """The lines that the probe printed before it ended, or fell silent for `patience` seconds."""
+    with tempfile.TemporaryFile("a+b") as records:
+        descriptor = records.fileno()
+        command = [sys.executable, "-P", "-m", "rocm_exporter.capture.probe", str(descriptor)]
+        process = subprocess.Popen(
+            [*command, msgspec.json.encode(order).decode()],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,  # one stuck in the kernel must not hold our caller's pipes
+            stderr=subprocess.DEVNULL,
+            pass_fds=[descriptor],
+        )
+        size, give_up_at = 0, time.monotonic() + START_SECONDS
+        try:
+            while process.poll() is None and time.monotonic() < give_up_at:
+                time.sleep(0.05)
+                if (grown := os.fstat(descriptor).st_size) > size:
+                    size, give_up_at = grown, time.monotonic() + files.PAUSE_SECONDS + patience
+        finally:
+            process.kill()  # and no wait: it may never die
+        if isinstance(order, CopyFiles) and (
+            process.returncode or not os.fstat(descriptor).st_size
+        ):
+            raise CaptureError("the process that copies the files failed")
+        records.seek(0)
+        return records.read().split(b"\n")[1:-1]
+
+
+def _add(capture: Capture, disguise: Disguise, path: str, kind: str, content: bytes) -> None:
+    if path in capture.hung:
+        capture.hung.remove(path)
+    if kind == files.READING:
+        capture.hung.append(path)  # until it is heard of again
+    elif kind == files.FOLDER:
+        capture.folders.append(path)
+    elif path.endswith("/gpu_metrics") and kind == files.FILE:
+        capture.binary_files[path] = content
+    elif kind == files.FILE:
+        if "/fdinfo/" in path and path in capture.files:
+            capture.earlier_files[path] = capture.files[path]
+        capture.files[path] = disguise.file(path, content.decode(errors="replace"))
+    else:
+        tables = {
+            files.UNREAD: capture.unread,
+            files.LINK: capture.links,
+            files.DESCRIPTOR: capture.descriptors,
+        }
+        tables[kind][path] = content.decode()
+
+
+def _containers(snapshot: Snapshot, disguise: Disguise) -> Iterator[Names]:
+    render_nodes: dict[tuple[str, int | None], str | None] = {}
+    for gpu in snapshot.gpus:
+        render_nodes[gpu.address, None] = gpu.info.render_node
+        render_nodes |= {(gpu.address, part.index): part.render_node for part in gpu.partitions}
+    holders = [
+        Container(id=held.container_id, name=held.container, pod=held.pod, namespace=held.namespace)
+        for held in snapshot.allocations
+    ]
+    for container in {each.id: each for each in (*holders, *snapshot.containers)}.values():
+        if container.name and re.fullmatch("[0-9a-f]{64}", container.id):
+            own = [held for held in snapshot.allocations if held.container_id == container.id]
+            yield Names(
+                id=container.id,
+                name=disguise.name("container", container.name),
+                pod=disguise.name("pod", container.pod),
+                namespace=disguise.name("namespace", container.namespace),
+                devices=[f"/dev/dri/{render_nodes[held.gpu, held.partition]}" for held in own],
+            )
+
+
+def _kernel_log(path: str) -> list[LogLine]:
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    content, give_up_at = bytearray(), time.monotonic() + LOG_SECONDS
+    try:
+        with contextlib.suppress(BlockingIOError, BrokenPipeError):  # its end, or an overrun
+            while time.monotonic() < give_up_at and (
+                chunk := os.read(descriptor, MAX_RECORD_BYTES)
+            ):
+                content += chunk
+    finally:
+        os.close(descriptor)
+    records = re.findall(r"(?m)^\d+,\d+,(\d+),[^;\n]*;(.*)", content.decode(errors="replace"))
+    now = time.monotonic()
+    return [
+        LogLine(round(max(0.0, now - int(microseconds) / 1e6), 6), line)
+        for microseconds, text in records
+        if (line := log_line(text))
+    ][-LOG_LINES:]

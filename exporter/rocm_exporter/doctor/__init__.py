@@ -1,0 +1,1 @@
+"""Says why a figure is missing, and what would bring it back."""

@@ -1,0 +1,108 @@
+"""What the doctor says, and its words about each feature that a snapshot reports on."""
+
+from typing import NamedTuple
+
+OK, NOTE, PROBLEM = "ok", "note", "PROBLEM"
+
+
+class Diagnosis(NamedTuple):
+    level: str
+    subject: str
+    text: str
+    missing: str = ""  # the figures that it costs
+    fix: str = ""
+
+
+class Advice(NamedTuple):
+    subject: str
+    working: str
+    missing: str
+    fix: str
+
+
+_NAMES = "names of containers"
+ADVICE = {
+    "worker": Advice(
+        "sampling",
+        "the process that reads the GPUs answers",
+        "every reading",
+        "Look in `dmesg` for a stuck driver, and check the limits on memory and processes.",
+    ),
+    "driver": Advice(
+        "driver",
+        "amdgpu",
+        "every GPU",
+        "Check that `lspci -d 1002:` lists the GPUs, run `modprobe amdgpu`, and read `dmesg`. "
+        "In a container, point --sysfs at the host's /sys.",
+    ),
+    "amdsmi": Advice(
+        "library",
+        "libamd_smi",
+        "throttling, XGMI, the partitions' load, the energy counter and UUIDs",
+        "Install the amd-smi package of a ROCm as new as the driver, and set ROCM_PATH if it is "
+        "not in /opt/rocm. Library and wrapper must be of one release: uninstall any other "
+        "`amdsmi` from Python's path.",
+    ),
+    "processes": Advice(
+        "processes",
+        "the host's PID namespace and KFD's processes are visible",
+        "everything per container and per process",
+        "Run in the host's PID namespace (`--pid=host`, `hostPID: true`), or mount the host's "
+        "/proc and point --procfs at it. KFD's topology needs access to /dev/dri.",
+    ),
+    "drm_clients": Advice(
+        "other users",
+        "their open DRM files are visible",
+        "other users' graphics and video clients, and whether a GPU is unused",
+        "Run as root with CAP_SYS_PTRACE.",
+    ),
+    "docker": Advice(
+        "Docker",
+        "the API names containers",
+        f"{_NAMES}, their images, labels and allocations",
+        "Mount the Docker or Podman socket with the right to use it, or set `docker_socket` to "
+        "its path. For Podman, run `systemctl enable --now podman.socket`.",
+    ),
+    "kubelet_logs": Advice(
+        "pod names",
+        "the kubelet's log folder names pods",
+        f"{_NAMES}, pods and namespaces",
+        "Mount the host's /var/log/containers, or set `kubelet_logs` to its path.",
+    ),
+    "kubelet_socket": Advice(
+        "kubelet",
+        "PodResources says which pod holds which GPU",
+        "pods' allocations",
+        "Mount the host's /var/lib/kubelet/pod-resources or set `kubelet_socket`, run as root, "
+        "and install the `grpc` extra.",
+    ),
+    "kernel_log": Advice(
+        "kernel log",
+        "it is read",
+        "events, and findings such as resets, hangs and page faults",
+        "Give the exporter /dev/kmsg and CAP_SYSLOG, or point --kmsg at it.",
+    ),
+    "container_limit": Advice(
+        "containers",
+        "each has series of its own",
+        "the series of the containers past the limit",
+        "Raise `max_containers`.",
+    ),
+    "otlp": Advice(
+        "OTLP",
+        "pushes arrive",
+        "every figure at the collector",
+        "Check `otlp_endpoint` and the OTEL_EXPORTER_OTLP_* variables against the collector's.",
+    ),
+    "remote": Advice(
+        "upstream",
+        "the exporter that this one reads answers",
+        "every reading",
+        "Check that the exporter at `url` runs, and the `remote` credentials.",
+    ),
+}
+
+
+def unknown_feature(name: str) -> Advice:
+    """For one that a newer exporter reports."""
+    return Advice(name, "it works", "", "See the exporter's log.")

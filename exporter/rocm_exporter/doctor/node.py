@@ -1,0 +1,102 @@
+"""What a snapshot tells of missing figures, whether it was taken here or by another exporter."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from rocm_exporter.doctor.advice import ADVICE, NOTE, OK, PROBLEM, Diagnosis, unknown_feature
+from rocm_exporter.health.rules import ACTIONS
+from rocm_exporter.model import Finding, Gpu, Snapshot
+
+_NAME_SOURCES = {"docker", "kubelet_logs", "kubelet_socket"}
+
+
+def diagnose(snapshot: Snapshot) -> Iterator[Diagnosis]:
+    if snapshot.stale:
+        fix = "Wait for the first sample. If none comes, read the exporter's log."
+        yield Diagnosis(PROBLEM, "sampling", "there is no recent sample", "every reading", fix)
+    yield from _features(snapshot)
+    for finding in snapshot.node_findings:
+        yield _from_finding("node", finding, "the GPUs that are gone")
+    alike = defaultdict(list)
+    for gpu in snapshot.gpus:
+        for diagnosis in _gpu(gpu, has_library=bool(snapshot.exporter.library_version)):
+            alike[diagnosis].append(gpu.address)
+    for diagnosis, addresses in alike.items():
+        which = ", ".join(addresses)
+        if len(addresses) == len(snapshot.gpus) > 1:
+            which = f"all {len(addresses)}"
+        elif diagnosis.level == OK and len(addresses) > 2:
+            which = f"{len(addresses)} of {len(snapshot.gpus)}"
+        yield diagnosis._replace(text=f"{which}: {diagnosis.text}")
+
+
+def _features(snapshot: Snapshot) -> Iterator[Diagnosis]:
+    features = snapshot.exporter.features
+    drivers = {gpu.info.driver_version for gpu in snapshot.gpus if gpu.info.driver_version}
+    versions = {
+        "driver": " ".join(sorted(drivers)),
+        "amdsmi": f"{snapshot.exporter.library_version}, and its wrapper matches",
+    }
+    for name, feature in features.items():
+        advice = ADVICE.get(name) or unknown_feature(name)
+        if feature.up:
+            detail = feature.detail and f"({feature.detail})"
+            words = filter(None, (advice.working, versions.get(name), detail))
+            yield Diagnosis(OK, advice.subject, " ".join(words))
+        else:
+            text = feature.detail or "it does not work"  # a sidecar is not told why
+            yield Diagnosis(PROBLEM, advice.subject, text, advice.missing, advice.fix)
+    if snapshot.sequence and "kernel_log" not in features:
+        advice = ADVICE["kernel_log"]
+        yield Diagnosis(NOTE, advice.subject, "it is turned off", advice.missing, advice.fix)
+    if snapshot.gpus and not _NAME_SOURCES & features.keys():
+        text = "no Docker, Podman or kubelet is in use, so a container would have only its id"
+        yield Diagnosis(NOTE, "names", text)
+
+
+def _gpu(gpu: Gpu, *, has_library: bool) -> Iterator[Diagnosis]:
+    if not gpu.up or not gpu.readings:
+        if findings := gpu.health.findings:
+            yield _from_finding("GPU", findings[0], "its sensors")
+        else:
+            fix = "Run `doctor` again. If this stays, look in `dmesg` for the driver's errors."
+            yield Diagnosis(PROBLEM, "GPU", "it has not answered lately", "its sensors", fix)
+        return
+    if gpu.asleep:
+        fix = "None is needed. They return when it has work."
+        yield Diagnosis(NOTE, "GPU", "asleep, and left so", "its sensors", fix)
+        return
+    yield _source(gpu, has_library)
+    if gpu.readings.sensors.power_watts is None and gpu.info.board not in (None, gpu.address):
+        yield Diagnosis(NOTE, "GPU", "the package's other die reports the power and energy of both")
+    if gpu.readings.memory.size_bytes is None:
+        text = "the driver gives no VRAM figures, as on an APU; those per container still work"
+        yield Diagnosis(NOTE, "GPU", text)
+    if not gpu.readings.counters.ecc_errors:
+        yield Diagnosis(NOTE, "GPU", "no ECC counts: the card has no ECC, or it is turned off")
+    if gpu.health.findings:
+        reasons = ", ".join(finding.reason for finding in gpu.health.findings)
+        text = f"{gpu.health.state} ({reasons}); `rocm-exporter status` says what to do"
+        yield Diagnosis(NOTE, "GPU", text)
+
+
+def _source(gpu: Gpu, has_library: bool) -> Diagnosis:
+    table = f"table {gpu.table_version}" if gpu.table_version else "no table"
+    if gpu.source == "amdsmi":
+        return Diagnosis(OK, "GPU", f"{table}, read through libamd_smi")
+    if not has_library:  # which has been reported
+        return Diagnosis(NOTE, "GPU", f"{table}; read through the driver's text files")
+    text = f"{table}; read through the driver's text files, since {gpu.source_note}"
+    if not gpu.table_version or gpu.table_version.startswith("2."):  # no library would help
+        return Diagnosis(NOTE, "GPU", text)
+    fix = "Look in `dmesg` for the driver's errors, and try a newer ROCm."
+    if "does not list" in (gpu.source_note or ""):
+        fix = "Give the exporter access to this GPU's render node in /dev/dri."
+    elif "cannot read" in (gpu.source_note or ""):
+        fix = "Install a ROCm at least as new as the driver: an older one cannot read its table."
+    return Diagnosis(PROBLEM, "GPU", text, ADVICE["amdsmi"].missing, fix)
+
+
+def _from_finding(subject: str, finding: Finding, missing: str) -> Diagnosis:
+    fix = ACTIONS.get(finding.action, finding.action)
+    return Diagnosis(PROBLEM, subject, f"{finding.reason}: {finding.evidence}", missing, fix)

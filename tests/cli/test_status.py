@@ -1,0 +1,97 @@
+import json
+import os
+import pty
+import re
+import select
+import signal
+import subprocess
+
+from rich.cells import cell_len
+
+from rocm_exporter.simulator.cards import GIB
+from rocm_exporter.simulator.faults import FAULTS
+from rocm_exporter.simulator.tenants import pod
+from rocm_exporter.simulator.workloads import Workload, steady
+from tests.support.one_shot import run_command, run_on
+from tests.support.processes import COMMAND, Exporter, Running, animated, free_port, variables
+from tests.support.waiting import wait_for
+
+
+def test_piped_it_shows_everything_cleanly_in_80_columns(make_node):
+    node = make_node("mi300x-cpx")
+    long_name = "[bold]" + "training-" * 12
+    node.start(
+        Workload(
+            gpu=node.gpus[1],
+            partition=5,
+            cgroup=pod(node, "team", long_name, "main"),
+            name="\x1b[2J학습\r:x:",
+            demand=steady(0.6),
+            vram_bytes=3 * GIB,
+        )
+    )
+    with FAULTS["ecc_uncorrectable"](node, node.gpus[0]), animated(node):
+        done = run_on(node, "status")
+    assert (done.returncode, done.stderr) == (0, "")
+    text = done.stdout
+    assert all(cell_len(line) <= 80 and line == line.rstrip() for line in text.split("\n"))
+    assert text.replace("\n", "").isprintable()
+    assert re.search(r"(?m)^  0  0000:05:00.0  unhealthy +0% +283 MiB +192 GiB +\d+ W", text)
+    assert re.search(r"(?m)^  1  CPX NPS1( +0%){5} +60%( +0%){2}$", text)
+    assert re.search(r"(?m)^ +60% +3.0 GiB +\d+ W +4100 \?\[2J학습\?:x:$", text)
+    assert f"team/{long_name}/main" in "".join(text.split())
+    for words in ("1 unhealthy, 7 healthy", "Simulated", "Action: reboot", "RECENT EVENTS"):
+        assert words in text
+
+
+def test_url_and_json(make_node):
+    node = make_node("mi300a")
+    with animated(node), Exporter.on(node) as exporter:
+        exporter.wait()
+        snapshot = json.loads(run_command("status", "--json", "--url", exporter.url).stdout)
+        assert [gpu["address"] for gpu in snapshot["gpus"]] == [gpu.address for gpu in node.gpus]
+        with Running([COMMAND, "status", "--watch", "--json", "--url", exporter.url]) as watch:
+            wait_for(lambda: watch.log.count("\n") >= 3)
+            sequences = [json.loads(line)["sequence"] for line in watch.log.split("\n")[:3]]
+        assert sequences == sorted(set(sequences))
+
+
+def test_an_unreachable_exporter_is_one_line_and_watch_waits_for_it():
+    url = f"127.0.0.1:{free_port()}"
+    done = run_command("status", "--url", url)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
+    assert url in done.stderr
+    with Running([COMMAND, "status", "--watch", "--url", url, "--interval", "0.1"]) as watch:
+        wait_for(lambda: watch.log.count("Cannot reach the exporter") >= 2)
+        assert "\x1b" not in watch.log
+
+
+def test_no_gpus_is_said_with_the_reason(make_node):
+    assert "No GPUs: no AMD GPU found" in run_on(make_node([]), "status", rocm=None).stdout
+
+
+def test_watch_redraws_a_terminal_and_gives_it_back(make_node):
+    node = make_node("radeon")
+    work = node.start(Workload(gpu=node.gpus[0], demand=steady(0.31)))
+    ours, theirs = pty.openpty()
+    screen = bytearray()
+
+    def shows(wanted):
+        while select.select([ours], [], [], 0)[0]:
+            screen.extend(os.read(ours, 1 << 16))
+        return wanted in screen
+
+    env = variables(**node.settings, interval=0.25) | {"TERM": "xterm"}
+    command = [COMMAND, "status", "--watch"]
+    with animated(node), subprocess.Popen(command, env=env, stdout=theirs, stderr=theirs) as watch:
+        try:
+            wait_for(lambda: shows(b" 31% "))
+            work.demand = steady(0.82)
+            wait_for(lambda: shows(b" 82% "))
+        finally:
+            watch.send_signal(signal.SIGINT)
+        wait_for(lambda: shows(b"\x1b[?1049l"))  # leaves the alternate screen
+    os.close(ours)
+    os.close(theirs)
+    assert watch.returncode == 130
+    assert b"Traceback" not in screen

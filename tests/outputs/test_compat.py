@@ -1,0 +1,141 @@
+"""/metrics/amd and /metrics/dcgm, against what the simulated GPUs really do."""
+
+import pytest
+from msgspec.structs import replace
+
+from rocm_exporter.model import Allocation
+from rocm_exporter.outputs.compat.amd import amd_metrics
+from rocm_exporter.outputs.compat.dcgm import dcgm_metrics
+from rocm_exporter.outputs.prometheus import Exposition
+from rocm_exporter.sampling.freshness import aged
+from rocm_exporter.simulator.cards import GIB, MIB
+from rocm_exporter.simulator.faults import FAULTS
+from rocm_exporter.simulator.tenants import pod, slurm_job
+from rocm_exporter.simulator.workloads import Workload, steady
+from tests.support.scrape import Scrape
+
+
+def amd(snapshot, prefix=""):
+    return Scrape(Exposition(amd_metrics(prefix)).render(snapshot).decode())
+
+
+def dcgm(snapshot):
+    return Scrape(Exposition(dcgm_metrics()).render(snapshot).decode())
+
+
+def start(run, cgroup, gpu=0, partition=0):
+    gpu = run.node.gpus[gpu]
+    work = Workload(
+        gpu=gpu, partition=partition, cgroup=cgroup, demand=steady(0.57), vram_bytes=2 * GIB
+    )
+    run.node.start(work)
+    run.look_up()
+
+
+def test_figures_are_in_each_exporters_units(lockstep):
+    run = lockstep("mi300x")
+    start(run, pod(run.node, "team", "train-0", "main"))
+    run.gpu.ecc["umc", "ce"], run.gpu.ecc["xgmi_wafl", "ce"], run.gpu.pcie_replays = 3, 4, 9
+    run.node.step(600)
+    run.sample()
+    snapshot = run.run(20)
+    readings, total = snapshot.gpus[0].readings, run.gpu.card.memory_bytes // MIB
+    watts, hotspot = round(run.gpu.watts), run.gpu.celsius("junction")
+    joules = run.gpu.watts * 20
+
+    expected = {
+        "gpu_health": 1,
+        "gpu_gfx_activity": 57,
+        "gpu_gfx_busy_instantaneous": 57,
+        "gpu_used_vram": 2048 + 283,
+        "gpu_total_vram": total,
+        "gpu_free_vram": total - 2048 - 283,
+        "gpu_free_gtt": 65536 - 20,
+        "gpu_package_power": watts,
+        "gpu_power_usage": watts,
+        "gpu_average_package_power": None,
+        "gpu_energy_consumed": pytest.approx(joules * 1e6, rel=0.01),
+        "gpu_junction_temperature": hotspot,
+        "gpu_edge_temperature": None,
+        "gpu_ecc_correct_total": 7,
+        "gpu_ecc_correct_xgmi_wafl": 4,
+        "gpu_ecc_uncorrect_total": 0,
+        "gpu_ecc_correct_mpio": None,
+        "gpu_violation_hbm_thermal_residency_percentage": 0,
+        "pcie_max_speed": 32,
+        "pcie_replay_count": 9,
+        "pcie_bandwidth": readings.sensors.pcie_bytes_per_second * 8 / 1e6,
+    }
+    labels = {"gpu_id": "0", "pod": "train-0", "namespace": "team", "container": "main"}
+    labels |= {"card_model": "102-G30211-0C", "gpu_compute_partition_type": "spx"}
+    scrape = amd(snapshot)
+    assert {name: scrape.value(name, **labels) for name in expected} == expected
+    assert scrape.value("gpu_clock", clock_type="memory", **labels) == 1300
+    assert scrape.value("gpu_nodes_total", simulated="true") == 8
+
+    expected = {
+        "GPU_UTIL": 57,
+        "FB_USED": 2048 + 283,
+        "FB_FREE": total - 2048 - 283,
+        "POWER_USAGE": watts,
+        "POWER_MGMT_LIMIT": 750,
+        "GPU_TEMP": hotspot,
+        "SM_CLOCK": run.gpu.clock_mhz(0.57),
+        "MEM_CLOCK": 1300,
+        # The parser gives every counter's samples a _total.
+        "TOTAL_ENERGY_CONSUMPTION_total": pytest.approx(joules * 1000, rel=0.01),
+        "PCIE_REPLAY_COUNTER_total": 9,
+    }
+    labels = {"gpu": "0", "pci_bus_id": "00000000:05:00.0", "pod": "train-0"}
+    labels |= {"Hostname": snapshot.hostname, "hostname": snapshot.hostname}
+    scrape = dcgm(snapshot)
+    assert {name: scrape.value(f"DCGM_FI_DEV_{name}", **labels) for name in expected} == expected
+    assert "_total" not in scrape.text
+
+
+def test_a_package_of_two_dies_is_counted_once(lockstep):
+    run = lockstep("mi250x")
+    scrape = amd(run.run(10), "amd_")
+    assert scrape.by("gpu_id", "amd_gpu_average_package_power").keys() == {"0", "2", "4", "6"}
+    assert not scrape.all("amd_gpu_package_power")
+    assert len(scrape.all("amd_gpu_hbm_temperature", gpu_id="1", gpu_partition_id="NA")) == 4
+    assert all(sample.name.startswith("amd_") for sample in scrape.samples)
+
+
+def test_partitions_have_their_own_load_and_the_board_is_counted_once(lockstep):
+    run = lockstep("mi300x-cpx")
+    start(run, slurm_job(77), gpu=1, partition=3)
+    snapshot = run.run(10)
+    scrape = amd(snapshot)
+    loads = scrape.by("gpu_id", "gpu_gfx_busy_instantaneous")
+    assert loads == dict.fromkeys(map(str, range(64)), 0) | {"11": 57}
+    assert scrape.by("gpu_partition_id", "gpu_used_vram", job_id="77") == {"3": 2048}
+    assert [s.labels["gpu_partition_id"] for s in scrape.all("gpu_package_power")] == ["0"] * 8
+    assert scrape.value("gpu_nodes_total") == 64
+    scrape = dcgm(snapshot)
+    assert scrape.by("GPU_I_ID", "DCGM_FI_DEV_GPU_UTIL", hpc_job="77", gpu="1") == {"3": 57}
+    assert [s.labels.get("GPU_I_ID") for s in scrape.all("DCGM_FI_DEV_POWER_USAGE")] == [None] * 8
+
+
+def test_a_shared_gpu_has_one_series_and_blames_no_single_pod(lockstep):
+    run = lockstep("mi300x")
+    for name in ("a", "b"):
+        start(run, pod(run.node, "team", name, name))
+    snapshot = run.run(10)
+    (shared,) = amd(snapshot).all("gpu_package_power", gpu_id="0")
+    assert (shared.labels["namespace"], shared.labels.get("pod")) == ("team", None)
+    given = Allocation(gpu=run.gpu.address, container="c", pod="owner", namespace="other")
+    allocated = amd(replace(snapshot, allocations=(given,)))
+    assert allocated.by("pod", "gpu_package_power", gpu_id="0").keys() == {"owner"}
+
+
+def test_health_is_zero_only_when_unhealthy_and_absent_when_unknown(lockstep):
+    run = lockstep("mi300x")
+    sick, degraded, *_ = run.node.gpus
+    with FAULTS["ecc_uncorrectable"](run.node, sick), FAULTS["pages_retired"](run.node, degraded):
+        snapshot = run.run(10)
+    assert list(amd(snapshot).by("gpu_id", "gpu_health").values()) == [0] + [1] * 7
+    stale = aged(snapshot, 60)
+    assert amd(stale).by("gpu_id", "gpu_health") == {"0": 0, "1": 1}
+    assert {sample.name for sample in amd(stale).samples} == {"gpu_health", "gpu_nodes_total"}
+    assert not dcgm(stale).samples

@@ -1,0 +1,102 @@
+"""The health socket, asked by a client that knows only the wire format."""
+
+import socket
+import subprocess
+from collections import defaultdict
+
+import grpc
+import pytest
+
+from rocm_exporter.simulator.faults import FAULTS
+from rocm_exporter.simulator.tenants import pod
+from rocm_exporter.simulator.workloads import Workload, steady
+from tests.support.processes import COMMAND, Exporter, animated, variables
+from tests.support.waiting import wait_for
+
+ID, UUID, HEALTH, WORKLOAD, DEVICE = range(1, 6)
+
+
+def fields(message):
+    """Every field of these messages is length-delimited."""
+    found, rest = defaultdict(list), iter(message)
+    for key in rest:
+        assert key & 7 == 2
+        length = shift = 0
+        for byte in rest:
+            length, shift = length | (byte & 127) << shift, shift + 7
+            if byte < 128:
+                break
+        found[key >> 3].append(bytes(next(rest) for _ in range(length)))
+    return found
+
+
+def ask(path):
+    with grpc.insecure_channel(f"unix:{path}") as channel:
+        call = channel.unary_unary("/metricssvc.MetricsService/List")
+        states = map(fields, fields(call(b"", timeout=45, wait_for_ready=True))[1])
+    return {state[DEVICE][0].decode(): state for state in states}
+
+
+def healths(path):
+    return {device: state[HEALTH][0].decode() for device, state in ask(path).items()}
+
+
+def test_only_an_unhealthy_gpu_is_withdrawn(make_node):
+    node = make_node("mi300x")
+    sick, degraded, lost, *well = node.gpus
+    cgroup = pod(node, "team", "train-0", "main")
+    node.start(Workload(gpu=well[0], cgroup=cgroup, demand=steady(0.5)))
+    path = node.root / "new folder/health.socket"
+    with (
+        FAULTS["ecc_uncorrectable"](node, sick),
+        FAULTS["pages_retired"](node, degraded),
+        animated(node) as lock,
+        Exporter.on(node, device_plugin_socket=path) as exporter,
+    ):
+        assert healths(path)[sick.address] == "unhealthy"  # already in the very first answer
+        exporter.wait(lambda s: s.gpus[1].health.state == "degraded")
+        with lock:
+            lost.on_bus = False
+            node.replug(lost)
+        expected = {gpu.address: "healthy" for gpu in (degraded, *well)}
+        expected |= {sick.address: "unhealthy", lost.address: "unhealthy"}
+        wait_for(lambda: healths(path) == expected)
+        state = ask(path)[well[0].address]
+        assert (state[ID], state[WORKLOAD]) == ([b"3"], [b"team/train-0"])
+        assert state[UUID] == [exporter.snapshot().gpus[3].info.uuid.encode()]
+        assert path.stat().st_mode & 0o777 == 0o600
+    assert not path.exists()
+
+
+def test_every_partition_of_a_sick_board_is_withdrawn(make_node):
+    node = make_node("mi300x-cpx")
+    path = node.root / "health.socket"
+    with socket.socket(socket.AF_UNIX) as left_by_a_crash:
+        left_by_a_crash.bind(str(path))
+    with (
+        FAULTS["ecc_uncorrectable"](node, node.gpus[1]),
+        animated(node),
+        Exporter.on(node, device_plugin_socket=path),
+    ):
+        devices = [gpu.address for gpu in node.gpus] + [f"amdgpu_xcp_{n}" for n in range(56)]
+        sick = [node.gpus[1].address, *(f"amdgpu_xcp_{n}" for n in range(7, 14))]
+        expected = dict.fromkeys(devices, "healthy") | dict.fromkeys(sick, "unhealthy")
+        wait_for(lambda: healths(path) == expected)
+        assert [int(state[ID][0]) for state in ask(path).values()] == list(range(64))
+
+
+@pytest.mark.parametrize(
+    ("name", "reason"),
+    [("served", "another program serves it"), ("file", "not a socket"), ("x" * 120, "too long")],
+)
+def test_a_path_that_cannot_be_ours_is_refused_and_left_alone(make_node, name, reason):
+    node = make_node("radeon")
+    (node.root / "file").write_text("precious")
+    settings = variables(**node.settings, device_plugin_socket=node.root / name)
+    with socket.create_server(str(node.root / "served"), family=socket.AF_UNIX):
+        command = [COMMAND, "--listen", "127.0.0.1:0"]
+        done = subprocess.run(command, env=settings, capture_output=True, text=True, check=False)
+    assert done.returncode == 2
+    assert reason in done.stderr.splitlines()[-1]
+    assert (node.root / "served").is_socket()
+    assert (node.root / "file").read_text() == "precious"

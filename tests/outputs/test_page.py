@@ -1,0 +1,137 @@
+"""The page in Chromium, served by the installed command."""
+
+import os
+import re
+import signal
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from rocm_exporter.simulator.cards import GIB
+from rocm_exporter.simulator.faults import FAULTS
+from rocm_exporter.simulator.tenants import pod
+from rocm_exporter.simulator.workloads import Workload, steady
+from tests.components.browser import launch_options
+from tests.support.components import require
+from tests.support.processes import COMMAND, Exporter, animated, variables
+from tests.support.waiting import LIMIT_SECONDS
+
+HOSTILE = '<img src=x onerror="document.title=1">&amp;`b`'
+expect.set_options(timeout=LIMIT_SECONDS * 1000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    options = launch_options(require("chromium"))
+    with sync_playwright() as playwright, playwright.chromium.launch(**options) as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(browser):
+    errors = []
+    with browser.new_page(viewport={"width": 1280, "height": 800}) as page:
+        page.on("pageerror", lambda error: errors.append(error.message))
+        page.on("console", lambda m: "Security Policy" in m.text and errors.append(m.text))
+        yield page
+    assert errors == []
+
+
+def test_it_follows_the_load_and_shows_a_fault(page, make_node):
+    node = make_node("mi300x")
+    gpu, requested = node.gpus[2], set()
+    cgroup = pod(node, "team", "train-0", "main")
+    work = node.start(Workload(gpu=gpu, cgroup=cgroup, demand=steady(0.25), vram_bytes=10 * GIB))
+    page.on("request", lambda request: requested.add(request.url))
+    with animated(node) as lock, Exporter.on(node) as exporter:
+        page.goto(exporter.url)
+        card = page.locator(f'[data-gpu="{gpu.address}"]')
+        expect(card.locator(".utilization b")).to_have_text("25%")
+        expect(card.locator(".memory .reading")).to_have_text("10.3 GiBof 192 GiB")
+        expect(card.locator(".tenant summary")).to_contain_text("team/train-0/mainexclusive25%10.0")
+        expect(page.locator(".states")).to_have_text("8 healthy")
+        expect(page.locator(".notice.simulated")).to_be_visible()
+        card.locator(".tenant summary").click()
+
+        work.demand = steady(0.75)
+        expect(card.locator(".utilization b")).to_have_text("75%")
+        expect(card.locator(".utilization .line")).to_have_attribute("d", re.compile(r",26\.5h0$"))
+        expect(card.get_by_text(f"{work.pid} {work.name}")).to_be_visible()  # it stayed open
+
+        fault = FAULTS["ecc_uncorrectable"](node, gpu)
+        with lock:
+            fault.__enter__()
+        expect(card.locator("header .badge")).to_have_text("unhealthy")
+        finding = page.locator(".finding.unhealthy")
+        expect(finding).to_contain_text(f"ecc_uncorrectableGPU 2 ({gpu.address})")
+        expect(finding).to_contain_text("Action: reboot. Drain the node")
+        expect(page.locator(".event")).to_contain_text("GPU 2ecc_uncorrectable")
+        expect(page).to_have_title(re.compile("^1 unhealthy"))
+        assert all(url.startswith(exporter.url) for url in requested)
+
+
+def test_hostile_names_stay_text(page, make_node):
+    node = make_node("mi300x")
+    cgroup = pod(node, "<b>", "<script>alert(1)<", '"><img&amp;`b`')
+    node.start(Workload(gpu=node.gpus[0], cgroup=cgroup, name="<img src=x>", demand=steady(1)))
+    with animated(node) as lock, Exporter.on(node, env={"NODE_NAME": HOSTILE}) as exporter:
+        page.goto(exporter.url)
+        expect(page.locator(".name")).to_have_text('<b>/<script>alert(1)</"><img&amp;`b`')
+        expect(page.locator(".process")).to_contain_text("<img src=x>")
+        expect(page.locator("h1")).to_have_text(HOSTILE)
+        with lock:
+            node.log(node.gpus[0], f"ring gfx timeout {HOSTILE}")
+        expect(page.locator(".event")).to_contain_text(HOSTILE)
+        expect(page.locator("main img, main script")).to_have_count(0)
+
+
+@pytest.mark.parametrize(("width", "scheme"), [(320, "dark"), (1440, "light")])
+def test_64_partitions_fit_the_screen(page, make_node, width, scheme):
+    node = make_node("mi300x-cpx")
+    for number in range(64):
+        cgroup = pod(node, "team", f"a-rather-long-name-of-a-pod-{number}", "main")
+        gpu = node.gpus[number // 8]
+        node.start(Workload(gpu=gpu, partition=number % 8, cgroup=cgroup, demand=steady(1)))
+    page.set_viewport_size({"width": width, "height": 800})
+    page.emulate_media(color_scheme=scheme)
+    with animated(node, 0.5), Exporter.on(node, interval=1) as exporter:
+        page.goto(exporter.url)
+        expect(page.locator(".partition.held span")).to_have_text(["100%"] * 64)
+        overflowing = page.locator("html, .card, .row, .partition").evaluate_all(
+            "all => all.filter(e => e.scrollWidth > e.clientWidth).map(e => e.className)"
+        )
+        assert overflowing == []
+        red = page.evaluate("+getComputedStyle(document.body).backgroundColor.match(/\\d+/)[0]")
+        assert (red < 128) == (scheme == "dark")
+
+
+def test_no_gpus_is_said_with_the_reason(page, make_node):
+    with Exporter.on(make_node([]), rocm=None) as exporter:
+        page.goto(exporter.url)
+        expect(page.locator(".notice.empty")).to_contain_text("No GPUs: no AMD GPU found")
+
+
+def test_stale_and_unreachable_are_plain_and_pass(page, make_node):
+    node = make_node("mi300a")
+    with (
+        animated(node),
+        Exporter.on(node) as upstream,
+        Exporter([COMMAND], variables(url=upstream.url, interval=0.25)) as relay,
+    ):
+        page.goto(relay.url)
+        power = page.locator(".power b").first
+        expect(power).to_contain_text(" W")
+        os.kill(upstream.process.pid, signal.SIGSTOP)
+        try:
+            expect(page.locator(".notice.stale")).to_contain_text("figures are withheld")
+            expect(power).to_have_text("-")
+            expect(page.locator(".states")).to_have_text("4 unknown")
+        finally:
+            os.kill(upstream.process.pid, signal.SIGCONT)
+        expect(power).to_contain_text(" W")
+
+        page.context.set_offline(True)
+        expect(page.locator("#unreachable")).to_contain_text("Cannot reach the exporter")
+        expect(page.locator("main")).to_have_css("opacity", "0.45")
+        page.context.set_offline(False)
+        expect(page.locator("#unreachable")).to_be_hidden()
