@@ -8,6 +8,7 @@ from pytest import approx
 
 from rocm_exporter.simulator import cards, kfd, tenants
 from rocm_exporter.simulator.cards import GIB
+from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.simulator.workloads import Workload, add_process, steady
 
@@ -141,6 +142,14 @@ def test_only_queues_and_memory_tie_a_process_to_a_gpu(lockstep):
     run(bench, "train", 0, third, kind="memory", vram_bytes=GIB, pid=work.pid)
     memory = bench.scrape().by("gpu", "container_memory_used_bytes")
     assert memory == {second.address: 2 * GIB, third.address: GIB}
+
+
+def test_files_left_of_a_lost_gpu_do_not_cost_the_others(lockstep):
+    bench = lockstep(boards(cards.MI300X, 2), rocm=None)
+    run(bench, "train", 0.5, bench.node.gpus[1])
+    with FAULTS["lost"](bench.node, bench.gpu):
+        assert shares(bench.scrape(), "utilization_ratio") == {"train": 0.5}
+    assert bench.snapshot.exporter.features["processes"].up
 
 
 def test_a_dead_or_reused_pid_counts_for_nothing(instinct):

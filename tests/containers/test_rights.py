@@ -29,7 +29,9 @@ def scrape_with(node, *wrapper):
     settings = variables(**node.settings | {"procfs": "/proc", "interval": 0.3})
     with Exporter([*wrapper, COMMAND], settings) as exporter:
         exporter.wait(lambda snapshot: snapshot.sequence > 3)
-        return exporter.scrape(), exporter.log
+        seen = exporter.scrape(), exporter.log
+        exporter.process.kill()  # unshare would ignore SIGTERM
+        return seen
 
 
 def test_without_the_rights_memory_is_known_and_idleness_is_not(node):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from rocm_exporter.hardware.files import list_inodes, list_names, parse_int, read_count
 from rocm_exporter.hardware.procfs import Stat, read_stat
 
-RELIST_SECONDS = 10  # a process's set of files seldom changes
+RELIST_SECONDS = 30  # a process's set of files seldom changes
 
 
 @dataclass
@@ -17,13 +17,14 @@ class KfdProcess:
     contexts: list[str] = field(default_factory=list)  # its folder, and any secondary context's
     visible_ids: set[int] = field(default_factory=set)
     queues: dict[tuple[str, int], int | None] = field(default_factory=dict)  # to the GPU's id
+    queued_ids: set[int] = field(default_factory=set)
+    holding_ids: set[int] = field(default_factory=set)  # where it had VRAM, or is yet to be asked
     relist_at: float = 0.0
 
-    def has_queue(self, kfd_id: int) -> bool:
-        return kfd_id in self.queues.values()
-
     def vram_bytes(self, kfd_id: int) -> int | None:
-        return self._total(f"vram_{kfd_id}")
+        vram_bytes = self._total(f"vram_{kfd_id}")
+        (self.holding_ids.add if vram_bytes else self.holding_ids.discard)(kfd_id)
+        return vram_bytes
 
     def occupancy(self, kfd_id: int) -> int | None:
         """This samples the hardware, and can hang like a sensor."""
@@ -34,7 +35,8 @@ class KfdProcess:
         secondary = [f"{self.folder}/{name}" for name in names if name.startswith("context_")]
         self.contexts = [self.folder, *secondary]
         ids = (parse_int(name[5:]) for name in names if name.startswith("vram_"))
-        self.visible_ids = {kfd_id for kfd_id in ids if kfd_id}
+        known, self.visible_ids = self.visible_ids, {kfd_id for kfd_id in ids if kfd_id}
+        self.holding_ids |= self.visible_ids - known
 
     def find_queues(self) -> None:
         known, self.queues = self.queues, {}
@@ -42,6 +44,8 @@ class KfdProcess:
             for name, inode in list_inodes(f"{context}/queues").items():
                 key = f"{context}/queues/{name}/gpuid", inode
                 self.queues[key] = known.get(key) or read_count(key[0])
+        if self.queues != known:
+            self.queued_ids = {kfd_id for kfd_id in self.queues.values() if kfd_id}
 
     def _total(self, name: str) -> int | None:
         total = read_count(f"{self.folder}/{name}")
@@ -75,8 +79,7 @@ class KfdProcesses:
             self._seen[pid] = process
             if process.stat:
                 process.find_queues()
-                unlisted = not process.visible_ids.issuperset(process.queues.values())
-                if unlisted or now >= process.relist_at:
+                if now >= process.relist_at or not process.queued_ids <= process.visible_ids:
                     process.relist()
                     process.find_queues()
                     process.relist_at = now + RELIST_SECONDS * bool(process.visible_ids)

@@ -40,6 +40,8 @@ class Library:
             self._handles: dict[str, Any] = {}
             for handle in amdsmi.amdsmi_get_processor_handles():
                 self._handles.setdefault(amdsmi.amdsmi_get_gpu_device_bdf(handle).lower(), handle)
+            if not self._handles:
+                raise LibraryError("libamd_smi finds no GPU, as when KFD's topology is denied")
             # Filling this struct costs a fraction of the wrapper's dict of 152 keys.
             self._table = amdsmi.amdsmi_wrapper.amdsmi_gpu_metrics_t()
         except Exception as error:

@@ -101,7 +101,7 @@ class NodeReader:
         reading = reader.read(request, self._library, in_use)
         if processes:
             self._mark(progress.PROCESSES, reader.gpu.address)
-            uses = processes.uses(reader.gpu)
+            uses = processes.uses(reader.gpu, reading.memory.used_bytes)
             complete = uses is not None and processes.sees_all
             reading = replace(reading, uses=uses, uses_complete=complete)
         return replace(reading, read_seconds=self._clock() - started)

@@ -1,7 +1,7 @@
 """Who uses each GPU: KFD's processes and DRM's clients, joined so that nothing counts twice."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
@@ -13,6 +13,7 @@ from rocm_exporter.hardware.procfs import Stat, in_host_pid_namespace, read_cgro
 from rocm_exporter.model import Feature
 
 CGROUP_SECONDS = 10  # a process can be moved, as when Slurm adopts it
+SWEEP_SECONDS = 60  # at most this between looks at every process's VRAM on a GPU
 
 
 class ProcessScanner:
@@ -24,6 +25,8 @@ class ProcessScanner:
         self._kfd = KfdProcesses(sysfs, procfs)
         self._drm = DrmClients(procfs)
         self._rocm: dict[int, KfdProcess] = {}
+        self._likely: dict[int | None, list[int]] = {}  # PIDs with a queue or VRAM, by KFD id
+        self._swept: dict[str, tuple[int | None, float]] = {}  # VRAM unaccounted for, and when
         self._visible_ids: set[int] = set()
         self._unmatched_ids: set[int] = set()
         self._cgroups: dict[tuple[int, int], tuple[tuple[str, ...], float]] = {}
@@ -39,16 +42,24 @@ class ProcessScanner:
         problem = self._why_blind()
         self._blind = problem is not None
         if problem:
-            self._rocm, self.features = {}, {"processes": Feature(False, problem)}
+            self._rocm, self._likely = {}, {}
+            self.features = {"processes": Feature(False, problem)}
             return
         self._cgroups = {key: entry for key, entry in self._cgroups.items() if entry[1] > now}
         self._rocm = self._kfd.scan(now)
-        self._visible_ids = set().union(*(p.visible_ids for p in self._rocm.values()))
+        self._likely = defaultdict(list)
+        for pid, process in self._rocm.items():
+            for kfd_id in process.queued_ids | process.holding_ids:
+                self._likely[kfd_id].append(pid)
         known_ids: set[int | None] = set()
         node_owners: dict[str, str] = {}
+        derived = False
         for gpu in gpus:
+            derived |= not gpu.nodes or not gpu.nodes[0].folder
             known_ids |= {node.kfd_id for node in gpu.nodes}
             node_owners |= dict.fromkeys(_drm_nodes(gpu), gpu.address)
+        # Where the topology can be read, an id that matches no GPU is that of a lost one.
+        self._visible_ids = set().union(*(p.visible_ids for p in self._rocm.values() if derived))
         self._unmatched_ids = self._visible_ids - known_ids
         self._drm.scan(now, node_owners, self._rocm)
         self.features = {"processes": Feature(True), "drm_clients": Feature(True)}
@@ -60,21 +71,37 @@ class ProcessScanner:
             self.features["drm_clients"] = Feature(False, detail)
 
     def has_queues(self, gpu: PciGpu) -> bool:
-        ids = [node.kfd_id for node in gpu.nodes if node.kfd_id]
-        return any(process.has_queue(i) for process in self._rocm.values() for i in ids)
+        return any(
+            node.kfd_id in self._rocm[pid].queued_ids
+            for node in gpu.nodes
+            for pid in self._likely.get(node.kfd_id, ())
+        )
 
-    def uses(self, gpu: PciGpu) -> tuple[ProcessUse, ...] | None:
+    def uses(self, gpu: PciGpu, vram_used: int | None) -> tuple[ProcessUse, ...] | None:
         # An id that matches no GPU may be this one's, unless this one's is read or has matched.
         unsure = any(not n.folder and n.kfd_id not in self._visible_ids for n in gpu.nodes)
         if self._blind or (self._unmatched_ids and unsure):
             return None
         partitioned = len(gpu.nodes) > 1
         uses: dict[tuple[int, int | None], ProcessUse] = {}
-        for index, node in enumerate(gpu.nodes):
-            partition = index if partitioned else None
-            for pid, process in self._rocm.items():
-                if use := self._rocm_use(pid, process, node.kfd_id, partition):
-                    uses[pid, partition] = use
+
+        def read_rocm(pids_of: Callable[[int | None], Iterable[int]]) -> int | None:
+            """Returns the VRAM that no ROCm process is known to hold."""
+            for index, node in enumerate(gpu.nodes):
+                partition = index if partitioned else None
+                for pid in pids_of(node.kfd_id):
+                    if use := self._rocm_use(pid, node.kfd_id, partition):
+                        uses[pid, partition] = use
+            held = sum(use.vram_bytes or 0 for use in uses.values())
+            return None if vram_used is None else vram_used - held
+
+        # A process has files for every GPU that it can see, and most say 0. Those are read again
+        # only when someone whom we do not know of has allocated or freed memory.
+        unaccounted = read_rocm(lambda kfd_id: self._likely.get(kfd_id, ()))
+        before, swept_at = self._swept.get(gpu.address, (None, 0.0))
+        if unaccounted is None or unaccounted != before or self._now - swept_at >= SWEEP_SECONDS:
+            unaccounted = read_rocm(lambda kfd_id: self._rocm.keys() - self._likely.get(kfd_id, ()))
+            self._swept[gpu.address] = unaccounted, self._now
         partitions = _drm_nodes(gpu)
         clients: dict[tuple[int, int | None], list[Fdinfo]] = defaultdict(list)
         for file, info in self._drm.clients(gpu.address, self._now, self._rocm):
@@ -89,12 +116,11 @@ class ProcessScanner:
             return f"{self._procfs} does not show the host's processes; share its PID namespace"
         return "KFD's list of processes may not be read" if self._kfd.is_denied() else None
 
-    def _rocm_use(
-        self, pid: int, process: KfdProcess, kfd_id: int | None, partition: int | None
-    ) -> ProcessUse | None:
+    def _rocm_use(self, pid: int, kfd_id: int | None, partition: int | None) -> ProcessUse | None:
+        process = self._rocm[pid]
         if not kfd_id or kfd_id not in process.visible_ids or not process.stat:
             return None
-        vram_bytes, has_queue = process.vram_bytes(kfd_id), process.has_queue(kfd_id)
+        vram_bytes, has_queue = process.vram_bytes(kfd_id), kfd_id in process.queued_ids
         if not (vram_bytes or has_queue) or not (cgroups := self._cgroups_of(pid, process.stat)):
             return None
         return ProcessUse(

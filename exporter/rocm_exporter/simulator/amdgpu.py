@@ -104,7 +104,7 @@ def _platform_devices(gpu: SimulatedGpu) -> list[tuple[int, str]]:
     first = gpu.minor // 8 * 7
     return [
         (gpu.minor + 1 + extra, f"sys/devices/platform/amdgpu_xcp_{first + extra}")
-        for extra in range(7 if gpu.card.xccs > 1 else 0)
+        for extra in range(gpu.spare_nodes)
     ]
 
 

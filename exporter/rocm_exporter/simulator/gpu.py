@@ -17,6 +17,7 @@ class SimulatedGpu:
     address: str
     serial: str
     minor: int  # of its card node; its render node is 128 more
+    spare_nodes: int = 0  # the minors after its own that are kept for partitions
     numa_node: int = 0
     hive: int = 0
     partitions: int = 1

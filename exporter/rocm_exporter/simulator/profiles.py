@@ -19,6 +19,7 @@ def boards(card: Card, count: int, partitions: int = 1) -> list[SimulatedGpu]:
             address=f"0000:{5 + index * spacing:02x}:00.0",
             serial=str(692_412_000_101 + index),
             minor=index * minors_each,
+            spare_nodes=minors_each - 1,
             numa_node=index * 2 // count,
             hive=HIVE + index // 8 if card.is_instinct and count > 1 else 0,
             partitions=partitions,

@@ -30,6 +30,7 @@ _FIXED: dict[str, tuple[int, dict[str, tuple[int, str]]]] = {
             "pcie_link_width": (74, "H"),
             "pcie_link_speed": (76, "H"),
             "gfx_activity_acc": (80, "I"),
+            "temperature_hbm": (88, "H"),
             "firmware_timestamp": (96, "Q"),
             "voltage_gfx": (106, "H"),
             "indep_throttle_status": (112, "Q"),
@@ -141,6 +142,7 @@ def table_values(gpu: SimulatedGpu) -> Values:
     return {
         **{_TEMPERATURES[label]: gpu.celsius(label) for label, _, _ in card.sensors.values()},
         "temperature_vrsoc": gpu.celsius("edge"),
+        "temperature_hbm": [gpu.celsius("mem") - stack for stack in range(4 * card.is_instinct)],
         "average_gfx_activity": round(gpu.load * 100),
         "average_umc_activity": round(gpu.load * 55),
         "average_mm_activity": UNSET if card.is_instinct else round(gpu.video_load * 100),
