@@ -1,0 +1,63 @@
+import os
+
+import pytest
+
+from rocm_exporter.simulator.faults import FAULTS
+from rocm_exporter.simulator.profiles import PROFILES
+from rocm_exporter.simulator.scene import Scene
+from tests.support.processes import COMMAND, Exporter
+
+# The finding that shows each fault, where it has another name. A page fault raises none.
+REASONS = {"ecc_hang": "unresponsive", "occupancy_hang": "unresponsive", "page_fault": None}
+# A reset hides its hive's other faults for a while, and so runs alone.
+TOGETHER = [name for name in FAULTS if name != "reset"]
+
+
+def demo(*arguments, **options):
+    return Exporter([COMMAND, "demo", "--interval", "0.5", *arguments], **options)
+
+
+@pytest.mark.parametrize("profile", PROFILES)
+def test_profile(profile, tmp_path):
+    with demo("--profile", profile, env={"TMPDIR": str(tmp_path)}) as exporter:
+        snapshot = exporter.wait(lambda s: s.allocations and any(c.name for c in s.containers))
+        assert os.listdir(tmp_path)
+    assert snapshot.simulated
+    assert [gpu.health.state for gpu in snapshot.gpus] == ["healthy"] * len(PROFILES[profile]())
+    assert (exporter.process.returncode, os.listdir(tmp_path)) == (0, [])
+
+
+@pytest.mark.parametrize("faults", [["reset"], *(TOGETHER[start::4] for start in range(4))])
+def test_faults_show(faults):
+    unseen = dict(enumerate(faults))
+
+    def all_seen(snapshot):
+        gpus = {gpu.address: gpu for gpu in snapshot.gpus}
+        for index, name in list(unseen.items()):
+            gpu = gpus.get(PROFILES["mi300x"]()[index].address)
+            findings = gpu.health.findings if gpu else snapshot.node_findings
+            shown = REASONS.get(name, name) in [finding.reason for finding in findings]
+            if shown or (name == "page_fault" and gpu and gpu.event_counts["page_fault"]):
+                del unseen[index]
+        return not unseen
+
+    with demo(*(f"--fault={name}" for name in faults)) as exporter:
+        exporter.wait(all_seen)
+
+
+def test_a_fault_that_the_profile_cannot_have():
+    with demo("--profile", "radeon", "--fault", "pages_pending") as exporter:
+        assert exporter.process.wait(60) == 2
+        assert "has no ECC" in exporter.log
+
+
+def test_tenants_come_go_and_share(lockstep):
+    bench = lockstep("mi300x", rocm=None)
+    scene, running, methods = Scene(bench.node), [], set()
+    for _ in range(14):
+        scene.advance()
+        containers = bench.sample(10).containers
+        running.append(any(c.running and c.runtime == "slurm" for c in containers))
+        methods |= {use.method for container in containers for use in container.usage}
+    assert (running[0], running[7], running[10]) == (True, False, True)
+    assert {"exclusive", "occupancy"} <= methods
