@@ -44,3 +44,9 @@ def pynvml(folder):
 @component
 def prometheus(folder):
     unpack_debs(folder, "trixie", "prometheus", "promtool")
+
+
+@component
+def node_exporter(folder):
+    """The benchmark's peer."""
+    unpack_debs(folder, "trixie", "prometheus-node-exporter")
