@@ -15,8 +15,8 @@ FRESH_INTERVALS = 3  # a reading older than this many intervals is withheld
 HEALTHY, DEGRADED, UNHEALTHY, UNKNOWN = STATES = ("healthy", "degraded", "unhealthy", "unknown")
 
 
-class Frozen(msgspec.Struct, frozen=True):
-    """Immutable data."""
+class Frozen(msgspec.Struct, frozen=True, gc=False):
+    """Immutable data. It can hold no cycle, so the garbage collector need not visit it."""
 
 
 class GpuInfo(Frozen, frozen=True, kw_only=True):

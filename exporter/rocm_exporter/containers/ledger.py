@@ -1,7 +1,7 @@
 """Each container's running totals, kept for a while after it has gone."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -124,18 +124,23 @@ def _add(
 ) -> Usage:
     totals = account.places.setdefault(place, _Totals(wall, now))
     totals.seen_at = now
-    joules = _sum(portion.joules for portion in portions)
-    busy_seconds = _sum(portion.busy_seconds for portion in portions)
-    totals.joules = _sum([totals.joules, joules])
-    totals.busy_seconds = _sum([totals.busy_seconds, busy_seconds])
-    utilization = _sum(portion.utilization_ratio for portion in portions)
+    method = memory = utilization = watts = joules = busy_seconds = None
+    for portion in portions:
+        method = method or portion.method
+        memory = _plus(memory, portion.work.use.vram_bytes)
+        utilization = _plus(utilization, portion.utilization_ratio)
+        watts = _plus(watts, portion.watts)
+        joules = _plus(joules, portion.joules)
+        busy_seconds = _plus(busy_seconds, portion.busy_seconds)
+    totals.joules = _plus(totals.joules, joules)
+    totals.busy_seconds = _plus(totals.busy_seconds, busy_seconds)
     return Usage(
         gpu=place[0],
         partition=place[1],
-        method=next((portion.method for portion in portions if portion.method), None),
-        memory_used_bytes=_sum(portion.work.use.vram_bytes for portion in portions),
+        method=method,
+        memory_used_bytes=memory,
         utilization_ratio=None if utilization is None else round(utilization, 6),
-        power_watts=_sum(portion.watts for portion in portions),
+        power_watts=watts,
         # A counter that stood still for lack of a reading would pass for an idle container.
         energy_joules=None if joules is None else totals.joules,
         busy_seconds=None if busy_seconds is None else totals.busy_seconds,
@@ -157,6 +162,6 @@ def _process(portion: Portion, container_id: str) -> Process:
     )
 
 
-def _sum(values: Iterable[N | None]) -> N | None:
-    known = [value for value in values if value is not None]
-    return sum(known) if known else None
+def _plus(total: N | None, value: N | None) -> N | None:
+    """None only if neither is known."""
+    return total if value is None else value if total is None else total + value

@@ -1,5 +1,6 @@
 """Each process's share of one GPU or partition, by the first method that applies."""
 
+import operator
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -43,10 +44,7 @@ class WorkMeter:
             key = use.pid, use.partition
             samples = self._occupancies[key] = before.get(key) or deque(maxlen=len(SMOOTHING))
             samples.appendleft(use.occupancy or 0)
-            weighted = sum(
-                weight * value for weight, value in zip(SMOOTHING, samples, strict=False)
-            )
-            occupancy = weighted / sum(SMOOTHING[: len(samples)])
+            occupancy = sum(map(operator.mul, SMOOTHING, samples)) / sum(SMOOTHING[: len(samples)])
             works.append(Work(use, owner_of(use.cgroups), occupancy, self._engine_gain(use)))
         self._engine_times = {c: ns for use in uses for c, ns in use.engine_nanoseconds.items()}
         return works

@@ -8,7 +8,7 @@ import math
 import os
 import re
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
@@ -67,6 +67,7 @@ class DrmClients:
         self.denied: set[int] = set()  # processes whose files we may not see
         self._procfs = procfs
         self._files: dict[int, dict[str, OpenFile]] = {}  # by PID and descriptor
+        self._by_gpu: dict[str | None, list[OpenFile]] = {}
         self._inodes: dict[int, int] = {}
         self._young: dict[int, int] = {}  # PID to the looks that it has left
         self._turns: deque[int] = deque()
@@ -83,16 +84,18 @@ class DrmClients:
             del self._to_search[pid]
             if time.monotonic() > deadline:
                 break
+        # A forked child inherits its parent's client. The ROCm process is the one that uses it.
+        self._by_gpu = defaultdict(list)
+        for pid in sorted(self._files, key=lambda pid: (pid not in rocm_pids, -pid)):
+            for file in self._files[pid].values():
+                self._by_gpu[file.gpu].append(file)
 
     def clients(
         self, gpu: str, now: float, rocm_pids: Collection[int]
     ) -> Iterator[tuple[OpenFile, Fdinfo]]:
         """Each client of the GPU once, though several processes or descriptors may share it."""
-        files = [file for own in self._files.values() for file in own.values() if file.gpu == gpu]
-        # A forked child inherits its parent's client. The ROCm process is the one that uses it.
-        files.sort(key=lambda file: (file.pid not in rocm_pids, -file.pid))
         seen = set()
-        for file in files:
+        for file in self._by_gpu.get(gpu, ()):
             known = file.info
             if known and known.client_id in seen:
                 continue

@@ -5,7 +5,6 @@ import re
 
 MAX_BYTES = 1 << 20  # a list of retired pages is the longest file that we read
 _PAGE = 4096
-_INTEGER = re.compile(r"-?[0-9]{1,20}")
 
 
 def read_bytes(path: str) -> bytes:
@@ -31,7 +30,8 @@ def read_text(path: str) -> str | None:
 
 
 def parse_int(text: str | None) -> int | None:
-    return int(text) if text and _INTEGER.fullmatch(text) else None
+    digits = text.removeprefix("-") if text else ""
+    return int(text or "") if digits.isascii() and digits.isdigit() and len(digits) <= 20 else None
 
 
 def read_int(path: str) -> int | None:
@@ -40,8 +40,11 @@ def read_int(path: str) -> int | None:
 
 def read_count(path: str) -> int | None:
     """A size or a count. One that has wrapped below zero is no reading."""
-    value = read_int(path)
-    return value if value is not None and 0 <= value < 1 << 63 else None
+    try:
+        digits = read_bytes(path).strip(b"\0 \n")
+    except OSError:
+        return None
+    return int(digits) if digits.isdigit() and len(digits) < 19 else None
 
 
 def read_hex(path: str) -> int | None:

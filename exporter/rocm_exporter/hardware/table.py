@@ -79,10 +79,10 @@ def read_table(table: Any, partition_xccs: list[int]) -> Telemetry:
 
 
 def _sensors(table: Any, blocks: list[Any]) -> Sensors:
-    temperatures = _scaled(table, _TEMPERATURES, 1)
+    temperatures = _scaled(table, _TEMPERATURES)
     stacks = _positive(table.temperature_hbm) or _positive(_array(table, "temperature_hbm_stacks"))
     temperatures |= {f"hbm{index}": float(celsius) for index, celsius in enumerate(stacks)}
-    clocks = _scaled(table, _CLOCKS, 1e6)
+    clocks = _scaled(table, _CLOCKS, times=10**6)
     each_xcc = [mhz for mhz in _array(table, "current_gfxclks") if mhz != U16]
     if (gfx := _mean(each_xcc) if each_xcc else _short(table, "current_gfxclk")) is not None:
         clocks["gfx"] = gfx * 1e6
@@ -99,7 +99,7 @@ def _sensors(table: Any, blocks: list[Any]) -> Sensors:
         power_watts=_short(table, "average_socket_power") if watts is None else watts,
         temperature_celsius=temperatures,
         clock_hertz=clocks,
-        voltage_volts=_scaled(table, _VOLTAGES, 1e-3),
+        voltage_volts=_scaled(table, _VOLTAGES, per=1000),
         fan_rpm=_short(table, "current_fan_speed"),
         pcie_lanes=_short(table, "pcie_link_width") or None,
         pcie_transfers_per_second=(_short(table, "pcie_link_speed") or 0) * 1e8 or None,
@@ -147,9 +147,9 @@ def _read_apu_table(table: Any) -> Telemetry:
         power_watts=None if milliwatts is None else milliwatts / 1000,
         # hwmon calls the graphics sensor "edge".
         temperature_celsius=_scaled(
-            apu, {"edge": "temperature_gfx", "soc": "temperature_soc"}, 0.01
+            apu, {"edge": "temperature_gfx", "soc": "temperature_soc"}, per=100
         ),
-        clock_hertz=_scaled(apu, clocks, 1e6),
+        clock_hertz=_scaled(apu, clocks, times=10**6),
     )
     return Telemetry(sensors=sensors)
 
@@ -189,10 +189,15 @@ def _count(table: Any, name: str) -> int | None:
     return None if value == U32 or value >= U64 - 9 else value
 
 
-def _scaled(table: Any, fields: Mapping[str, str], scale: float) -> dict[str, float]:
+def _scaled(
+    table: Any, fields: Mapping[str, str], *, times: int = 1, per: int = 1
+) -> dict[str, float]:
     """Firmware leaves 0 for a sensor, clock or rail that the card does not have."""
-    values = ((key, getattr(table, name, U16)) for key, name in fields.items())
-    return {key: round(float(value * scale), 3) for key, value in values if 0 < value < U16}
+    return {
+        key: value * times / per
+        for key, name in fields.items()
+        if 0 < (value := getattr(table, name, U16)) < U16
+    }
 
 
 def _positive(values: Iterable[int]) -> list[int]:
