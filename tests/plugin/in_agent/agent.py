@@ -18,7 +18,6 @@ from ai.backend.agent.affinity_map import AffinityMap, AffinityPolicy
 from ai.backend.agent.agent import AbstractAgent
 from ai.backend.agent.docker.agent import DockerKernelCreationContext
 from ai.backend.agent.docker.kernel import DockerKernel
-from ai.backend.agent.docker.resources import scan_available_resources
 from ai.backend.agent.resources import (
     ComputePluginContext,
     ComputerContext,
@@ -109,7 +108,7 @@ class Agent:
         return sorted(key for key, amount in self.alloc_map.allocations[SLOT].items() if amount)
 
     async def slots(self):
-        return (await scan_available_resources({"rocm": self.plugin}))[SLOT]
+        return (await self.plugin.available_slots())[SLOT]
 
     async def hwinfo(self):
         return (await AbstractAgent.gather_hwinfo(self))["rocm"]
