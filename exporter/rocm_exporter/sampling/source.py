@@ -1,6 +1,7 @@
 """What every consumer reads from: a task that publishes snapshots, local or remote."""
 
 import asyncio
+import logging
 import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
@@ -8,6 +9,8 @@ from typing import Self
 
 from rocm_exporter.model import Snapshot
 from rocm_exporter.sampling.freshness import aged
+
+log = logging.getLogger(__name__)
 
 
 class Source(ABC):
@@ -40,7 +43,7 @@ class Source(ABC):
         if self._task:
             raise RuntimeError(f"a {type(self).__name__} runs only once")
         self._task = asyncio.create_task(self._run())
-        self._task.add_done_callback(lambda _: self._next.set())
+        self._task.add_done_callback(self._ended)
         return self
 
     async def __aexit__(self, *exception: object) -> None:
@@ -51,6 +54,11 @@ class Source(ABC):
     @abstractmethod
     async def _run(self) -> None:
         """Publish snapshots until cancelled, and clean up then."""
+
+    def _ended(self, task: asyncio.Task[None]) -> None:
+        if not task.cancelled():  # a reader that only takes `snapshot` would never hear of it
+            log.error("sampling has stopped", exc_info=task.exception())
+        self._next.set()
 
     def _publish(self, snapshot: Snapshot) -> None:
         self._latest, self._published_at = snapshot, time.monotonic()

@@ -15,6 +15,7 @@ import msgspec
 from rocm_exporter.hardware import progress
 from rocm_exporter.hardware.messages import LENGTH, NodeReading, Request
 from rocm_exporter.hardware.progress import Progress, Step
+from rocm_exporter.memory_file import memory_file
 
 MAX_WORKERS = 20  # those that could not be killed included
 MAX_WORKERS_TO_PROBE = 16  # so that probes never take the last places
@@ -37,7 +38,7 @@ class Worker:
         self.killed_at: float | None = None
         self._channel, theirs = socket.socketpair()
         self._channel.setblocking(False)
-        with theirs, open(os.memfd_create("progress"), "r+b", buffering=0) as note:
+        with theirs, open(memory_file("progress"), "r+b", buffering=0) as note:
             note.truncate(progress.SIZE)
             self._progress = Progress(note.fileno())
             self._progress.mark(progress.WORKER_START, "")

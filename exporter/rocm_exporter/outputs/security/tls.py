@@ -5,6 +5,7 @@ import os
 import ssl
 from collections.abc import Iterator
 
+from rocm_exporter.memory_file import memory_file
 from rocm_exporter.outputs.security.schema import Tls, is_true
 from rocm_exporter.tls_files import pem_problem
 
@@ -106,7 +107,7 @@ def _pem(tls: Tls, key: str) -> Iterator[str]:
     if not (value := getattr(tls, source)):
         raise ValueError(f"{source}: is missing")
     if source == key:
-        with open(os.memfd_create(key), "w", encoding="utf-8") as file:
+        with open(memory_file(key), "w", encoding="utf-8") as file:
             print(value, file=file, flush=True)
             yield f"/proc/self/fd/{file.fileno()}"
     elif os.path.isfile(value):
