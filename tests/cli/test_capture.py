@@ -240,12 +240,15 @@ def test_version_1_opens_with_a_bom_crlf_and_fields_from_later_releases(tmp_path
         },
         "library": {"version": "27.1.0", "gpus": {"0000:03:00.0": {"table": table}}},
         "kernel_log": [{"seconds_ago": 1, "text": "amdgpu 0000:03:00.0: amdgpu: ring a timeout"}],
+        "folders": [f"{gpu}/drm/card0", f"{gpu}/drm/renderD128"],
+        "containers": [{"id": "a" * 64, "name": "container-1", "devices": ["/dev/dri/renderD128"]}],
         "added_later": True,
     }
     path = tmp_path / "old.json"
     path.write_text(json.dumps(document, indent=1), "utf-8-sig", newline="\r\n")
     with replaying(path) as replay:
-        snapshot = replay.wait()
+        snapshot = replay.wait(lambda s: s.allocations)
+    assert snapshot.allocations[0].container == "container-1"
     assert snapshot.gpus[0].readings.sensors.power_watts == 99
     assert [event.event for event in snapshot.events] == ["ring_timeout"]
     assert snapshot.simulated

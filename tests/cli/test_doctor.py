@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from rocm_exporter.doctor.node import diagnose
 from rocm_exporter.simulator.cards import MI300X
 from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.profiles import boards
@@ -136,6 +137,20 @@ def test_what_the_hardware_lacks_is_explained_and_is_no_problem(make_node):
     assert text.endswith("No problems.")
     for words in ("0000:03:00.0: asleep", "0000:c5:00.0: no ECC", "kernel log it is turned off"):
         assert words in text
+
+
+@pytest.mark.parametrize(
+    ("gpus", "words"),
+    [
+        ("radeon", "left unread so that it can sleep"),
+        ("mi250x", "other die reports the power"),
+        ("mi300a", "no VRAM figures"),
+        (boards(MI300X, 1, partitions=8), "no utilization for some partitions"),
+    ],
+)
+def test_each_gap_in_a_sound_gpus_figures_has_its_reason(lockstep, gpus, words):
+    run = lockstep(gpus, interval=1)
+    assert any(words in each.text for each in diagnose(run.run(4)))
 
 
 def test_it_asks_a_running_exporter(node):

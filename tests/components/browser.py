@@ -26,5 +26,8 @@ def launch_options(folder):
     libraries = [folder / LIBRARIES, folder / LIBRARIES / "pulseaudio"]
     return {
         "executable_path": folder / "usr/lib/chromium/chromium-headless-shell",
-        "env": {"LD_LIBRARY_PATH": ":".join(map(str, libraries))},
+        "env": {
+            "LD_LIBRARY_PATH": ":".join(map(str, libraries)),
+            "XDG_DATA_HOME": str(folder / "usr/share"),  # where fontconfig also looks
+        },
     }

@@ -32,6 +32,14 @@ def test_totals_count_a_package_once_and_are_withheld_when_a_gpu_is(lockstep):
     assert list(node.states) == ["unhealthy", "healthy"]
 
 
+def test_a_card_that_is_left_unread_says_so(lockstep):
+    run = lockstep("radeon", interval=1)
+    card = overview(run.run(4)).cards[0]
+    assert (card.note, card.figures[0].text) == ("resting", "-")
+    run.gpu.suspended = True
+    assert overview(run.sample()).cards[0].note == "asleep"
+
+
 def test_only_estimated_shares_are_marked_and_ended_jobs_go(lockstep):
     run = lockstep("mi300x")
     jobs = [

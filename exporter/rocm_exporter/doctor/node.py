@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from rocm_exporter.doctor.advice import ADVICE, NOTE, OK, PROBLEM, Diagnosis, unknown_feature
 from rocm_exporter.health.rules import ACTIONS
-from rocm_exporter.model import Finding, Gpu, Snapshot
+from rocm_exporter.model import Finding, Gpu, Readings, Snapshot
+from rocm_exporter.outputs.overview.figures import is_resting
 
 _NAME_SOURCES = {"docker", "kubelet_logs", "kubelet_socket"}
 
@@ -62,22 +63,34 @@ def _gpu(gpu: Gpu, *, has_library: bool) -> Iterator[Diagnosis]:
             fix = "Run `doctor` again. If this stays, look in `dmesg` for the driver's errors."
             yield Diagnosis(PROBLEM, "GPU", "it has not answered lately", "its sensors", fix)
         return
-    if gpu.asleep:
-        fix = "None is needed. They return when it has work."
-        yield Diagnosis(NOTE, "GPU", "asleep, and left so", "its sensors", fix)
+    if gpu.asleep or is_resting(gpu):
+        text = "asleep, and left so" if gpu.asleep else "idle, and left unread so that it can sleep"
+        yield Diagnosis(NOTE, "GPU", text, "its sensors, until it has work")
         return
     yield _source(gpu, has_library)
-    if gpu.readings.sensors.power_watts is None and gpu.info.board not in (None, gpu.address):
-        yield Diagnosis(NOTE, "GPU", "the package's other die reports the power and energy of both")
-    if gpu.readings.memory.size_bytes is None:
-        text = "the driver gives no VRAM figures, as on an APU; those per container still work"
-        yield Diagnosis(NOTE, "GPU", text)
-    if not gpu.readings.counters.ecc_errors:
-        yield Diagnosis(NOTE, "GPU", "no ECC counts: the card has no ECC, or it is turned off")
+    yield from (Diagnosis(NOTE, "GPU", text) for text in _gaps(gpu, gpu.readings))
     if gpu.health.findings:
         reasons = ", ".join(finding.reason for finding in gpu.health.findings)
         text = f"{gpu.health.state} ({reasons}); `rocm-exporter status` says what to do"
         yield Diagnosis(NOTE, "GPU", text)
+
+
+def _gaps(gpu: Gpu, readings: Readings) -> Iterator[str]:
+    """Figures that a GPU which answers does not have."""
+    sensors = readings.sensors
+    found = {"utilization": sensors.utilization_ratio, "temperature": sensors.temperature_celsius}
+    if gpu.info.board in (None, gpu.address):
+        found["power"] = sensors.power_watts
+    elif sensors.power_watts is None:
+        yield "the package's other die reports the power and energy of both"
+    if lacking := [name for name, value in found.items() if value in (None, {})]:
+        yield f"the firmware reports no {' or '.join(lacking)}"
+    if readings.memory.size_bytes is None:
+        yield "the driver gives no VRAM figures, as on an APU; those per container still work"
+    if not readings.counters.ecc_errors:
+        yield "no ECC counts: the card has no ECC, or it is turned off"
+    if gpu.source == "amdsmi" and any(p.utilization_ratio is None for p in readings.partitions):
+        yield "libamd_smi gives no utilization for some partitions; a newer ROCm or driver may"
 
 
 def _source(gpu: Gpu, has_library: bool) -> Diagnosis:

@@ -53,6 +53,15 @@ def figures_of(gpu: Gpu) -> list[Figure]:
     ]
 
 
+def is_resting(gpu: Gpu) -> bool:
+    """An idle card that could suspend is left unread for a while, and keeps only its totals."""
+    readings = gpu.readings or Readings()
+    unread = (
+        readings.sensors.utilization_ratio is None and readings.counters.busy_seconds is not None
+    )
+    return unread and gpu.up and not gpu.asleep
+
+
 def percent(ratio: float | None) -> str:
     return ABSENT if ratio is None else f"{ratio:.0%}"
 

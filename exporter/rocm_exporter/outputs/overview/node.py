@@ -16,7 +16,15 @@ from rocm_exporter.model import (
     Gpu,
     Snapshot,
 )
-from rocm_exporter.outputs.overview.figures import Figure, ago, figures_of, percent, size, watts
+from rocm_exporter.outputs.overview.figures import (
+    Figure,
+    ago,
+    figures_of,
+    is_resting,
+    percent,
+    size,
+    watts,
+)
 from rocm_exporter.outputs.overview.tenants import Tenant, display_name, tenants_by_gpu
 from rocm_exporter.outputs.units import Unit, units_of
 
@@ -164,7 +172,7 @@ def _card(gpu: Gpu, units: Sequence[Unit], tenants: list[Tenant]) -> Card:
         model=info.model or info.gfx_target or "AMD GPU",
         mode=" ".join(filter(None, modes)),
         state=gpu.health.state,
-        note="asleep" if gpu.asleep else "" if gpu.up else "no data",
+        note=_note(gpu),
         figures=figures_of(gpu),
         partitions=[
             Slice(
@@ -179,6 +187,12 @@ def _card(gpu: Gpu, units: Sequence[Unit], tenants: list[Tenant]) -> Card:
         tenants=tenants,
         unused=known if gpu.readings else "",
     )
+
+
+def _note(gpu: Gpu) -> str:
+    if not gpu.up:
+        return "no data"
+    return "asleep" if gpu.asleep else "resting" if is_resting(gpu) else ""
 
 
 def _problem(subject: str, finding: Finding, now: float) -> Problem:
