@@ -20,7 +20,7 @@ groups:
       severity: critical
     annotations:
       summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''unbound''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: no driver'
-      description: An AMD GPU is on the bus with no driver; `dmesg` says why amdgpu gave up on it. One that was working gets two minutes for a driver reload. One that vfio-pci holds is ignored. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
+      description: An AMD GPU is on the bus with no driver; `dmesg` says why amdgpu gave up on it. One that was working gets two minutes for a driver reload, and any gets ten after boot. One that vfio-pci holds is ignored. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
       runbook_url: docs/runbook.md#unbound
   - alert: AMDGPUUnresponsive
     expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="unresponsive"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="unresponsive"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed"})
@@ -240,7 +240,7 @@ groups:
       severity: critical
     annotations:
       summary: '{{ $labels.instance }}: has fewer GPUs than expected'
-      description: The node has fewer GPUs on its bus than `--expect-gpus`. This catches one that was gone before the exporter started. Each die of an MI250X counts; partitions do not. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
+      description: The node has fewer GPUs on its bus than `--expect-gpus`. This catches one that was gone before the exporter started. Each die of an MI250X counts, and so does a GPU that vfio-pci holds; partitions do not. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
       runbook_url: docs/runbook.md#gpus_missing
 - name: amdgpu-use-and-exporter
   rules:

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from dashboards.source import alerts
+from dashboards.source.alerts import LAST_READ
 from dashboards.source.promql import JOB, scoped
 from rocm_exporter.health.rules import RULES
 
 Series = Mapping[str, str]  # in promtool's notation, a value a minute; a bare value is held
 TARGET = {"job": JOB, "instance": "node-1"}
 A, B = "0000:05:00.0", "0000:23:00.0"
-LAST_READ = "amdgpu_exporter_last_success_timestamp_seconds"
 
 
 class Case(NamedTuple):
@@ -75,7 +75,8 @@ CASES = (
     Case("AMDGPUMemoryNearlyFull", 16, f"node-1, GPU {A} partition 3: VRAM is 98% full",
          {"gpu": A, "partition": "3"},
          {_of_gpu("partition_memory_used_bytes", _PART): "98",
-          _of_gpu("partition_memory_size_bytes", _PART): "100"}, {}),
+          _of_gpu("partition_memory_size_bytes", _PART): "100"},
+         {"a server reserves 90% of it": {_of_gpu("partition_memory_used_bytes", _PART): "90"}}),
     Case("AMDGPUHeldButIdle", 65, f"node-1, GPU {A}: held by lab/notebook and idle",
          {"gpu": A, "namespace": "lab", "pod": "notebook"},
          {_of_gpu("container_allocated", _POD): "1", _of_gpu("busy_seconds_total"): "5"},
@@ -99,7 +100,8 @@ CASES = (
          {"feature": "processes"},
          {_feature("processes"): "0", _feature("drm_clients"): "0", "amdgpu_exporter_gpus": "8"},
          {"it is only unprivileged": {_feature("processes"): "1"},
-          "it has no GPU": {"amdgpu_exporter_gpus": "0"}}),
+          "it has no GPU": {"amdgpu_exporter_gpus": "0"},
+          "the kubelet names a lost GPU": {_finding("lost"): "1"}}),
     Case("AMDGPUKernelLogUnread", 16, "node-1: the kernel log cannot be read",
          {"feature": "kernel_log"}, {_feature("kernel_log"): "0", "amdgpu_exporter_gpus": "8"},
          {"it is read": {_feature("kernel_log"): "1"}}),

@@ -82,7 +82,7 @@ _HAS_GPUS = f"on ({NODE}) amdgpu_exporter_gpus > 0"
 _SICK_NODE = f'on ({NODE}) amdgpu_health_finding{{state="{UNHEALTHY}"}}'
 _BLIND = """amdgpu_exporter_feature_up{
     feature=~"processes|docker|kubelet_logs|kubelet_socket|container_limit"} == 0"""
-_LAST_READ = "amdgpu_exporter_last_success_timestamp_seconds"
+LAST_READ = "amdgpu_exporter_last_success_timestamp_seconds"
 
 OTHERS = (
     Alert("AMDGPUDisappeared", "warning", "15m",
@@ -118,14 +118,14 @@ OTHERS = (
           _NODE + ": the process that reads the GPUs keeps failing",
           "It hung, crashed or was killed more than three times in 15 minutes.",
           f"""sum without (kind) (increase(amdgpu_exporter_errors_total[15m])) > 3
-              and on ({NODE}) changes({_LAST_READ}[5m]) > 0 unless {_SICK_NODE}"""),
+              and on ({NODE}) changes({LAST_READ}[5m]) > 0 unless {_SICK_NODE}"""),
     # The node's clock may be wrong, so the time must also have stopped changing.
     Alert("AMDGPUExporterStale", "critical", "5m",
           _NODE + ": none of its GPUs is being read",
           "The exporter answers, but its samples fail. It withholds the old readings.",
-          f"""(time() - {_LAST_READ} > 3 * amdgpu_exporter_sample_interval_seconds
-               and changes({_LAST_READ}[2m]) == 0
-               or amdgpu_exporter_sample_interval_seconds unless {_LAST_READ})
+          f"""(time() - {LAST_READ} > 3 * amdgpu_exporter_sample_interval_seconds
+               and changes({LAST_READ}[2m]) == 0
+               or amdgpu_exporter_sample_interval_seconds unless {LAST_READ})
               unless {_SICK_NODE}"""),
     Alert("AMDGPUExporterDown", "warning", "5m",
           _NODE + ": the exporter does not answer, so its GPUs are not watched",

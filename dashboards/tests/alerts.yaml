@@ -59,7 +59,7 @@ tests:
         severity: critical
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: no driver'
-        description: An AMD GPU is on the bus with no driver; `dmesg` says why amdgpu gave up on it. One that was working gets two minutes for a driver reload. One that vfio-pci holds is ignored. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
+        description: An AMD GPU is on the bus with no driver; `dmesg` says why amdgpu gave up on it. One that was working gets two minutes for a driver reload, and any gets ten after boot. One that vfio-pci holds is ignored. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
         runbook_url: docs/runbook.md#unbound
 - interval: 1m
   name: AMDGPUUnbound is quiet when it passes at once
@@ -976,7 +976,7 @@ tests:
         severity: critical
       exp_annotations:
         summary: 'node-1: has fewer GPUs than expected'
-        description: The node has fewer GPUs on its bus than `--expect-gpus`. This catches one that was gone before the exporter started. Each die of an MI250X counts; partitions do not. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
+        description: The node has fewer GPUs on its bus than `--expect-gpus`. This catches one that was gone before the exporter started. Each die of an MI250X counts, and so does a GPU that vfio-pci holds; partitions do not. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
         runbook_url: docs/runbook.md#gpus_missing
 - interval: 1m
   name: AMDGPUMissing is quiet when the lost GPU has the alert
@@ -1078,6 +1078,17 @@ tests:
         summary: 'node-1, GPU 0000:05:00.0 partition 3: VRAM is 98% full'
         description: The next allocation may fail.
         runbook_url: docs/alerts.md#amdgpumemorynearlyfull
+- interval: 1m
+  name: AMDGPUMemoryNearlyFull is quiet when a server reserves 90% of it
+  input_series:
+  - series: amdgpu_partition_memory_used_bytes{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", partition="3"}
+    values: 90x16
+  - series: amdgpu_partition_memory_size_bytes{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", partition="3"}
+    values: 100x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUMemoryNearlyFull
+    exp_alerts: []
 - interval: 1m
   name: AMDGPUHeldButIdle fires
   input_series:
@@ -1258,6 +1269,21 @@ tests:
     values: '0x16'
   - series: amdgpu_exporter_gpus{job="rocm-exporter", instance="node-1"}
     values: '0x16'
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUAttributionBroken
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUAttributionBroken is quiet when the kubelet names a lost GPU
+  input_series:
+  - series: amdgpu_exporter_feature_up{job="rocm-exporter", instance="node-1", feature="processes"}
+    values: '0x16'
+  - series: amdgpu_exporter_feature_up{job="rocm-exporter", instance="node-1", feature="drm_clients"}
+    values: '0x16'
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", instance="node-1"}
+    values: 8x16
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="lost"}
+    values: 1x16
   alert_rule_test:
   - eval_time: 16m
     alertname: AMDGPUAttributionBroken

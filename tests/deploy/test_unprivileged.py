@@ -46,6 +46,7 @@ def test_sysfs_gives_readings_health_and_attribution(make_node, profile):
         return sum(sample.value for sample in scrape.all(name, pod="train-0", **own))
 
     assert scrape.value("exporter_feature_up", feature="processes") == 1
+    assert scrape.value("exporter_feature_up", feature="amdsmi") == 0
     assert set(scrape.by("source", "source_info")) == {"sysfs"}
     assert scrape.value("utilization_ratio", **own) == 0.5
     assert scrape.value("memory_used_bytes", **own) >= GIB * gpu.partitions
