@@ -83,6 +83,7 @@ def test_a_gpu_given_to_a_guest_is_no_longer_ours(lockstep):
     bench.gpu.driver = "vfio-pci"
     bench.node.replug(bench.gpu)
     assert [gpu.health.state for gpu in bench.sample().gpus] == ["healthy"]
+    assert bench.snapshot.node_findings == ()
 
 
 @pytest.mark.parametrize("spelling", ["amdgpu_xcp_2", "amdgpu_xcp.2"])

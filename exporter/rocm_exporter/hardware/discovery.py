@@ -45,6 +45,8 @@ def fingerprint(sysfs: str) -> object:
         list_names(f"{sysfs}/bus/pci/devices"),
         list_names(f"{sysfs}/bus/pci/drivers/vfio-pci"),
         list_inodes(f"{sysfs}/bus/pci/drivers/amdgpu"),
+        # The driver binds a GPU as it starts to set it up, and adds these when it has finished.
+        [name for name in list_names(f"{sysfs}/class/drm") if name.startswith("renderD")],
         read_text(f"{sysfs}/class/kfd/kfd/topology/generation_id"),
     )
 

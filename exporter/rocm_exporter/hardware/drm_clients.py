@@ -74,7 +74,20 @@ class DrmClients:
         self._to_search: dict[int, None] = {}
         self._list_at = -math.inf
 
-    def scan(self, now: float, node_owners: Mapping[str, str], rocm_pids: Collection[int]) -> None:
+    @property
+    def pids(self) -> Collection[int]:
+        return self._files.keys()
+
+    def scan(
+        self,
+        now: float,
+        node_owners: Mapping[str, str],
+        rocm_pids: Collection[int],
+        stirred_pids: Collection[int],
+    ) -> None:
+        """`stirred_pids` are ROCm processes that have just taken up a GPU. They go first, or a
+        child that inherited their files would pass for a client of its own."""
+        self._to_search = dict.fromkeys(stirred_pids) | self._to_search
         if now >= self._list_at:
             self._list_at = now + LISTING_SECONDS
             self._list_processes(rocm_pids)

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from rocm_exporter.hardware.discovery import PciGpu, drm_node
 from rocm_exporter.hardware.files import parse_int, read_text
 from rocm_exporter.hardware.messages import Device
+from rocm_exporter.hardware.ras import has_ecc
 from rocm_exporter.hardware.topology import KfdNode
 from rocm_exporter.model import GpuInfo, PartitionInfo
 
@@ -39,10 +40,14 @@ class Identity:
         )
 
     def describe(self, from_library: Mapping[str, str]) -> Device:
-        gpu, known = self._gpu, self._known
         for name in _FILES:
-            if name not in known and (text := read_text(f"{gpu.folder}/{name}")):
-                known[name] = text
+            if name not in self._known and (text := read_text(f"{self._gpu.folder}/{name}")):
+                self._known[name] = text
+        return self.outline(from_library)
+
+    def outline(self, from_library: Mapping[str, str]) -> Device:
+        """From what is known so far, with no read that could reach the hardware."""
+        gpu, known = self._gpu, self._known
         first = gpu.nodes[0] if gpu.nodes else KfdNode(kfd_id=None)
         numa_node = parse_int(known.get("numa_node"))
         hive = first.hive or parse_int(known.get("xgmi_hive_info/xgmi_hive_id"))
@@ -70,7 +75,7 @@ class Identity:
             address=gpu.address,
             info=info,
             partitions=self._partitions,
-            has_ecc=os.path.exists(f"{gpu.folder}/ras/gpu_vram_bad_pages"),
+            has_ecc=has_ecc(gpu.folder),
             may_suspend=read_text(f"{gpu.folder}/power/control") == "auto",
         )
 

@@ -19,6 +19,7 @@ class KfdProcess:
     queues: dict[tuple[str, int], int | None] = field(default_factory=dict)  # to the GPU's id
     queued_ids: set[int] = field(default_factory=set)
     holding_ids: set[int] = field(default_factory=set)  # where it had VRAM, or is yet to be asked
+    searched_ids: set[int] | None = None  # those two, when its open files were last searched
     relist_at: float = 0.0
 
     def vram_bytes(self, kfd_id: int) -> int | None:

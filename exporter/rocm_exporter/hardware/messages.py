@@ -28,6 +28,7 @@ class Status(enum.Enum):
     ASLEEP = enum.auto()
     RESTING = enum.auto()  # idle, and left alone so that it can fall asleep
     RESETTING = enum.auto()
+    STARTING = enum.auto()  # the driver is still setting it up
     SILENT = enum.auto()  # every sensor fails
     LOST = enum.auto()
     # The worker cannot see these three; the sampler does.
@@ -107,5 +108,6 @@ class NodeReading(Frozen, frozen=True, kw_only=True):
     unbound: tuple[str, ...] = ()  # AMD GPUs with no driver
     released: tuple[str, ...] = ()  # AMD GPUs that another driver holds, as vfio-pci does
     gpus: tuple[GpuReading, ...] = ()
+    skipped: tuple[Device, ...] = ()  # what can be told of these without reading them
     library_version: str | None = None
     features: Mapping[str, Feature] = {}

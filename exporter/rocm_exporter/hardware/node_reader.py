@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from rocm_exporter.hardware import progress
 from rocm_exporter.hardware.discovery import Inventory, discover, fingerprint, with_derived_nodes
 from rocm_exporter.hardware.gpu_reader import GpuReader
+from rocm_exporter.hardware.identity import Identity
 from rocm_exporter.hardware.library import Library, LibraryError, reads_same_devices
 from rocm_exporter.hardware.messages import GpuReading, NodeReading, Request
 from rocm_exporter.hardware.processes import ProcessScanner
@@ -49,6 +50,11 @@ class NodeReader:
             unbound=inventory.unbound,
             released=inventory.released,
             gpus=gpus,
+            skipped=tuple(
+                Identity(gpu, request.sysfs, request.procfs).outline({})
+                for address, gpu in inventory.gpus.items()
+                if address in request.skip
+            ),
             library_version=None if isinstance(library, str) else library.version,
             features=features,
         )

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -14,6 +15,12 @@ from rocm_exporter.model import Feature
 
 CGROUP_SECONDS = 10  # a process can be moved, as when Slurm adopts it
 SWEEP_SECONDS = 60  # at most this between looks at every process's VRAM on a GPU
+
+
+class _Who(NamedTuple):
+    stat: Stat
+    cgroups: tuple[str, ...]
+    read_at: float
 
 
 class ProcessScanner:
@@ -29,7 +36,7 @@ class ProcessScanner:
         self._swept: dict[str, tuple[int | None, float]] = {}  # VRAM unaccounted for, and when
         self._visible_ids: set[int] = set()
         self._unmatched_ids: set[int] = set()
-        self._cgroups: dict[tuple[int, int], tuple[tuple[str, ...], float]] = {}
+        self._who: dict[int, _Who] = {}
         self._blind = True
         self._now = 0.0
 
@@ -45,11 +52,15 @@ class ProcessScanner:
             self._rocm, self._likely = {}, {}
             self.features = {"processes": Feature(False, problem)}
             return
-        self._cgroups = {key: entry for key, entry in self._cgroups.items() if entry[1] > now}
         self._rocm = self._kfd.scan(now)
         self._likely = defaultdict(list)
+        stirred = []
         for pid, process in self._rocm.items():
-            for kfd_id in process.queued_ids | process.holding_ids:
+            ids = process.queued_ids | process.holding_ids
+            if ids != process.searched_ids:
+                stirred.append(pid)
+            process.searched_ids = ids
+            for kfd_id in ids:
                 self._likely[kfd_id].append(pid)
         known_ids: set[int | None] = set()
         node_owners: dict[str, str] = {}
@@ -61,7 +72,8 @@ class ProcessScanner:
         # Where the topology can be read, an id that matches no GPU is that of a lost one.
         self._visible_ids = set().union(*(p.visible_ids for p in self._rocm.values() if derived))
         self._unmatched_ids = self._visible_ids - known_ids
-        self._drm.scan(now, node_owners, self._rocm)
+        self._drm.scan(now, node_owners, self._rocm, stirred)
+        self._identify({*self._rocm, *self._drm.pids})
         self.features = {"processes": Feature(True), "drm_clients": Feature(True)}
         if self._unmatched_ids:
             detail = "KFD's topology is denied, and some of its GPU ids could not be derived"
@@ -117,16 +129,16 @@ class ProcessScanner:
         return "KFD's list of processes may not be read" if self._kfd.is_denied() else None
 
     def _rocm_use(self, pid: int, kfd_id: int | None, partition: int | None) -> ProcessUse | None:
-        process = self._rocm[pid]
-        if not kfd_id or kfd_id not in process.visible_ids or not process.stat:
+        process, who = self._rocm[pid], self._who.get(pid)
+        if not kfd_id or kfd_id not in process.visible_ids or not who:
             return None
         vram_bytes, has_queue = process.vram_bytes(kfd_id), kfd_id in process.queued_ids
-        if not (vram_bytes or has_queue) or not (cgroups := self._cgroups_of(pid, process.stat)):
+        if not (vram_bytes or has_queue):
             return None
         return ProcessUse(
             pid=pid,
-            name=process.stat.name,
-            cgroups=cgroups,
+            name=who.stat.name,
+            cgroups=who.cgroups,
             partition=partition,
             vram_bytes=vram_bytes,
             has_queue=has_queue,
@@ -139,20 +151,24 @@ class ProcessScanner:
         vram_bytes = min(sum(info.vram_bytes or 0 for info in infos), 1 << 62)
         engines = {info.client_id: info.engine_nanoseconds for info in infos}
         if not use:
-            stat = read_stat(self._procfs, pid) if vram_bytes or any(engines.values()) else None
-            if not stat or not (cgroups := self._cgroups_of(pid, stat)):
+            if not (who := self._who.get(pid)) or not (vram_bytes or any(engines.values())):
                 return None
-            use = ProcessUse(pid=pid, name=stat.name, cgroups=cgroups, partition=partition)
+            use = ProcessUse(pid=pid, name=who.stat.name, cgroups=who.cgroups, partition=partition)
         # fdinfo also counts what KFD allocated, so the two are never added.
         sizes = [vram_bytes] * any(info.vram_bytes is not None for info in infos)
         sizes += [] if use.vram_bytes is None else [use.vram_bytes]
         return replace(use, vram_bytes=max(sizes, default=None), engine_nanoseconds=engines)
 
-    def _cgroups_of(self, pid: int, stat: Stat) -> tuple[str, ...]:
-        key = pid, stat.start_ticks
-        if key not in self._cgroups:
-            self._cgroups[key] = read_cgroups(self._procfs, pid), self._now + CGROUP_SECONDS
-        return self._cgroups[key][0]
+    def _identify(self, pids: Iterable[int]) -> None:
+        """Done here, since a stall in /proc while reading a GPU would be blamed on that GPU."""
+        known, self._who = self._who, {}
+        for pid in pids:
+            stat = self._rocm[pid].stat if pid in self._rocm else read_stat(self._procfs, pid)
+            who = known.get(pid)
+            if stat and (not who or who.stat != stat or self._now - who.read_at >= CGROUP_SECONDS):
+                who = _Who(stat, read_cgroups(self._procfs, pid), self._now)
+            if stat and who and who.cgroups:
+                self._who[pid] = who
 
 
 def _drm_nodes(gpu: PciGpu) -> dict[str, int]:

@@ -12,6 +12,11 @@ _PAGE_STATUSES = {"R": "retired", "P": "pending", "F": "failed"}
 _BLOCK_FILE = re.compile(r"aca_(\w+)|(\w+)_err_count")  # MI300 has the first form
 
 
+def has_ecc(folder: str) -> bool:
+    """A virtual function may have the folder, and no counts in it."""
+    return any(map(_BLOCK_FILE.fullmatch, list_names(f"{folder}/ras")))
+
+
 def read_ecc(folder: str) -> tuple[dict[str, dict[str, int]], bool]:
     """The counts by block and type, and whether every block gave its own."""
     blocks = {

@@ -118,7 +118,8 @@ class SysfsGpu:
             if error.errno == errno.EBUSY:
                 return Status.RESETTING
             if error.errno == errno.ENOENT and not self._channels and os.path.isdir(self._folder):
-                return Status.OK  # it has none, like some virtual functions
+                # Some virtual functions have none.
+                return Status.OK if list_names(f"{self._folder}/drm") else Status.STARTING
         if self.is_suspended():
             return Status.ASLEEP
         return Status.LOST if self._has_left_the_bus() else Status.SILENT

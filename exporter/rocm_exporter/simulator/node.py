@@ -116,7 +116,8 @@ class Node:
         tree = self.tree
         tree.mkdir("var/log/containers")
         rocm.install(tree)
-        tree.mkdir("sys/bus/pci/drivers/amdgpu")
+        for folder in ("bus/pci/drivers/amdgpu", "class/net", "class/scsi_host"):
+            tree.mkdir(f"sys/{folder}")
         tree.write("dev", {"kmsg": b""})
         tree.write("sys/module/amdgpu", {"initstate": "live", "version": "6.16.6"})
         tree.write("proc/sys/kernel", {"osrelease": "6.8.0-simulated"})
