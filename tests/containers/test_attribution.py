@@ -293,3 +293,35 @@ def test_an_id_that_cannot_be_derived_is_unknown_rather_than_unused(lockstep):
     assert [gpu.processes_known for gpu in snapshot.gpus] == [True, False]
     assert [process.gpu for process in snapshot.processes] == [bench.gpu.address]
     assert not snapshot.exporter.features["processes"].up
+
+
+def test_an_old_process_that_opens_the_gpu_and_forks_counts_once(instinct):
+    tree = instinct.node.tree
+    for pid in range(10_000, 11_000):
+        add_process(tree, pid, "bash", "/")
+    add_process(tree, 10_999, "python3", tenants.slurm_job(1))
+    instinct.run(40)
+    job = {"cgroup": tenants.slurm_job(1), "vram_bytes": 100 * GIB, "pid": 10_999}
+    instinct.node.start(Workload(gpu=instinct.gpu, demand=steady(1), **job))
+    add_process(tree, 11_500, "loader", job["cgroup"])
+    tree.link("proc/11500/fd/4", "/dev/dri/renderD128")
+    tree.link("proc/11500/fdinfo/4", "proc/10999/fdinfo/4")
+    for _ in range(4):
+        assert instinct.scrape().value("container_memory_used_bytes") == 100 * GIB
+
+
+def test_counters_carry_on_after_a_long_hang(lockstep):
+    bench = lockstep(boards(cards.MI300X, 1), rocm="stand_in")
+    run(bench, "train", 1)
+    bench.run(15)
+    bench.hung[bench.gpu.address] = "it hung"
+    assert bench.run(600, step=100).containers == ()
+    bench.hung.clear()
+    assert shares(bench.scrape(), "energy_joules_total") == approx({"train": 750 * 615})
+
+
+def test_an_interval_longer_than_the_retention(lockstep):
+    bench = lockstep(boards(cards.MI300X, 1), rocm=None, interval=360)
+    run(bench, "train", 1)
+    bench.run(720)
+    assert shares(bench.scrape(), "energy_joules_total") == {"train": 750 * 720}

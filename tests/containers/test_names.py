@@ -134,8 +134,14 @@ def answering(status=200, body=b'{"Name": "/first"}', seconds=0):
 
 @pytest.mark.parametrize(
     "answer",
-    [answering(404), answering(500), answering(body=b'{"Name": '), answering(body=b'{"Name": 7}')],
-    ids=["404", "500", "bad JSON", "wrong type"],
+    [
+        answering(404),
+        answering(500),
+        answering(body=b'{"Name": '),
+        answering(body=b'{"Name": 7}'),
+        answering(seconds=600),
+    ],
+    ids=["404", "500", "bad JSON", "wrong type", "hang"],
 )
 async def test_one_containers_bad_answer_costs_only_its_own_names(new_root, answer):
     path = new_root() / "docker.sock"

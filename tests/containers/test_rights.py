@@ -1,6 +1,7 @@
 """Real processes of other users, seen without the rights to read their files."""
 
 import os
+import re
 import subprocess
 
 import pytest
@@ -9,7 +10,7 @@ from rocm_exporter.simulator import cards
 from rocm_exporter.simulator.cards import GIB
 from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.simulator.workloads import Workload, steady
-from tests.support.components import unavailable
+from tests.support.components import CHECKOUT, unavailable
 from tests.support.processes import COMMAND, Exporter, animated, variables
 
 
@@ -40,6 +41,16 @@ def test_without_the_rights_memory_is_known_and_idleness_is_not(node):
     assert scrape.value("container_utilization_ratio") is None  # it might be decoding video
     assert scrape.value("exporter_feature_up", feature="drm_clients") == 0
     assert log.count("CAP_SYS_PTRACE") == 1
+
+
+def test_the_systemd_units_capabilities_are_enough(node):
+    unit = (CHECKOUT / "systemd/rocm-exporter.service").read_text()
+    names = re.search(r"^CapabilityBoundingSet=(.*)", unit, re.MULTILINE)[1].lower().split()
+    allowed = ",".join(name.replace("cap_", "+") for name in names)
+    # Root's own processes here may have more capabilities, which CAP_SYS_PTRACE overrides.
+    scrape, _ = scrape_with(node, "setpriv", f"--bounding-set=-all,{allowed}", "--inh-caps=-all")
+    assert scrape.value("container_utilization_ratio") == 0
+    assert scrape.value("exporter_feature_up", feature="drm_clients") == 1
 
 
 def test_in_a_pid_namespace_of_its_own(node):

@@ -1,8 +1,9 @@
 """Names, labels and devices of running containers, from the Docker API. Podman serves it too."""
 
-import contextlib
+import asyncio
 import json
 import re
+import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -13,6 +14,8 @@ from rocm_exporter.containers.lookup import Lookup, LookupFailedError
 from rocm_exporter.model import Container
 
 MAX_ANSWER_BYTES = 64 << 20
+INSPECT_SECONDS = 2
+WEDGED_SECONDS = 60  # before a container whose inspection hung is asked about again
 MAX_TEXT_LENGTH = 512  # of a name or a label's value; the rest is cut off
 
 T = TypeVar("T")
@@ -57,8 +60,10 @@ class Docker(Lookup[DockerContainer]):
         super().__init__(setting)
         self._label_keys = label_keys
         self._inspected: dict[str, DockerContainer] = {}  # outlasts a poll that times out midway
+        self._wedged: dict[str, float] = {}
 
     async def _fetch(self, paths: Sequence[str]) -> Mapping[str, DockerContainer]:
+        self._wedged = {key: end for key, end in self._wedged.items() if end > time.monotonic()}
         running: set[str] = set()
         failures = []
         for path in paths:
@@ -77,11 +82,16 @@ class Docker(Lookup[DockerContainer]):
         async with aiohttp.ClientSession(connector=aiohttp.UnixConnector(path)) as session:
             listed = await _get(session, "/containers/json", list[_Listed])
             running = {item.id for item in listed if re.fullmatch("[0-9a-f]{64}", item.id)}
-            for key in sorted(running - self._inspected.keys()):
+            for key in sorted(running - self._inspected.keys() - self._wedged.keys()):
                 # It may have gone since the listing, or be broken. That costs only its own names.
-                with contextlib.suppress(ValueError, RecursionError):
-                    inspected = await _get(session, f"/containers/{key}/json", _Inspected)
+                try:
+                    async with asyncio.timeout(INSPECT_SECONDS):
+                        inspected = await _get(session, f"/containers/{key}/json", _Inspected)
                     self._inspected[key] = self._describe(key, inspected)
+                except TimeoutError:
+                    self._wedged[key] = time.monotonic() + WEDGED_SECONDS
+                except (ValueError, RecursionError):
+                    pass
         return running
 
     def _describe(self, container_id: str, inspected: _Inspected) -> DockerContainer:

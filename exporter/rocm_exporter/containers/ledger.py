@@ -13,6 +13,7 @@ from rocm_exporter.containers.directory import Directory
 from rocm_exporter.model import Container, Feature, Process, Usage
 
 RETENTION_SECONDS = 300  # so that a container's last increase is scraped
+UNWATCHED_SECONDS = 86400  # on a GPU that cannot be read, where it may be running still
 OTHER = Owner("other", "other")
 
 _Place = tuple[str, int | None]  # GPU and partition
@@ -35,6 +36,10 @@ class _Account:
     names: Container | None = None  # fixed for life once known
     places: dict[_Place, _Totals] = field(default_factory=dict)
 
+    @property
+    def seen_at(self) -> float:
+        return max(totals.seen_at for totals in self.places.values())
+
 
 class Ledger:
     def __init__(self, directory: Directory, max_containers: int) -> None:
@@ -52,7 +57,8 @@ class Ledger:
     ) -> tuple[tuple[Container, ...], tuple[Process, ...]]:
         for gpu, joules in attribution.unattributed_joules.items():
             self._unattributed[gpu] += joules
-        self._expire(now)
+        watched = {gpu.address for gpu in gpus if gpu.uses is not None}
+        self._expire(attribution, watched, now)
         present: dict[str, dict[_Place, list[Portion]]] = defaultdict(lambda: defaultdict(list))
         processes = []
         for portion in attribution.portions:
@@ -62,17 +68,21 @@ class Ledger:
         detail = f"past {self._max_containers} containers, the rest are summed as {OTHER.id!r}"
         full = OTHER.id in self._accounts
         self.features = {"container_limit": Feature(not full, detail * full)}
-        watched = {gpu.address for gpu in gpus if gpu.uses is not None}
         containers = tuple(
             self._container(account, present.get(name, {}), watched, now, wall)
             for name, account in self._accounts.items()
+            if name in present or now - account.seen_at <= RETENTION_SECONDS
         )
         return containers, tuple(processes)
 
-    def _expire(self, now: float) -> None:
+    def _expire(self, attribution: Attribution, watched: set[str], now: float) -> None:
+        running = {portion.work.owner.id for portion in attribution.portions}
         for name, account in list(self._accounts.items()):
+            if name in running or (account.owner is OTHER and running - self._accounts.keys()):
+                continue
             for place, totals in list(account.places.items()):
-                if now - totals.seen_at > RETENTION_SECONDS:
+                kept_for = RETENTION_SECONDS if place[0] in watched else UNWATCHED_SECONDS
+                if now - totals.seen_at > kept_for:
                     del account.places[place]
             if not account.places:
                 del self._accounts[name]
@@ -108,7 +118,9 @@ class Ledger:
                 start_time=t.start_time,
             )
             for (gpu, part), t in account.places.items()
-            if (gpu, part) not in present and gpu in watched
+            if (gpu, part) not in present
+            and gpu in watched
+            and now - t.seen_at <= RETENTION_SECONDS
         ]
         return replace(
             account.names or Container(id=account.owner.id, named=False),

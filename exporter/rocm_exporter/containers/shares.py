@@ -35,17 +35,20 @@ class WorkMeter:
 
     def __init__(self) -> None:
         self._occupancies: dict[tuple[int, int | None], deque[int]] = {}
+        self._owners: dict[tuple[str, ...], Owner] = {}
         self._engine_times: dict[int, int] = {}  # by DRM client
 
     def observe(self, uses: Sequence[ProcessUse]) -> list[Work]:
         before, self._occupancies = self._occupancies, {}
+        known, self._owners = self._owners, {}
         works = []
         for use in uses:
             key = use.pid, use.partition
             samples = self._occupancies[key] = before.get(key) or deque(maxlen=len(SMOOTHING))
             samples.appendleft(use.occupancy or 0)
             occupancy = sum(map(operator.mul, SMOOTHING, samples)) / sum(SMOOTHING[: len(samples)])
-            works.append(Work(use, owner_of(use.cgroups), occupancy, self._engine_gain(use)))
+            owner = self._owners[use.cgroups] = known.get(use.cgroups) or owner_of(use.cgroups)
+            works.append(Work(use, owner, occupancy, self._engine_gain(use)))
         self._engine_times = {c: ns for use in uses for c, ns in use.engine_nanoseconds.items()}
         return works
 
