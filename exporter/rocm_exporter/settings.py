@@ -104,6 +104,9 @@ class SamplerSettings(Section, frozen=True, kw_only=True):
     health: Thresholds = Thresholds()
 
     def __post_init__(self) -> None:
+        for name, value in msgspec.structs.asdict(self).items():
+            if isinstance(value, str) and "\0" in value:
+                raise ValueError(f"{name}: holds a NUL character")
         if self.expect_gpus is not None and self.expect_gpus < 0:
             raise ValueError("expect_gpus: must not be negative")
         names = [label_name(key) for key in self.container_labels]

@@ -59,6 +59,7 @@ def test_an_empty_file(tmp_path):
         ("interval: nan", "interval"),
         ("health: {throttled_ratio: 10}", "health.throttled_ratio: expected float <= 1"),
         ("expect_gpus: -1", "expect_gpus"),
+        ('kmsg: "a\\0b"', "kmsg: holds a NUL"),
         ("version: 2", "version"),
         ("interval: 1\ninterval: 2", "line 2: 'interval' is set twice"),
         ("container_labels: [a.b, a/b]", "label_a_b"),

@@ -1,12 +1,16 @@
 """Each fault raises its finding on the right GPU, and clears by its rule."""
 
+from dataclasses import replace
+
 import pytest
 
 from rocm_exporter.health.rules import RULES
 from rocm_exporter.simulator import amdgpu, cards, tenants
 from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.profiles import boards
+from rocm_exporter.simulator.tables import metrics_table
 from rocm_exporter.simulator.workloads import Workload, steady
+from tests.support.lockstep import UPTIME
 
 # By reason: the state, the action, the seconds that it may take to show, and the seconds for which
 # it stays and within which it clears after the repair.
@@ -27,7 +31,7 @@ EXPECTED = {
     "queue_hang": ("degraded", "check_application", 5, 570, 600),
     "reset_failed": ("unhealthy", "reboot", 5, 0, 5),
     "firmware_unresponsive": ("degraded", "reset", 5, 570, 600),
-    "firmware_frozen": ("unhealthy", "reset", 10, 0, 5),
+    "firmware_frozen": ("unhealthy", "reset", 5, 0, 5),
     "lost": ("unhealthy", "reboot", 5, 0, 5),
     "unbound": ("unhealthy", "reboot", 125, 0, 5),
 }
@@ -231,5 +235,60 @@ def test_an_idle_radeon_may_slow_and_narrow_its_link(lockstep):
     bench = lockstep("radeon")
     bench.gpu.pcie_lanes = 1
     assert states(bench.run(60)) == ["healthy"] * 2
-    bench.node.start(Workload(gpu=bench.gpu, demand=steady(0.9)))
-    assert reasons(bench.sample())[0] == ["pcie_width"]
+    work = bench.node.start(Workload(gpu=bench.gpu, demand=steady(0.9)))
+    bench.sample()
+    work.demand = steady(0)
+    assert states(bench.run(30)) == ["healthy"] * 2
+    work.demand = steady(0.9)
+    assert reasons(bench.run(15))[0] == ["pcie_width"]
+
+
+def test_a_virtual_function_with_no_ecc_counts(lockstep):
+    bench = lockstep(boards(replace(cards.MI300X, ras_file=None), 1), rocm=None)
+    bench.node.tree.write(amdgpu.device_folder(bench.gpu.address), {"ras/gpu_vram_bad_pages": b""})
+    assert states(bench.sample()) == ["healthy"]
+
+
+def test_a_gpu_that_the_driver_is_still_setting_up(lockstep):
+    gpus = boards(cards.MI300X, 2)
+    gpus[1].driver = None
+    bench = lockstep(gpus)
+    amdgpu.bind(bench.node.tree, gpus[1].address, "amdgpu")
+    assert states(bench.sample()) == ["healthy", "unknown"]
+    gpus[1].driver = "amdgpu"
+    amdgpu.add(bench.node.tree, gpus[1])
+    gpu = bench.sample().gpus[1]
+    assert (gpu.health.state, gpu.info.render_node) == ("healthy", "renderD136")
+
+
+def test_no_driver_just_after_boot_is_unknown(lockstep):
+    gpus = boards(cards.MI300X, 1)
+    gpus[0].driver = None
+    bench = lockstep(gpus, rocm=None)
+    bench.node.seconds = 30 - UPTIME
+    assert states(bench.sample()) == ["unknown"]
+    assert reasons(bench.sample(600)) == [["unbound"]]
+
+
+def test_a_link_that_the_driver_no_longer_lists_is_down(bench):
+    bench.node.step(5)
+    bench.gpu.table_frozen = True
+    table = metrics_table(bench.gpu, xgmi_link_status=[0, 1, 1, 65535, 1, 1, 1, 1])
+    bench.node.tree.write(amdgpu.device_folder(bench.gpu.address), {"gpu_metrics": table})
+    assert reasons(bench.sample(0))[0] == ["xgmi_link_down"]
+
+
+def test_a_peer_that_fails_to_come_back_is_not_its_origins_fault(bench):
+    origin, peer, _ = bench.node.gpus
+    bench.node.log(origin, "GPU reset begin!")
+    bench.node.log(origin, "GPU reset(1) succeeded!")
+    bench.node.log(peer, "GPU reset(1) failed with error -62")
+    bench.node.log(origin, "GPU reset end with ret = -62")
+    assert reasons(bench.sample())[:2] == [["reset"], ["reset_failed"]]
+
+
+def test_a_board_that_hangs_from_the_start_still_has_its_partitions(lockstep):
+    bench = lockstep(boards(cards.MI300X, 1, partitions=8), rocm=None)
+    bench.hung[bench.gpu.address] = "it hung"
+    (gpu,) = bench.sample().gpus
+    assert (gpu.health.findings[0].reason, len(gpu.partitions)) == ("unresponsive", 8)

@@ -99,6 +99,18 @@ def test_every_captured_line():
             ],
             {"reset_failed": 1},
         ),
+        (
+            [
+                "1 uncorrectable hardware errors detected in gfx, instance: 0, memory_id: 3",
+                "1 uncorrectable hardware errors detected in gfx block",
+            ],
+            {"ecc_uncorrectable": 1},
+        ),
+        (["{3} RAS poison is created, no user action is needed."], {"ecc_deferred": 1}),
+        (
+            ["{3} socket: 0, die: 1, 1 new poison consumption detected in gfx block"],
+            {"ecc_uncorrectable": 1},
+        ),
         (["SMU is resumed successfully!", "MEM ECC is active."], {}),
     ],
 )

@@ -52,6 +52,8 @@ def check(as_json: bool, **flags: str | None) -> None:
         report = judge(take_snapshot(settings), settings.expect_gpus)
     except (SettingsError, NoSnapshotError) as error:
         report = Report(UNKNOWN, str(error))
+    except Exception as error:  # Python's own exit status, 1, would pass for a degraded GPU
+        report = Report(UNKNOWN, f"the check failed: {error!r}")
     click.echo(msgspec.json.encode(report) if as_json else "\n".join(_lines(report)))
     raise click.exceptions.Exit(VERDICTS[report.state][1])
 
@@ -65,7 +67,8 @@ def judge(snapshot: Snapshot, expected_gpus: int | None) -> Report:
             feature.detail for feature in snapshot.exporter.features.values() if not feature.up
         ]
         summary = next(iter(problems), "no GPU has been read yet")
-    if snapshot.sequence and len(snapshot.gpus) < (expected_gpus or 0):  # a remote may expect none
+    judged = snapshot.exporter.expected_gpus == expected_gpus
+    if snapshot.sequence and not judged and len(snapshot.gpus) < (expected_gpus or 0):
         states.add(UNHEALTHY)
         summary += f"; {expected_gpus} expected"
     if snapshot.stale or not states or states - VERDICTS.keys():

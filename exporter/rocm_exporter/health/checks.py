@@ -13,9 +13,11 @@ from rocm_exporter.health.events import Logged
 from rocm_exporter.health.facts import LONGEST_RESET_SECONDS, Facts, HourlyRise
 
 RELOAD_SECONDS = 120  # a change of memory partitions reloads the driver
+BOOT_SECONDS = 600  # the driver may load late, and sets up one GPU after another
 HIVE_RESET_SECONDS = 120
 EMERGENCY_MARGIN_CELSIUS = 2  # at the limit itself the driver powers the node off
 LOADED_RATIO = 0.2
+NARROW_SAMPLES = 3  # running, under load; in one the link may just have gone idle
 THERMAL_CAUSES = ("thermal", "memory_thermal", "vr_thermal", "prochot")
 
 
@@ -142,10 +144,13 @@ def pcie_width(gpu: Facts) -> Verdict:
     if not sensors.pcie_lanes or not expected:
         return NO_DATA
     if sensors.pcie_lanes >= expected:
+        gpu.past.narrow_samples = 0
         return None
     # A Radeon also drops lanes to save power. An Instinct, which has FRU data and ECC, does not.
     keeps_lanes = gpu.device.has_ecc and gpu.device.info.part_number
-    if not keeps_lanes and (sensors.utilization_ratio or 0) < LOADED_RATIO:
+    loaded = (sensors.utilization_ratio or 0) >= LOADED_RATIO
+    gpu.past.narrow_samples = (gpu.past.narrow_samples + 1) * loaded
+    if not keeps_lanes and gpu.past.narrow_samples < NARROW_SAMPLES:
         return NO_DATA
     return Evidence(f"the PCIe link has {sensors.pcie_lanes} of its {expected} lanes")
 
@@ -156,7 +161,7 @@ def xgmi_link_down(gpu: Facts) -> Verdict:
     # Past traffic tells a link that went down before we started from one that was never wired.
     traffic = gpu.raw.telemetry.accumulators.xgmi_read_bytes
     gpu.past.links_seen_up.update(link for link, up in links.items() if up or traffic.get(link))
-    down = [link for link, up in links.items() if not up and link in gpu.past.links_seen_up]
+    down = [link for link in sorted(gpu.past.links_seen_up) if not links.get(link)]
     return Evidence(f"XGMI link {', '.join(down)} was up and is down") if down else None
 
 
@@ -222,7 +227,7 @@ def lost(gpu: Facts) -> Verdict:
 
 def unbound(gpu: Facts) -> Verdict:
     reloading = gpu.last_success_at is not None and gpu.now - gpu.status_since < RELOAD_SECONDS
-    if gpu.status is Status.UNBOUND and not reloading:
+    if gpu.status is Status.UNBOUND and not reloading and gpu.now > BOOT_SECONDS:
         return Evidence("it is on the PCI bus, and no driver has bound it", gpu.status_since)
     return None
 

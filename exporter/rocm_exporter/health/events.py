@@ -71,7 +71,7 @@ class EventHistory:
         log = self._logs.setdefault(message.gpu, _GpuLog())
         if message.kind == "process_detail":
             self._name_process(message)
-        if _repeats_ecc_total(log, message):
+        if _repeats_ecc_total(log, message) or _tells_of_a_peer(log, message):
             return False
         key = message.event or message.kind
         previous = log.latest.get(key)
@@ -120,6 +120,12 @@ class EventHistory:
                 break
         self._recent.append(event)
         del self._recent[:-RECENT_EVENTS]
+
+
+def _tells_of_a_peer(log: _GpuLog, message: Message) -> bool:
+    """A reset's origin logs a failure if any GPU of its hive fails, though it came back itself."""
+    end = log.latest.get("reset_end")
+    return message.kind == "hive_reset_failed" and bool(end) and end is log.latest.get("reset_done")
 
 
 def _repeats_ecc_total(log: _GpuLog, message: Message) -> bool:

@@ -35,12 +35,13 @@ class Past:
     correctable: dict[str, HourlyRise] = field(default_factory=dict)  # by block
     replays: HourlyRise = field(default_factory=HourlyRise)
     links_seen_up: set[str] = field(default_factory=set)
+    narrow_samples: int = 0
     ecc_seen: bool = False
 
 
 @dataclass(kw_only=True)
 class Facts:
-    now: float  # on the monotonic clock, like every time here
+    now: float  # seconds since boot, like every time here
     limits: Thresholds
     device: Device
     status: Status | None  # None if it has not been read lately

@@ -13,7 +13,7 @@ _PREFIX = re.compile(
 )
 _PROCESS = re.compile(r"[Pp]rocess (.{0,15}) pid (\d{1,9}) thread ")
 _DIE = r"(?:socket: \d+, die: \d+,? )?"
-_ECC_COUNT = _DIE + r"\d+ (?:new )?{} hardware errors detected(?! in total)"
+_ECC_COUNT = _DIE + r"\d+ (?:new )?{} hardware errors detected(?! in total| in \w+, instance)"
 
 # The kind of line, the event that it counts as, and its pattern. The first match wins.
 _KINDS: list[tuple[str, str | None, str]] = [
@@ -35,8 +35,8 @@ _KINDS: list[tuple[str, str | None, str]] = [
     ("reset_done", None, r"GPU reset\(\d+\) succeeded"),
     ("reset_detail", None, r"GPU reset succeeded, trying to resume|(?:BACO|MODE\d|PCI) reset$"),
     ("reset_failed", "reset_failed", r"GPU reset\(\d+\) failed"),
-    ("reset_failed", "reset_failed", r"GPU reset end with ret = -"),
-    ("reset_failed", "reset_failed", r"GPU Recovery Failed"),
+    ("hive_reset_failed", "reset_failed", r"GPU reset end with ret = -"),
+    ("hive_reset_failed", "reset_failed", r"GPU Recovery Failed"),
     ("reset_failed", "reset_failed", r"ASIC reset failed"),
     ("resume_failed", "reset_failed", r"resume of IP block <\w+> failed"),
     ("resume_failed", "reset_failed", r"amdgpu_device_ip_resume failed"),
@@ -50,8 +50,9 @@ _KINDS: list[tuple[str, str | None, str]] = [
     # Every GPU of a hive logs this for one GPU's error, so it blames none.
     ("ras_aca", None, r"\[Hardware Error\]: Accelerator Check Architecture events logged"),
     ("ras_detail", None, rf"\[Hardware Error\]|Error Address\(PA\)|{_DIE}\d+ \w+ hardware errors"),
-    ("ras_poison_created", "ecc_deferred", r"Poison is created"),
-    ("ras_poison_consumed", "ecc_uncorrectable", r"poison is consumed by client"),
+    ("ras_poison_created", "ecc_deferred", r"(?:RAS p|P)oison is created"),
+    ("ras_poison_consumed", "ecc_uncorrectable", r"poison is consumed by"),
+    ("ras_poison_consumed", "ecc_uncorrectable", _DIE + r"\d+ new poison consumption detected"),
     ("bad_page_threshold", "bad_page_threshold", r"Saved bad pages \d+ reaches threshold"),
     ("bad_page_threshold", "bad_page_threshold", r"RAS records:\d+ exceed threshold"),
     ("bad_page_threshold", "bad_page_threshold", r"This GPU is in BAD status"),

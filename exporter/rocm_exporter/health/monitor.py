@@ -36,7 +36,7 @@ class HealthMonitor:
         self._node = _Record()
 
     def judge(
-        self, gpus: Sequence[Facts], now: float, wall: float
+        self, gpus: Sequence[Facts], gpus_of_other_drivers: int, now: float, wall: float
     ) -> tuple[list[Health], tuple[Finding, ...]]:
         """Each GPU's health, and the findings about the node."""
         hives: dict[str, list[Facts]] = defaultdict(list)
@@ -49,7 +49,7 @@ class HealthMonitor:
         for gpu in gpus:
             gpu.hive = ()  # a cycle would wait for the garbage collector
 
-        present = sum(gpu.status is not Status.LOST for gpu in gpus)
+        present = gpus_of_other_drivers + sum(gpu.status is not Status.LOST for gpu in gpus)
         words = f"{present} of the {self._expected_gpus} expected GPUs are on the bus"
         verdict = Evidence(words) if present < self._expected_gpus else None
         self._apply(self._node, GPUS_MISSING, verdict, now, wall)

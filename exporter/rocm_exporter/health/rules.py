@@ -41,7 +41,8 @@ RULES = (
     Rule(
         "unbound", UNHEALTHY, "reboot",
         "An AMD GPU is on the bus with no driver; `dmesg` says why amdgpu gave up on it. One that "
-        "was working gets two minutes for a driver reload. One that vfio-pci holds is ignored.",
+        "was working gets two minutes for a driver reload, and any gets ten after boot. One that "
+        "vfio-pci holds is ignored.",
         "when a driver binds it", checks.unbound,
     ),
     Rule(
@@ -168,7 +169,8 @@ GPUS_MISSING = Rule(
     UNHEALTHY,
     "reboot",
     "The node has fewer GPUs on its bus than `--expect-gpus`. This catches one that was gone "
-    "before the exporter started. Each die of an MI250X counts; partitions do not.",
+    "before the exporter started. Each die of an MI250X counts, and so does a GPU that "
+    "vfio-pci holds; partitions do not.",
     "when there are enough",
     None,
 )
