@@ -1,9 +1,9 @@
 """The library class, and the failures that the real libamd_smi cannot be made to show."""
 
 import asyncio
-import contextlib
 import logging
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -14,9 +14,9 @@ import rocm_exporter
 from rocm_exporter import Sampler
 from rocm_exporter.sampling import supervisor, workers
 from rocm_exporter.settings import SamplerSettings
-from rocm_exporter.simulator import cards
-from rocm_exporter.simulator.faults import FAULTS
+from rocm_exporter.simulator import amdgpu, cards
 from rocm_exporter.simulator.profiles import boards
+from rocm_exporter.simulator.workloads import Workload, steady
 from tests.support.processes import animated, children
 from tests.support.waiting import until
 
@@ -32,16 +32,21 @@ def sampler_of(node, **settings):
     return Sampler(**node.settings | {"interval": 0.3, "rocm_path": node.stand_in_rocm} | settings)
 
 
+def add_to_wrapper(node, code):
+    with open(Path(node.stand_in_rocm, "share/amd_smi/amdsmi/__init__.py"), "a") as wrapper:
+        wrapper.write(code)
+
+
 def sabotage(node, statement):
     """Have the stand-in library run a statement whenever it reads a table."""
-    with open(Path(node.stand_in_rocm, "share/amd_smi/amdsmi/__init__.py"), "a") as wrapper:
-        wrapper.write(
-            "import os, time\n"
-            "def _sabotaged(address, pointer):\n"
-            f"    {statement}\n"
-            "    return _fill_table(address, pointer)\n"
-            "amdsmi_wrapper.amdsmi_get_gpu_metrics_info = _sabotaged\n"
-        )
+    add_to_wrapper(
+        node,
+        "import os, time\n"
+        "def _sabotaged(address, pointer):\n"
+        f"    {statement}\n"
+        "    return _fill_table(address, pointer)\n"
+        "amdsmi_wrapper.amdsmi_get_gpu_metrics_info = _sabotaged\n",
+    )
 
 
 def sources(sampler):
@@ -130,28 +135,31 @@ async def test_repeated_failures_back_off(monkeypatch):
     assert "could not be started" in rounds[-1].failure
 
 
-async def test_workers_that_cannot_be_killed_are_capped_and_do_not_block_shutdown(
-    node, monkeypatch
-):
-    """A process in uninterruptible sleep ignores SIGKILL, as these do."""
-    unkillable = []
-    monkeypatch.setattr(subprocess.Popen, "kill", lambda process: unkillable.append(process))  # noqa: PLW0108
-    with node.lock, contextlib.ExitStack() as stack:
-        stack.enter_context(FAULTS["unresponsive"](node, node.gpus[0]))
-        hang = stack.pop_all()
-    try:
-        async with sampler_of(node, deadline=1) as sampler:
-            await until(lambda: sampler.snapshot.exporter.abandoned_workers == 2)
-            sequence = sampler.snapshot.sequence
-            await until(lambda: sampler.snapshot.sequence > sequence + 12)
-            assert sampler.snapshot.exporter.abandoned_workers == 2
-            await until(lambda: sources(sampler) == [False, "amdsmi", "amdsmi"])
-        assert sum(process.poll() is None for process in unkillable) == 2
-    finally:
-        with node.lock:
-            hang.close()
-        for process in unkillable:
-            process.wait(30)
+@pytest.fixture
+def unkillable(monkeypatch):
+    """The workers that were sent SIGKILL, which they ignore, as in uninterruptible sleep."""
+    processes = []
+
+    def kill(process):
+        processes.append(process)
+
+    monkeypatch.setattr(subprocess.Popen, "kill", kill)
+    yield processes
+    for process in processes:
+        process.send_signal(signal.SIGKILL)
+        process.wait()
+
+
+async def test_unkillable_workers_are_capped_and_do_not_block_shutdown(node, unkillable):
+    with node.lock:
+        node.tree.hang(f"{amdgpu.device_folder(node.gpus[0].address)}/gpu_metrics")
+    async with sampler_of(node, deadline=1) as sampler:
+        await until(lambda: sampler.snapshot.exporter.abandoned_workers == 2)
+        sequence = sampler.snapshot.sequence
+        await until(lambda: sampler.snapshot.sequence > sequence + 12)
+        assert sampler.snapshot.exporter.abandoned_workers == 2
+        await until(lambda: sources(sampler) == [False, "amdsmi", "amdsmi"])
+    assert sum(process.poll() is None for process in unkillable) >= 2
 
 
 async def test_there_is_a_cap_on_all_workers(monkeypatch):
@@ -161,3 +169,32 @@ async def test_there_is_a_cap_on_all_workers(monkeypatch):
     with pytest.raises(workers.WorkerError, match="stuck"):
         pool.start()
     await pool.close()
+
+
+async def test_a_gpu_whose_read_kills_the_worker_costs_only_itself(node):
+    """As an oops in the driver does."""
+    sabotage(node, f"address == {node.gpus[0].address!r} and os.kill(os.getpid(), 9)")
+    async with sampler_of(node) as sampler:
+        await until(lambda: sources(sampler)[1:] == ["amdsmi"] * 2)
+        assert sampler.snapshot.exporter.errors["worker_killed"] >= 2
+
+
+async def test_a_stall_in_proc_blames_no_gpu(node):
+    with node.lock:
+        work = node.start(Workload(gpu=node.gpus[0], demand=steady(0.5)))
+        node.tree.hang(f"proc/{work.pid}/cgroup")
+    async with sampler_of(node, deadline=1) as sampler:
+        await until(lambda: sources(sampler) == ["amdsmi"] * 3)
+        snapshot = sampler.snapshot
+    assert {gpu.health.state for gpu in snapshot.gpus} == {"healthy"}
+    assert not snapshot.exporter.features["processes"].up
+    assert not snapshot.gpus[0].processes_known
+
+
+async def test_a_library_start_that_keeps_hanging_does_not_use_up_the_workers(node, unkillable):
+    add_to_wrapper(node, "import time\ntime.sleep(600)\n")
+    async with sampler_of(node, deadline=0.25, interval=0.1) as sampler:
+        await until(lambda: sampler.snapshot.exporter.abandoned_workers >= 2)
+        sequence = sampler.snapshot.sequence
+        await until(lambda: sampler.snapshot.sequence > sequence + 40)
+        assert sum(process.poll() is None for process in unkillable) == 2

@@ -54,7 +54,7 @@ class Pipeline:
         self._events.note_processes(processes, now)
 
         facts = [self._facts(t, t.device.address in fresh, now) for t in trackers]
-        healths, node_findings = self._health.judge(facts, now, wall)
+        healths, node_findings = self._health.judge(facts, len(self._node.released), now, wall)
         gpus = tuple(
             replace(self._gpu(tracker, index, now, wall), health=health)
             for index, (tracker, health) in enumerate(zip(trackers, healths, strict=True))
@@ -86,6 +86,9 @@ class Pipeline:
                 self._trackers[address] = GpuTracker(address, self._settings.interval, now)
         for address in node.released:
             self._trackers.pop(address, None)
+        for device in node.skipped:
+            if not self._trackers[device.address].reading:
+                self._trackers[device.address].device = device
         readings = {gpu.device.address: gpu for gpu in node.gpus}
         for address, tracker in self._trackers.items():
             if address in node.unbound:

@@ -71,6 +71,7 @@ class Supervisor:
         self._bound: tuple[str, ...] = ()
         self._blind_until = -math.inf
         self._recovering = False
+        self._failed_on = ""  # the GPU at which the last attempt failed
         self._failures_in_a_row = 0
         self._errors = Counter(dict.fromkeys((HANG, CRASH, KILLED, ERROR), 0))
 
@@ -82,7 +83,8 @@ class Supervisor:
         except WorkerError as error:
             failure, retry_in = str(error), self._recover(error)
         else:
-            self._recovering, self._failures_in_a_row, self._bound = False, 0, reading.bound
+            self._recovering, self._failures_in_a_row, self._failed_on = False, 0, ""
+            self._bound = reading.bound
             reading = self._with_own_knowledge(reading)
         return Round(
             reading=reading,
@@ -104,7 +106,8 @@ class Supervisor:
 
     async def _main_worker(self) -> Worker:
         wants_library = not (self._main and self._main_has_library)
-        if wants_library and not self._library_start and time.monotonic() >= self._library_retry_at:
+        due = not self._library_start and time.monotonic() >= self._library_retry_at
+        if wants_library and due and self._workers.may_retry(progress.LIBRARY_START):
             self._library_start = asyncio.create_task(self._start_library())
             if not self._main:  # worth a short wait, to spare a change of source
                 settings = self._settings
@@ -148,11 +151,27 @@ class Supervisor:
         return replace(
             self._request,
             library_off=None if self._main_has_library else "libamd_smi has not started",
-            read_processes=time.monotonic() >= self._blind_until,
+            read_processes=not self._is_blind(),
             skip=frozenset(self._probes),
             dropped_calls=self._dropped_calls(),
             refresh_ecc=refresh_ecc,
         )
+
+    def _is_blind(self) -> bool:
+        if self._blind_until == -math.inf:
+            return False
+        if time.monotonic() < self._blind_until or not self._workers.may_retry(progress.PROCESSES):
+            return True
+        self._blind_until = -math.inf
+        return False
+
+    def _blinded_by(self, error: WorkerError) -> bool:
+        """Leave the processes alone for a while, if it was their listing that failed."""
+        step = error.step
+        if step.name != progress.PROCESSES or step.gpu or error.kind not in (HANG, ERROR):
+            return False
+        self._blind_until = time.monotonic() + BLIND_SECONDS
+        return True
 
     def _patience(self, step: Step) -> float:
         # GPUs tend to hang together. After the first, the others are left to their probes sooner.
@@ -170,17 +189,18 @@ class Supervisor:
         self._main = None
         self._errors[error.kind] += 1
         step, dropped = error.step, self._dropped_calls()
-        in_library = step.name in progress.LIBRARY_CALLS
-        if in_library and error.kind != KILLED:
+        in_library = step.name in progress.LIBRARY_CALLS and error.kind != KILLED
+        if in_library:
             self._strikes[step.name, step.gpu].append(time.monotonic())
-        if step.gpu and (error.kind == HANG or (error.kind == ERROR and not in_library)):
+        # An oops in the driver kills the reader, each time at the same GPU.
+        again, self._failed_on = step.gpu == self._failed_on, step.gpu
+        if step.gpu and (error.kind == HANG or ((error.kind == ERROR or again) and not in_library)):
             if not self._recovering:
                 self._hung[step.gpu] = str(error)
             self._set_aside(step.gpu)
             self._recovering = True
             return 0
-        if step.name == progress.PROCESSES and error.kind in (HANG, ERROR):
-            self._blind_until = time.monotonic() + BLIND_SECONDS
+        if self._blinded_by(error):
             return 0
         if self._main_has_library and not in_library and error.kind != KILLED:
             self._drop_library(error)  # a corrupted heap shows anywhere
@@ -219,7 +239,7 @@ class Supervisor:
         features = dict(reading.features)
         if self._library_problem and not self._main_has_library:
             features["amdsmi"] = Feature(False, self._library_problem)
-        if time.monotonic() < self._blind_until:
+        if self._is_blind():
             features["processes"] = Feature(False, "reading the list of processes failed or hung")
         return replace(reading, gpus=(*reading.gpus, *self._probed.values()), features=features)
 
@@ -227,7 +247,7 @@ class Supervisor:
         self._probes[address] = asyncio.create_task(self._probe_until_prompt(address))
 
     async def _probe_until_prompt(self, address: str) -> None:
-        while not (self._workers.may_probe(address) and await self._probe(address)):  # noqa: ASYNC110
+        while not (self._workers.may_retry(address) and await self._probe(address)):  # noqa: ASYNC110
             await asyncio.sleep(self._settings.interval)
         del self._probes[address]
 
@@ -238,6 +258,7 @@ class Supervisor:
         try:
             worker = self._workers.start()
             while True:
+                request = replace(request, read_processes=not self._is_blind())
                 gpus = (await worker.ask(request, self._full_patience)).gpus
                 self._hung.pop(address, None)
                 if not gpus:  # it has left
@@ -248,7 +269,7 @@ class Supervisor:
                     return True
                 await asyncio.sleep(max(0.0, self._settings.interval - gpus[0].read_seconds))
         except WorkerError as error:
-            if error.kind != KILLED and (error.step.gpu or address in self._hung):
+            if not self._blinded_by(error) and error.step.gpu:
                 self._hung.setdefault(address, str(error))
                 self._probed.pop(address, None)
             return False

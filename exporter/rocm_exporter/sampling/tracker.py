@@ -3,10 +3,10 @@
 from msgspec.structs import replace
 
 from rocm_exporter.hardware.messages import Device, GpuReading, Status, Telemetry
-from rocm_exporter.model import FRESH_INTERVALS, GpuInfo, Readings
+from rocm_exporter.model import GpuInfo, Readings
 from rocm_exporter.sampling.counters import GpuCounters, Step
 
-MIN_FROZEN_SECONDS = 3.0
+FROZEN_SECONDS = 3.0  # the firmware's clock ticks every millisecond
 ANSWERING = (Status.OK, Status.ASLEEP, Status.RESTING)
 
 
@@ -22,7 +22,6 @@ class GpuTracker:
         self.last_success_at: float | None = None
         self.read_errors = 0
         self._counters = GpuCounters(interval)
-        self._frozen_after = max(MIN_FROZEN_SECONDS, (FRESH_INTERVALS - 1.5) * interval)
         self._firmware_time: tuple[int | None, float] = None, now  # and since when
 
     @property
@@ -59,7 +58,7 @@ class GpuTracker:
         firmware_time = reading.telemetry.accumulators.firmware_time
         if firmware_time is None or firmware_time != self._firmware_time[0]:
             self._firmware_time = firmware_time, reading.read_at
-        return reading.read_at - self._firmware_time[1] >= self._frozen_after
+        return reading.read_at - self._firmware_time[1] >= FROZEN_SECONDS
 
     def _steady(self, info: GpuInfo) -> GpuInfo:
         """Keep what only libamd_smi tells while sysfs stands in, so that labels do not flap."""

@@ -18,7 +18,7 @@ from rocm_exporter.hardware.progress import Progress, Step
 from rocm_exporter.memory_file import memory_file
 
 MAX_WORKERS = 20  # those that could not be killed included
-MAX_WORKERS_TO_PROBE = 16  # so that probes never take the last places
+MAX_WORKERS_TO_RETRY = 16  # so that retries never take the last places
 EXIT_SECONDS = 1.0  # a killed worker that is still there after this is stuck in the kernel
 HANG, CRASH, KILLED, ERROR = "worker_hang", "worker_crash", "worker_killed", "worker_error"
 
@@ -34,7 +34,7 @@ class WorkerError(Exception):
 
 class Worker:
     def __init__(self) -> None:
-        self.stuck_on = ""  # the GPU that it was reading when it was killed
+        self.stuck_on = ""  # the GPU that it was reading when it was killed, or else the step
         self.killed_at: float | None = None
         self._channel, theirs = socket.socketpair()
         self._channel.setblocking(False)
@@ -75,7 +75,8 @@ class Worker:
         return reply
 
     def kill(self) -> None:
-        self.stuck_on, self.killed_at = self._progress.current().gpu, time.monotonic()
+        step = self._progress.current()
+        self.stuck_on, self.killed_at = step.gpu or step.name, time.monotonic()
         self._process.kill()
         self._channel.close()
         self._progress.close()
@@ -136,11 +137,11 @@ class Workers:
             raise WorkerError(ERROR, step, f"could not be started: {error}") from error
         return self._workers[-1]
 
-    def may_probe(self, gpu: str) -> bool:
-        """A worker stuck on the GPU exits when that answers, so there is no use in many."""
+    def may_retry(self, gpu_or_step: str) -> bool:
+        """A stuck worker exits when its read ends, so there is no use in many at one place."""
         workers = self._remaining()
-        stuck = sum(worker.stuck_on == gpu for worker in workers)
-        return stuck < 2 and len(workers) < MAX_WORKERS_TO_PROBE
+        stuck = sum(worker.stuck_on == gpu_or_step for worker in workers)
+        return stuck < 2 and len(workers) < MAX_WORKERS_TO_RETRY
 
     def abandoned(self) -> int:
         limit = time.monotonic() - EXIT_SECONDS
