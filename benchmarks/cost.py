@@ -8,6 +8,7 @@ import contextlib
 import gzip
 import http.client
 import http.server
+import os
 import statistics
 import sys
 import threading
@@ -82,9 +83,11 @@ class _Receiver(http.server.BaseHTTPRequestHandler):
 
 @contextlib.contextmanager
 def ours(node: Node, name: str, scraped: bool = True, **settings: Any) -> Iterator[Subject]:
-    settings = {"interval": 1, "docker_socket": node.root / "docker.sock"} | settings
+    kmsg = node.root / "kmsg"
+    os.mkfifo(kmsg)  # with a writer, it can be waited on like /dev/kmsg; a file would be polled
+    settings = {"interval": 1, "docker_socket": node.root / "docker.sock", "kmsg": kmsg} | settings
     started = time.perf_counter()
-    with Exporter.on(node, **settings) as exporter:
+    with open(kmsg, "r+b", buffering=0), Exporter.on(node, **settings) as exporter:
         snapshot = exporter.wait()
         print(f"  {name:14} first reading after {time.perf_counter() - started:.2f} s")
         assert {gpu.source for gpu in snapshot.gpus} == {"amdsmi"}
@@ -112,9 +115,10 @@ def measure(
     *,
     peer: bool = True,
     bystanders: int = 0,
+    spread: bool = False,
 ) -> None:
     with empty_node(gpus) as node, contextlib.ExitStack() as stack:
-        fill(node, bystanders)
+        fill(node, bystanders, spread=spread)
         node.step(1)
         subjects = [stack.enter_context(start(node))]
         subjects += [stack.enter_context(node_exporter(node))] if peer else []
@@ -147,8 +151,13 @@ def base() -> None:
     measure(eight_gpus(), default)
 
 
+def shared() -> None:
+    """the same, with every container on every GPU"""
+    measure(eight_gpus(), default, spread=True)
+
+
 def bystanders() -> None:
-    """the same, with 5,000 processes that use no GPU"""
+    """as base, with 5,000 processes that use no GPU"""
     measure(eight_gpus(), default, bystanders=5000)
 
 
@@ -180,7 +189,7 @@ def otlp() -> None:
 
 
 if __name__ == "__main__":
-    for scenario in (base, bystanders, tenfold, idle, otlp):
+    for scenario in (base, shared, bystanders, tenfold, idle, otlp):
         if scenario.__name__ in sys.argv[1:] or not sys.argv[1:]:
             print(f"{scenario.__name__}: {scenario.__doc__}", flush=True)
             scenario()

@@ -36,12 +36,14 @@ def empty_node(gpus: list[SimulatedGpu]) -> Iterator[Node]:
             loop.close()
 
 
-def fill(node: Node, bystanders: int = 0) -> None:
-    """A container for each GPU or partition, with its processes spread over eight of them."""
+def fill(node: Node, bystanders: int = 0, *, spread: bool = False) -> None:
+    """A container for each GPU or partition. With `spread`, its processes are on eight of them."""
     units = [(gpu, partition) for gpu in node.gpus for partition in range(gpu.partitions)]
     for index in range(len(units)):
-        own = [units[(index + step) % len(units)] for step in range(PROCESSES_PER_CONTAINER)]
-        cgroup = tenants.docker(node, f"tenant-{index}", holds=own)
+        own = [
+            units[(index + step * spread) % len(units)] for step in range(PROCESSES_PER_CONTAINER)
+        ]
+        cgroup = tenants.docker(node, f"tenant-{index}", holds=list(dict.fromkeys(own)))
         for gpu, partition in own:
             demand = wave(0.08, 0.04, 30, index / 7)
             node.start(Workload(gpu=gpu, partition=partition, cgroup=cgroup, demand=demand))

@@ -3,8 +3,7 @@
 import operator
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from rocm_exporter.containers.cgroups import Owner, owner_of
 from rocm_exporter.hardware.messages import ProcessUse
@@ -16,18 +15,14 @@ SMOOTHING = (2, 2, 2, 1)
 K = TypeVar("K")
 
 
-@dataclass(frozen=True)
-class Work:
+class Work(NamedTuple):
     """What one process was seen to do."""
 
     use: ProcessUse
     owner: Owner
     occupancy: float  # smoothed
     engine_gain: int | None  # nanoseconds; None at the first sight of a client that has worked
-
-    @property
-    def is_user(self) -> bool:
-        return self.use.has_queue or bool(self.engine_gain)
+    is_user: bool
 
 
 class WorkMeter:
@@ -48,7 +43,8 @@ class WorkMeter:
             samples.appendleft(use.occupancy or 0)
             occupancy = sum(map(operator.mul, SMOOTHING, samples)) / sum(SMOOTHING[: len(samples)])
             owner = self._owners[use.cgroups] = known.get(use.cgroups) or owner_of(use.cgroups)
-            works.append(Work(use, owner, occupancy, self._engine_gain(use)))
+            gain = self._engine_gain(use)
+            works.append(Work(use, owner, occupancy, gain, use.has_queue or bool(gain)))
         self._engine_times = {c: ns for use in uses for c, ns in use.engine_nanoseconds.items()}
         return works
 

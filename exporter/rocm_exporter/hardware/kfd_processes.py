@@ -7,6 +7,7 @@ from rocm_exporter.hardware.files import list_inodes, list_names, parse_int, rea
 from rocm_exporter.hardware.procfs import Stat, read_stat
 
 RELIST_SECONDS = 30  # a process's set of files seldom changes
+REQUEUE_SECONDS = 15  # in case a queue went and another came, which leaves their number as it was
 
 
 @dataclass
@@ -16,11 +17,12 @@ class KfdProcess:
     stat: Stat | None  # None once it has ended: KFD's folder can outlast it, and its PID be reused
     contexts: list[str] = field(default_factory=list)  # its folder, and any secondary context's
     visible_ids: set[int] = field(default_factory=set)
-    queues: dict[tuple[str, int], int | None] = field(default_factory=dict)  # to the GPU's id
+    queues_state: object = None
     queued_ids: set[int] = field(default_factory=set)
     holding_ids: set[int] = field(default_factory=set)  # where it had VRAM, or is yet to be asked
     searched_ids: set[int] | None = None  # those two, when its open files were last searched
     relist_at: float = 0.0
+    requeue_at: float = 0.0
 
     def vram_bytes(self, kfd_id: int) -> int | None:
         vram_bytes = self._total(f"vram_{kfd_id}")
@@ -39,14 +41,16 @@ class KfdProcess:
         known, self.visible_ids = self.visible_ids, {kfd_id for kfd_id in ids if kfd_id}
         self.holding_ids |= self.visible_ids - known
 
-    def find_queues(self) -> None:
-        known, self.queues = self.queues, {}
-        for context in self.contexts:
-            for name, inode in list_inodes(f"{context}/queues").items():
-                key = f"{context}/queues/{name}/gpuid", inode
-                self.queues[key] = known.get(key) or read_count(key[0])
-        if self.queues != known:
-            self.queued_ids = {kfd_id for kfd_id in self.queues.values() if kfd_id}
+    def find_queues(self, now: float) -> None:
+        """Listing them is the dearest part of a scan, so first see whether they have changed."""
+        state = [_folder_state(f"{context}/queues") for context in self.contexts]
+        if state == self.queues_state and now < self.requeue_at:
+            return
+        folders = [f"{context}/queues" for context in self.contexts]
+        ids = {read_count(f"{f}/{name}/gpuid") for f in folders for name in list_names(f)}
+        self.queued_ids = {kfd_id for kfd_id in ids if kfd_id}
+        self.queues_state = state
+        self.requeue_at = now if None in ids else now + REQUEUE_SECONDS  # None: one is half made
 
     def _total(self, name: str) -> int | None:
         total = read_count(f"{self.folder}/{name}")
@@ -58,30 +62,38 @@ class KfdProcess:
 
 class KfdProcesses:
     def __init__(self, sysfs: str, procfs: str) -> None:
-        self._link = f"{sysfs}/class/kfd/kfd/proc"
+        self._folder = f"{sysfs}/class/kfd/kfd/proc"
         self._procfs = procfs
         self._seen: dict[int, KfdProcess] = {}
 
     def is_denied(self) -> bool:
-        return os.path.isdir(self._link) and not os.access(self._link, os.R_OK | os.X_OK)
+        return not os.access(self._folder, os.R_OK | os.X_OK) and os.path.isdir(self._folder)
 
     def scan(self, now: float) -> dict[int, KfdProcess]:
         """The live ones, by PID."""
-        folder = os.path.realpath(self._link)
         known, self._seen = self._seen, {}
-        for name, inode in list_inodes(folder).items():
+        for name, inode in list_inodes(self._folder).items():
             if not (pid := parse_int(name)):
                 continue
             stat, process = read_stat(self._procfs, pid), known.get(pid)
             if not process or process.inode != inode:
-                process = KfdProcess(f"{folder}/{name}", inode, stat)
+                process = KfdProcess(os.path.realpath(f"{self._folder}/{name}"), inode, stat)
             same = stat and process.stat and stat.start_ticks == process.stat.start_ticks
             process.stat = stat if same else None
             self._seen[pid] = process
             if process.stat:
-                process.find_queues()
+                process.find_queues(now)
                 if now >= process.relist_at or not process.queued_ids <= process.visible_ids:
                     process.relist()
-                    process.find_queues()
+                    process.find_queues(now)
                     process.relist_at = now + RELIST_SECONDS * bool(process.visible_ids)
         return {pid: process for pid, process in self._seen.items() if process.stat}
+
+
+def _folder_state(folder: str) -> tuple[int, int] | None:
+    """Its link count follows the number of folders in it. On sysfs its time does not change."""
+    try:
+        status = os.stat(folder)
+    except OSError:
+        return None
+    return status.st_nlink, status.st_mtime_ns

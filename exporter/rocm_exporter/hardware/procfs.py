@@ -1,13 +1,12 @@
 """Who a process is, from /proc."""
 
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from rocm_exporter.hardware.files import parse_int, read_text
 
 
-@dataclass(frozen=True)
-class Stat:
+class Stat(NamedTuple):
     name: str
     start_ticks: int  # with the PID, this tells one process from a later one
 

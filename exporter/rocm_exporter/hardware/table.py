@@ -80,8 +80,9 @@ def read_table(table: Any, partition_xccs: list[int]) -> Telemetry:
 
 def _sensors(table: Any, blocks: list[Any]) -> Sensors:
     temperatures = _scaled(table, _TEMPERATURES)
-    stacks = _positive(table.temperature_hbm) or _positive(_array(table, "temperature_hbm_stacks"))
-    temperatures |= {f"hbm{index}": float(celsius) for index, celsius in enumerate(stacks)}
+    for name in ("temperature_hbm", "temperature_hbm_stacks"):
+        stacks = enumerate(_array(table, name))
+        temperatures |= {f"hbm{n}": float(celsius) for n, celsius in stacks if 0 < celsius < U16}
     clocks = _scaled(table, _CLOCKS, times=10**6)
     each_xcc = [mhz for mhz in _array(table, "current_gfxclks") if mhz != U16]
     if (gfx := _mean(each_xcc) if each_xcc else _short(table, "current_gfxclk")) is not None:
@@ -198,10 +199,6 @@ def _scaled(
         for key, name in fields.items()
         if 0 < (value := getattr(table, name, U16)) < U16
     }
-
-
-def _positive(values: Iterable[int]) -> list[int]:
-    return [value for value in values if 0 < value < U16]
 
 
 def _ratio(percent: float) -> float | None:

@@ -14,7 +14,7 @@ from prometheus_client.metrics_core import Metric as Family
 from prometheus_client.openmetrics import exposition as openmetrics
 
 from rocm_exporter.model import Snapshot
-from rocm_exporter.outputs.metric import COUNTER, Metric
+from rocm_exporter.outputs.metric import COUNTER, Metric, Series
 
 
 @dataclass(frozen=True)
@@ -46,17 +46,24 @@ class _FamilyText:
         self._header = self._write(None)
         self._names: tuple[str, ...] = ()
         self._starts: dict[tuple[str, ...], str] = {}  # of each line, by label values
+        self._series: list[Series] = []
+        self._text = ""
 
     def render(self, snapshot: Snapshot) -> str:
         names = self._metric.label_names(snapshot)
+        series = list(self._metric.reader.series(snapshot))
+        if (names, series) == (self._names, self._series):  # most families seldom change
+            return self._text
         known = self._starts if names == self._names else {}
-        self._names, self._starts = names, {}  # so that series that have gone are forgotten
-        starts, lines = self._starts, [self._header]
-        for labels, value in self._metric.reader.series(snapshot):
+        self._names, self._series = names, series
+        starts = self._starts = {}  # so that series that have gone are forgotten
+        lines = [self._header]
+        for labels, value in series:
             if value is not None and labels not in starts:
                 start = starts[labels] = known.get(labels) or self._line_start(labels)
                 lines.append(f"{start}{value + 0}\n")  # adding 0 turns a bool into a number
-        return "".join(lines) if starts else ""
+        self._text = "".join(lines) if starts else ""
+        return self._text
 
     def _line_start(self, values: tuple[str, ...]) -> str:
         labels = {name: value for name, value in zip(self._names, values, strict=True) if value}

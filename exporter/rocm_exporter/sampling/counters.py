@@ -31,6 +31,8 @@ class Totals:
 
     def follow(self, counts: Mapping[str, int], *, rebase: bool = False) -> dict[str, int]:
         """With `rebase` the counts come from another source, and any difference means nothing."""
+        if counts == self._raw:
+            return self._totals.copy()
         for key, count in counts.items():
             last = self._raw.get(key)
             if last is None:
