@@ -11,9 +11,9 @@ import aiohttp
 import msgspec
 
 from rocm_exporter.containers.lookup import Lookup, LookupFailedError
+from rocm_exporter.http_answer import read_answer
 from rocm_exporter.model import Container
 
-MAX_ANSWER_BYTES = 64 << 20
 INSPECT_SECONDS = 2
 WEDGED_SECONDS = 60  # before a container whose inspection hung is asked about again
 MAX_TEXT_LENGTH = 512  # of a name or a label's value; the rest is cut off
@@ -117,13 +117,7 @@ class Docker(Lookup[DockerContainer]):
 
 async def _get(session: aiohttp.ClientSession, route: str, kind: type[T]) -> T:
     async with session.get(f"http://docker{route}", allow_redirects=False) as response:
-        if response.status != 200:
-            raise ValueError(f"HTTP {response.status}")
-        body = bytearray()
-        async for chunk in response.content.iter_any():
-            body += chunk
-            if len(body) > MAX_ANSWER_BYTES:
-                raise ValueError(f"larger than {MAX_ANSWER_BYTES >> 20} MiB")
+        body = await read_answer(response)
     # Not msgspec's decoder, which would refuse the whole answer for one broken character.
     return msgspec.convert(json.loads(body.decode(errors="replace")), kind)
 

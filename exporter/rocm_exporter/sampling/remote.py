@@ -12,6 +12,7 @@ import msgspec
 from msgspec.structs import replace
 from yarl import URL
 
+from rocm_exporter.http_answer import read_answer
 from rocm_exporter.model import SCHEMA_VERSION, Feature, Snapshot
 from rocm_exporter.sampling.freshness import aged
 from rocm_exporter.sampling.source import Source
@@ -22,7 +23,6 @@ log = logging.getLogger(__name__)
 
 ROUTE = "/api/v1/snapshot"
 TIMEOUT_SECONDS = 5
-MAX_BYTES = 64 << 20
 
 
 class RemoteError(Exception):
@@ -57,14 +57,7 @@ class RemoteExporter:
             aiohttp.ClientSession(timeout=timeout, headers=headers) as session,
             session.get(self.url, ssl=tls, allow_redirects=False) as response,
         ):
-            if response.status != 200:
-                raise ValueError(f"HTTP {response.status} {response.reason}")
-            body = bytearray()
-            async for chunk in response.content.iter_any():
-                body += chunk
-                if len(body) > MAX_BYTES:
-                    raise ValueError(f"the answer is larger than {MAX_BYTES >> 20} MiB")
-        return body
+            return await read_answer(response)
 
     def _credentials(self) -> tuple[dict[str, str], ssl.SSLContext | bool]:
         settings, headers = self._settings, {}
