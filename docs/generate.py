@@ -1,0 +1,120 @@
+"""Writes the reference pages from the tables in the source. `make docs` runs it."""
+
+import textwrap
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from rocm_exporter.health.kernel_messages import EVENTS
+from rocm_exporter.health.rules import ACTIONS, GPUS_MISSING, RULES
+from rocm_exporter.outputs.catalogue import SECTIONS
+from rocm_exporter.settings import ServeSettings, declared
+from rocm_exporter.yaml_file import MAX_BYTES
+
+DOCS = Path(__file__).parent
+
+
+def page(source: str, *parts: str) -> str:
+    note = f"<!-- Generated from {source} by `make docs`. -->"
+    return "\n\n".join([note, *(textwrap.dedent(part).strip() for part in parts)]) + "\n"
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(cell.replace('|', '/') for cell in row)} |" for row in lines)
+
+
+def code(*words: object) -> str:
+    return ", ".join(f"`{word}`" for word in words if word not in (None, ""))
+
+
+def metrics() -> str:
+    introduction = f"""
+        # Metrics
+
+        Every name has the prefix `amdgpu_`. Units are base units, ratios run from 0 to 1, and names
+        that end in `_total` are counters, which never fall while the exporter lives.
+
+        - **A reading that is missing or older than three intervals is absent**, never 0.
+          `amdgpu_up` and the health series stay.
+        - `gpu` is the PCI address. A label with no value, such as `partition` on an unpartitioned
+          board, is left out.
+        - Power and energy are the package's: an MI250X has them on its first die only.
+        - Some firmware pins utilization at 100 % on an idle GPU, so alert on it only together with
+          power or processes.
+        - `cause` is `power`, `current`, `thermal`, `memory_thermal`, `vr_thermal` or `prochot`.
+        - `event` is one of {code(*EVENTS)}.
+        - Throttling, XGMI, PCIe traffic and partition load come only from the metrics table, and so
+          need libamd_smi.
+        """
+    sections = [
+        part
+        for title, rows in SECTIONS.items()
+        for part in (
+            f"## {title}",
+            table(
+                ("Name", "Labels", "Meaning", "OpenTelemetry"),
+                [(code(m.name), code(*m.reader.labels), m.help, code(m.otel_name)) for m in rows],
+            ),
+        )
+    ]
+    return page("outputs/catalogue.py", introduction, *sections)
+
+
+def configuration() -> str:
+    introduction = f"""
+        # Configuration
+
+        The exporter needs none. A flag beats a variable, which beats the file that `--config` or
+        `ROCM_EXPORTER_CONFIG` names. Each key is also a variable: `health.retired_pages` is
+        `ROCM_EXPORTER_HEALTH_RETIRED_PAGES`, and a list is written with commas.
+
+        ```yaml
+        version: 1
+        interval: 5
+        expect_gpus: 8
+        container_labels: [com.example.team]
+        health:
+          retired_pages: 128
+        ```
+
+        An unknown or repeated key, a wrong value or a file above {MAX_BYTES >> 20} MiB is refused
+        in one line, with exit status 2. Keep `interval` well below the scrape interval.
+        """
+
+    def shown(default: object) -> str:
+        return "" if default == () else code(str(default).lower() if default is False else default)
+
+    rows = [
+        (code(s.key), code(s.flag), shown(s.default), s.description)
+        for s in declared(ServeSettings)
+    ]
+    return page("settings.py", introduction, table(("Key", "Flag", "Default", "Meaning"), rows))
+
+
+def runbook() -> str:
+    introduction = """
+        # Runbook
+
+        Find the `reason` of your alert or finding below. `rocm-exporter check --url NODE:9477`
+        prints the evidence. Names like `event_seconds` are [settings](configuration.md) under
+        `health`; [health.md](health.md) says how states are decided.
+
+        ## Actions
+        """
+    actions = table(
+        ("Action", "What to do"), [(code(name), words) for name, words in ACTIONS.items()]
+    )
+    findings = [
+        f"### {rule.reason}\n\n{rule.meaning}\n\n"
+        f"- State: **{rule.state}**\n- Action: `{rule.action}`. {ACTIONS[rule.action]}\n"
+        f"- Clears {rule.clears}."
+        for rule in (*RULES, GPUS_MISSING)
+    ]
+    return page("health/rules.py", introduction, actions, "## Findings", *findings)
+
+
+PAGES = {"metrics.md": metrics, "configuration.md": configuration, "runbook.md": runbook}
+
+if __name__ == "__main__":
+    for name, write in PAGES.items():
+        (DOCS / name).write_text(write())
