@@ -10,6 +10,8 @@ import yaml
 from rocm_exporter.model import Snapshot
 from rocm_exporter.sampling.source import Source
 
+SALT = b"$2b$04$" + b"." * 22  # fixed, since hashes end up in the ids of tests
+
 
 class Authority:
     """A CA whose certificates are files in `folder`."""
@@ -43,7 +45,7 @@ class Authority:
 
 
 def hashed(password):
-    return bcrypt.hashpw(password.encode()[:72], bcrypt.gensalt(4)).decode()
+    return bcrypt.hashpw(password.encode()[:72], SALT).decode()
 
 
 def write_web_config(folder, **sections):
