@@ -10,11 +10,15 @@ _GAP = "10m"  # the longest gap in a counter that is bridged
 def _last_minute(counter: str) -> str:
     """A counter's exact rise in one minute. increase() would guess, and miss its first value.
 
-    The minute ended a minute ago, so no scrape of it is still under way. A counter that is new, or
-    has restarted, counts in full, provided that its GPU was being scraped before.
+    The minute ended a minute ago, so no scrape of it is still under way. A counter that has
+    restarted counts in full. So does a new one, provided that its GPU was being scraped before, and
+    that it is not an old one that the exporter was withholding.
     """
     now, before = (f"last_over_time({counter}[{_GAP}] offset {age})" for age in ("1m", "2m"))
-    return f"({now} - {before} >= 0 or {now} and on ({GPU}) (amdgpu_up offset 2m == 1))"
+    new = f"""{now} and on ({GPU}) (amdgpu_up offset 2m == 1)
+        unless amdgpu_container_memory_used_bytes offset 2m
+        unless on ({NODE}) (amdgpu_exporter_feature_up{{feature="processes"}} offset 2m == 0)"""
+    return f"({now} - {before} >= 0 or {now} < {before} or {new})"
 
 
 def _in_gpus(expression: str) -> str:

@@ -14,6 +14,28 @@ tests:
         eval_time: 40m
         exp_samples: [{labels: '{job="rocm-exporter", namespace="lab"}', value: 5500}]
 
+  - name: a counter that was withheld for long is not billed from its start again
+    interval: 1m
+    input_series:
+      - series: amdgpu_up{job="rocm-exporter", instance="n", gpu="a"}
+        values: 1x40
+      - series: amdgpu_container_memory_used_bytes{job="rocm-exporter", instance="n", gpu="a", namespace="lab", container_id="c"}
+        values: _x3 4096x36
+      - series: amdgpu_container_energy_joules_total{job="rocm-exporter", instance="n", gpu="a", namespace="lab", container_id="c"}
+        values: _x3 1000+1000x4 stale _x14 5000+1000x2 7000x12
+      - series: amdgpu_up{job="rocm-exporter", instance="m", gpu="a"}
+        values: 1x40
+      - series: amdgpu_exporter_feature_up{job="rocm-exporter", instance="m", feature="processes"}
+        values: 1x7 0x14 1x16
+      - series: amdgpu_container_energy_joules_total{job="rocm-exporter", instance="m", gpu="a", namespace="web", container_id="d"}
+        values: _x3 1000+1000x4 stale _x14 5000+1000x2 7000x12
+    promql_expr_test:
+      - expr: sum_over_time(namespace:amdgpu_energy_joules:increase1m[1h])
+        eval_time: 38m
+        exp_samples:
+          - {labels: '{job="rocm-exporter", namespace="lab"}', value: 7000}
+          - {labels: '{job="rocm-exporter", namespace="web"}', value: 7000}
+
   - name: what was used before the first scrape is not put into that minute
     interval: 1m
     input_series:

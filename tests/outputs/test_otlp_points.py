@@ -207,6 +207,19 @@ def test_deltas_add_up_to_the_total_through_failures_and_gaps(lockstep):
     assert pushes[-1].one("hw.gpu.memory.limit", GPU).instrument == "updown"
 
 
+def test_a_long_hang_sends_no_delta_twice(lockstep):
+    run = lockstep(rocm="stand_in")
+    batcher = Batcher(run.sample().time, delta=True)
+    train(run)
+    pushes = [push(batcher, run.run(30))]
+    run.hung[run.gpu.address] = "it hung"
+    pushes += [push(batcher, run.sample(200)) for _ in range(3)]
+    run.hung.clear()
+    pushes.append(push(batcher, run.run(10)))
+    deltas = [point.value for points in pushes for point in points.all(ENERGY, GPU)]
+    assert sum(deltas) == pytest.approx(joules(run.snapshot))
+
+
 def test_a_restarted_sidecar_sends_no_delta_twice(run):
     batcher, before = Batcher(run.snapshot.time, delta=True), joules(run.snapshot)
     first = push(batcher, run.snapshot, arrives=False)

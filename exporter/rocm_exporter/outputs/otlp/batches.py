@@ -14,6 +14,7 @@ from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from rocm_exporter import __version__
+from rocm_exporter.containers.ledger import UNWATCHED_SECONDS
 from rocm_exporter.model import Snapshot
 from rocm_exporter.outputs.catalogue import CATALOGUE
 from rocm_exporter.outputs.metric import COUNTER, Metric, text
@@ -116,9 +117,19 @@ class Batcher:
         return 0.0, total.time
 
     def _forget_gone(self, snapshot: Snapshot) -> None:
-        if not snapshot.stale:  # a stale one lists no containers, but they may be there
-            known = {None, *(container.id for container in snapshot.containers)}
-            self._delivered = {k: t for k, t in self._delivered.items() if t.container_id in known}
+        """A container that is merely out of sight comes back with its old totals."""
+        if snapshot.stale:
+            return
+        known = {None, *(container.id for container in snapshot.containers)}
+        processes = snapshot.exporter.features.get("processes")
+        blind = processes is not None and not processes.up
+        unwatched = {gpu.address for gpu in snapshot.gpus if blind or not gpu.readings}
+        self._delivered = {
+            key: total
+            for key, total in self._delivered.items()
+            if total.container_id in known
+            or (total.labels["gpu"] in unwatched and snapshot.time - total.time < UNWATCHED_SECONDS)
+        }
 
     def _instrument(self, metric: Metric, points: list[sdk.NumberDataPoint]) -> sdk.Sum | sdk.Gauge:
         cumulative = sdk.AggregationTemporality.CUMULATIVE
