@@ -25,6 +25,7 @@ class Board(Frozen, frozen=True, kw_only=True):
 
     id: str
     serial: str | None
+    unique_id: str | None = None  # of its first die
     addresses: tuple[str, ...]
     indexes: tuple[int, ...]  # of its GPUs, as the exporter numbers them
     model: str
@@ -80,6 +81,7 @@ def _board(board_id: str, dies: list[PciGpu], order: list[str], root: Path) -> B
     return Board(
         id=board_id,
         serial=_serial(first),
+        unique_id=read_text(f"{first.folder}/unique_id") or None,
         addresses=tuple(die.address for die in dies),
         indexes=tuple(order.index(die.address) for die in dies),
         model=read_text(f"{first.folder}/product_name") or f"AMD {nodes[0].gfx_target or 'GPU'}",

@@ -12,6 +12,8 @@ from rocm_exporter_backendai.boards import Board
 MEMORY, UTILIZATION, POWER = SHARED = ("rocm_mem", "rocm_util", "rocm_power")
 TEMPERATURE = "rocm_temperature"
 
+STRAY_PERCENT = 5  # of load that an idle board may show
+
 Owner = TypeVar("Owner")
 
 
@@ -64,6 +66,7 @@ class Figures:
             for board, dies in self._dies.items()
             if all(die.gpu.processes_known for die in dies)
         } - self._boards_of(running[OTHER.id])
+        in_sight -= self._busy_for_others([p for container in held for p in running[container]])
         table: Table[str] = {key: {} for key in SHARED}
         for container, boards in held.items():
             used = self._boards_of(running[container])
@@ -80,6 +83,14 @@ class Figures:
         for pid, own in parts.items():
             self._add_share(table, pid, own, self._boards_of(own))
         return table
+
+    def _busy_for_others(self, known: Iterable[Process]) -> set[str]:
+        """Boards whose load no session accounts for. It may be a session's, under another id."""
+        left = {board: _totals(dies)[UTILIZATION] or 0 for board, dies in self._dies.items()}
+        for process in known:
+            if (board := self._board_at.get(process.gpu)) in left:
+                left[board] -= self._process_percent(process) or 0
+        return {board for board, percent in left.items() if percent > STRAY_PERCENT}
 
     def _boards_of(self, processes: Iterable[Process]) -> set[str]:
         """A GPU that came after the agent started stands for itself, and is never read."""
@@ -114,6 +125,8 @@ def of_node(key: str, boards: Collection[Figure]) -> Figure:
 
 def is_of_board(gpu: Gpu, board: Board) -> bool:
     """Servers of one type have the same addresses, so a wrong `exporter_url` would pass unseen."""
+    if not board.serial and board.unique_id:
+        return gpu.info.serial is None and gpu.info.unique_id in (None, board.unique_id)
     return gpu.info.serial in (None, board.serial)
 
 

@@ -6,6 +6,7 @@ import pytest
 
 from rocm_exporter.sampling.freshness import aged
 from rocm_exporter.simulator import tenants
+from rocm_exporter.simulator.amdgpu import device_folder
 from rocm_exporter.simulator.cards import GIB, MI300X
 from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.profiles import PROFILES, boards
@@ -126,3 +127,19 @@ def test_a_gpu_that_was_missing_at_the_start_degrades_the_node(lockstep):
     rig = lockstep(boards(MI300X, 1), expect_gpus=2)
     status, summary, _ = judge(rig.run(10), slots_of(rig.node))
     assert status == "degraded" and "(gpus_missing)" in summary
+
+
+def test_a_session_whose_load_shows_under_another_id_is_not_idle(lockstep):
+    rig = lockstep(boards(MI300X, 1))
+    nested = f"/system.slice/docker-{TWO}.scope/docker/{ONE}"
+    rig.node.start(Workload(gpu=rig.gpu, demand=steady(0.9), cgroup=nested))
+    figures = Figures(rig.run(10), slots_of(rig.node).known)
+    assert figures.by_container({ONE: [rig.gpu.serial]}) == NOTHING
+
+
+def test_another_nodes_card_with_no_serial_is_not_ours(lockstep, make_node):
+    ours = make_node("radeon")
+    ours.tree.write(device_folder(ours.gpus[0].address), {"unique_id": "00000000000000aa"})
+    slots = slots_of(ours)
+    figures = Figures(lockstep("radeon").sample(), slots.known)
+    assert list(figures.by_board(slots.known)[UTILIZATION]) == ["pci-0000-c5-00-0"]
