@@ -26,7 +26,8 @@ _NODE = f"""module/amdgpu/version module/amdgpu/initstate bus/pci/devices bus/pc
     {_KFD}/topology/generation_id"""
 _KFD_NODE = "gpu_id name properties io_links mem_banks/0/properties mem_banks/0/used_memory"
 _DEVICE = """vendor device class subsystem_vendor subsystem_device revision numa_node uevent driver
-    physfn drm/* drm/*/device power/control power/runtime_status power/autosuspend_delay_ms
+    physfn drm/card* drm/card*/device drm/renderD* drm/renderD*/device
+    power/control power/runtime_status power/autosuspend_delay_ms
     hwmon/*/name hwmon/*/*_label mem_info_* vbios_version unique_id serial_number product_name
     product_number xgmi_hive_info/xgmi_hive_id current_*_partition"""
 # These reach the card. Those most likely to hang come last, since a hang loses the rest.

@@ -43,7 +43,8 @@ def doctor(capture: Path | None, **flags: str | None) -> None:
         found = list(diagnose(snapshot))
         if not settings.url:
             found += diagnose_locally(snapshot, settings.sysfs)
-        title = f"rocm-exporter {snapshot.exporter.version or __version__} on {snapshot.hostname}"
+        title = f"rocm-exporter {snapshot.exporter.version or __version__}"
+        title += "" if capture else f" on {snapshot.hostname}"  # that output goes in a bug report
         title += " (simulated)" * snapshot.simulated
         show(console, [plain(title, "bold"), Text(), *_lines(console, found)])
         if capture:

@@ -50,6 +50,7 @@ def bind(tree: Tree, address: str, driver: str) -> None:
 
 
 def add_drm_nodes(tree: Tree, folder: str, minor: int, model: str) -> None:
+    tree.link(f"{folder}/drm/controlD{64 + minor}", f"{folder}/drm/card{minor}")
     for node in (f"card{minor}", f"renderD{128 + minor}"):
         tree.link(f"{folder}/drm/{node}/device", folder)
         tree.link(f"sys/class/drm/{node}", f"{folder}/drm/{node}")
