@@ -10,6 +10,8 @@ from msgspec import Meta
 
 AUTO, OFF = "auto", "off"
 DAY = 86400
+# Empty, as from `--pod "$UNSET"`, these would show more than was meant.
+NEVER_EMPTY = ("namespace", "pod", "container", "web_config_file")
 
 
 class SettingsError(ValueError):
@@ -164,8 +166,8 @@ class ServeSettings(SamplerSettings, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("namespace", "pod", "container", "web_config_file"):
-            if getattr(self, name) == "":  # as from `--pod "$UNSET"`, which must not open up
+        for name in NEVER_EMPTY:
+            if getattr(self, name) == "":
                 raise ValueError(f"{name}: must not be empty")
 
 

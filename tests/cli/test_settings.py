@@ -100,6 +100,15 @@ def test_a_wrong_command_line_gets_one_line(arguments, cause):
     assert cause in refusal(*arguments)
 
 
+@pytest.mark.parametrize("name", ["WEB_CONFIG_FILE", "POD", "NAMESPACE", "CONTAINER"])
+def test_an_empty_variable_opens_nothing_up(name, monkeypatch):
+    monkeypatch.setenv("ROCM_EXPORTER_INTERVAL", "")
+    assert load_settings({}).interval == 5
+    monkeypatch.setenv(f"ROCM_EXPORTER_{name}", "")
+    with pytest.raises(SettingsError, match="must not be empty"):
+        load_settings({})
+
+
 def test_a_wrong_variable_gets_one_line():
     assert "ROCM_EXPORTER_INTERVAL" in refusal(ROCM_EXPORTER_INTERVAL="0")
 

@@ -11,7 +11,14 @@ from rocm_exporter.sampling.derived import DerivedSource
 from rocm_exporter.sampling.sampler import Sampler
 from rocm_exporter.sampling.source import Source
 from rocm_exporter.sampling.tenant import Tenant
-from rocm_exporter.settings import SamplerSettings, ServeSettings, SettingsError, declared, validate
+from rocm_exporter.settings import (
+    NEVER_EMPTY,
+    SamplerSettings,
+    ServeSettings,
+    SettingsError,
+    declared,
+    validate,
+)
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 _SETTINGS = {setting.key: setting for setting in declared(ServeSettings)}
@@ -49,8 +56,8 @@ def load_settings(
     # Other ROCM_EXPORTER_ variables are no error: Kubernetes sets some for a Service of that name.
     for setting in _SETTINGS.values():
         flag = flags.get(setting.key)
-        text = os.environ.get(setting.variable) or None if flag is None else flag
-        if text is None:
+        text = os.environ.get(setting.variable) if flag is None else flag
+        if text is None or (not text and flag is None and setting.key not in NEVER_EMPTY):
             continue
         is_list = isinstance(setting.default, tuple)
         value = [item.strip() for item in text.split(",") if item.strip()] if is_list else text
