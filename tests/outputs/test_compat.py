@@ -8,6 +8,7 @@ from rocm_exporter.outputs.compat.amd import amd_metrics
 from rocm_exporter.outputs.compat.dcgm import dcgm_metrics
 from rocm_exporter.outputs.prometheus import Exposition
 from rocm_exporter.sampling.freshness import aged
+from rocm_exporter.sampling.tenant import Tenant
 from rocm_exporter.simulator.cards import GIB, MIB
 from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.tenants import pod, slurm_job
@@ -139,3 +140,17 @@ def test_health_is_zero_only_when_unhealthy_and_absent_when_unknown(lockstep):
     assert amd(stale).by("gpu_id", "gpu_health") == {"0": 0, "1": 1}
     assert {sample.name for sample in amd(stale).samples} == {"gpu_health", "gpu_nodes_total"}
     assert not dcgm(stale).samples
+
+
+def test_a_partitioned_board_read_from_sysfs_still_has_a_utilization(lockstep):
+    run = lockstep("mi300x-cpx", rocm=None)
+    run.node.start(Workload(gpu=run.gpu, partition=3, demand=steady(0.8)))
+    loads = dcgm(run.sample()).all("DCGM_FI_DEV_GPU_UTIL")
+    assert [(s.value, s.labels.get("GPU_I_ID")) for s in loads] == [(10, None)] + [(0, None)] * 7
+
+
+def test_a_sidecar_on_a_later_partition_has_its_boards_readings(lockstep):
+    run = lockstep("mi300x-cpx", rocm="stand_in")
+    run.node.start(Workload(gpu=run.gpu, partition=3, demand=steady(0.8), cgroup=slurm_job(7)))
+    own = Tenant(None, None, "job_7").view(run.sample())
+    assert dcgm(own).value("DCGM_FI_DEV_POWER_USAGE") == round(run.gpu.watts)

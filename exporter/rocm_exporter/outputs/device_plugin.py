@@ -93,7 +93,9 @@ def _states(snapshot: Snapshot) -> list[dict[str, object]]:
                 # The plugin withdraws a device for the word "unhealthy", and for no other.
                 "health": HEALTHY if gpu.health.state == DEGRADED else gpu.health.state,
                 "workloads": [name for name in (pod, holder.job_id) if name],
-                "device": gpu.address if unit.is_first else platform_device,
+                "device": platform_device
+                if unit.partition and unit.partition.index
+                else gpu.address,
             }
         )
     return states

@@ -37,7 +37,8 @@ class Unit(NamedTuple):
 
     @property
     def is_first(self) -> bool:
-        return not self.partition or self.partition.index == 0
+        """Of those in view: a sidecar has only its tenant's partitions."""
+        return not self.partition or self.partition == self.gpu.partitions[0]
 
 
 def units_of(snapshot: Snapshot) -> list[Unit]:

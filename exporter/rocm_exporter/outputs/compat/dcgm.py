@@ -27,7 +27,7 @@ def dcgm_metrics() -> list[PeerMetric]:
     read = Readers(LABELS, ("Hostname", "hostname"), _whole_board)  # its old and new spelling
     rows = (
         ("GPU_UTIL", "Graphics and compute activity, in percent.",
-         read.load("utilization_ratio", PERCENT)),
+         read.utilization(PERCENT)),
         ("MEM_COPY_UTIL", "Memory controller activity, in percent.",
          read.board("sensors.memory_utilization_ratio", PERCENT)),
         ("FB_USED", "VRAM in use, in MiB.", read.load("memory_used_bytes", MIB)),

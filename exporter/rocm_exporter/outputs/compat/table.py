@@ -61,6 +61,17 @@ class Readers:
         get: Callable[[Load], float | None] = attrgetter(name)
         return self.of_unit(lambda unit: _scaled(get(unit.load), scale))
 
+    def utilization(self, scale: float) -> Reader:
+        """Each unit's, or the board's where no partition has one, as when read from sysfs."""
+
+        def lacks_partition_load(gpu: Gpu) -> bool:
+            parts = gpu.readings.partitions if gpu.readings else ()
+            return bool(parts) and all(part.utilization_ratio is None for part in parts)
+
+        units = self.load("utilization_ratio", scale)
+        boards = self.board("sensors.utilization_ratio", scale, lacks_partition_load)
+        return Reader(self._names, lambda s: [*units.series(s), *boards.series(s)])
+
     def board(
         self,
         get: str | Callable[[Readings], float | None],
