@@ -196,6 +196,8 @@ def test_otlp_with_a_network_policy_may_connect_out(install):
     policy = {"enabled": True, "from": PEERS}
     closed = install(networkPolicy=policy)["NetworkPolicy"]["spec"]
     assert (closed["ingress"][0]["from"], closed["policyTypes"]) == (PEERS, ["Ingress", "Egress"])
+    by_config = install(networkPolicy=policy, config={"otlp_endpoint": "http://collector:4318"})
+    assert by_config["NetworkPolicy"]["spec"]["policyTypes"] == ["Ingress"]
     otlp = {"endpoint": "http://$(NODE_IP):4317", "protocol": "grpc", "headersSecretName": "key"}
     release = install(networkPolicy=policy, otlp=otlp)
     assert release["NetworkPolicy"]["spec"]["policyTypes"] == ["Ingress"]

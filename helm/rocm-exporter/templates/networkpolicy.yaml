@@ -10,7 +10,9 @@ spec:
     matchLabels:
       {{- include "rocm-exporter.selector" . | nindent 6 }}
   # The exporter connects to nothing but an OTLP collector.
-  policyTypes: [Ingress{{ if not .Values.otlp.endpoint }}, Egress{{ end }}]
+  {{- $pushes := or .Values.otlp.endpoint .Values.config.otlp_endpoint }}
+  {{- range .Values.extraEnv }}{{ if regexMatch "OTLP_(METRICS_)?ENDPOINT$" .name }}{{ $pushes = true }}{{ end }}{{ end }}
+  policyTypes: [Ingress{{ if not $pushes }}, Egress{{ end }}]
   ingress:
     - from: {{ toJson .Values.networkPolicy.from }}
       ports: [{port: metrics, protocol: TCP}]
