@@ -54,7 +54,7 @@ def load(file, text):
         (TLS + "  min_version: TLS13\n  max_version: TLS12", "min_version: is above"),
         (TLS + "  cipher_suites: [TLS_RSA_WITH_RC4_128_SHA]", "cipher_suites: 'TLS_RSA_WITH_RC4"),
         (TLS + "  cipher_suites: [TLS_AES_128_GCM_SHA256]", "cipher_suites: those of TLS13"),
-        (TLS + f"  cipher_suites: {list(TLS13_CIPHERS)}", "cipher_suites: none is for TLS12"),
+        (TLS + f"  cipher_suites: {sorted(TLS13_CIPHERS)}", "cipher_suites: none is for TLS12"),
         (TLS + "  curve_preferences: [X25519, CurveP256]", "curve_preferences: cannot be"),
         (TLS + "  prefer_server_cipher_suites: maybe", "suites: expected true or false"),
         (TLS.replace("server.key", "other.key"), "key_file: the key does not belong"),
