@@ -76,13 +76,15 @@ class Ledger:
         return containers, tuple(processes)
 
     def _expire(self, attribution: Attribution, watched: set[str], now: float) -> None:
-        running = {portion.work.owner.id for portion in attribution.portions}
+        in_use = {
+            (owner.id if owner.id in self._accounts else OTHER.id, portion.gpu, use.partition)
+            for portion in attribution.portions
+            for use, owner, *_ in [portion.work]
+        }
         for name, account in list(self._accounts.items()):
-            if name in running or (account.owner is OTHER and running - self._accounts.keys()):
-                continue
             for place, totals in list(account.places.items()):
                 kept_for = RETENTION_SECONDS if place[0] in watched else UNWATCHED_SECONDS
-                if now - totals.seen_at > kept_for:
+                if now - totals.seen_at > kept_for and (name, *place) not in in_use:
                     del account.places[place]
             if not account.places:
                 del self._accounts[name]
