@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
+from rocm_exporter.containers.cgroups import HOST
 from rocm_exporter.containers.ledger import OTHER
 from rocm_exporter.model import Gpu, Process, Readings, Snapshot
 from rocm_exporter_backendai.boards import Board
@@ -66,7 +67,7 @@ class Figures:
             for board, dies in self._dies.items()
             if all(die.gpu.processes_known for die in dies)
         } - self._boards_of(running[OTHER.id])
-        in_sight -= self._busy_for_others([p for container in held for p in running[container]])
+        in_sight -= self._busy_for_others([p for owner in {*held, HOST} for p in running[owner]])
         table: Table[str] = {key: {} for key in SHARED}
         for container, boards in held.items():
             used = self._boards_of(running[container])
@@ -85,7 +86,10 @@ class Figures:
         return table
 
     def _busy_for_others(self, known: Iterable[Process]) -> set[str]:
-        """Boards whose load no session accounts for. It may be a session's, under another id."""
+        """Boards with load that is neither a session's nor the host's, as far as ids tell.
+
+        It may be a session's all the same, under the id of a container around the agent's Docker.
+        """
         left = {board: _totals(dies)[UTILIZATION] or 0 for board, dies in self._dies.items()}
         for process in known:
             if (board := self._board_at.get(process.gpu)) in left:
