@@ -4,9 +4,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
-from rocm_exporter.containers.cgroups import HOST
-from rocm_exporter.containers.ledger import OTHER
-from rocm_exporter.model import Gpu, Process, Readings, Snapshot
+from rocm_exporter import Snapshot
+from rocm_exporter.embedding import HOST, POOLED, Gpu, Process, Readings
 from rocm_exporter_backendai.boards import Board
 
 # The web UI finds these by their last word, so no other key may contain one of those words.
@@ -66,7 +65,7 @@ class Figures:
             board
             for board, dies in self._dies.items()
             if all(die.gpu.processes_known for die in dies)
-        } - self._boards_of(running[OTHER.id])
+        } - self._boards_of(running[POOLED])
         in_sight -= self._busy_for_others([p for owner in {*held, HOST} for p in running[owner]])
         table: Table[str] = {key: {} for key in SHARED}
         for container, boards in held.items():

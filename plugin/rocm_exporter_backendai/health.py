@@ -2,7 +2,8 @@
 
 from typing import Literal, NamedTuple
 
-from rocm_exporter.model import HEALTHY, UNHEALTHY, UNKNOWN, Finding, Health, Snapshot
+from rocm_exporter import Snapshot
+from rocm_exporter.embedding import HEALTHY, UNHEALTHY, UNKNOWN, Finding, Health
 from rocm_exporter_backendai.figures import is_of_board
 from rocm_exporter_backendai.slots import Slots
 

@@ -2,19 +2,15 @@
 
 import logging
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-import msgspec
-
-from rocm_exporter.sampling.remote import RemoteSampler
-from rocm_exporter.sampling.sampler import Sampler
-from rocm_exporter.sampling.source import Source
-from rocm_exporter.settings import (
-    OFF,
+from rocm_exporter.embedding import (
     RemoteSettings,
     SamplerSettings,
     SettingsError,
-    about,
+    Source,
+    local_source,
+    remote_source,
     validate,
 )
 
@@ -22,19 +18,17 @@ log = logging.getLogger(__name__)
 
 
 class PluginSettings(SamplerSettings, frozen=True, kw_only=True):
-    device_mask: Annotated[str, about("GPUs that get no slot, separated by commas.")] = ""
-    exporter_url: Annotated[str, about("Read the exporter there, instead of the GPUs.")] = ""
+    device_mask: str = ""
+    exporter_url: str = ""
     remote: RemoteSettings = RemoteSettings()
-    seccomp: Annotated[
-        Literal["default", "unconfined"], about("The seccomp profile of GPU sessions.")
-    ] = "default"
+    seccomp: Literal["default", "unconfined"] = "default"
 
 
 def read_settings(
     plugin_config: Mapping[str, Any], local_config: Mapping[str, Any]
 ) -> PluginSettings:
     """A wrong setting is logged and left out: a typing error must not cost a node its slots."""
-    values: dict[str, Any] = {"kubelet_logs": OFF, "kubelet_socket": OFF}
+    values: dict[str, Any] = {"kubelet_logs": "off", "kubelet_socket": "off"}
     for key, value in plugin_config.items():
         try:
             validate({key: value}, PluginSettings)
@@ -49,8 +43,7 @@ def read_settings(
 def make_source(settings: PluginSettings) -> Source:
     if settings.exporter_url:
         try:
-            return RemoteSampler(settings.exporter_url, settings.remote, settings.interval)
+            return remote_source(settings.exporter_url, settings.remote, settings.interval)
         except SettingsError as error:
             log.error("exporter_url is ignored, and the ROCm plugin samples by itself: %s", error)
-    values = msgspec.to_builtins(settings)
-    return Sampler(**{name: values[name] for name in SamplerSettings.__struct_fields__})
+    return local_source(settings)

@@ -10,7 +10,7 @@ from subprocess import DEVNULL, PIPE
 
 import msgspec
 
-from rocm_exporter.settings import SamplerSettings
+from rocm_exporter.embedding import SamplerSettings
 from rocm_exporter_backendai.boards import Board, Survey
 
 SURVEY_SECONDS = 30  # for Python to start on a busy node

@@ -31,8 +31,8 @@ from ai.backend.common.types import (
 )
 
 from rocm_exporter import Snapshot, __version__
-from rocm_exporter.sampling.source import Source
-from rocm_exporter_backendai.boards import KFD, Survey
+from rocm_exporter.embedding import KFD, Source
+from rocm_exporter_backendai.boards import Survey
 from rocm_exporter_backendai.figures import Figures
 from rocm_exporter_backendai.health import judge
 from rocm_exporter_backendai.settings import make_source, read_settings
