@@ -9,6 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from rocm_exporter.health.kernel_messages import EVENTS, Message
+from rocm_exporter.health.pcie_recovery import PcieRecovery
 from rocm_exporter.model import Event, Feature, Process
 
 RECENT_EVENTS = 100
@@ -18,6 +19,8 @@ ONE_EVENT_SECONDS = 10  # different lines about one event come within this
 STORM_SECONDS = 60
 PROCESS_MEMORY_SECONDS = 60  # a process that faults has often gone by the next sample
 _NO_COUNTS = dict.fromkeys(EVENTS, 0)
+# A failed step is no end: the driver may try again, and still has the GPU.
+_RESET_ENDS = ("reset_done", "reset_failed", "hive_reset_failed", "driver_bound")
 
 
 class Logged(NamedTuple):
@@ -33,6 +36,9 @@ class _GpuLog:
     patterns: dict[str, set[str]] = field(default_factory=dict)  # seen so far, of each open event
     ecc_totals: deque[str] = field(default_factory=lambda: deque(maxlen=64))
 
+    def is_resetting(self) -> bool:
+        return "reset" in self.latest and "reset_end" not in self.latest
+
 
 class EventHistory:
     def __init__(self) -> None:
@@ -42,6 +48,8 @@ class EventHistory:
         self._unnamed: Event | None = None  # the last event, while a line may yet name its process
         self._containers: dict[int, tuple[str, float]] = {}  # by PID, with when it was last seen
         self._order = itertools.count()
+        self._pcie = PcieRecovery()
+        self._virtual_functions: set[str] = set()
 
     def counts(self, gpu: str | None) -> Mapping[str, int]:
         """With the log unread, 0 would be a guess."""
@@ -50,7 +58,8 @@ class EventHistory:
         log = self._logs.get(gpu)
         return _NO_COUNTS | log.counts if log else _NO_COUNTS
 
-    def latest(self, gpu: str) -> Mapping[str, Logged]:
+    def latest(self, gpu: str | None) -> Mapping[str, Logged]:
+        """None gives the lines that named no GPU."""
         return self._logs[gpu].latest if gpu in self._logs else {}
 
     def recent(self) -> tuple[Event, ...]:
@@ -64,21 +73,34 @@ class EventHistory:
         self._containers = {pid: seen for pid, seen in self._containers.items() if seen[1] > limit}
         self._containers |= {process.pid: (process.container_id, now) for process in processes}
 
+    def note_virtual_functions(self, addresses: Iterable[str]) -> None:
+        self._virtual_functions = set(addresses)
+
     def add(self, message: Message, at: float, wall: float, *, from_backlog: bool = False) -> bool:
         """Returns whether the line is news. One from before we started is kept, but not counted."""
+        if not message.kind.startswith("pcie_"):
+            return self._add(message, at, wall, from_backlog)
+        resetting = {gpu for gpu, log in self._logs.items() if log.is_resetting()}
+        meanings = self._pcie.interpret(message, at, resetting)
+        for meaning in meanings:
+            self._add(meaning, at, wall, from_backlog)
+        return bool(meanings)
+
+    def _add(self, message: Message, at: float, wall: float, from_backlog: bool) -> bool:
         if message.gpu not in self._logs and len(self._logs) >= MAX_GPUS:
             return False
         log = self._logs.setdefault(message.gpu, _GpuLog())
         if message.kind == "process_detail":
             self._name_process(message)
-        if _repeats_ecc_total(log, message) or _tells_of_a_peer(log, message):
+        logs_totals = message.gpu not in self._virtual_functions  # a VF logs each increase
+        if (logs_totals and _repeats_ecc_total(log, message)) or _tells_of_a_peer(log, message):
             return False
         key = message.event or message.kind
         previous = log.latest.get(key)
         log.latest[key] = Logged(next(self._order), at, message.text[:MAX_MESSAGE_LENGTH])
         if key == "reset":
             log.latest.pop("reset_end", None)
-        elif key in ("reset_done", "reset_failed", "driver_bound"):
+        elif message.kind in _RESET_ENDS:
             log.latest.setdefault("reset_end", log.latest[key])  # of its own latest reset
         if message.event:
             # One fault prints several different lines. The same line again is another fault.

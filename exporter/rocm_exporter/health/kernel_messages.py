@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 _PREFIX = re.compile(
     r"(?:amdgpu (?P<gpu>[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]): |(?=amdgpu: |\[drm))"
-    r"(?:amdgpu: |\[drm\] |\[drm:[\w.]+ \[amdgpu\]\] |\*ERROR\* |\{\d+\}| )*"
+    r"(?:amdgpu: |AER: |\[drm\] |\[drm:[\w.]+ \[amdgpu\]\] |\*ERROR\* |\{\d+\}| )*"
 )
 _PROCESS = re.compile(r"[Pp]rocess (.{0,15}) pid (\d{1,9}) thread ")
 _DIE = r"(?:socket: \d+, die: \d+,? )?"
 _ECC_COUNT = _DIE + r"\d+ (?:new )?{} hardware errors detected(?! in total| in \w+, instance)"
+_CORRECTED_PCIE_ERRORS = "RxErr|BadTLP|BadDLLP|Rollover|Timeout|NonFatalErr|CorrIntErr|HeaderOF"
 
 # The kind of line, the event that it counts as, and its pattern. The first match wins.
 _KINDS: list[tuple[str, str | None, str]] = [
@@ -30,20 +31,22 @@ _KINDS: list[tuple[str, str | None, str]] = [
     ("mes_hang", "queue_hang", r"MES might be in unrecoverable state"),
     ("queue_hang", "queue_hang", r"qcm fence wait loop timeout"),
     ("queue_hang", "queue_hang", r"The cp might be in an unrecoverable state"),
+    ("queue_hang", "queue_hang", r"HIQ MQD's queue_doorbell_id0 is not 0"),
     ("ip_block_hung", "queue_hang", r"IP block:\S+ is hung"),
-    ("reset_begin", "reset", r"GPU (?:reset|stop) begin!"),
+    ("reset_begin", "reset", r"GPU reset begin!"),
+    ("reset_failed", "reset_failed", r"GPU jobs stop begin!"),  # in place of a reset, until reboot
     ("reset_done", None, r"GPU reset\(\d+\) succeeded"),
     ("reset_detail", None, r"GPU reset succeeded, trying to resume|(?:BACO|MODE\d|PCI) reset$"),
     ("reset_failed", "reset_failed", r"GPU reset\(\d+\) failed"),
     ("hive_reset_failed", "reset_failed", r"GPU reset end with ret = -"),
     ("hive_reset_failed", "reset_failed", r"GPU Recovery Failed"),
-    ("reset_failed", "reset_failed", r"ASIC reset failed"),
+    ("reset_step_failed", "reset_failed", r"ASIC reset failed"),
     ("resume_failed", "reset_failed", r"resume of IP block <\w+> failed"),
     ("resume_failed", "reset_failed", r"amdgpu_device_ip_resume failed"),
     ("vram_lost", "vram_lost", r"VRAM is lost due to GPU reset"),
     ("coredump", None, r"AMDGPU device coredump file has been created"),
     ("wedged_recovered", None, r"device wedged, but recovered"),
-    ("ras_uncorrectable", "ecc_uncorrectable", r"uncorrectable hardware error\(ERREVENT"),
+    ("ras_uncorrectable", "ecc_uncorrectable", r"[Uu]ncorrectable hardware error\(ERREVENT"),
     ("ras_uncorrectable", "ecc_uncorrectable", _ECC_COUNT.format("uncorrectable")),
     ("ras_correctable", "ecc_correctable", _ECC_COUNT.format("correctable")),
     ("ras_deferred", "ecc_deferred", _ECC_COUNT.format("deferred")),
@@ -64,6 +67,20 @@ _KINDS: list[tuple[str, str | None, str]] = [
     ("smu_hang", "firmware_timeout", r"Msg issuing pre-check failed"),
     ("overheat", "overheat", r"ERROR: GPU over temperature range"),
     ("overheat", "overheat", r"ERROR: GPU HW Critical Temperature Fault"),
+    ("throttled", "thermal_throttling", r"WARN: GPU is throttled, .*\b(?:Prochot|SOC|VR|HBM)\b"),
+    ("throttled", "thermal_throttling", r"WARN: GPU thermal throttling temperature reached"),
+    # aer_status is logged for corrected errors too, at one level. The lines after it tell which.
+    ("pcie_report", None, r"aer_status: "),
+    ("pcie_corrected", None, rf"\[ ?\d+\] (?:{_CORRECTED_PCIE_ERRORS})\b"),
+    ("pcie_error", "pcie_error", r"aer_uncor_severity: "),
+    ("pcie_error", "pcie_error", r"PCIe Bus Error: severity=Uncorrect"),
+    ("pcie_frozen", "pcie_error", r"PCI error: detected callback, state\(2\)"),
+    ("pcie_frozen", "pcie_error", r"pci_channel_io_frozen"),
+    ("pcie_abandoned", None, r"pci_channel_io_perm_failure|No support for XGMI hive yet"),
+    ("pcie_error", "pcie_error", r"PCI error: detected callback"),
+    ("pcie_recovered", None, r"PCIe error recovery succeeded"),
+    ("pcie_recovery_failed", "reset_failed", r"PCIe error recovery failed"),
+    ("pcie_resumed", None, r"PCI error: resume callback"),
     ("driver_bound", None, r"Initialized amdgpu .* for (?P<gpu>[0-9a-f:]+\.[0-7]) on minor"),
 ]
 _PATTERNS = [(kind, event, re.compile(pattern)) for kind, event, pattern in _KINDS]
