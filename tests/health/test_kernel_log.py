@@ -1,5 +1,4 @@
 import asyncio
-import contextlib
 import csv
 import errno
 import os
@@ -9,44 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rocm_exporter.health.events import RECENT_EVENTS, EventHistory
-from rocm_exporter.health.kernel_log import KernelLog
+from rocm_exporter.health import log_file
+from rocm_exporter.health.events import RECENT_EVENTS
 from rocm_exporter.health.kernel_messages import classify
-from rocm_exporter.model import Feature
+from tests.support.kernel_log import FAULT, GPU, ILLEGAL, PREFIX, TIMEOUT, Reader, records
 from tests.support.shared_data import DATA, needs_captures
 from tests.support.waiting import until
-
-GPU = "0000:05:00.0"
-PREFIX = f"amdgpu {GPU}: amdgpu: "
-TIMEOUT = "ring gfx_0.0.0 timeout, signaled seq=1, emitted seq=3"
-FAULT = "[gfxhub0] retry page fault (src_id:0 ring:0 vmid:4 pasid:32829)"
-
-
-def records(*texts, prefix=PREFIX):
-    return "".join(
-        f"3,{n},5000,-;{prefix}{text}\n SUBSYSTEM=pci\n" for n, text in enumerate(texts)
-    ).encode()
-
-
-class Reader:
-    def __init__(self, path=""):
-        self.history, self.ecc_reads = EventHistory(), []
-        self.log = KernelLog(str(path), self.history, self.ecc_reads.append)
-
-    def feed(self, data, now=100.0):
-        self.history.features = {"kernel_log": Feature(True)}
-        self.log.feed(data, now, now, backlog=False)
-        return self
-
-    def counts(self, gpu=GPU):
-        return {event: count for event, count in self.history.counts(gpu).items() if count}
-
-    @contextlib.asynccontextmanager
-    async def following(self):
-        task = asyncio.create_task(self.log.follow())
-        await self.log.caught_up.wait()
-        yield self
-        task.cancel()
 
 
 @needs_captures
@@ -208,3 +175,83 @@ async def test_without_access_it_says_so_and_counts_nothing(tmp_path):
     async with Reader(tmp_path / "absent").following() as reader:
         assert "No such file" in reader.history.features["kernel_log"].detail
         assert reader.history.counts(GPU) == {}
+
+
+async def test_a_rotation_loses_no_line(tmp_path):
+    path, rotated = tmp_path / "kmsg", tmp_path / "kmsg.1"
+    path.touch()
+    async with Reader(path).following() as reader:
+        append(path, records(TIMEOUT))
+        path.rename(rotated)
+        await until(lambda: reader.counts() == {"ring_timeout": 1})
+        path.touch()
+        await asyncio.sleep(3 * log_file.POLL_SECONDS)  # the writer has yet to be told
+        append(rotated, records(FAULT) + b"3,8,6000,-;" + (PREFIX + ILLEGAL).encode())
+        append(path, records(TIMEOUT, start=9))
+        await until(lambda: reader.counts().get("ring_timeout") == 2)
+        assert reader.counts() == {"ring_timeout": 2, "page_fault": 1, "illegal_opcode": 1}
+
+
+@pytest.mark.parametrize(
+    ("content", "faults"),
+    [
+        (records(FAULT, start=5), 1),
+        (records(*[FAULT] * 9, start=5), 9),
+        (b"\0" * 20_000 + records(FAULT, start=5), 1),
+    ],
+    ids=["shorter", "longer by the next look", "by a writer that keeps its place"],
+)
+async def test_follows_a_truncation(tmp_path, content, faults):
+    (tmp_path / "kmsg").write_bytes(records(TIMEOUT, TIMEOUT))
+    async with Reader(tmp_path / "kmsg").following() as reader:
+        (tmp_path / "kmsg").write_bytes(content)
+        await until(lambda: reader.counts() == {"page_fault": faults})
+
+
+@pytest.mark.parametrize("is_replaced", [False, True])
+async def test_a_buffer_that_is_written_out_again_counts_once(tmp_path, is_replaced):
+    path, old, live = tmp_path / "kmsg", records("booted", FAULT), records(TIMEOUT, start=2)
+    path.write_bytes(b"6,0,1,-;since overwritten\n" + old)
+    async with Reader(path).following() as reader:
+        append(path, live)
+        await until(reader.counts)
+        if is_replaced:
+            path.unlink()
+        path.write_bytes(old + live + records(ILLEGAL, start=3))
+        await until(lambda: "illegal_opcode" in reader.counts())
+        assert reader.counts() == {"ring_timeout": 1, "illegal_opcode": 1}
+
+
+async def test_a_deleted_file_is_missed_until_it_is_back(tmp_path, monkeypatch):
+    monkeypatch.setattr(log_file, "ABSENCE_SECONDS", 0.1)
+    (tmp_path / "kmsg").touch()
+    async with Reader(tmp_path / "kmsg").following() as reader:
+        (tmp_path / "kmsg").unlink()
+        await until(lambda: not reader.history.features["kernel_log"].up)
+        (tmp_path / "kmsg").write_bytes(records(TIMEOUT))
+        assert await until(reader.counts) == {"ring_timeout": 1}
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "Mar  3 10:00:01 node kernel: [   12.345678] ",
+        "2026-03-03T10:00:01.000000+00:00 node kernel: ",
+        "[   12.345678] ",
+        "<3>[   12.345678] ",
+        "",
+    ],
+)
+async def test_other_text_is_not_taken_for_an_empty_log(tmp_path, start):
+    (tmp_path / "log").write_text(f"{start}{PREFIX}{TIMEOUT}\n")
+    async with Reader(tmp_path / "log").following() as reader:
+        feature = reader.history.features["kernel_log"]
+        assert (feature.up, reader.history.counts(GPU)) == (False, {})
+        assert feature.detail.startswith(f"cannot read {tmp_path}/log: its lines are not /dev/kmsg")
+        (tmp_path / "log").write_bytes(records(TIMEOUT) + b"a stray line\n")
+        assert await until(reader.counts) == {"ring_timeout": 1}
+
+
+def test_a_file_saved_on_windows():
+    saved = b"\xef\xbb\xbf" + records("Failed to send message 0x26, response 0x0")
+    assert Reader().feed(saved.replace(b"\n", b"\r\n")).counts() == {"firmware_timeout": 1}

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from rocm_exporter.health.kernel_messages import EVENTS, Message
+from rocm_exporter.health.kernel_patterns import LOGGED_BY_PART
 from rocm_exporter.health.pcie_recovery import PcieRecovery
 from rocm_exporter.model import Event, Feature, Process
 
@@ -16,6 +17,7 @@ RECENT_EVENTS = 100
 MAX_GPUS = 1024  # named in the log; a bound for a file of garbage
 MAX_MESSAGE_LENGTH = 300
 ONE_EVENT_SECONDS = 10  # different lines about one event come within this
+MAX_LINES_OF_AN_EVENT = 100
 STORM_SECONDS = 60
 PROCESS_MEMORY_SECONDS = 60  # a process that faults has often gone by the next sample
 _NO_COUNTS = dict.fromkeys(EVENTS, 0)
@@ -78,7 +80,7 @@ class EventHistory:
 
     def add(self, message: Message, at: float, wall: float, *, from_backlog: bool = False) -> bool:
         """Returns whether the line is news. One from before we started is kept, but not counted."""
-        if not message.kind.startswith("pcie_"):
+        if not self._pcie.concerns(message):
             return self._add(message, at, wall, from_backlog)
         resetting = {gpu for gpu, log in self._logs.items() if log.is_resetting()}
         meanings = self._pcie.interpret(message, at, resetting)
@@ -98,18 +100,21 @@ class EventHistory:
         key = message.event or message.kind
         previous = log.latest.get(key)
         log.latest[key] = Logged(next(self._order), at, message.text[:MAX_MESSAGE_LENGTH])
-        if key == "reset":
-            log.latest.pop("reset_end", None)
+        if key == "reset" and "reset_end" in log.latest:
+            del log.latest["reset_end"]
+            previous = None  # another reset, however soon
         elif message.kind in _RESET_ENDS:
             log.latest.setdefault("reset_end", log.latest[key])  # of its own latest reset
         if message.event:
             # One fault prints several different lines. The same line again is another fault.
             patterns = log.patterns.setdefault(key, set())
-            if not previous or at - previous.at > ONE_EVENT_SECONDS or message.pattern in patterns:
+            pattern = log.latest[key].text if message.kind in LOGGED_BY_PART else message.pattern
+            is_later = not previous or at - previous.at > ONE_EVENT_SECONDS
+            if is_later or pattern in patterns or len(patterns) >= MAX_LINES_OF_AN_EVENT:
                 patterns.clear()
                 log.counts[key] += not from_backlog
                 self._remember(Event(event=key, time=wall, message=log.latest[key].text), message)
-            patterns.add(message.pattern)
+            patterns.add(pattern)
         return True
 
     def _remember(self, event: Event, message: Message) -> None:

@@ -1,7 +1,7 @@
 """Follows the recovery from a PCIe error, whose lines mean little one at a time.
 
 Linux 6.1 and 6.12 log amdgpu's part with no address, so it goes to the GPU that the PCI core has
-just named. An error at a bridge names none, and stays the node's.
+just named. An error at a bridge names none: it is the node's, until a GPU says that it resumes.
 """
 
 from rocm_exporter.health.kernel_messages import Message
@@ -13,45 +13,59 @@ RECOVERY_SECONDS = 300
 class PcieRecovery:
     def __init__(self) -> None:
         self._reported: tuple[str, float] | None = None  # the GPU last named, and when
-        self._frozen_at: dict[str | None, float] = {}  # of each GPU whose link is being reset
+        self._frozen: dict[str | None, tuple[Message, float]] = {}  # links being reset, by GPU
+
+    def concerns(self, line: Message) -> bool:
+        resumes = line.text.startswith("GPU reset succeeded, trying to resume")
+        return line.kind.startswith("pcie_") or (resumes and None in self._frozen)
 
     def interpret(self, line: Message, at: float, resetting: set[str | None]) -> list[Message]:
         """What the line amounts to. `resetting` has the GPUs with a reset open."""
-        self._frozen_at = {
-            gpu: since
-            for gpu, since in self._frozen_at.items()
+        self._frozen = {
+            gpu: (error, since)
+            for gpu, (error, since) in self._frozen.items()
             if gpu in resetting and at - since < RECOVERY_SECONDS
         }
-        if line.kind == "pcie_corrected":
-            if self._reported and self._reported[0] == line.gpu:
-                self._reported = None
-            return []
-        if line.gpu:
-            self._reported = (line.gpu, at)
-        else:
-            line = line._replace(gpu=self._unnamed_gpu(line, at))
-        frozen = line.gpu in self._frozen_at
+        if line.kind == "reset_detail":
+            return self._claim(line, at) if resetting == set(self._frozen) == {None} else [line]
+        line = line._replace(gpu=line.gpu or self._unnamed_gpu(line, at))
+        is_frozen = line.gpu in self._frozen
         match line.kind:
-            case "pcie_error" if not frozen:
-                return [line]
+            case "pcie_report" | "pcie_error" if not is_frozen:
+                self._reported = (line.gpu, at) if line.gpu else None
+                return [line] if line.event else []
+            case "pcie_corrected" if self._reported and self._reported[0] == line.gpu:
+                self._reported = None
             case "pcie_frozen" if line.gpu in resetting:  # that reset has an end of its own
                 return [line]
             case "pcie_frozen":
-                self._frozen_at[line.gpu] = at
-                return [line, line._replace(kind="reset_begin", event="reset")]
+                return self._freeze(line, at)
+            case "pcie_slot_reset" if line.gpu not in resetting:  # as after waiting for another
+                self._frozen[line.gpu] = (line, at)
+                return [line._replace(kind="reset_begin", event="reset")]
             case "pcie_recovered":
                 return [line._replace(kind="reset_done")]
-            case "pcie_resumed" if frozen:
+            case "pcie_resumed" if is_frozen:
                 return [line._replace(kind="reset_done")]
             case "pcie_recovery_failed":
                 return [line._replace(kind="reset_failed")]
-            case "pcie_abandoned" if frozen:  # the link was reset, and the driver will not resume
+            case "pcie_abandoned" if is_frozen:  # the link was reset, and the driver won't resume
                 return [line._replace(kind="reset_failed", event="reset_failed")]
         return []
 
+    def _freeze(self, error: Message, at: float) -> list[Message]:
+        self._frozen[error.gpu] = (error, at)
+        return [error, error._replace(kind="reset_begin", event="reset")]
+
+    def _claim(self, resume: Message, at: float) -> list[Message]:
+        """With no other reset open, the GPU that resumes is the one whose link froze."""
+        error, _ = self._frozen.pop(None)
+        end_for_the_node = resume._replace(kind="reset_done", gpu=None)
+        return [end_for_the_node, *self._freeze(error._replace(gpu=resume.gpu), at)]
+
     def _unnamed_gpu(self, line: Message, at: float) -> str | None:
-        if self._frozen_at and line.kind not in ("pcie_error", "pcie_frozen"):
-            return next(iter(self._frozen_at))  # the PCI core calls the drivers in one order
+        if self._frozen and line.kind not in ("pcie_error", "pcie_frozen"):
+            return next(iter(self._frozen))  # the PCI core calls the drivers in one order
         if self._reported and at - self._reported[1] < REPORT_SECONDS:
             return self._reported[0]
         return None
