@@ -77,6 +77,18 @@ def configuration() -> str:
           retired_pages: 128
         ```
 
+        | Setting | May be written as |
+        | --- | --- |
+        | A key of `health` or `remote` | nested, or on one line: `health.retired_pages: 128` |
+        | A time in seconds | `5`, `.5`, `500ms`, `5s`, `1m30s`, `2h` or `1d` |
+        | `off` | also `false`, `no`, `none` or `disabled`, in any case. `on` gives the default |
+        | A socket | a path, with or without `unix://` |
+        | `listen` | `:9477` and `[::]:9477` both take IPv4 and IPv6 |
+
+        A key or variable with no value keeps its default. But a blank `web_config_file`,
+        `namespace`, `pod` or `container` is refused, since it would turn off the passwords or the
+        tenant filter.
+
         An unknown or repeated key, a wrong value or a file above {MAX_BYTES >> 20} MiB is refused
         in one line, with exit status 2. Keep `interval` well below the scrape interval.
         """

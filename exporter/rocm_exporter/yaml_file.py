@@ -7,7 +7,7 @@ import yaml
 from rocm_exporter.settings import SettingsError
 
 MAX_BYTES = 1 << 20
-_UNSET = ("", "~", "null")
+_UNSET = ("", "~", "null", "Null", "NULL")
 
 
 class _Loader(yaml.BaseLoader):
@@ -25,24 +25,19 @@ class _Loader(yaml.BaseLoader):
         return mapping
 
 
-class _LoaderOfSetKeys(_Loader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        return {k: v for k, v in super().construct_mapping(node, deep).items() if v is not None}
-
-
-def read_yaml(path: str, *, keep_unset: bool = False) -> dict[str, Any]:
-    """A key with no value is left out, or with `keep_unset` is None."""
+def read_yaml(path: str) -> dict[str, Any]:
+    """A key with no value has None."""
     try:
         with open(path, "rb") as file:
             content = file.read(MAX_BYTES + 1)
         if len(content) > MAX_BYTES:
             raise SettingsError(f"{path}: larger than {MAX_BYTES >> 20} MiB")
-        document = yaml.load(content, _Loader if keep_unset else _LoaderOfSetKeys) or {}
+        document = yaml.load(content, _Loader) or {}
     except OSError as error:
         raise SettingsError(f"{path}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise SettingsError(f"{path}{line}: {error.problem}") from None
+        raise SettingsError(f"{path}{line}: {error.problem}{_unseen(content)}") from None
     except yaml.YAMLError as error:
         raise SettingsError(f"{path}: not UTF-8 text: {str(error).splitlines()[0]}") from None
     except RecursionError:
@@ -50,3 +45,13 @@ def read_yaml(path: str, *, keep_unset: bool = False) -> dict[str, Any]:
     if not isinstance(document, dict):
         raise SettingsError(f"{path}: expected lines of `key: value`")
     return document
+
+
+def _unseen(content: bytes) -> str:
+    """A hint at a character that looks like a space. YAML often blames a later line for it."""
+    for number, line in enumerate(content.splitlines(), 1):
+        if "\N{NO-BREAK SPACE}".encode() in line:
+            return f"; line {number} has a no-break space, where YAML needs a plain one"
+        if line.lstrip(b" ").startswith(b"\t"):
+            return f"; line {number} is indented with a tab, where YAML needs spaces"
+    return ""

@@ -103,8 +103,13 @@ def check_vacant(path: Path) -> None:
 def save(capture: Capture, path: Path) -> None:
     body = msgspec.json.format(msgspec.json.encode(capture, order="deterministic"), indent=1)
     try:
-        with path.open("xb") as file:
-            file.write(body + b"\n")
+        file = path.open("xb")
+        try:
+            with file:
+                file.write(body + b"\n")
+        except BaseException:
+            path.unlink()  # a part is of no use, and would stand in the way of the next try
+            raise
     except OSError as error:
         raise CaptureError(f"cannot write {path}: {error.strerror}") from None
 

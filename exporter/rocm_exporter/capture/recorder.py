@@ -5,7 +5,6 @@ import os
 import re
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 
@@ -24,6 +23,7 @@ from rocm_exporter.capture.format import (
 )
 from rocm_exporter.capture.probe import AskLibrary, CopyFiles
 from rocm_exporter.health.kernel_log import MAX_RECORD_BYTES
+from rocm_exporter.memory_file import memory_file
 from rocm_exporter.model import Container, Snapshot
 from rocm_exporter.settings import OFF, SamplerSettings
 
@@ -58,7 +58,7 @@ def record(settings: SamplerSettings, snapshot: Snapshot) -> Capture:
 
 def _probe(order: CopyFiles | AskLibrary, patience: float) -> list[bytes]:
     """The lines that the probe printed before it ended, or fell silent for `patience` seconds."""
-    with tempfile.TemporaryFile("a+b") as records:
+    with open(memory_file("records"), "rb") as records:
         descriptor = records.fileno()
         command = [sys.executable, "-P", "-m", "rocm_exporter.capture.probe", str(descriptor)]
         process = subprocess.Popen(
@@ -80,8 +80,7 @@ def _probe(order: CopyFiles | AskLibrary, patience: float) -> list[bytes]:
             process.returncode or not os.fstat(descriptor).st_size
         ):
             raise CaptureError("the process that copies the files failed")
-        records.seek(0)
-        return records.read().split(b"\n")[1:-1]
+        return os.pread(descriptor, os.fstat(descriptor).st_size, 0).split(b"\n")[1:-1]
 
 
 def _add(capture: Capture, disguise: Disguise, path: str, kind: str, content: bytes) -> None:

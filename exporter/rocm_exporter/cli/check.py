@@ -1,5 +1,6 @@
 """`rocm-exporter check`."""
 
+import contextlib
 import re
 from collections import Counter
 
@@ -54,7 +55,8 @@ def check(as_json: bool, **flags: str | None) -> None:
         report = Report(UNKNOWN, str(error))
     except Exception as error:  # Python's own exit status, 1, would pass for a degraded GPU
         report = Report(UNKNOWN, f"the check failed: {error!r}")
-    click.echo(msgspec.json.encode(report) if as_json else "\n".join(_lines(report)))
+    with contextlib.suppress(OSError):  # the exit status is the verdict, printed or not
+        click.echo(msgspec.json.encode(report) if as_json else "\n".join(_lines(report)))
     raise click.exceptions.Exit(VERDICTS[report.state][1])
 
 

@@ -5,7 +5,7 @@ import contextlib
 import logging
 import tempfile
 import time
-from collections.abc import Coroutine, Sequence
+from collections.abc import Coroutine, Iterator, Sequence
 from pathlib import Path
 
 import click
@@ -54,12 +54,28 @@ def demo(profile: str, faults: Sequence[str], replay: Path | None, **flags: str 
     if replay and (faults or chose_profile is not ParameterSource.DEFAULT):
         raise click.UsageError("--replay cannot go with --profile or --fault")
     settings = replace(load_settings(flags, DEFAULTS), url=None)
-    with tempfile.TemporaryDirectory(prefix="rocm-exporter-") as root:
-        if replay:
-            work = _replay(replay, Path(root), settings)
-        else:
-            work = _simulate(Node(Path(root), PROFILES[profile]()), faults, settings)
-        run_until_signalled(work, settings)
+
+    async def run() -> None:
+        with _node_folder() as root:
+            if replay:
+                await _replay(replay, root, settings)
+            else:
+                await _simulate(Node(root, PROFILES[profile]()), faults, settings)
+
+    run_until_signalled(run(), settings)
+
+
+@contextlib.contextmanager
+def _node_folder() -> Iterator[Path]:
+    parent = tempfile.gettempdir()
+    try:
+        with tempfile.TemporaryDirectory(prefix="rocm-exporter-") as root:
+            yield Path(root)
+    except OSError as error:
+        raise click.ClickException(
+            f"cannot keep the simulated node in {parent}: {error.strerror or error}; "
+            "set TMPDIR to another folder"
+        ) from None
 
 
 async def _simulate(node: Node, faults: Sequence[str], settings: ServeSettings) -> None:
@@ -89,16 +105,21 @@ async def _replay(path: Path, root: Path, settings: ServeSettings) -> None:
 
 async def _serve(node: Node, settings: ServeSettings, *jobs: Coroutine[None, None, None]) -> None:
     """Run the exporter beside the jobs and the node's Docker API, until one of them fails."""
-    engine = await serve_docker_api(node)
-    exporter = run_exporter(replace(settings, docker_socket=str(node.root / "docker.sock")))
-    tasks = [asyncio.create_task(job) for job in (*jobs, exporter)]
+    tasks = [asyncio.create_task(job) for job in (*jobs, _export(node, settings))]
     try:
         await asyncio.gather(*tasks)
     finally:
         for task in tasks:
             if not task.cancelling():
                 task.cancel()
-        await asyncio.wait(tasks)
+        await asyncio.gather(*tasks, return_exceptions=True)  # the first failure says it all
+
+
+async def _export(node: Node, settings: ServeSettings) -> None:
+    engine = await serve_docker_api(node)
+    try:
+        await run_exporter(replace(settings, docker_socket=str(node.root / "docker.sock")))
+    finally:
         await engine.cleanup()
 
 

@@ -1,11 +1,13 @@
 """The entry point: picks the command, and turns every refusal into one line."""
 
+import contextlib
 import importlib
 import sys
 
 import click
 
 from rocm_exporter import __version__
+from rocm_exporter.cli.streams import standard_streams
 from rocm_exporter.settings import SettingsError
 
 # Each is the function of that name in its own module.
@@ -40,16 +42,22 @@ def main() -> None:
     first = next(iter(arguments), "-")
     if first.startswith("-") and first not in ("-h", "--help", "--version"):
         arguments.insert(0, "serve")
+    with standard_streams():
+        sys.exit(_run(arguments))
+
+
+def _run(arguments: list[str]) -> int:
+    """Returns the exit status."""
     try:
-        sys.exit(commands.main(arguments, "rocm-exporter", standalone_mode=False))
+        return commands.main(arguments, "rocm-exporter", standalone_mode=False) or 0
     except click.ClickException as error:
-        _refuse(error.format_message(), error.exit_code)
+        message, status = error.format_message(), error.exit_code
     except SettingsError as error:
-        _refuse(str(error), 2)
+        message, status = str(error), 2
+    except OSError as error:  # as when the output goes to a full disk
+        message, status = str(error).removeprefix(f"[Errno {error.errno}] "), 1
     except click.Abort:
-        sys.exit(130)
-
-
-def _refuse(message: str, status: int) -> None:
-    click.echo(f"rocm-exporter: {' '.join(message.split())}", err=True)
-    sys.exit(status)
+        return 130
+    with contextlib.suppress(OSError):
+        click.echo(f"rocm-exporter: {' '.join(message.split())}", err=True)
+    return status

@@ -1,7 +1,8 @@
 """Settings from the command line, the environment and the config file, in that order of rank."""
 
+import contextlib
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import click
@@ -17,6 +18,7 @@ from rocm_exporter.settings import (
     ServeSettings,
     SettingsError,
     declared,
+    dotted,
     validate,
 )
 
@@ -46,26 +48,20 @@ def load_settings(
     flags: Mapping[str, str | None], defaults: Mapping[str, object] | None = None
 ) -> ServeSettings:
     """`defaults` are a command's own, and rank below the file."""
-    values: dict[str, Any] = dict(defaults or {})
+    values = dotted(defaults or {}, ServeSettings)
+    if flags.get("config") == "":  # the file may hold the passwords or the tenant filter
+        raise SettingsError("--config: must not be empty")
     if path := flags.get("config") or os.environ.get("ROCM_EXPORTER_CONFIG"):
-        from rocm_exporter.yaml_file import read_yaml
-
-        from_file = read_yaml(path)
-        _check(path, from_file)
-        values |= from_file
+        values |= _read_config(path)
     # Other ROCM_EXPORTER_ variables are no error: Kubernetes sets some for a Service of that name.
-    for setting in _SETTINGS.values():
-        flag = flags.get(setting.key)
+    for key, setting in _SETTINGS.items():
+        flag = flags.get(key)
         text = os.environ.get(setting.variable) if flag is None else flag
-        if text is None or (not text and flag is None and setting.key not in NEVER_EMPTY):
+        if text is None or (not text and flag is None and key not in NEVER_EMPTY):
             continue
-        is_list = isinstance(setting.default, tuple)
-        value = [item.strip() for item in text.split(",") if item.strip()] if is_list else text
-        *section, name = setting.path
-        origin = setting.variable if flag is None else str(setting.flag)
-        _check(origin, {section[0]: {name: value}} if section else {name: value})
-        target = values.setdefault(section[0], {}) if section else values
-        target[name] = value
+        with _blaming(setting.variable if flag is None else str(setting.flag)):
+            validate({key: text}, ServeSettings)
+        values[key] = text
     return validate(values, ServeSettings)
 
 
@@ -84,8 +80,25 @@ def _node_source(settings: ServeSettings) -> Source:
     return Sampler(**{name: values[name] for name in SamplerSettings.__struct_fields__})
 
 
-def _check(origin: str, values: Mapping[str, object]) -> None:
-    try:
+def _read_config(path: str) -> dict[str, object]:
+    """A key with no value keeps its default, unless that would show more than was meant."""
+    from rocm_exporter.yaml_file import read_yaml
+
+    document = read_yaml(path)
+    values: dict[str, object] = {}
+    with _blaming(path):
+        for key, value in dotted(document, ServeSettings).items():
+            if value is not None:
+                values[key] = value
+            elif key in NEVER_EMPTY:
+                values[key] = ""
         validate(values, ServeSettings)
+    return values
+
+
+@contextlib.contextmanager
+def _blaming(origin: str) -> Iterator[None]:
+    try:
+        yield
     except SettingsError as error:
         raise SettingsError(f"{origin}: {error}") from None

@@ -1,9 +1,9 @@
 """One snapshot, for the commands that print it and exit."""
 
-import asyncio
 import logging
 import time
 
+from rocm_exporter.cli import event_loop
 from rocm_exporter.cli.options import open_source
 from rocm_exporter.containers.lookup import TIMEOUT_SECONDS
 from rocm_exporter.model import Snapshot
@@ -22,7 +22,7 @@ class NoSnapshotError(Exception):
 def take_snapshot(settings: ServeSettings, *, with_names: bool = False) -> Snapshot:
     """`with_names` also waits for containers' names, for as long as a lookup may take."""
     logging.getLogger("rocm_exporter").setLevel(logging.CRITICAL)  # the output says it all
-    return asyncio.run(
+    return event_loop.run(
         _fetch(settings.url, settings) if settings.url else _sample(settings, with_names)
     )
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 import os
 import signal
 from collections.abc import Coroutine
@@ -10,6 +9,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from rocm_exporter.cli import event_loop
+from rocm_exporter.cli.log import logging_to_stderr
 from rocm_exporter.cli.options import load_settings, open_source, setting_flags
 from rocm_exporter.outputs.server import http_server
 from rocm_exporter.sampling.derived import DerivedSource
@@ -60,8 +61,9 @@ def _otlp_pusher(settings: ServeSettings) -> "Pusher | None":
 
 
 def run_until_signalled(work: Coroutine[None, None, None], settings: ServeSettings) -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("rocm_exporter").setLevel(settings.log_level.upper())
+    signals = [signal.SIGTERM, signal.SIGINT]
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as `nohup` sets it
+        signals.append(signal.SIGHUP)
 
     async def run() -> None:
         task = asyncio.create_task(work)
@@ -70,9 +72,10 @@ def run_until_signalled(work: Coroutine[None, None, None], settings: ServeSettin
             if not task.cancelling():  # a second signal must not cut the clean-up short
                 task.cancel()
 
-        for number in (signal.SIGTERM, signal.SIGINT):
+        for number in signals:
             asyncio.get_running_loop().add_signal_handler(number, stop)
         with contextlib.suppress(asyncio.CancelledError):
             await task
 
-    asyncio.run(run())
+    with logging_to_stderr(settings.log_level):
+        event_loop.run(run())

@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
+from rocm_exporter.cli import event_loop
 from rocm_exporter.cli.options import load_settings, open_source, setting_flags
 from rocm_exporter.cli.reading import READING_FLAGS, NoSnapshotError, take_snapshot
 from rocm_exporter.cli.terminal import hanging, plain, show
@@ -47,7 +48,7 @@ def status(watch: bool, as_json: bool, **flags: str | None) -> None:
         except NoSnapshotError as error:
             raise click.ClickException(str(error)) from None
     elif as_json or not console.is_terminal:
-        asyncio.run(_watch(settings, print_one))
+        event_loop.run(_watch(settings, print_one))
     else:
         with Live(console=console, screen=True, auto_refresh=False) as live:
 
@@ -57,7 +58,7 @@ def status(watch: bool, as_json: bool, **flags: str | None) -> None:
                     lines[-hidden:] = [Text(f"... and {hidden} more lines", "dim")]
                 live.update(Text("\n", no_wrap=True).join(lines), refresh=True)
 
-            asyncio.run(_watch(settings, redraw))
+            event_loop.run(_watch(settings, redraw))
 
 
 async def _watch(settings: ServeSettings, display: Callable[[Snapshot], None]) -> None:

@@ -25,9 +25,9 @@ def add_routes(app: web.Application, source: Source, settings: ServeSettings) ->
         return web.Response(text="ok\n")
 
     async def ready(_: web.Request) -> web.Response:
-        if source.snapshot.sequence:
+        if source.snapshot.exporter.samples:  # in a sidecar, those of the node's exporter
             return web.Response(text="ok\n")
-        return web.Response(status=503, text="the first sample has not ended\n")
+        return web.Response(status=503, text="the node has not been read yet\n")
 
     def amd_table() -> Sequence[Metric]:
         from rocm_exporter.outputs.compat.amd import amd_metrics

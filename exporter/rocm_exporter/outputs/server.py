@@ -71,6 +71,8 @@ async def _listen(address: str) -> list[socket.socket]:
     host, port = parse_listen(address)
     loop = asyncio.get_running_loop()
     try:
+        if host and re.fullmatch("[0:]*::[0:]*", host):  # asyncio would refuse IPv4 clients there
+            return [_dual_stack(port)]
         async with await loop.create_server(
             asyncio.Protocol, host, port, start_serving=False
         ) as bound:
@@ -82,6 +84,17 @@ async def _listen(address: str) -> list[socket.socket]:
         reason = os.strerror(error.errno or 0) if known else error.strerror or error
         raise SettingsError(f"cannot listen on {address}: {reason}") from None
     return listeners
+
+
+def _dual_stack(port: int) -> socket.socket:
+    listener = socket.create_server(
+        ("::", port),
+        family=socket.AF_INET6,
+        backlog=BACKLOG,
+        dualstack_ipv6=socket.has_dualstack_ipv6(),  # else, with no IPv6, a ValueError
+    )
+    listener.setblocking(False)
+    return listener
 
 
 def parse_listen(text: str) -> tuple[str | None, int]:

@@ -10,12 +10,13 @@ from msgspec.structs import replace
 
 from rocm_exporter.outputs.security.schema import WebConfig
 from rocm_exporter.outputs.security.tls import server_context
-from rocm_exporter.settings import SettingsError, validate
+from rocm_exporter.settings import SettingsError, convert
 from rocm_exporter.yaml_file import read_yaml
 
 log = logging.getLogger(__name__)
 
 FILE_KEYS = ("cert_file", "key_file", "client_ca_file")
+PROTECTIONS = {"tls_server_config": "TLS", "basic_auth_users": "password"}
 
 
 class Policy(NamedTuple):
@@ -27,7 +28,7 @@ class PolicyFile:
     def __init__(self, path: str) -> None:
         self._path = path
         self._stamps: Mapping[str, object] = {}
-        self._policy = self._load()
+        self._policy = self._load(at_start=True)
 
     def current(self) -> Policy:
         if any(_stamp(path) != stamp for path, stamp in self._stamps.items()):
@@ -38,17 +39,19 @@ class PolicyFile:
                 log.warning("keeping the old web config: %s", error)
         return self._policy
 
-    def _load(self) -> Policy:
+    def _load(self, *, at_start: bool = False) -> Policy:
         # Each stamp is taken before its file is read, so that no write is missed.
         self._stamps = stamps = {self._path: _stamp(self._path)}
         # An empty section is no section. Within one, a key with no value is a mistake.
-        document = read_yaml(self._path, keep_unset=True)
+        document = read_yaml(self._path)
         known = WebConfig.__struct_fields__
         sections = {k: v for k, v in document.items() if v is not None or k not in known}
         try:
-            config = validate(sections, WebConfig)
+            config = convert(sections, WebConfig)
         except SettingsError as error:
             raise SettingsError(f"{self._path}: {error}") from None
+        if at_start:  # a reload never takes protection away
+            self._warn_of_blanks(document)
         if not sections.get("tls_server_config"):
             return Policy(config, None)
         tls, folder = config.tls_server_config, os.path.dirname(self._path)
@@ -60,6 +63,15 @@ class PolicyFile:
             return Policy(config, server_context(replace(tls, **paths)))
         except (ValueError, OSError) as error:
             raise SettingsError(f"{self._path}: tls_server_config.{error}") from None
+
+    def _warn_of_blanks(self, document: Mapping[str, object]) -> None:
+        """Prometheus's format allows them, but a template that came out empty looks the same."""
+        if not any(document.values()):
+            log.warning("%s is empty, so it asks for no TLS and no password", self._path)
+            return
+        for section, what in PROTECTIONS.items():
+            if section in document and not document[section]:
+                log.warning("%s: %s is empty, so it asks for no %s", self._path, section, what)
 
     def _still_protecting(self, new: Policy) -> Policy:
         """A file that is empty or cut short is still valid, and must not open the door."""
