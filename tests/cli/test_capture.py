@@ -98,6 +98,30 @@ def test_a_capture_replays_to_the_same_metrics_and_names_nobody(make_node, tmp_p
     assert [secret for secret in secrets if secret and secret in path.read_text()] == []
 
 
+TIMEOUT = "amdgpu 0000:05:00.0: amdgpu: ring gfx_0.0.0 timeout, signaled seq=7, emitted seq=9"
+
+
+@pytest.mark.parametrize(
+    ("content", "lines"),
+    [
+        (f"Mar  3 10:00:00 node kernel: [  51.2] {TIMEOUT}\n", None),
+        (f"[   51.200000] {TIMEOUT}\n", None),
+        ("", []),
+        (f"6,1,5,-;usb 1-1: new device\n3,2,6,-;{TIMEOUT}\n SUBSYSTEM=pci\n", [TIMEOUT]),
+        (f"\ufeff3,2,6,-;{TIMEOUT}\r\n", [TIMEOUT]),
+    ],
+    ids=["syslog", "dmesg", "empty", "records", "saved on Windows"],
+)
+def test_a_capture_reads_the_kernel_log_as_the_exporter_does(make_node, tmp_path, content, lines):
+    log, path = tmp_path / "kern.log", tmp_path / "node.json"
+    log.write_text(content)
+    done = run_on(make_node(boards(MI300X, 1)), "doctor", "--capture", path, rocm=None, kmsg=log)
+    captured, said = load(path).kernel_log, " ".join(done.stdout.split())
+    assert (captured and [line.text for line in captured]) == lines
+    assert ("its lines are not /dev/kmsg's records" in said) == (lines is None)
+    assert ("the kernel log was not read" in said) == (lines is None)
+
+
 def test_a_replay_outlasts_the_rule_about_frozen_firmware(make_node, tmp_path):
     node = make_node(boards(MI300X, 2))
     with FAULTS["firmware_frozen"](node, node.gpus[0]), animated(node):

@@ -1,11 +1,12 @@
 """Makes a capture of this node. It ends even if the driver never answers."""
 
-import contextlib
+import asyncio
 import os
 import re
 import subprocess
 import sys
 import time
+from collections import deque
 from collections.abc import Iterator
 
 import msgspec
@@ -22,13 +23,13 @@ from rocm_exporter.capture.format import (
     Names,
 )
 from rocm_exporter.capture.probe import AskLibrary, CopyFiles
-from rocm_exporter.health.kernel_log import MAX_RECORD_BYTES
+from rocm_exporter.health.events import EventHistory
+from rocm_exporter.health.kernel_log import KernelLog
 from rocm_exporter.memory_file import memory_file
 from rocm_exporter.model import Container, Snapshot
-from rocm_exporter.settings import OFF, SamplerSettings
+from rocm_exporter.settings import SamplerSettings
 
 START_SECONDS = 60
-LOG_SECONDS = 5  # a storm has no end to read up to
 LOG_LINES = 2000  # the last ones that tell of a fault
 
 
@@ -51,8 +52,7 @@ def record(settings: SamplerSettings, snapshot: Snapshot) -> Capture:
             answers.uuid = disguise.uuid(answers.uuid)
             capture.library.gpus[address] = answers
     capture.containers = list(_containers(snapshot, disguise))
-    with contextlib.suppress(OSError):
-        capture.kernel_log = None if settings.kmsg == OFF else _kernel_log(settings.kmsg)
+    capture.kernel_log = asyncio.run(_FaultLines(settings.kmsg).so_far())
     return capture
 
 
@@ -126,21 +126,22 @@ def _containers(snapshot: Snapshot, disguise: Disguise) -> Iterator[Names]:
             )
 
 
-def _kernel_log(path: str) -> list[LogLine]:
-    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-    content, give_up_at = bytearray(), time.monotonic() + LOG_SECONDS
-    try:
-        with contextlib.suppress(BlockingIOError, BrokenPipeError):  # its end, or an overrun
-            while time.monotonic() < give_up_at and (
-                chunk := os.read(descriptor, MAX_RECORD_BYTES)
-            ):
-                content += chunk
-    finally:
-        os.close(descriptor)
-    records = re.findall(r"(?m)^\d+,\d+,(\d+),[^;\n]*;(.*)", content.decode(errors="replace"))
-    now = time.monotonic()
-    return [
-        LogLine(round(max(0.0, now - int(microseconds) / 1e6), 6), line)
-        for microseconds, text in records
-        if (line := log_line(text))
-    ][-LOG_LINES:]
+class _FaultLines(KernelLog):
+    """The exporter's own reader, which here keeps the lines instead of judging them."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path, EventHistory(), on_ras=lambda _gpu: None)
+        self._lines: deque[LogLine] = deque(maxlen=LOG_LINES)
+
+    async def so_far(self) -> list[LogLine] | None:
+        """None if the log is off or cannot be read, so that a replay does not take it for clean."""
+        following = asyncio.create_task(self.follow())
+        await self.caught_up.wait()
+        following.cancel()
+        feature = self._history.features.get("kernel_log")
+        return list(self._lines) if feature and feature.up else None
+
+    def _take(self, record: re.Match[bytes], now: float, wall: float, backlog: bool) -> None:
+        microseconds, text = record.groups()
+        if line := log_line(text.decode(errors="replace")):
+            self._lines.append(LogLine(round(max(0.0, now - int(microseconds) / 1e6), 6), line))

@@ -50,8 +50,10 @@ def doctor(capture: Path | None, **flags: str | None) -> None:
         if capture:
             recording = record(settings, snapshot)
             save(recording, capture)
-            hung = "".join(f"; {path} hung" for path in recording.hung)
-            click.echo(f"Saved {len(recording.files)} files in {capture}{hung}.")
+            gaps = "".join(f"; {path} hung" for path in recording.hung)
+            if recording.kernel_log is None:
+                gaps += "; the kernel log was not read"
+            click.echo(f"Saved {len(recording.files)} files in {capture}{gaps}.")
     except NoSnapshotError as error:
         raise click.ClickException(f"{error}. {ADVICE['remote'].fix}") from None
     except CaptureError as error:
