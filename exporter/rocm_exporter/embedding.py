@@ -24,7 +24,7 @@ from rocm_exporter.model import (
     Readings,
 )
 from rocm_exporter.sampling.source import Source
-from rocm_exporter.settings import RemoteSettings, SamplerSettings, SettingsError, validate
+from rocm_exporter.settings import RemoteSettings, SamplerSettings, SettingsError, about, validate
 
 __all__ = [
     "HEALTHY",
@@ -45,6 +45,7 @@ __all__ = [
     "SamplerSettings",
     "SettingsError",
     "Source",
+    "about",
     "list_gpus",
     "local_source",
     "remote_source",

@@ -1,41 +1,84 @@
-"""The node's boards, each of which is one slot, and how they are found.
+"""The node's boards, and how they are found.
 
-This runs as a child process of the agent. It reads only what the driver keeps in memory, so a
-hung GPU keeps its id and its slot, and no running exporter is needed.
+The survey runs as a child process of the agent. It reads only what the driver keeps in memory,
+so a hung GPU keeps its id and its slot, and no running exporter is needed.
 """
 
+import asyncio
+import contextlib
+import os
 import re
 import sys
 from collections import defaultdict
+from subprocess import DEVNULL, PIPE
 
 import msgspec
 
-from rocm_exporter.embedding import ListedGpu, list_gpus
+from rocm_exporter.embedding import Gpu, ListedGpu, SamplerSettings, list_gpus
 
+SURVEY_SECONDS = 30  # for Python to start on a busy node
 # Placeholders, and the separators of the agent's resource.txt.
 _UNUSABLE_SERIAL = re.compile(r"0*|f+|n/a|none|unknown|.*[:,].*", re.IGNORECASE)
 
 
 class Board(msgspec.Struct, frozen=True, kw_only=True):
-    """The dies and partitions that share a serial."""
+    """The GPUs that share a serial: one, or the two dies of an MI250X."""
 
     id: str
-    serial: str | None
-    unique_id: str | None = None  # of its first die
-    addresses: tuple[str, ...]
-    indexes: tuple[int, ...]  # of its GPUs, as the exporter numbers them
-    model: str
-    memory_bytes: int
-    compute_units: int
-    numa_node: int | None
-    render_nodes: tuple[str, ...]  # paths
-    group_ids: tuple[int, ...]  # that own those and /dev/kfd
+    dies: tuple[ListedGpu, ...]
+
+    @property
+    def addresses(self) -> tuple[str, ...]:
+        return tuple(die.address for die in self.dies)
+
+    @property
+    def partitions(self) -> int:
+        """0 unless it is one GPU in several partitions."""
+        count = len(self.dies[0].units)
+        return count if len(self.dies) == 1 and count > 1 else 0
+
+    def has(self, gpu: Gpu) -> bool:
+        """Servers of one type have the same addresses, so these do not prove that it is ours."""
+        first = self.dies[0]
+        if gpu.address not in self.addresses:
+            return False
+        if not first.serial and first.unique_id:
+            return gpu.info.serial is None and gpu.info.unique_id in (None, first.unique_id)
+        return gpu.info.serial in (None, first.serial)
 
 
 class Survey(msgspec.Struct, frozen=True, kw_only=True):
     boards: tuple[Board, ...] = ()
     driver_version: str = ""
     problem: str = ""  # why there are no boards
+    failed: bool = False  # it says nothing of the node
+
+
+async def find_boards(settings: SamplerSettings) -> Survey:
+    """Survey the node in a child process, since even sysfs can block the agent's event loop."""
+    try:
+        child = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", Survey.__module__, settings.sysfs, settings.procfs),
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+            stdin=DEVNULL,
+            stdout=PIPE,
+        )
+    except OSError as error:
+        return _failure(f"could not start: {error}")
+    try:
+        answer, _ = await asyncio.wait_for(child.communicate(), SURVEY_SECONDS)
+    except TimeoutError:
+        return _failure(f"took more than {SURVEY_SECONDS} s")
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            child.kill()
+    if child.returncode:
+        return _failure(f"failed with status {child.returncode}")
+    return msgspec.json.decode(answer, type=Survey)
+
+
+def _failure(how: str) -> Survey:
+    return Survey(problem=f"listing the GPUs {how}", failed=True)
 
 
 def survey(sysfs: str, procfs: str) -> Survey:
@@ -43,7 +86,7 @@ def survey(sysfs: str, procfs: str) -> Survey:
     by_id: dict[str, list[ListedGpu]] = defaultdict(list)
     for gpu in listing.gpus:
         by_id[_board_id(gpu)].append(gpu)
-    boards = tuple(_board(board_id, dies) for board_id, dies in by_id.items())
+    boards = tuple(Board(id=key, dies=tuple(dies)) for key, dies in by_id.items())
     return Survey(boards=boards, driver_version=listing.driver_version, problem=listing.problem)
 
 
@@ -53,24 +96,6 @@ def _board_id(gpu: ListedGpu) -> str:
         return serial
     # Not the chip's unique_id, which some cards lack and none gives during a reset.
     return "pci-" + re.sub(r"[:.]", "-", gpu.address)
-
-
-def _board(board_id: str, dies: list[ListedGpu]) -> Board:
-    first, units = dies[0], [unit for die in dies for unit in die.units]
-    return Board(
-        id=board_id,
-        serial=first.serial,
-        unique_id=first.unique_id,
-        addresses=tuple(die.address for die in dies),
-        indexes=tuple(die.index for die in dies),
-        model=first.model,
-        memory_bytes=sum(die.memory_bytes for die in dies),
-        compute_units=sum(unit.compute_units for unit in units),
-        numa_node=first.numa_node,
-        render_nodes=tuple(unit.render_node for unit in units),
-        # Root's group would open far more to a session than the GPU.
-        group_ids=tuple(sorted({gid for unit in units for gid in unit.group_ids} - {0})),
-    )
 
 
 if __name__ == "__main__":

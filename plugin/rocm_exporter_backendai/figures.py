@@ -1,18 +1,20 @@
-"""A snapshot as Backend.AI's figures, by board, container and process. The unknown is left out."""
+"""A snapshot as Backend.AI's figures for the node, its devices and processes.
+
+The unknown is left out. Containers, whose figures the manager acts on, are in `sessions.py`.
+"""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable
 from typing import NamedTuple, TypeVar
 
 from rocm_exporter import Snapshot
-from rocm_exporter.embedding import HOST, POOLED, Gpu, Process, Readings
-from rocm_exporter_backendai.boards import Board
+from rocm_exporter.embedding import Gpu, Process, Readings
+from rocm_exporter_backendai.devices import Device
+from rocm_exporter_backendai.slots import Slots, joined
 
 # The web UI finds these by their last word, so no other key may contain one of those words.
 MEMORY, UTILIZATION, POWER = SHARED = ("rocm_mem", "rocm_util", "rocm_power")
 TEMPERATURE = "rocm_temperature"
-
-STRAY_PERCENT = 5  # of load that an idle board may show
 
 Owner = TypeVar("Owner")
 
@@ -22,160 +24,173 @@ class Figure(NamedTuple):
     capacity: float | None
 
 
-Table = dict[str, dict[Owner, Figure]]  # by key, then by board, container or process
+Table = dict[str, dict[Owner, Figure]]  # by key, then by device, container or process
+Values = dict[str, float | None]  # by key
 
 
-class _Die(NamedTuple):
+class Die(NamedTuple):
+    """One GPU of a device, as it was last read. For a partition, it stands for that part alone."""
+
+    device: Device
     gpu: Gpu
     readings: Readings
 
     @property
-    def has_power_meter(self) -> bool:
+    def partitions(self) -> list[int | None]:
+        """Those of the GPU that the device has. One that is not partitioned has only None."""
+        own = self.device.partition
+        if not self.gpu.partitions:
+            return [None] if own in (None, 0) else []
+        return [part.index for part in self.gpu.partitions if own in (None, part.index)]
+
+    def percent(self, partition: int | None = None) -> float | None:
+        """The load of one partition, or of the whole GPU."""
+        if self.gpu.asleep:  # its sensors are not read, but it is sure to do no work
+            return 0
+        ratios = {part.index: part.utilization_ratio for part in self.readings.partitions}
+        whole = self.readings.sensors.utilization_ratio
+        return as_percent(whole if partition is None else ratios.get(partition))
+
+    def values(self) -> Values:
+        if self.device.partition is None:
+            watts = self.readings.sensors.power_watts if self._has_power_meter else 0
+            used = self.readings.memory.used_bytes
+            return {MEMORY: used, UTILIZATION: self.percent(), POWER: watts}
+        own = [part for part in self.readings.partitions if part.index == self.device.partition]
+        return {
+            MEMORY: own[0].memory_used_bytes if own else None,
+            UTILIZATION: self.percent(self.device.partition),
+            POWER: None,  # only the board has a meter
+        }
+
+    def capacities(self) -> Values:
+        return {
+            MEMORY: self.device.memory_bytes / len(self.device.board.dies) or None,
+            UTILIZATION: 100,
+            POWER: self.readings.limits.power_cap_watts if self._has_power_meter else 0,
+        }
+
+    def temperature(self) -> Figure | None:
+        celsius, limits = self.readings.sensors.temperature_celsius, self.readings.limits
+        sensor = next((name for name in ("hotspot", "edge") if name in celsius), None)
+        return Figure(celsius[sensor], limits.critical_celsius.get(sensor)) if sensor else None
+
+    @property
+    def _has_power_meter(self) -> bool:
         """The first die of a package reads the power of both."""
         return self.gpu.info.board in (None, self.gpu.address)
 
 
 class Figures:
-    def __init__(self, snapshot: Snapshot, boards: Mapping[str, Board]) -> None:
-        self._processes = snapshot.processes
-        self._board_at = {address: b.id for b in boards.values() for address in b.addresses}
-        self._gpus = gpus = {} if snapshot.stale else {gpu.address: gpu for gpu in snapshot.gpus}
-        self._dies = {key: dies for key, board in boards.items() if (dies := _read(board, gpus))}
-        self._capacities = {key: _capacities(boards[key], d) for key, d in self._dies.items()}
+    """One snapshot, looked up by the node's devices."""
 
-    def by_board(self, ids: Iterable[str]) -> Table[str]:
+    def __init__(self, snapshot: Snapshot, slots: Slots) -> None:
+        self.snapshot, self.slots = snapshot, slots
+        self._gpus = {} if snapshot.stale else {gpu.address: gpu for gpu in snapshot.gpus}
+
+    def die(self, device: Device, address: str) -> Die | None:
+        gpu = self._gpus.get(address)
+        if gpu and gpu.readings and device.board.has(gpu):
+            return Die(device, gpu, gpu.readings)
+        return None
+
+    def devices_of(self, processes: Iterable[Process]) -> list[Device]:
+        places = dict.fromkeys((process.gpu, process.partition) for process in processes)
+        return joined([], filter(None, (self.slots.at(*place) for place in places)))
+
+    def by_device(self, devices: Iterable[Device]) -> Table[str]:
         table: Table[str] = {key: {} for key in (*SHARED, TEMPERATURE)}
-        for board in filter(self._dies.__contains__, ids):
-            dies = self._dies[board]
-            for key, value in _totals(dies).items():
+        for device in devices:
+            if not (dies := self._dies([device])):
+                continue
+            values, capacities = summed(map(Die.values, dies)), summed(map(Die.capacities, dies))
+            for key, value in values.items():
                 if value is not None:
-                    table[key][board] = Figure(value, self._capacities[board][key])
-            temperatures = [_temperature(die.readings) for die in dies]
+                    table[key][device.id] = Figure(value, capacities[key])
+            temperatures = [die.temperature() for die in dies]
             if all(temperatures):
-                table[TEMPERATURE][board] = of_node(TEMPERATURE, list(filter(None, temperatures)))
+                table[TEMPERATURE][device.id] = _hottest(filter(None, temperatures))
         return table
 
-    def by_container(self, held: Mapping[str, Collection[str]]) -> Table[str]:
-        """`held` has the boards that each container was given."""
-        running: dict[str, list[Process]] = defaultdict(list)
-        for process in self._processes:
-            running[process.container_id].append(process)
-        # Where some processes are out of sight or pooled, finding none does not mean idle.
-        in_sight = {
-            board
-            for board, dies in self._dies.items()
-            if all(die.gpu.processes_known for die in dies)
-        } - self._boards_of(running[POOLED])
-        in_sight -= self._busy_for_others([p for owner in {*held, HOST} for p in running[owner]])
-        table: Table[str] = {key: {} for key in SHARED}
-        for container, boards in held.items():
-            used = self._boards_of(running[container])
-            if (used or boards) and (in_sight | used).issuperset(boards):
-                self._add_share(table, container, running[container], used.union(boards))
-        return table
+    def of_node(self) -> dict[str, Figure]:
+        """It adds up boards, whatever a slot is."""
+        table = self.by_device(map(Device, self.slots.offered.values()))
+        return {
+            key: _hottest(boards.values()) if key == TEMPERATURE else _sum(boards.values())
+            for key, boards in table.items()
+            if boards
+        }
 
     def by_process(self, pids: Collection[int]) -> Table[int]:
         parts: dict[int, list[Process]] = defaultdict(list)
-        for process in self._processes:
+        for process in self.snapshot.processes:
             if process.pid in pids:
                 parts[process.pid].append(process)
         table: Table[int] = {key: {} for key in SHARED}
         for pid, own in parts.items():
-            self._add_share(table, pid, own, self._boards_of(own))
+            if not all(self.slots.at(part.gpu, part.partition) for part in own):
+                continue
+            if not (dies := self._dies(self.devices_of(own))):
+                continue
+            values = summed(own_values(die, own) for die in dies)
+            capacities = joint_capacities((die.gpu.address, die.capacities()) for die in dies)
+            enter(table, pid, values, capacities)
         return table
 
-    def _busy_for_others(self, known: Iterable[Process]) -> set[str]:
-        """Boards with load that is neither a session's nor the host's, as far as ids tell.
-
-        It may be a session's all the same, under the id of a container around the agent's Docker.
-        """
-        left = {board: _totals(dies)[UTILIZATION] or 0 for board, dies in self._dies.items()}
-        for process in known:
-            if (board := self._board_at.get(process.gpu)) in left:
-                left[board] -= self._process_percent(process) or 0
-        return {board for board, percent in left.items() if percent > STRAY_PERCENT}
-
-    def _boards_of(self, processes: Iterable[Process]) -> set[str]:
-        """A GPU that came after the agent started stands for itself, and is never read."""
-        return {self._board_at.get(process.gpu, process.gpu) for process in processes}
-
-    def _add_share(
-        self, table: Table[Owner], owner: Owner, processes: list[Process], boards: set[str]
-    ) -> None:
-        if not boards <= self._dies.keys():  # its work may all be on the one that is not read
-            return
-        values = {
-            MEMORY: _total(process.memory_used_bytes for process in processes),
-            UTILIZATION: _total(map(self._process_percent, processes)),
-            POWER: _total(process.power_watts for process in processes),
-        }
-        for key, value in values.items():
-            capacity = _total(self._capacities[board][key] for board in boards)
-            if value is not None and capacity:  # with none, the agent takes the value as 100%
-                table[key][owner] = Figure(value, capacity)
-
-    def _process_percent(self, process: Process) -> float | None:
-        gpu = self._gpus[process.gpu]
-        percent = _percent(gpu, process.utilization_ratio)
-        return percent and percent / (len(gpu.partitions) or 1)
+    def _dies(self, devices: Iterable[Device]) -> list[Die]:
+        """All of them, or none."""
+        dies = [self.die(d, address) for d in devices for address in d.board.addresses]
+        return list(filter(None, dies)) if all(dies) else []
 
 
-def of_node(key: str, boards: Collection[Figure]) -> Figure:
-    if key == TEMPERATURE:
-        return max(boards, key=lambda figure: figure.value)
-    return Figure(sum(f.value for f in boards), _total(f.capacity for f in boards))
-
-
-def is_of_board(gpu: Gpu, board: Board) -> bool:
-    """Servers of one type have the same addresses, so a wrong `exporter_url` would pass unseen."""
-    if not board.serial and board.unique_id:
-        return gpu.info.serial is None and gpu.info.unique_id in (None, board.unique_id)
-    return gpu.info.serial in (None, board.serial)
-
-
-def _read(board: Board, gpus: Mapping[str, Gpu]) -> list[_Die]:
-    """All of the board's dies, or none."""
-    dies = [
-        _Die(gpu, gpu.readings)
-        for gpu in map(gpus.get, board.addresses)
-        if gpu and gpu.readings and is_of_board(gpu, board)
-    ]
-    return dies if len(dies) == len(board.addresses) else []
-
-
-def _totals(dies: Sequence[_Die]) -> dict[str, float | None]:
+def own_values(die: Die, processes: Iterable[Process]) -> Values:
+    """What those of the processes that run on the die were seen to use of it."""
+    partitions = die.partitions
+    there = [p for p in processes if p.gpu == die.gpu.address and p.partition in partitions]
+    percents = [0 if die.gpu.asleep else as_percent(p.utilization_ratio) for p in there]
+    percent = total(percents)
     return {
-        MEMORY: _total(die.readings.memory.used_bytes for die in dies),
-        UTILIZATION: _total(_percent(d.gpu, d.readings.sensors.utilization_ratio) for d in dies),
-        POWER: _total(die.readings.sensors.power_watts for die in dies if die.has_power_meter),
+        MEMORY: total(process.memory_used_bytes for process in there),
+        UTILIZATION: percent and percent / len(partitions),
+        POWER: total(process.power_watts for process in there),
     }
 
 
-def _capacities(board: Board, dies: Sequence[_Die]) -> dict[str, float | None]:
-    return {
-        MEMORY: board.memory_bytes or None,
-        UTILIZATION: 100 * len(dies),
-        POWER: _total(die.readings.limits.power_cap_watts for die in dies if die.has_power_meter),
-    }
+def joint_capacities(by_address: Iterable[tuple[str, Values]]) -> Values:
+    """Partitions of one GPU have its power cap between them."""
+    parts = list(by_address)
+    caps = {address: capacities[POWER] for address, capacities in parts}
+    return summed(capacities for _, capacities in parts) | {POWER: total(caps.values())}
 
 
-def _temperature(readings: Readings) -> Figure | None:
-    celsius = readings.sensors.temperature_celsius
-    sensor = next((name for name in ("hotspot", "edge") if name in celsius), None)
-    return Figure(celsius[sensor], readings.limits.critical_celsius.get(sensor)) if sensor else None
+def enter(table: Table[Owner], owner: Owner, values: Values, capacities: Values) -> None:
+    for key, value in values.items():
+        if value is not None and capacities[key]:  # with none, the agent takes the value as 100%
+            table[key][owner] = Figure(value, capacities[key])
 
 
-def _percent(gpu: Gpu, ratio: float | None) -> float | None:
-    if gpu.asleep:  # its sensors are not read, but it is sure to do no work
-        return 0
-    return None if ratio is None else 100 * ratio
+def summed(parts: Iterable[Values]) -> Values:
+    listed = list(parts)
+    return {key: total(part[key] for part in listed) for key in SHARED}
 
 
-def _total(parts: Iterable[float | None]) -> float | None:
+def total(parts: Iterable[float | None]) -> float | None:
     """Unknown if any part is."""
-    total = 0.0
+    result = 0.0
     for part in parts:
         if part is None:
             return None
-        total += part
-    return total
+        result += part
+    return result
+
+
+def as_percent(ratio: float | None) -> float | None:
+    return None if ratio is None else 100 * ratio
+
+
+def _sum(figures: Collection[Figure]) -> Figure:
+    return Figure(sum(f.value for f in figures), total(f.capacity for f in figures))
+
+
+def _hottest(figures: Iterable[Figure]) -> Figure:
+    return max(figures, key=lambda figure: figure.value)

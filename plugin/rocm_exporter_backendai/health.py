@@ -1,10 +1,10 @@
 """A snapshot's health and findings, in the words of Backend.AI's hardware information."""
 
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from rocm_exporter import Snapshot
 from rocm_exporter.embedding import HEALTHY, UNHEALTHY, UNKNOWN, Finding, Health
-from rocm_exporter_backendai.figures import is_of_board
 from rocm_exporter_backendai.slots import Slots
 
 
@@ -14,8 +14,11 @@ class Verdict(NamedTuple):
     details: dict[str, str]
 
 
-def judge(snapshot: Snapshot, slots: Slots) -> Verdict:
-    """Masked GPUs do not count. One that has no slot because it is lost or unbound does."""
+def judge(snapshot: Snapshot, slots: Slots, notes: Iterable[str] = ()) -> Verdict:
+    """Masked GPUs do not count. One that has no slot because it is lost or unbound does.
+
+    `notes` are added to the summary, and change no status.
+    """
     gpus = {g.address: g for g in snapshot.gpus if g.address not in slots.masked_addresses}
     healths = {address: gpu.health for address, gpu in gpus.items()}
     problems = [
@@ -29,7 +32,7 @@ def judge(snapshot: Snapshot, slots: Slots) -> Verdict:
             details[f"{address}.device_id"] = board.id
             if address not in gpus:
                 healths[address] = Health()
-            elif not is_of_board(gpus[address], board):
+            elif not board.has(gpus[address]):
                 healths[address] = Health()
                 problems.append(f"{address}: the readings are of another board")
     for address, health in sorted(healths.items()):
@@ -43,7 +46,7 @@ def judge(snapshot: Snapshot, slots: Slots) -> Verdict:
         problems.append(f"the node is {finding.state} ({finding.reason})")
 
     states = {health.state for health in healths.values()}
-    summary = "; ".join(problems) or None
+    summary = "; ".join([*problems, *notes]) or None
     if states <= {UNKNOWN}:
         return Verdict("unavailable", summary, details)
     if states == {UNHEALTHY}:

@@ -2,26 +2,21 @@
 
 import logging
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from rocm_exporter.embedding import (
-    RemoteSettings,
-    SamplerSettings,
-    SettingsError,
-    Source,
-    local_source,
-    remote_source,
-    validate,
-)
+from rocm_exporter.embedding import RemoteSettings, SamplerSettings, SettingsError, about, validate
 
 log = logging.getLogger(__name__)
 
 
 class PluginSettings(SamplerSettings, frozen=True, kw_only=True):
-    device_mask: str = ""
-    exporter_url: str = ""
+    device_mask: Annotated[str, about("Boards that get no slot.")] = ""
+    exporter_url: Annotated[str, about("Read the exporter there, while it answers.")] = ""
     remote: RemoteSettings = RemoteSettings()
-    seccomp: Literal["default", "unconfined"] = "default"
+    seccomp: Annotated[Literal["default", "unconfined"], about("For GPU sessions.")] = "default"
+    slot_unit: Annotated[Literal["board", "partition"], about("What a slot is.")] = "board"
+    withhold_unhealthy: Annotated[bool, about("Do not offer an unhealthy board.")] = False
+    container_power: Annotated[bool, about("Report `rocm_power` for containers.")] = True
 
 
 def read_settings(
@@ -38,12 +33,3 @@ def read_settings(
     in_toml = local_config.get("device_mask", "")  # where backend.ai-accelerator-rocm reads it
     masks = [values.get("device_mask", ""), *(in_toml if isinstance(in_toml, list) else [in_toml])]
     return validate(values | {"device_mask": ",".join(map(str, masks))}, PluginSettings)
-
-
-def make_source(settings: PluginSettings) -> Source:
-    if settings.exporter_url:
-        try:
-            return remote_source(settings.exporter_url, settings.remote, settings.interval)
-        except SettingsError as error:
-            log.error("exporter_url is ignored, and the ROCm plugin samples by itself: %s", error)
-    return local_source(settings)

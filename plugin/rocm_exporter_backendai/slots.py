@@ -1,72 +1,87 @@
-"""Which boards the agent may hand out, and which ones a session has."""
+"""The node's slots, as the agent fixes them when it starts, and the devices that ids name."""
 
-import asyncio
-import contextlib
-import os
 import re
-import sys
 from collections.abc import Collection, Iterable
-from subprocess import DEVNULL, PIPE
 
-import msgspec
+from rocm_exporter_backendai.boards import Board
+from rocm_exporter_backendai.devices import Device
 
-from rocm_exporter.embedding import SamplerSettings
-from rocm_exporter_backendai.boards import Board, Survey
-
-SURVEY_SECONDS = 30  # for Python to start on a busy node
+_PARTITION_ID = re.compile(r"(?P<board>.+)-p(?P<partition>[0-9]{1,3})")
 
 
 class Slots:
-    def __init__(self, boards: Iterable[Board] = (), device_mask: str = "") -> None:
+    def __init__(
+        self, boards: Iterable[Board] = (), device_mask: str = "", *, by_partition: bool = False
+    ) -> None:
+        self.by_partition = by_partition
         mask = {_canonical(entry) for entry in re.split(r"[,\n]", device_mask)} - {""}
         # Masked boards are known too: a session from before the mask may still have one.
-        self.known = {board.id: board for board in boards}
+        self.known: dict[str, Board] = {}
+        self._board_at: dict[str, Board] = {}
+        self.learn(boards)
         self.offered = {key: b for key, b in self.known.items() if not mask & _names(b)}
+        self.devices = {d.id: d for board in self.offered.values() for d in self.divide(board)}
         self.unmatched = sorted(mask.difference(*map(_names, self.known.values())))
         masked = [board for key, board in self.known.items() if key not in self.offered]
         # An address may also name a GPU that has left the bus, and so has no board.
         self.masked_addresses = mask.union(*(board.addresses for board in masked))
 
-    def held(self, ids: Collection[str], otherwise: Iterable[str]) -> set[str]:
-        """The boards of an allocation. Where its ids do not tell, `otherwise` names the rest.
+    def learn(self, boards: Iterable[Board]) -> None:
+        """A board that comes after the start has no slot, but a running session may hold it."""
+        for board in boards:
+            known = self.known.setdefault(board.id, board)
+            self._board_at |= dict.fromkeys(known.addresses, known)
+
+    def divide(self, board: Board) -> list[Device]:
+        if self.by_partition and board.partitions:
+            return [Device(board, partition) for partition in range(board.partitions)]
+        return [Device(board)]
+
+    def named(self, key: str) -> Device | None:
+        """Both kinds of id are understood: a session may be from before `slot_unit` changed."""
+        if board := self.known.get(key):
+            return Device(board)
+        match = _PARTITION_ID.fullmatch(key)
+        if match and (board := self.known.get(match["board"])):
+            return Device(board, int(match["partition"]))
+        return None
+
+    def at(self, address: str, partition: int | None) -> Device | None:
+        """The device that a GPU or partition of a snapshot belongs to."""
+        if not (board := self._board_at.get(address)):
+            return None
+        return Device(board, partition if self.by_partition and board.partitions else None)
+
+    def behind(self, render_nodes: Collection[str]) -> list[Device]:
+        return [
+            device
+            for board in self.known.values()
+            for device in self.divide(board)
+            if any(unit.render_node in render_nodes for unit in device.units)
+        ]
+
+    def held(self, ids: Collection[str], otherwise: Iterable[Device]) -> list[Device]:
+        """The devices of an allocation. Where its ids do not tell, `otherwise` names the rest.
 
         backend.ai-accelerator-rocm gave a card with no serial an empty id, which is lost.
         """
-        found = self.known.keys() & ids
-        return found if ids and len(found) == len(ids) else found.union(otherwise)
+        found = [device for key in ids if (device := self.named(key))]
+        if ids and len(found) == len(ids):
+            return found
+        return joined(found, otherwise)
 
-    def behind(self, places: Collection[str]) -> list[str]:
-        """The boards that have one of these render nodes or PCI addresses."""
-        return [
-            key
-            for key, board in self.known.items()
-            if any(place in board.render_nodes or place in board.addresses for place in places)
-        ]
+    def taken_by(self, held: Collection[Device]) -> list[str]:
+        """The slots that nobody else can be given while a session holds these."""
+        return [key for key, slot in self.devices.items() if any(map(slot.overlaps, held))]
 
 
-def in_id_order(ids: Iterable[str]) -> list[str]:
-    """Numbers by value, as sessions have always seen them, then the other ids."""
-    return sorted(ids, key=lambda key: (0, int(key), key) if key.isdecimal() else (1, 0, key))
-
-
-async def find_boards(settings: SamplerSettings) -> Survey:
-    """Survey the node in a child process, since even sysfs can block the agent's event loop."""
-    child = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", "-m", Survey.__module__, settings.sysfs, settings.procfs),
-        env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-        stdin=DEVNULL,
-        stdout=PIPE,
-    )
-    try:
-        answer, _ = await asyncio.wait_for(child.communicate(), SURVEY_SECONDS)
-    except TimeoutError:
-        return Survey(problem=f"listing the GPUs took more than {SURVEY_SECONDS} s")
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            child.kill()
-    if child.returncode:
-        return Survey(problem=f"listing the GPUs failed with status {child.returncode}")
-    return msgspec.json.decode(answer, type=Survey)
+def joined(devices: Iterable[Device], more: Iterable[Device]) -> list[Device]:
+    """Leaves out those of `more` that would count some hardware twice."""
+    result = list(devices)
+    for device in more:
+        if not any(map(device.overlaps, result)):
+            result.append(device)
+    return result
 
 
 def _canonical(entry: str) -> str:
@@ -75,4 +90,4 @@ def _canonical(entry: str) -> str:
 
 
 def _names(board: Board) -> set[str]:
-    return {board.id.lower(), *board.addresses, *map(str, board.indexes)}
+    return {board.id.lower(), *board.addresses, *(str(die.index) for die in board.dies)}

@@ -3,13 +3,13 @@ from dataclasses import replace
 
 import pytest
 
-from rocm_exporter.sampling.remote import RemoteSampler
 from rocm_exporter.simulator.amdgpu import device_folder
 from rocm_exporter.simulator.cards import MI300X
 from rocm_exporter.simulator.profiles import boards
-from rocm_exporter_backendai import slots
-from rocm_exporter_backendai.settings import PluginSettings, make_source, read_settings
-from rocm_exporter_backendai.slots import Slots, find_boards
+from rocm_exporter_backendai import boards as survey
+from rocm_exporter_backendai.boards import find_boards
+from rocm_exporter_backendai.settings import PluginSettings, read_settings
+from rocm_exporter_backendai.slots import Slots
 from tests.support.processes import children
 from tests.support.waiting import until
 
@@ -54,7 +54,7 @@ async def test_cards_with_one_unusable_serial_get_an_id_each(make_node, serial):
 async def test_a_survey_that_hangs_is_ended(make_node, monkeypatch):
     node, before = make_node(boards(MI300X, 1)), set(children(os.getpid()))
     node.tree.hang(f"{device_folder(node.gpus[0].address)}/serial_number")
-    monkeypatch.setattr(slots, "SURVEY_SECONDS", 1)
+    monkeypatch.setattr(survey, "SURVEY_SECONDS", 1)
     assert (await find_boards(settings_of(node))).problem == "listing the GPUs took more than 1 s"
     await until(lambda: set(children(os.getpid())) <= before)
 
@@ -65,4 +65,10 @@ def test_settings_come_as_etcds_strings_and_a_wrong_one_costs_only_itself(caplog
     assert (settings.interval, settings.health.retired_pages) == (2.5, 3)
     assert settings.seccomp == "default"
     assert caplog.messages == ["ROCm plugin setting ignored: seccomp: no such choice: 'off'"]
-    assert isinstance(make_source(settings), RemoteSampler)
+    assert settings.exporter_url == "127.0.0.1:9477"
+
+
+@pytest.mark.parametrize(("word", "value"), [("true", True), ("False", False), ("1", True)])
+def test_switches_come_as_etcds_strings(word, value):
+    settings = read_settings({"withhold_unhealthy": word, "container_power": word}, {})
+    assert (settings.withhold_unhealthy, settings.container_power) == (value, value)

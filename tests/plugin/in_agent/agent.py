@@ -9,7 +9,7 @@ import os
 import time
 import uuid
 from collections import defaultdict
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from decimal import Decimal
 from pathlib import Path
 from types import SimpleNamespace
@@ -35,10 +35,12 @@ from prometheus_client import REGISTRY
 
 from rocm_exporter.simulator import tenants
 from rocm_exporter.simulator.workloads import Workload, steady
+from tests.plugin.nodes import injected
 from tests.support.processes import animated
 from tests.support.waiting import LIMIT_SECONDS
 
 SLOT = SlotName("rocm.device")
+NO_ROOM = "insufficient allocatable"
 SPLITS_NODES = "local_config" in inspect.signature(StatContext).parameters  # not in 25.15
 
 
@@ -69,7 +71,12 @@ class Session:
 
     @property
     def gpus(self):
-        return [gpu for gpu in self.agent.node.gpus if gpu.serial in self.device_ids]
+        serials = {key.partition("-p")[0] for key in self.device_ids}
+        return [gpu for gpu in self.agent.node.gpus if gpu.serial in serials]
+
+    @property
+    def render_minors(self):
+        return [int(path.rpartition("renderD")[2]) for path in self.device_files[:-1]]
 
     def run(self, load, gpu=None, **details):
         work = Workload(gpu=gpu or self.gpus[0], demand=steady(load), cgroup=self.cgroup, **details)
@@ -81,7 +88,7 @@ class Agent:
     def __init__(self, node, lock, computers, valkey):
         self.node, self.lock = node, lock
         self.id, self.computers, self.valkey_stat_client = str(uuid.uuid4()), computers, valkey
-        self.kernel_registry, self.docker_requests = {}, []
+        self.kernel_registry, self.sessions, self.docker_requests = {}, [], []
         self.share = Decimal(1)  # of the node, where several agents split it
         every = SimpleNamespace(interval=30)
         intervals = SimpleNamespace(node=every, container=every, process=every)
@@ -94,6 +101,10 @@ class Agent:
     @property
     def plugin(self):
         return self.computers["rocm"].instance
+
+    @property
+    def snapshot(self):
+        return self.plugin._watch.feed.snapshot
 
     @property
     def alloc_map(self):
@@ -113,10 +124,35 @@ class Agent:
     async def hwinfo(self):
         return (await AbstractAgent.gather_hwinfo(self))["rocm"]
 
-    async def create_session(self, count):
+    async def offers(self, count):
+        await eventually(self.slots, lambda slots: slots == count)
+
+    @contextmanager
+    def fault(self, name, gpu):
+        with injected(name, self.node, gpu, self.lock):
+            yield
+
+    async def end(self, session):
+        """The agent frees a session's slots by restoring all the others to an empty map."""
+        del self.kernel_registry[session.kernel_id]
+        self.sessions.remove(session)
+        self.alloc_map.clear()
+        for other in self.sessions:
+            await self.plugin.restore_from_container(other.container, self.alloc_map)
+
+    async def adopt(self, session):
+        """Restore a session of an earlier agent on this node, whose processes run on."""
+        session.agent = self
+        await self.plugin.restore_from_container(self._register(session).container, self.alloc_map)
+
+    def allocate(self, count, policy=AffinityPolicy.PREFER_SINGLE_NODE):
         spec = KernelResourceSpec(ResourceSlot({"rocm.device": Decimal(count)}), {}, 0)
         affinity = AffinityMap.build(list(self.devices.values()))
-        allocate(self.computers, spec, ["rocm"], affinity, AffinityPolicy.PREFER_SINGLE_NODE)
+        allocate(self.computers, spec, ["rocm"], affinity, policy)
+        return spec
+
+    async def create_session(self, *request):
+        spec = self.allocate(*request)
         allocation, environ = spec.allocations["rocm"], {}
         creation = SimpleNamespace(
             computers=self.computers,
@@ -140,6 +176,7 @@ class Agent:
         return session
 
     def _register(self, session):
+        self.sessions.append(session)
         self.kernel_registry[session.kernel_id] = DockerKernel(
             KernelOwnershipData(session.kernel_id, uuid.uuid4(), self.id),
             *("network", None, 1, "bridge"),
@@ -236,3 +273,17 @@ async def eventually(read, condition):
             pass
         assert time.monotonic() < give_up_at, answer
         await asyncio.sleep(0.05)
+
+
+def pair(stored):
+    return float(stored["current"]), float(stored["capacity"])
+
+
+def near(stored, value):
+    return abs(float(stored["current"]) - value) <= 1
+
+
+def utilization(agent, session, percent):
+    return eventually(
+        lambda: agent.container_stats(session), lambda stored: near(stored["rocm_util"], percent)
+    )

@@ -10,13 +10,12 @@ from rocm_exporter.simulator.cards import MI300X
 from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.profiles import PROFILES, boards
 from rocm_exporter.simulator.tenants import serve_docker_api
-from tests.plugin.in_agent.agent import SLOT, agent_on, eventually
+from tests.plugin.in_agent.agent import NO_ROOM, SLOT, agent_on, eventually
 from tests.support.processes import children
 from tests.support.waiting import until
 
 SERIALS = [gpu.serial for gpu in boards(MI300X, 8)]
 CPU_ONLY = 'SCRATCH_SIZE=0m\nMOUNTS=\nSLOTS={"cpu":"1"}\nCPU_SHARES=0:1\n'
-NO_ROOM = "insufficient allocatable"
 
 
 def as_the_old_plugin_left_it(ids, render_minors):
@@ -44,9 +43,9 @@ async def test_an_allow_list_for_the_old_plugin_loads_ours_with_its_names(make_n
             "slot_name": "rocm.device",
             "description": "ROCm",
             "human_readable_name": "ROCm Device",
-            "display_unit": "Core",
+            "display_unit": "GPU",
             "number_format": {"binary": False, "round_length": 0},
-            "display_icon": "gpu2",
+            "display_icon": "rocm",
         }
         assert await plugin.get_hooks("ubuntu24.04", "x86_64") == []
         assert await plugin.generate_mounts(Path(), {}) == []
@@ -67,7 +66,7 @@ async def test_devices_have_their_true_size_and_no_rocm_library_enters_the_agent
             }
         ]
         assert await agent.plugin.extra_info() == {"rocm_support": True, "driver_version": "6.16.6"}
-        await until(lambda: [gpu.source for gpu in agent.plugin._snapshot.gpus] == ["amdsmi"] * 2)
+        await until(lambda: [gpu.source for gpu in agent.snapshot.gpus] == ["amdsmi"] * 2)
         loaded = Path("/proc/self/maps").read_text()
         assert [name for name in ("amdhip", "amd_smi", "rocm_smi") if name in loaded] == []
 

@@ -1,4 +1,4 @@
-import asyncio
+import logging
 import os
 import sys
 from decimal import Decimal
@@ -11,29 +11,18 @@ from rocm_exporter.simulator.cards import GIB, MI300X
 from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.profiles import PROFILES, boards
 from rocm_exporter.simulator.workloads import Workload, steady
-from tests.plugin.in_agent.agent import SPLITS_NODES, agent_on, eventually
+from tests.plugin.in_agent.agent import SPLITS_NODES, agent_on, eventually, near, pair, utilization
+from tests.plugin.nodes import stray_load
 from tests.support.processes import Exporter, children, free_port, variables
+from tests.support.waiting import until
 
 SHARED = {"rocm_mem", "rocm_util", "rocm_power"}
 
 
-def pair(stored):
-    return float(stored["current"]), float(stored["capacity"])
-
-
-def near(stored, value):
-    return float(stored["current"]) == pytest.approx(value, abs=1)
-
-
-def utilization(agent, session, percent):
-    stats = partial(agent.container_stats, session)
-    return eventually(stats, lambda stored: near(stored["rocm_util"], percent))
-
-
-def exporter_on(node, port):
+def exporter_on(node, port, interval):
     command = [sys.executable, "-c", "from rocm_exporter.cli.main import main; main()"]
-    settings = node.settings | {"sysfs": "/sys", "interval": 0.25, "listen": f"127.0.0.1:{port}"}
-    return Exporter(command, variables(**settings))
+    settings = node.settings | {"sysfs": "/sys", "listen": f"127.0.0.1:{port}"}
+    return Exporter(command, variables(**settings, interval=interval))
 
 
 def returns_without_waiting(call):
@@ -144,13 +133,14 @@ async def test_containers_and_processes_get_their_own_shares(make_node):
         await utilization(agent, busy, 0)
 
 
-async def test_a_hung_gpu_delays_nothing_and_costs_only_its_own_figures(make_node):
+async def test_a_hung_gpu_delays_nothing_and_leaves_its_session_the_last_value(make_node):
     node = make_node(boards(MI300X, 2))
     async with agent_on(node, deadline=2) as agent:
         unlucky, other = await agent.create_session(1), await agent.create_session(1)
         (gpu,), plugin, ctx = unlucky.gpus, agent.plugin, agent.stat_ctx
         other.run(0.5)
-        await utilization(agent, unlucky, 0)
+        work = unlucky.run(0.7)
+        await utilization(agent, unlucky, 70)
         await eventually(agent.node_stats, lambda s: s["devices"]["rocm_util"][gpu.serial])
         await eventually(agent.hwinfo, lambda info: info["status"] == "healthy")
         hang = FAULTS["unresponsive"](node, gpu)
@@ -168,7 +158,9 @@ async def test_a_hung_gpu_delays_nothing_and_costs_only_its_own_figures(make_nod
 
         await utilization(agent, other, 50)
         assert agent.series("container", kernel_id=other.kernel_id).keys() == SHARED
-        await eventually(partial(agent.container_stats, unlucky), lambda stored: stored == {})
+        stored = await agent.container_stats(unlucky)
+        assert stored.keys() == SHARED and near(stored["rocm_util"], 70)
+        assert agent.series("container", kernel_id=unlucky.kernel_id).keys() == SHARED
         stats = await eventually(agent.node_stats, lambda s: near(s["node"]["rocm_util"], 50))
         assert pair(stats["node"]["rocm_util"])[1] == 100
         assert {serial for own in stats["devices"].values() for serial in own} == {
@@ -177,6 +169,7 @@ async def test_a_hung_gpu_delays_nothing_and_costs_only_its_own_figures(make_nod
         assert agent.series("device", device_id=gpu.serial) == {}
 
         with agent.lock:
+            node.stop(work.pid)
             hang.__exit__(None, None, None)
         await utilization(agent, unlucky, 0)
 
@@ -188,41 +181,84 @@ async def test_a_gpu_hung_from_the_start_keeps_its_slot_and_leaves_no_process(ma
             session = await agent.create_session(2)
             assert session.device_ids == [gpu.serial for gpu in node.gpus]
             await eventually(agent.node_stats, lambda stats: stats["node"])
-            assert await agent.container_stats(session) == {}  # not the idle GPU's 0
+            stored = await agent.container_stats(session)
+            assert pair(stored["rocm_util"]) == (100, 200)  # not the idle GPU's 0
             assert children(os.getpid())
         assert children(os.getpid()) == []
 
 
-async def test_an_idle_zero_does_not_outlive_the_exporter(make_node):
+async def test_it_samples_by_itself_while_the_exporter_is_away(make_node, caplog):
+    caplog.set_level(logging.INFO)
     node, port = make_node(boards(MI300X, 2)), free_port()
+
+    async def lowest_until(condition):
+        """Of the session's utilization, in every pass of the agent's."""
+        seen = []
+
+        async def read():
+            seen.append(float((await agent.container_stats(session))["rocm_util"]["current"]))
+
+        await eventually(read, lambda _: condition())
+        return min(seen)
+
     async with agent_on(node, exporter_url=f"http://127.0.0.1:{port}") as agent:
         session = await agent.create_session(1)  # with nothing at that URL yet
-        waiting, stats = session.run(0), partial(agent.container_stats, session)
-        assert (await agent.slots(), await stats()) == (2, {})
-        for _ in range(2):
-            with exporter_on(node, port) as exporter:
-                await utilization(agent, session, 0)
-                await eventually(agent.node_stats, lambda s: s["node"])
-                await eventually(partial(agent.process_stats, session), lambda s: s[waiting.pid])
-                assert children(os.getpid()) == [exporter.process.pid]  # and no sampler of ours
-            await eventually(stats, lambda stored: stored == {})
-            await eventually(agent.node_stats, lambda s: s == {"node": {}, "devices": {}})
-            await agent.process_stats(session)
-            assert agent.stat_ctx.process_metrics[session.id][waiting.pid] == {}
-            assert [agent.series(level) for level in ("device", "container", "process")] == [{}] * 3
-            info = await eventually(agent.hwinfo, lambda i: f":{port}" in i["status_info"])
-            assert info["status"] == "unavailable"
+        work = session.run(0.42)
+        await utilization(agent, session, 42)
+        for load in (0.6, 0.8):
+            with exporter_on(node, port, interval=2) as exporter:
+                alone = [exporter.process.pid]  # with no sampler of ours
+                assert await lowest_until(lambda a=alone: children(os.getpid()) == a) > 41
+                assert f":{port}" not in ((await agent.hwinfo())["status_info"] or "")
+            assert await lowest_until(lambda: children(os.getpid()) and agent.snapshot.gpus) > 41
+            work.demand = steady(load)
+            stored = await utilization(agent, session, 100 * load)
+            assert float(stored["rocm_util"]["stats.max"]) <= 100 * load + 1
+            info = await eventually(agent.hwinfo, lambda info: info["status"] == "healthy")
+            assert f":{port} gives no fresh readings" in info["status_info"]
+    assert caplog.text.count("so the ROCm plugin samples by itself") == 3
+    assert caplog.text.count("is back, and the ROCm plugin reads it again") == 2
 
 
-async def test_an_outage_of_our_own_sampler_takes_back_only_our_figures(make_node):
-    async with agent_on(make_node(boards(MI300X, 1))) as agent:
+async def test_load_with_no_process_on_one_board_costs_a_session_nothing(make_node, caplog):
+    async with agent_on(make_node(boards(MI300X, 2))) as agent:
+        session = await agent.create_session(2)
+        session.run(0.9, vram_bytes=GIB)
+        with agent.lock:
+            stray_load(agent.node, session.gpus[1], 0.08)
+        stored = await utilization(agent, session, 98)
+        assert (stored.keys(), pair(stored["rocm_mem"])[0]) == (SHARED, GIB)
+        assert f"container {session.id[:12]}: rocm_util is the reading of a device" in caplog.text
+
+
+async def test_a_restarted_agent_has_a_busy_sessions_figure_in_its_first_pass(make_node):
+    node = make_node(boards(MI300X, 2))
+    async with agent_on(node) as agent:
+        busy, idle = await agent.create_session(1), await agent.create_session(1)
+        busy.run(0.42)
+        await utilization(agent, busy, 42)
+    async with agent_on(node, interval=5) as agent:
+        await agent.adopt(busy)
+        await agent.adopt(idle)
+        assert near((await agent.container_stats(busy))["rocm_util"], 42)
+        assert (await agent.container_stats(idle))["rocm_util"]["pct"] == "0"
+
+
+async def test_a_process_loses_its_figures_with_its_gpu(make_node):
+    async with agent_on(make_node(boards(MI300X, 2)), deadline=1) as agent:
         session = await agent.create_session(1)
-        await utilization(agent, session, 0)
-        tables = agent.stat_ctx.kernel_metrics[session.kernel_id]
-        tables["cpu_util"] = tables["rocm_util"]  # as another plugin's would lie there
-        (sampling,) = [
-            t for t in asyncio.all_tasks() if t.get_coro().__qualname__ == "Sampler._run"
-        ]
-        sampling.cancel()
-        await eventually(partial(agent.container_stats, session), lambda s: [*s] == ["cpu_util"])
-        assert agent.series("container") == {}
+        pid = session.run(0.5).pid
+        await eventually(partial(agent.process_stats, session), lambda s: s[pid]["rocm_util"])
+        with agent.fault("unresponsive", session.gpus[0]):
+            await until(lambda: not agent.snapshot.processes)
+            await agent.process_stats(session)
+            assert agent.stat_ctx.process_metrics[session.id][pid] == {}
+            assert agent.series("process") == {}
+
+
+async def test_a_containers_power_can_be_left_out(make_node):
+    async with agent_on(make_node(boards(MI300X, 1)), container_power="false") as agent:
+        session = await agent.create_session(1)
+        session.run(0.5)
+        assert (await utilization(agent, session, 50)).keys() == {"rocm_mem", "rocm_util"}
+        assert "rocm_power" in (await agent.node_stats())["node"]

@@ -1,50 +1,56 @@
 """The accelerator plugin: each method of the agent's contract."""
 
+from __future__ import annotations
+
 import logging
+import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import AsyncExitStack
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ai.backend.accelerator.rocm.exporter import stats
-from ai.backend.agent.alloc_map import AbstractAllocMap, DeviceSlotInfo, DiscretePropertyAllocMap
-from ai.backend.agent.docker.resources import get_resource_spec_from_container
+from ai.backend.accelerator.rocm.exporter.allocation import (
+    SLOT,
+    Allocation,
+    Restored,
+    SlotMap,
+    allocation_of,
+    capacity,
+    ids_of,
+)
+from ai.backend.accelerator.rocm.exporter.internals import Internals
 from ai.backend.agent.resources import AbstractComputeDevice, AbstractComputePlugin
-from ai.backend.agent.stats import (
-    ContainerMeasurement,
-    NodeMeasurement,
-    ProcessMeasurement,
-    StatContext,
-)
-from ai.backend.agent.types import Container, MountInfo
-from ai.backend.common.types import (
-    AcceleratorMetadata,
-    BinarySize,
-    DeviceId,
-    DeviceModelInfo,
-    DeviceName,
-    HardwareMetadata,
-    SlotName,
-    SlotTypes,
-)
+from ai.backend.common.types import BinarySize, DeviceId, DeviceName, SlotName, SlotTypes
 
-from rocm_exporter import Snapshot, __version__
-from rocm_exporter.embedding import KFD, Source
-from rocm_exporter_backendai.boards import Survey
-from rocm_exporter_backendai.figures import Figures
+from rocm_exporter import __version__
+from rocm_exporter.embedding import KFD
+from rocm_exporter_backendai.boards import Survey, find_boards
+from rocm_exporter_backendai.devices import Device
+from rocm_exporter_backendai.figures import POWER, Figures
 from rocm_exporter_backendai.health import judge
-from rocm_exporter_backendai.settings import make_source, read_settings
-from rocm_exporter_backendai.slots import Slots, find_boards, in_id_order
+from rocm_exporter_backendai.sessions import Sessions
+from rocm_exporter_backendai.settings import read_settings
+from rocm_exporter_backendai.slots import Slots
+from rocm_exporter_backendai.watch import Watch
+
+if TYPE_CHECKING:
+    from ai.backend.agent.alloc_map import AbstractAllocMap
+    from ai.backend.agent.stats import (
+        ContainerMeasurement,
+        NodeMeasurement,
+        ProcessMeasurement,
+        StatContext,
+    )
+    from ai.backend.agent.types import Container, MountInfo
+    from ai.backend.common.types import AcceleratorMetadata, DeviceModelInfo, HardwareMetadata
 
 log = logging.getLogger(__name__)
 
-KEY, SLOT = DeviceName("rocm"), SlotName("rocm.device")
+KEY = DeviceName("rocm")
 # ROCm places host memory on a GPU's NUMA node. Docker's profile allows the rest of what it calls.
 SYSTEM_CALLS = ("get_mempolicy", "mbind", "set_mempolicy")
-
-Allocation = Mapping[SlotName, Mapping[DeviceId, Decimal]]
 
 
 class RocmPlugin(AbstractComputePlugin):
@@ -56,27 +62,25 @@ class RocmPlugin(AbstractComputePlugin):
     def __init__(self, plugin_config: Mapping[str, Any], local_config: Mapping[str, Any]) -> None:
         super().__init__(plugin_config, local_config)
         self._settings = read_settings(plugin_config, local_config)
-        self._survey = Survey(problem="it has not started")
-        self._slots = Slots()
-        self._source: Source | None = None
-        self._running = AsyncExitStack()
+        self._watch = Watch(self._settings, Survey(problem="it has not started"))
+        self._maps: list[SlotMap] = []  # one for each agent of the node
+        self._sessions = Sessions()
+        self._internals = Internals(KEY)
 
     # Life cycle
 
     async def init(self, context: Any | None = None) -> None:
-        self._survey = await find_boards(self._settings)
+        self._watch = Watch(self._settings, await find_boards(self._settings))
         if not self._survey.boards:
             log.warning("the ROCm plugin is off: %s", self._survey.problem)
             return
-        self._slots = Slots(self._survey.boards, self._settings.device_mask)
         for entry in self._slots.unmatched:
             log.warning("device_mask: %.80r matches no GPU", entry)
-        self._source = await self._running.enter_async_context(make_source(self._settings))
-        log.info("rocm-exporter %s offers %s: %s", __version__, SLOT, list(self._slots.offered))
+        await self._watch.start()
+        log.info("rocm-exporter %s offers %s: %s", __version__, SLOT, list(self._slots.devices))
 
     async def cleanup(self) -> None:
-        self._source = None
-        await self._running.aclose()
+        await self._watch.stop()
 
     async def update_plugin_config(self, plugin_config: Mapping[str, Any]) -> None:
         self.plugin_config = plugin_config
@@ -92,9 +96,9 @@ class RocmPlugin(AbstractComputePlugin):
             "slot_name": str(SLOT),
             "description": "ROCm",
             "human_readable_name": "ROCm Device",
-            "display_unit": "Core",
+            "display_unit": "GPU",
             "number_format": {"binary": False, "round_length": 0},
-            "display_icon": "gpu2",
+            "display_icon": "rocm",
         }
 
     async def extra_info(self) -> Mapping[str, Any]:
@@ -105,75 +109,68 @@ class RocmPlugin(AbstractComputePlugin):
     async def list_devices(self) -> list[AbstractComputeDevice]:
         return [
             AbstractComputeDevice(
-                device_id=DeviceId(board.id),
-                hw_location=board.addresses[0],
-                memory_size=board.memory_bytes,
-                processing_units=board.compute_units,
-                numa_node=board.numa_node,
+                device_id=DeviceId(key),
+                hw_location=device.board.addresses[0],
+                memory_size=device.memory_bytes,
+                processing_units=device.compute_units,
+                numa_node=device.board.dies[0].numa_node,
                 device_name=KEY,
             )
-            for board in self._slots.offered.values()
+            for key, device in self._slots.devices.items()
         ]
 
     async def available_slots(self) -> Mapping[SlotName, Decimal]:
-        return {SLOT: Decimal(len(self._slots.offered))}
+        return {SLOT: Decimal(capacity(self._watch, self._maps))}
 
     async def get_node_hwinfo(self) -> HardwareMetadata:
         if not self._slots.offered:
             why = self._survey.problem or "device_mask covers every GPU"
             return {"status": "unavailable", "status_info": why, "metadata": {}}
-        status, summary, details = judge(self._snapshot, self._slots)
+        feed = self._watch.feed
+        notes = [f"{key} is not offered: {why}" for key, why in self._watch.withheld().items()]
+        if feed.detour:
+            notes.append(feed.detour)
+        status, summary, details = judge(feed.snapshot, self._slots, notes)
         return {"status": status, "status_info": summary, "metadata": details}
 
     # Allocation
 
     async def create_alloc_map(self) -> AbstractAllocMap:
-        slot = DeviceSlotInfo(SlotTypes.COUNT, SLOT, Decimal(1))
-        alloc_map = DiscretePropertyAllocMap(
-            device_slots={DeviceId(key): slot for key in self._slots.offered},
-            exclusive_slot_types={SLOT},
-        )
-        free = alloc_map.free
-
-        def free_offered(existing_alloc: Allocation) -> None:
-            free(self._offered(_ids(existing_alloc)))
-
-        # When a session fails to restart, the agent frees the ids that it first had, and one that
-        # the map lacks makes later allocations raise. A subclass would break auto-split mode.
-        vars(alloc_map)["free"] = free_offered
-        return alloc_map
+        self._maps.append(SlotMap(self._watch, self._internals.steering))
+        return self._maps[-1].alloc_map
 
     async def restore_from_container(
         self, container: Container, alloc_map: AbstractAllocMap
     ) -> None:
-        spec = await get_resource_spec_from_container(container.backend_obj)
-        if not spec or KEY not in spec.allocations:
+        ids = await self._internals.ids_in_resource_file(container.backend_obj)
+        if ids is None:
             return
-        ids = _ids(spec.allocations[KEY])
-        devices = container.backend_obj["HostConfig"].get("Devices") or []
-        held = self._slots.held(ids, self._slots.behind([d["PathOnHost"] for d in devices]))
-        if held != set(ids):
-            log.warning("container %.12s has ROCm ids %s, taken as %s", container.id, ids, [*held])
-        alloc_map.apply_allocation(self._offered([*held]))
+        files = container.backend_obj["HostConfig"].get("Devices") or []
+        held = self._slots.held(ids, self._slots.behind([file["PathOnHost"] for file in files]))
+        slots = self._slots.taken_by(held)
+        if set(slots) != set(ids) and container.id not in self._sessions:
+            log.warning("container %.12s has ROCm ids %s, taken as %s", container.id, ids, slots)
+        self._sessions.note(container.id, held, time.monotonic())
+        alloc_map.apply_allocation(allocation_of(slots))
+        for own in self._maps:
+            if own.alloc_map is alloc_map:
+                own.note_restored(Restored(ids, slots))
 
     async def generate_docker_args(
         self, docker: object, device_alloc: Allocation
     ) -> Mapping[str, Any]:
-        if not (ids := _ids(device_alloc)):
+        if not (ids := ids_of(device_alloc)):
             return {}
         # A change of partition mode, or a driver reload, gives a board other render nodes.
-        now = await find_boards(self._settings)
-        present = {board.id: board for board in now.boards}
-        if missing := [key for key in ids if key not in present]:
-            raise LookupError(f"ROCm device {missing[0]}: {now.problem or 'not on this node'}")
-        boards = [present[key] for key in ids]
-        paths = [*(path for board in boards for path in board.render_nodes), KFD]
+        survey = await self._watch.resurvey()
+        devices = [self._as_it_is_now(key, survey) for key in ids]
+        paths = [*(unit.render_node for device in devices for unit in device.units), KFD]
         host_config = {
             "Devices": [
                 {"PathOnHost": path, "PathInContainer": path, "CgroupPermissions": "mrw"}
                 for path in paths
             ],
-            "GroupAdd": sorted({str(gid) for board in boards for gid in board.group_ids}),
+            "GroupAdd": sorted({str(gid) for device in devices for gid in device.group_ids}),
         }
         if self._settings.seccomp == "unconfined":
             host_config["SecurityOpt"] = ["seccomp=unconfined"]
@@ -182,30 +179,29 @@ class RocmPlugin(AbstractComputePlugin):
     async def generate_resource_data(self, device_alloc: Allocation) -> Mapping[str, str]:
         if not self._survey.boards:
             return {}
-        pairs = (f"{index}:{key}" for index, key in enumerate(_ids(device_alloc)))
+        pairs = (f"{index}:{key}" for index, key in enumerate(ids_of(device_alloc)))
         return {"ROCm_GLOBAL_DEVICE_IDS": ",".join(pairs)}
 
     async def get_attached_devices(self, device_alloc: Allocation) -> Sequence[DeviceModelInfo]:
-        ids = _ids(device_alloc)
         # Only libamd_smi knows the name of a card with no FRU data.
-        models = {gpu.address: gpu.info.model for gpu in self._snapshot.gpus}
+        models = {gpu.address: gpu.info.model for gpu in self._watch.feed.snapshot.gpus}
         attached: list[Any] = [  # the declared type lacks "smp", which consumers read
             {
-                "device_id": board.id,
-                "model_name": models.get(board.addresses[0]) or board.model,
+                "device_id": device.id,
+                "model_name": models.get(device.board.addresses[0]) or device.board.dies[0].model,
                 "data": {
-                    "smp": board.compute_units,
-                    "proc": board.compute_units,
-                    "mem": BinarySize(board.memory_bytes),
+                    "smp": device.compute_units,
+                    "proc": device.compute_units,
+                    "mem": BinarySize(device.memory_bytes),
                 },
             }
-            for board in self._slots.known.values()
-            if board.id in ids
+            for device in self._slots.held(ids_of(device_alloc), otherwise=())
         ]
         return attached
 
     def get_additional_gids(self) -> list[int]:
-        return sorted({gid for board in self._slots.known.values() for gid in board.group_ids})
+        boards = map(Device, self._slots.known.values())
+        return sorted({gid for board in boards for gid in board.group_ids})
 
     def get_additional_allowed_syscalls(self) -> list[str]:
         return list(SYSTEM_CALLS) if self._survey.boards else []
@@ -224,43 +220,47 @@ class RocmPlugin(AbstractComputePlugin):
     # Live statistics. None of these waits for anything.
 
     async def gather_node_measures(self, ctx: StatContext) -> Sequence[NodeMeasurement]:
-        figures = Figures(self._snapshot, self._slots.known)
-        return stats.report_node(ctx, figures.by_board(self._slots.offered))
+        figures = self._figures()
+        node, devices = figures.of_node(), figures.by_device(self._slots.devices.values())
+        self._internals.forget_devices(ctx, node, devices)
+        return stats.of_node(node, devices)
 
     async def gather_container_measures(
         self, ctx: StatContext, container_ids: Sequence[str]
     ) -> Sequence[ContainerMeasurement]:
-        snapshot, slots = self._snapshot, self._slots
-        kernel_ids, ids = {}, {}
-        for kernel_id, kernel in ctx.agent.kernel_registry.items():
-            kernel_ids[container := kernel.get("container_id")] = kernel_id
-            if spec := getattr(kernel, "resource_spec", None):
-                ids[container] = _ids(spec.allocations.get(KEY, {}))
+        figures, ids = self._figures(), self._internals.ids_by_container(ctx)
         seen_by_docker = defaultdict(list)
-        for allocation in snapshot.allocations:
-            seen_by_docker[allocation.container_id].append(allocation.gpu)
-        held = {
-            container: slots.held(ids.get(container, ()), slots.behind(seen_by_docker[container]))
-            for container in container_ids
-        }
-        table = Figures(snapshot, slots.known).by_container(held)
-        return stats.report_containers(ctx, table, {c: kernel_ids.get(c) for c in container_ids})
+        for allocation in figures.snapshot.allocations:
+            if device := self._slots.at(allocation.gpu, allocation.partition):
+                seen_by_docker[allocation.container_id].append(device)
+        held = {c: self._slots.held(ids.get(c, ()), seen_by_docker[c]) for c in container_ids}
+        table = self._sessions.report(figures, held, time.monotonic())
+        if not self._settings.container_power:
+            del table[POWER]
+        return stats.of_containers(table)
 
     async def gather_process_measures(
         self, ctx: StatContext, pid_map: Mapping[int, str]
     ) -> Sequence[ProcessMeasurement]:
-        figures = Figures(self._snapshot, self._slots.known)
-        return stats.report_processes(ctx, figures.by_process(pid_map))
+        table = self._figures().by_process(pid_map)
+        self._internals.forget_processes(ctx, table)
+        return stats.of_processes(table)
 
     @property
-    def _snapshot(self) -> Snapshot:
-        if self._source:
-            return self._source.snapshot
-        return Snapshot(interval_seconds=self._settings.interval)
+    def _survey(self) -> Survey:
+        return self._watch.first_survey
 
-    def _offered(self, ids: Sequence[str]) -> Allocation:
-        return {SLOT: {DeviceId(key): Decimal(1) for key in ids if key in self._slots.offered}}
+    @property
+    def _slots(self) -> Slots:
+        return self._watch.slots
 
+    def _figures(self) -> Figures:
+        return Figures(self._watch.feed.snapshot, self._slots)
 
-def _ids(allocation: Allocation) -> list[str]:
-    return in_id_order(key for key, amount in allocation.get(SLOT, {}).items() if amount > 0)
+    def _as_it_is_now(self, key: str, survey: Survey) -> Device:
+        device = None if survey.failed else self._slots.named(key)
+        if device and (board := self._watch.availability.intact(device.board)):
+            now = Device(board, device.partition)
+            if now.units:
+                return now
+        raise LookupError(f"ROCm device {key}: {survey.problem or 'not on this node'}")

@@ -1,0 +1,116 @@
+"""A session's part of one GPU: all of the reading that is not known to be somebody else's."""
+
+import enum
+from collections import defaultdict
+from collections.abc import Collection
+from typing import NamedTuple
+
+from rocm_exporter import Snapshot
+from rocm_exporter.embedding import HOST, Process
+from rocm_exporter_backendai.figures import (
+    MEMORY,
+    POWER,
+    UTILIZATION,
+    Die,
+    Values,
+    as_percent,
+    own_values,
+)
+
+STRAY_PERCENT = 5  # of load that an idle board may show; it counts, but is not worth a log line
+
+
+class Basis(enum.IntEnum):
+    """What a session's utilization rests on, from the best to the worst."""
+
+    OWN_SHARE = enum.auto()
+    DEVICE_READING = enum.auto()
+    LAST_VALUE = enum.auto()
+    ASSUMED_BUSY = enum.auto()
+
+
+class Share(NamedTuple):
+    values: Values
+    basis: Basis
+
+
+class Shares:
+    """Who runs where in one snapshot. `sessions` has the ids of the agent's containers."""
+
+    def __init__(self, snapshot: Snapshot, sessions: Collection[str]) -> None:
+        self._accounted_for = {HOST, *sessions}
+        self._by_container: dict[str, list[Process]] = defaultdict(list)
+        self._by_gpu: dict[str, list[Process]] = defaultdict(list)
+        for process in snapshot.processes:
+            self._by_container[process.container_id].append(process)
+            self._by_gpu[process.gpu].append(process)
+        self._guessed = {
+            (container.id, usage.gpu, usage.partition)
+            for container in snapshot.containers
+            for usage in container.usage
+            if usage.method == "even"
+        }
+
+    def processes_of(self, container: str) -> list[Process]:
+        return self._by_container.get(container, [])
+
+    def of(self, container: str, die: Die) -> Share:
+        partitions = die.partitions
+        there = [p for p in self._by_gpu[die.gpu.address] if p.partition in partitions]
+        possible = [process for process in there if self._may_be_of(container, process)]
+        own = [process for process in possible if process.container_id == container]
+        values, readings = own_values(die, own), die.values()
+        all_in_sight = len(own) == len(possible) and (die.gpu.processes_known or bool(own))
+        own_percent = values[UTILIZATION] if all_in_sight else None
+        for key in (MEMORY, POWER):
+            if not all_in_sight or values[key] is None:
+                values[key] = readings[key]
+        values[UTILIZATION] = percent = self._percent(container, die)
+        if percent is None:
+            return Share(values, Basis.LAST_VALUE)
+        is_own = own_percent is not None and percent - own_percent <= STRAY_PERCENT
+        return Share(values, Basis.OWN_SHARE if is_own else Basis.DEVICE_READING)
+
+    def _may_be_of(self, container: str, process: Process) -> bool:
+        """A session that shows under no id of its own may run under another.
+
+        So it is past `max_containers`, and where the agent's Docker is itself in a container.
+        """
+        if process.container_id == container:
+            return True
+        return not self.processes_of(container) and process.container_id not in self._accounted_for
+
+    def _percent(self, container: str, die: Die) -> float | None:
+        partitions, whole = die.partitions, die.percent()
+        if not partitions:
+            return 0
+        loads = {partition: die.percent(partition) for partition in partitions}
+        known = {partition: load for partition, load in loads.items() if load is not None}
+        if len(known) == len(loads):
+            parts = (self._part(container, die, *each) for each in known.items())
+            return sum(parts) / len(partitions)
+        if whole is None:
+            return None
+        # Only the whole GPU's load is known, and all of it may be in this session's partitions.
+        in_use = [p for p in partitions if self._may_run_on(container, die, p)]
+        return min(100 * len(in_use), whole * len(die.gpu.partitions)) / len(partitions)
+
+    def _part(self, container: str, die: Die, partition: int | None, load: float) -> float:
+        if not die.gpu.processes_known:
+            return load
+        of_others = 0.0
+        for process in self._by_gpu[die.gpu.address]:
+            if process.partition != partition:
+                continue
+            percent = as_percent(process.utilization_ratio)
+            if not self._may_be_of(container, process):
+                of_others += percent or 0
+            elif percent is None or (process.container_id, process.gpu, partition) in self._guessed:
+                return load
+        return max(0, load - of_others)
+
+    def _may_run_on(self, container: str, die: Die, partition: int | None) -> bool:
+        processes = self._by_gpu[die.gpu.address]
+        if not die.gpu.processes_known or not processes:
+            return True
+        return any(p.partition == partition and self._may_be_of(container, p) for p in processes)
