@@ -80,10 +80,10 @@ def configuration() -> str:
         | Setting | May be written as |
         | --- | --- |
         | A key of `health` or `remote` | nested, or on one line: `health.retired_pages: 128` |
-        | A time in seconds | `5`, `.5`, `500ms`, `5s`, `1m30s`, `2h` or `1d` |
+        | A time in seconds | `5`, `.5`, `500ms`, `5s`, `1m30s`, `2h`, `1d` or `1w` |
         | `off` | also `false`, `no`, `none` or `disabled`, in any case. `on` gives the default |
         | A socket | a path, with or without `unix://` |
-        | `listen` | `:9477` and `[::]:9477` both take IPv4 and IPv6 |
+        | `listen` | `:9477` and `[::]:9477` both take IPv4 and IPv6. In YAML, quote the second |
 
         A key or variable with no value keeps its default. But a blank `web_config_file`,
         `namespace`, `pod` or `container` is refused, since it would turn off the passwords or the

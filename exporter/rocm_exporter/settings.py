@@ -321,10 +321,16 @@ def _explain(message: str, values: Any, section: type[Section]) -> str:
         return _unknown(f"{place}.{unknown[1]}".lstrip("."), section)
     if not place:
         return problem
+    kind: Any = section
     for name in place.partition("[")[0].split("."):
-        values = values[name]
-    problem = re.sub(r", got `\w+`|`", "", problem).replace("Invalid enum value", "no such choice:")
+        values, kind = values[name], get_type_hints(kind)[name]
+    if problem.startswith("Invalid enum value "):
+        choices = get_args(get_args(kind)[0] if get_origin(kind) is tuple else kind)
+        listed = ", ".join(str(choice) for choice in choices if choice)
+        wrong = problem.removeprefix("Invalid enum value ")
+        return f"{place}: no such choice: {wrong:.80}; the choices are {listed}"
+    problem = re.sub(r", got `\w+`|`", "", problem)
     if problem == "Expected float" and _is_duration(place):
         problem = "Expected seconds, or a duration such as 500ms, 5s or 10m"
     shown = f", got {values!r:.80}" if isinstance(values, str | int | float) else ""
-    return f"{place}: {problem[0].lower()}{problem[1:120]}{'' if 'choice' in problem else shown}"
+    return f"{place}: {problem[0].lower()}{problem[1:120]}{shown}"

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 _TRUE = ("true", "yes", "on", "enabled")
 _FALSE = ("false", "no", "off", "disabled", "none")
 _NUMBER = r"(?:[0-9]{1,18}\.?[0-9]{0,18}|\.[0-9]{1,18})"
-_UNIT_SECONDS = {"ms": 0.001, "min": 60, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_UNIT_SECONDS = {"ms": 0.001, "min": 60, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _DURATION_PART = rf"({_NUMBER}) ?({'|'.join(_UNIT_SECONDS)}) ?"
 
 

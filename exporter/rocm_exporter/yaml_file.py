@@ -1,5 +1,6 @@
 """Reads a YAML file of settings. Every value stays text, so `off` is a word and `010` is ten."""
 
+import re
 from typing import Any
 
 import yaml
@@ -8,6 +9,7 @@ from rocm_exporter.settings import SettingsError
 
 MAX_BYTES = 1 << 20
 _UNSET = ("", "~", "null", "Null", "NULL")
+_BARE_IPV6 = re.compile(rb" *\w+: +(\[[\w:.%]{2,64}\]:\d{1,5})")  # YAML takes it for a list
 
 
 class _Loader(yaml.BaseLoader):
@@ -37,7 +39,8 @@ def read_yaml(path: str) -> dict[str, Any]:
         raise SettingsError(f"{path}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise SettingsError(f"{path}{line}: {error.problem}{_unseen(content)}") from None
+        problem = ", ".join(part for part in (error.context, error.problem) if part)
+        raise SettingsError(f"{path}{line}: {problem}{_hint(content)}") from None
     except yaml.YAMLError as error:
         raise SettingsError(f"{path}: not UTF-8 text: {str(error).splitlines()[0]}") from None
     except RecursionError:
@@ -47,11 +50,13 @@ def read_yaml(path: str) -> dict[str, Any]:
     return document
 
 
-def _unseen(content: bytes) -> str:
-    """A hint at a character that looks like a space. YAML often blames a later line for it."""
+def _hint(content: bytes) -> str:
+    """What looks right and is not. YAML blames a later line for it, or names no cause."""
     for number, line in enumerate(content.splitlines(), 1):
         if "\N{NO-BREAK SPACE}".encode() in line:
             return f"; line {number} has a no-break space, where YAML needs a plain one"
         if line.lstrip(b" ").startswith(b"\t"):
             return f"; line {number} is indented with a tab, where YAML needs spaces"
+        if address := _BARE_IPV6.match(line):
+            return f'; on line {number}, YAML needs quotes: "{address[1].decode()}"'
     return ""

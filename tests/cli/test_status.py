@@ -6,6 +6,7 @@ import select
 import signal
 import subprocess
 
+import pytest
 from rich.cells import cell_len
 
 from rocm_exporter.simulator.cards import GIB
@@ -70,7 +71,10 @@ def test_no_gpus_is_said_with_the_reason(make_node):
     assert "No GPUs: no AMD GPU found" in run_on(make_node([]), "status", rocm=None).stdout
 
 
-def test_watch_redraws_a_terminal_and_gives_it_back(make_node):
+@pytest.mark.parametrize(
+    ("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 0), (signal.SIGHUP, 0)]
+)
+def test_watch_redraws_a_terminal_and_gives_it_back(make_node, number, status):
     node = make_node("radeon")
     work = node.start(Workload(gpu=node.gpus[0], demand=steady(0.31)))
     ours, theirs = pty.openpty()
@@ -82,16 +86,16 @@ def test_watch_redraws_a_terminal_and_gives_it_back(make_node):
         return wanted in screen
 
     env = variables(**node.settings, interval=0.25) | {"TERM": "xterm"}
-    command = [COMMAND, "status", "--watch"]
+    command = ["env", "--default-signal=HUP,INT", COMMAND, "status", "--watch"]
     with animated(node), subprocess.Popen(command, env=env, stdout=theirs, stderr=theirs) as watch:
         try:
             wait_for(lambda: shows(b" 31% "))
             work.demand = steady(0.82)
             wait_for(lambda: shows(b" 82% "))
         finally:
-            watch.send_signal(signal.SIGINT)
+            watch.send_signal(number)
         wait_for(lambda: shows(b"\x1b[?1049l"))  # leaves the alternate screen
     os.close(ours)
     os.close(theirs)
-    assert watch.returncode == 130
+    assert watch.returncode == status
     assert b"Traceback" not in screen

@@ -88,7 +88,7 @@ def _read_config(path: str) -> dict[str, object]:
     values: dict[str, object] = {}
     with _blaming(path):
         for key, value in dotted(document, ServeSettings).items():
-            if value is not None:
+            if value is not None or key not in _SETTINGS:  # an unknown key is refused below
                 values[key] = value
             elif key in NEVER_EMPTY:
                 values[key] = ""

@@ -1,6 +1,5 @@
 """`rocm-exporter serve`."""
 
-import asyncio
 import contextlib
 import os
 import signal
@@ -61,21 +60,5 @@ def _otlp_pusher(settings: ServeSettings) -> "Pusher | None":
 
 
 def run_until_signalled(work: Coroutine[None, None, None], settings: ServeSettings) -> None:
-    signals = [signal.SIGTERM, signal.SIGINT]
-    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as `nohup` sets it
-        signals.append(signal.SIGHUP)
-
-    async def run() -> None:
-        task = asyncio.create_task(work)
-
-        def stop() -> None:
-            if not task.cancelling():  # a second signal must not cut the clean-up short
-                task.cancel()
-
-        for number in signals:
-            asyncio.get_running_loop().add_signal_handler(number, stop)
-        with contextlib.suppress(asyncio.CancelledError):
-            await task
-
     with logging_to_stderr(settings.log_level):
-        event_loop.run(run())
+        event_loop.run_until_stopped(work, signal.SIGINT)

@@ -48,7 +48,7 @@ def status(watch: bool, as_json: bool, **flags: str | None) -> None:
         except NoSnapshotError as error:
             raise click.ClickException(str(error)) from None
     elif as_json or not console.is_terminal:
-        event_loop.run(_watch(settings, print_one))
+        event_loop.run_until_stopped(_watch(settings, print_one))
     else:
         with Live(console=console, screen=True, auto_refresh=False) as live:
 
@@ -58,7 +58,7 @@ def status(watch: bool, as_json: bool, **flags: str | None) -> None:
                     lines[-hidden:] = [Text(f"... and {hidden} more lines", "dim")]
                 live.update(Text("\n", no_wrap=True).join(lines), refresh=True)
 
-            event_loop.run(_watch(settings, redraw))
+            event_loop.run_until_stopped(_watch(settings, redraw))
 
 
 async def _watch(settings: ServeSettings, display: Callable[[Snapshot], None]) -> None:
