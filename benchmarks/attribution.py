@@ -10,10 +10,13 @@ from rocm_exporter.simulator.workloads import Workload, bursts
 from tests.support.lockstep import Lockstep
 
 LOADS = (0.2, 0.45, 0.8)  # of the GPU, that each container wants while it is on
+ALIKE, UNLIKE = (32, 32, 32), (32, 16, 4)  # waves that each keeps on a CU
 SEEDS = range(20)
 
 
-def errors(root: Path, burst_seconds: float, seed: int) -> list[float]:
+def errors(
+    root: Path, burst_seconds: float, seed: int, waves: tuple[int, ...] = ALIKE
+) -> list[float]:
     """Three containers on one MI300X, each on or off at random, sampled every 5 s."""
     bench = Lockstep(root, boards(cards.MI300X, 1), seed=seed)
     works = {
@@ -22,6 +25,7 @@ def errors(root: Path, burst_seconds: float, seed: int) -> list[float]:
                 gpu=bench.gpu,
                 cgroup=tenants.slurm_job(job),
                 demand=bursts(load, burst_seconds, seed * len(LOADS) + job),
+                waves_per_cu=waves[job],
             )
         )
         for job, load in enumerate(LOADS)
@@ -34,13 +38,13 @@ def errors(root: Path, burst_seconds: float, seed: int) -> list[float]:
 
 
 if __name__ == "__main__":
-    for seconds in (30, 0.1):
+    for seconds, waves in ((30, ALIKE), (0.1, ALIKE), (30, UNLIKE)):
         found = []
         for seed in SEEDS:
             with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
-                found += map(abs, errors(Path(folder), seconds, seed))
+                found += map(abs, errors(Path(folder), seconds, seed, waves))
         over = sum(error > 0.05 for error in found)
         print(
-            f"bursts of {seconds} s: median error {statistics.median(found):.1%}, "
+            f"bursts of {seconds} s, waves {waves}: median error {statistics.median(found):.1%}, "
             f"worst {max(found):.1%}, above 5 % for {over} of {len(found)} containers"
         )

@@ -74,12 +74,12 @@ def configuration() -> str:
         expect_gpus: 8
         container_labels: [com.example.team]
         health:
-          retired_pages: 128
+          retired_pages: 256
         ```
 
         | Setting | May be written as |
         | --- | --- |
-        | A key of `health` or `remote` | nested, or on one line: `health.retired_pages: 128` |
+        | A key of `health` or `remote` | nested, or on one line: `health.retired_pages: 256` |
         | A time in seconds | `5`, `.5`, `500ms`, `5s`, `1m30s`, `2h`, `1d` or `1w` |
         | `off` | also `false`, `no`, `none` or `disabled`, in any case. `on` gives the default |
         | A socket | a path, with or without `unix://` |

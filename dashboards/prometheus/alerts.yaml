@@ -10,7 +10,7 @@ groups:
       severity: critical
     annotations:
       summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''lost''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: gone from the PCI bus'
-      description: The GPU has left the PCI bus. If a power cycle does not bring it back, reseat it. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
+      description: 'The GPU has left the PCI bus. If a power cycle does not bring it back, reseat it. {{ if eq $labels.action "reboot" }}Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.{{ else }}Another of its findings calls for more: `{{ $labels.action }}`. See the actions in the runbook.{{ end }}'
       runbook_url: docs/runbook.md#lost
   - alert: AMDGPUUnbound
     expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="unbound"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"bad_page_limit"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="unbound"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"bad_page_limit"})
@@ -20,7 +20,7 @@ groups:
       severity: critical
     annotations:
       summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''unbound''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: no driver'
-      description: An AMD GPU is on the bus with no driver; `dmesg` says why amdgpu gave up on it. One that was working gets two minutes for a driver reload, and any gets ten after boot. One that vfio-pci holds is ignored. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
+      description: 'An AMD GPU is on the bus with no driver; `dmesg` says why amdgpu gave up on it. One that was working gets two minutes for a driver reload, and any gets ten after boot. One that vfio-pci holds is ignored. {{ if eq $labels.action "reboot" }}Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.{{ else }}Another of its findings calls for more: `{{ $labels.action }}`. See the actions in the runbook.{{ end }}'
       runbook_url: docs/runbook.md#unbound
   - alert: AMDGPUUnresponsive
     expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="unresponsive"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="unresponsive"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed"})
@@ -30,7 +30,7 @@ groups:
       severity: critical
     annotations:
       summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''unresponsive''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: reads hang'
-      description: A read of its sensors, ECC counts or processes hung past `deadline`. Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset`.
+      description: 'A read of its sensors, ECC counts or processes hung past `deadline`. {{ if eq $labels.action "reset" }}Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset --gpu {{ or $labels.gpu "ADDRESS" }}`.{{ else }}Another of its findings calls for more: `{{ $labels.action }}`. See the actions in the runbook.{{ end }}'
       runbook_url: docs/runbook.md#unresponsive
   - alert: AMDGPUResetFailed
     expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="reset_failed"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="reset_failed"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit"})
@@ -40,7 +40,7 @@ groups:
       severity: critical
     annotations:
       summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''reset_failed''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: reset failed'
-      description: A reset or a resume failed, or a reset has not ended after five minutes. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
+      description: 'A reset, a resume or the driver''s start failed, or one has not ended after five minutes. {{ if eq $labels.action "reboot" }}Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.{{ else }}Another of its findings calls for more: `{{ $labels.action }}`. See the actions in the runbook.{{ end }}'
       runbook_url: docs/runbook.md#reset_failed
   - alert: AMDGPUEccUncorrectable
     expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="ecc_uncorrectable"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"bad_page_limit"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="ecc_uncorrectable"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"bad_page_limit"})
@@ -50,7 +50,7 @@ groups:
       severity: critical
     annotations:
       summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''ecc_uncorrectable''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: uncorrectable ECC errors'
-      description: The driver counts more uncorrectable ECC errors than `uncorrectable_errors`. Results computed on it may be wrong. Replace a board that does this again. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
+      description: 'The driver counts more uncorrectable ECC errors than `uncorrectable_errors`, corrupt data that an engine has used included. Results computed on it may be wrong. Replace a board that does this again. {{ if eq $labels.action "reboot" }}Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.{{ else }}Another of its findings calls for more: `{{ $labels.action }}`. See the actions in the runbook.{{ end }}'
       runbook_url: docs/runbook.md#ecc_uncorrectable
   - alert: AMDGPUBadPageLimit
     expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="bad_page_limit"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="bad_page_limit"})
@@ -60,7 +60,7 @@ groups:
       severity: critical
     annotations:
       summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''bad_page_limit''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: limit of bad pages reached'
-      description: The driver says that the GPU has reached its limit of bad memory pages. Drain the node, and have the board replaced.
+      description: 'The driver says that the GPU has reached its limit of bad memory pages. {{ if eq $labels.action "replace" }}Drain the node, and have the board replaced.{{ else }}Another of its findings calls for more: `{{ $labels.action }}`. See the actions in the runbook.{{ end }}'
       runbook_url: docs/runbook.md#bad_page_limit
   - alert: AMDGPUTemperatureCritical
     expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="temperature_critical"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="temperature_critical"})
@@ -70,7 +70,7 @@ groups:
       severity: critical
     annotations:
       summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''temperature_critical''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: about to power off from heat'
-      description: A sensor is within 2 C of the limit at which the driver powers the node off. Check fans, airflow, coolant and inlet temperature.
+      description: 'A sensor is within 2 C of the limit at which the driver powers the node off. {{ if eq $labels.action "check_cooling" }}Check fans, airflow, coolant and inlet temperature.{{ else }}Another of its findings calls for more: `{{ $labels.action }}`. See the actions in the runbook.{{ end }}'
       runbook_url: docs/runbook.md#temperature_critical
   - alert: AMDGPUFirmwareFrozen
     expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="firmware_frozen"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="firmware_frozen"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive"})
@@ -80,7 +80,7 @@ groups:
       severity: critical
     annotations:
       summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''firmware_frozen''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: firmware frozen'
-      description: The firmware's metrics table has stopped changing. Its figures are withheld. Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset`.
+      description: 'The firmware''s metrics table has stopped changing. Its figures are withheld. {{ if eq $labels.action "reset" }}Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset --gpu {{ or $labels.gpu "ADDRESS" }}`.{{ else }}Another of its findings calls for more: `{{ $labels.action }}`. See the actions in the runbook.{{ end }}'
       runbook_url: docs/runbook.md#firmware_frozen
   - alert: AMDGPUFirmwareUnresponsive
     expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="firmware_unresponsive"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="firmware_unresponsive"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen"})
@@ -90,7 +90,7 @@ groups:
       severity: warning
     annotations:
       summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''firmware_unresponsive''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: firmware does not answer'
-      description: 'The power management firmware does not answer: every sensor fails, or the kernel says so. Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset`.'
+      description: 'The power management firmware does not answer: every sensor fails, or the kernel says so. {{ if eq $labels.action "reset" }}Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset --gpu {{ or $labels.gpu "ADDRESS" }}`.{{ else }}Another of its findings calls for more: `{{ $labels.action }}`. See the actions in the runbook.{{ end }}'
       runbook_url: docs/runbook.md#firmware_unresponsive
   - alert: AMDGPUEccDeferred
     expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="ecc_deferred"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"ecc_uncorrectable|bad_page_limit"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="ecc_deferred"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"ecc_uncorrectable|bad_page_limit"})
@@ -100,7 +100,7 @@ groups:
       severity: warning
     annotations:
       summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''ecc_deferred''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: deferred ECC errors'
-      description: 'The driver counts more deferred ECC errors than `deferred_errors`: data was found corrupt, and has not been used yet. Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset`.'
+      description: 'The driver counts more deferred ECC errors than `deferred_errors`: data in memory was found corrupt before it was used. A reset keeps the count. {{ if eq $labels.action "reboot" }}Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.{{ else }}Another of its findings calls for more: `{{ $labels.action }}`. See the actions in the runbook.{{ end }}'
       runbook_url: docs/runbook.md#ecc_deferred
   - alert: AMDGPUHardwareError
     expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="hardware_error"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="hardware_error"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen"})
@@ -110,7 +110,7 @@ groups:
       severity: warning
     annotations:
       summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''hardware_error''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: hardware error logged'
-      description: The kernel logged an uncorrectable error. The ECC counts are read at once, and decide whether the GPU is unhealthy. Nothing to do now. Look into it if it comes back.
+      description: 'The kernel logged an uncorrectable error. The ECC counts are read at once, and decide whether the GPU is unhealthy. {{ if eq $labels.action "watch" }}Nothing to do now. Look into it if it comes back.{{ else }}Another of its findings calls for more: `{{ $labels.action }}`. See the actions in the runbook.{{ end }}'
       runbook_url: docs/runbook.md#hardware_error
   - alert: AMDGPUEccCorrectableRate
     expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="ecc_correctable_rate"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"ecc_uncorrectable|bad_page_limit"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="ecc_correctable_rate"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"ecc_uncorrectable|bad_page_limit"})
@@ -120,7 +120,7 @@ groups:
       severity: warning
     annotations:
       summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''ecc_correctable_rate''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: many correctable ECC errors'
-      description: Correctable ECC errors rise faster than `correctable_errors_per_hour`. No data was lost, but the memory may be failing. An old, steady count is no fault. Nothing to do now. Look into it if it comes back.
+      description: 'Correctable ECC errors rise faster than `correctable_errors_per_hour`. No data was lost, but the memory may be failing. An old, steady count is no fault. {{ if eq $labels.action "watch" }}Nothing to do now. Look into it if it comes back.{{ else }}Another of its findings calls for more: `{{ $labels.action }}`. See the actions in the runbook.{{ end }}'
       runbook_url: docs/runbook.md#ecc_correctable_rate
   - alert: AMDGPUPagesPending
     expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="pages_pending"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"ecc_uncorrectable|bad_page_limit|ecc_deferred"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="pages_pending"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"ecc_uncorrectable|bad_page_limit|ecc_deferred"})
@@ -130,7 +130,7 @@ groups:
       severity: warning
     annotations:
       summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''pages_pending''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: bad pages still in use'
-      description: Bad memory pages wait to be retired, or could not be. Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset`.
+      description: 'Bad memory pages wait to be retired, or could not be. {{ if eq $labels.action "reset" }}Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset --gpu {{ or $labels.gpu "ADDRESS" }}`.{{ else }}Another of its findings calls for more: `{{ $labels.action }}`. See the actions in the runbook.{{ end }}'
       runbook_url: docs/runbook.md#pages_pending
   - alert: AMDGPUPagesRetired
     expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="pages_retired"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"bad_page_limit"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="pages_retired"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"bad_page_limit"})
@@ -140,7 +140,7 @@ groups:
       severity: warning
     annotations:
       summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''pages_retired''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: many bad pages'
-      description: More memory pages are bad than `retired_pages`. Drain the node, and have the board replaced.
+      description: 'More memory pages are bad than `retired_pages`. {{ if eq $labels.action "replace" }}Drain the node, and have the board replaced.{{ else }}Another of its findings calls for more: `{{ $labels.action }}`. See the actions in the runbook.{{ end }}'
       runbook_url: docs/runbook.md#pages_retired
   - alert: AMDGPUTemperatureHigh
     expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="temperature_high"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"temperature_critical"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="temperature_high"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"temperature_critical"})
@@ -150,7 +150,7 @@ groups:
       severity: warning
     annotations:
       summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''temperature_high''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: too hot'
-      description: A sensor has reached the card's own critical limit, less `temperature_margin_celsius`. Check fans, airflow, coolant and inlet temperature.
+      description: 'A sensor has reached the card''s own critical limit, less `temperature_margin_celsius`. An APU has no limit of its own, and is held to `apu_critical_celsius`. {{ if eq $labels.action "check_cooling" }}Check fans, airflow, coolant and inlet temperature.{{ else }}Another of its findings calls for more: `{{ $labels.action }}`. See the actions in the runbook.{{ end }}'
       runbook_url: docs/runbook.md#temperature_high
   - alert: AMDGPUThermalThrottling
     expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="thermal_throttling"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"temperature_critical|temperature_high"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="thermal_throttling"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"temperature_critical|temperature_high"})
@@ -160,7 +160,7 @@ groups:
       severity: warning
     annotations:
       summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''thermal_throttling''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: slowed by heat'
-      description: Heat has slowed the GPU for more than `throttled_ratio` of the time, for `sustain_seconds`. Running at the power cap is no fault. Check fans, airflow, coolant and inlet temperature.
+      description: 'Heat has slowed the GPU for more than `throttled_ratio` of the time, for `sustain_seconds`. Where the GPU does not measure that, as an MI300 on Linux 6.12, the kernel has kept logging it. Running at the power cap is no fault. {{ if eq $labels.action "check_cooling" }}Check fans, airflow, coolant and inlet temperature.{{ else }}Another of its findings calls for more: `{{ $labels.action }}`. See the actions in the runbook.{{ end }}'
       runbook_url: docs/runbook.md#thermal_throttling
   - alert: AMDGPUPcieWidth
     expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="pcie_width"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"lost"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="pcie_width"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"lost"})
@@ -170,8 +170,18 @@ groups:
       severity: warning
     annotations:
       summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''pcie_width''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: PCIe lanes lost'
-      description: The PCIe link has fewer lanes than both the card and its slot have. A Radeon is judged only under load, and link speed never. If a reboot does not help, reseat the card. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
+      description: 'The PCIe link has fewer lanes than both the card and its slot have. A Radeon is judged only under load, and link speed never. If a reboot does not help, reseat the card. {{ if eq $labels.action "reboot" }}Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.{{ else }}Another of its findings calls for more: `{{ $labels.action }}`. See the actions in the runbook.{{ end }}'
       runbook_url: docs/runbook.md#pcie_width
+  - alert: AMDGPUPcieError
+    expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="pcie_error"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="pcie_error"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen"})
+    for: 3m
+    keep_firing_for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''pcie_error''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: uncorrected PCIe error'
+      description: 'The kernel logged a PCIe error that the link could not correct, and may have reset the GPU for it. If it comes back, reseat the card. {{ if eq $labels.action "watch" }}Nothing to do now. Look into it if it comes back.{{ else }}Another of its findings calls for more: `{{ $labels.action }}`. See the actions in the runbook.{{ end }}'
+      runbook_url: docs/runbook.md#pcie_error
   - alert: AMDGPUPcieReplays
     expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="pcie_replays"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|pcie_width"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="pcie_replays"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|pcie_width"})
     for: 15m
@@ -180,7 +190,7 @@ groups:
       severity: warning
     annotations:
       summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''pcie_replays''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: many PCIe replays'
-      description: PCIe replays rise faster than `pcie_replays_per_hour`, as with a bad riser or cable. Nothing to do now. Look into it if it comes back.
+      description: 'PCIe replays rise faster than `pcie_replays_per_hour`, as with a bad riser or cable. {{ if eq $labels.action "watch" }}Nothing to do now. Look into it if it comes back.{{ else }}Another of its findings calls for more: `{{ $labels.action }}`. See the actions in the runbook.{{ end }}'
       runbook_url: docs/runbook.md#pcie_replays
   - alert: AMDGPUXgmiLinkDown
     expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="xgmi_link_down"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen|unbound"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="xgmi_link_down"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen|unbound"})
@@ -190,17 +200,17 @@ groups:
       severity: warning
     annotations:
       summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''xgmi_link_down''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: XGMI link down'
-      description: An XGMI link that was up, or has carried traffic, is down. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
+      description: 'An XGMI link that was up or has carried traffic is down, or the board has fewer links up than others of its hive. If a reboot does not help, have the boards at both ends checked. {{ if eq $labels.action "reboot" }}Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.{{ else }}Another of its findings calls for more: `{{ $labels.action }}`. See the actions in the runbook.{{ end }}'
       runbook_url: docs/runbook.md#xgmi_link_down
   - alert: AMDGPUReset
-    expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="reset"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"hardware_error"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="reset"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"hardware_error"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen"})
+    expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="reset"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"hardware_error|pcie_error"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="reset"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"hardware_error|pcie_error"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen"})
     for: 6m
     keep_firing_for: 5m
     labels:
       severity: warning
     annotations:
       summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''reset''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: reset by the driver'
-      description: The driver reset the GPU, which ended the work on it. Nothing to do now. Look into it if it comes back.
+      description: 'The driver reset the GPU, which ended the work on it. {{ if eq $labels.action "watch" }}Nothing to do now. Look into it if it comes back.{{ else }}Another of its findings calls for more: `{{ $labels.action }}`. See the actions in the runbook.{{ end }}'
       runbook_url: docs/runbook.md#reset
   - alert: AMDGPURingTimeout
     expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="ring_timeout"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen|reset|hardware_error"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="ring_timeout"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen|reset|hardware_error"})
@@ -210,7 +220,7 @@ groups:
       severity: warning
     annotations:
       summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''ring_timeout''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: a job timed out'
-      description: A job did not finish in time on one of the GPU's rings. Find the workload that was running; the hardware is probably sound.
+      description: 'A job did not finish in time on one of the GPU''s rings. {{ if eq $labels.action "check_application" }}Find the workload that was running; the hardware is probably sound.{{ else }}Another of its findings calls for more: `{{ $labels.action }}`. See the actions in the runbook.{{ end }}'
       runbook_url: docs/runbook.md#ring_timeout
   - alert: AMDGPUQueueHang
     expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="queue_hang"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"ring_timeout"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen|reset|hardware_error"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="queue_hang"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"ring_timeout"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen|reset|hardware_error"})
@@ -220,7 +230,7 @@ groups:
       severity: warning
     annotations:
       summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''queue_hang''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: a queue hung'
-      description: A queue could not be stopped, or the GPU's scheduler did not answer. Find the workload that was running; the hardware is probably sound.
+      description: 'A queue could not be stopped, or the GPU''s scheduler did not answer. {{ if eq $labels.action "check_application" }}Find the workload that was running; the hardware is probably sound.{{ else }}Another of its findings calls for more: `{{ $labels.action }}`. See the actions in the runbook.{{ end }}'
       runbook_url: docs/runbook.md#queue_hang
   - alert: AMDGPUNoData
     expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="no_data"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="no_data"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen"})
@@ -230,7 +240,7 @@ groups:
       severity: warning
     annotations:
       summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''no_data''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: cannot be read'
-      description: The GPU could not be read, and no other rule says why. Nothing to do now. Look into it if it comes back.
+      description: 'The GPU could not be read, and no other rule says why. {{ if eq $labels.action "watch" }}Nothing to do now. Look into it if it comes back.{{ else }}Another of its findings calls for more: `{{ $labels.action }}`. See the actions in the runbook.{{ end }}'
       runbook_url: docs/runbook.md#no_data
   - alert: AMDGPUMissing
     expr: amdgpu_node_health_finding{job="rocm-exporter", reason="gpus_missing"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost"}

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from dashboards.source import alerts
 from dashboards.source.alerts import LAST_READ
 from dashboards.source.promql import JOB, scoped
-from rocm_exporter.health.rules import RULES
+from rocm_exporter.health.rules import RULES, advice
 
 Series = Mapping[str, str]  # in promtool's notation, a value a minute; a bare value is held
 TARGET = {"job": JOB, "instance": "node-1"}
@@ -22,8 +22,12 @@ class Case(NamedTuple):
     misses: Mapping[str, Series]  # by what they show; each replaces or adds to `series`
 
 
-def _finding(reason: str, gpu: str = A) -> str:
-    return f'amdgpu_health_finding{{gpu="{gpu}", reason="{reason}"}}'
+_RULES = {rule.reason: rule for rule in RULES}
+
+
+def _finding(reason: str, gpu: str = A, action: str = "") -> str:
+    action = action or _RULES[reason].action
+    return f'amdgpu_health_finding{{gpu="{gpu}", reason="{reason}", action="{action}"}}'
 
 
 def _feature(name: str) -> str:
@@ -61,6 +65,9 @@ CASES = (
     Case("AMDGPUTemperatureCritical", 2, f"node-1, GPU {A}: about to power off from heat",
          {"gpu": A, "reason": "temperature_critical"},
          {_finding("temperature_critical"): "1", _finding("ecc_uncorrectable"): "1"}, {}),
+    Case("AMDGPUPcieReplays", 16, f"node-1, GPU {A}: many PCIe replays",
+         {"gpu": A, "reason": "pcie_replays", "action": "replace"},
+         {_finding("pcie_replays", action="replace"): "1", _finding("pages_retired"): "1"}, {}),
     Case("AMDGPULost", 7, f"node-1, GPU {A}: gone from the PCI bus", {"gpu": A, "reason": "lost"},
          {_finding("lost"): "1x5 stale _ 1x9"}, {}),  # it outlasts missed scrapes
     Case("AMDGPUMissing", 6, "node-1: has fewer GPUs than expected", {"reason": "gpus_missing"},
@@ -150,9 +157,16 @@ def tests(docs: str) -> dict[str, Any]:
     for case in CASES:
         rule = rules[case.alert]
         labels = {**TARGET, **case.labels, **rule["labels"]}
+        annotations = rule["annotations"] | {"summary": case.summary}
+        if health_rule := _RULES.get(labels.get("reason", "")):
+            action = labels.setdefault("action", health_rule.action)
+            words = advice(action, labels.get("gpu", "ADDRESS"))
+            if action != health_rule.action:
+                words = alerts.GRAVER_ACTION.format(action)
+            annotations["description"] = f"{health_rule.meaning} {words}"
         alert = {
             "exp_labels": {name: value for name, value in labels.items() if value},
-            "exp_annotations": rule["annotations"] | {"summary": case.summary},
+            "exp_annotations": annotations,
         }
         found.append(_test(case, "fires", case.series, [alert]))
         found += [

@@ -4,11 +4,12 @@ from typing import Any, NamedTuple
 
 from dashboards.source.promql import GPU, JOB, NODE, UNIT, scoped
 from dashboards.source.recording import BUSY, HOLDERS
-from rocm_exporter.health.rules import ACTIONS, GPUS_MISSING, RULES, Rule
+from rocm_exporter.health.rules import ACTIONS, GPUS_MISSING, RULES, Rule, advice
 from rocm_exporter.model import UNHEALTHY
 
 DOCS = "docs"  # the base of the runbook links, until someone says where the docs are published
 KEEP_FIRING = "5m"  # so that a missed scrape or a restarted exporter does not page again
+GRAVER_ACTION = "Another of its findings calls for more: `{}`. See the actions in the runbook."
 
 
 class Fault(NamedTuple):
@@ -59,11 +60,12 @@ FAULTS: dict[str, Fault | None] = {
     "thermal_throttling": Fault("ThermalThrottling", "10m", "slowed by heat",
                                 on_gpu=("temperature_critical", "temperature_high")),
     "pcie_width": Fault("PcieWidth", "10m", "PCIe lanes lost", on_gpu=("lost",)),
+    "pcie_error": Fault("PcieError", "3m", "uncorrected PCIe error", on_node=_DOWN),
     "pcie_replays": Fault("PcieReplays", "15m", "many PCIe replays", on_gpu=("lost", "pcie_width")),
     "xgmi_link_down": Fault("XgmiLinkDown", "5m", "XGMI link down", on_node=(*_DOWN, "unbound")),
     # A reset that never ends becomes reset_failed after five minutes.
     "reset": Fault("Reset", "6m", "reset by the driver",
-                   on_gpu=("hardware_error",), on_node=_DOWN),
+                   on_gpu=("hardware_error", "pcie_error"), on_node=_DOWN),
     "hive_reset": None,  # the GPU that is to blame has the alert
     "ring_timeout": Fault("RingTimeout", "3m", "a job timed out",
                           on_node=(*_DOWN, "reset", "hardware_error")),
@@ -147,6 +149,13 @@ def _findings(*reasons: str) -> str:
     return f'amdgpu_health_finding{{reason=~"{"|".join(reasons)}"}}'
 
 
+def _advice(rule: Rule) -> str:
+    """A finding carries its GPU's most severe action, which may not be its rule's."""
+    own = advice(rule.action, '{{ or $labels.gpu "ADDRESS" }}')
+    graver = GRAVER_ACTION.format("{{ $labels.action }}")
+    return f'{{{{ if eq $labels.action "{rule.action}" }}}}{own}{{{{ else }}}}{graver}{{{{ end }}}}'
+
+
 def _of_fault(rule: Rule, fault: Fault) -> Alert:
     found = f'amdgpu_health_finding{{reason="{rule.reason}"}}'
     for scope, reasons in ((GPU, fault.on_gpu), (NODE, fault.on_node)):
@@ -163,7 +172,7 @@ def _of_fault(rule: Rule, fault: Fault) -> Alert:
         "critical" if rule.state == UNHEALTHY else "warning",
         fault.hold,
         f"{_NODE}, {gpus}: {fault.words}",
-        f"{rule.meaning} {ACTIONS[rule.action]}",
+        f"{rule.meaning} {_advice(rule)}",
         f"count without (gpu) ({found}) > 1 or ignoring (gpu) ({found})",
     )
 

@@ -6,7 +6,7 @@ tests:
 - interval: 1m
   name: AMDGPULost fires
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="lost"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="lost", action="reboot"}
     values: 1x2
   alert_rule_test:
   - eval_time: 2m
@@ -18,6 +18,7 @@ tests:
         gpu: '0000:05:00.0'
         reason: lost
         severity: critical
+        action: reboot
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: gone from the PCI bus'
         description: The GPU has left the PCI bus. If a power cycle does not bring it back, reseat it. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
@@ -25,7 +26,7 @@ tests:
 - interval: 1m
   name: AMDGPULost is quiet when it passes at once
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="lost"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="lost", action="reboot"}
     values: 1 stale
   alert_rule_test:
   - eval_time: 2m
@@ -34,9 +35,9 @@ tests:
 - interval: 1m
   name: AMDGPULost is quiet when it has ecc_uncorrectable
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="lost"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="lost", action="reboot"}
     values: 1x2
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_uncorrectable"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_uncorrectable", action="reboot"}
     values: 1x2
   alert_rule_test:
   - eval_time: 2m
@@ -45,7 +46,7 @@ tests:
 - interval: 1m
   name: AMDGPUUnbound fires
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="unbound"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="unbound", action="reboot"}
     values: 1x6
   alert_rule_test:
   - eval_time: 6m
@@ -57,6 +58,7 @@ tests:
         gpu: '0000:05:00.0'
         reason: unbound
         severity: critical
+        action: reboot
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: no driver'
         description: An AMD GPU is on the bus with no driver; `dmesg` says why amdgpu gave up on it. One that was working gets two minutes for a driver reload, and any gets ten after boot. One that vfio-pci holds is ignored. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
@@ -64,7 +66,7 @@ tests:
 - interval: 1m
   name: AMDGPUUnbound is quiet when it passes at once
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="unbound"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="unbound", action="reboot"}
     values: 1 stale
   alert_rule_test:
   - eval_time: 6m
@@ -73,9 +75,9 @@ tests:
 - interval: 1m
   name: AMDGPUUnbound is quiet when it has bad_page_limit
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="unbound"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="unbound", action="reboot"}
     values: 1x6
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="bad_page_limit"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="bad_page_limit", action="replace"}
     values: 1x6
   alert_rule_test:
   - eval_time: 6m
@@ -84,7 +86,7 @@ tests:
 - interval: 1m
   name: AMDGPUUnresponsive fires
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="unresponsive"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="unresponsive", action="reset"}
     values: 1x4
   alert_rule_test:
   - eval_time: 4m
@@ -96,14 +98,15 @@ tests:
         gpu: '0000:05:00.0'
         reason: unresponsive
         severity: critical
+        action: reset
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: reads hang'
-        description: A read of its sensors, ECC counts or processes hung past `deadline`. Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset`.
+        description: A read of its sensors, ECC counts or processes hung past `deadline`. Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset --gpu 0000:05:00.0`.
         runbook_url: docs/runbook.md#unresponsive
 - interval: 1m
   name: AMDGPUUnresponsive is quiet when it passes at once
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="unresponsive"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="unresponsive", action="reset"}
     values: 1 stale
   alert_rule_test:
   - eval_time: 4m
@@ -112,9 +115,9 @@ tests:
 - interval: 1m
   name: AMDGPUUnresponsive is quiet when its peer has reset_failed
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="unresponsive"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="unresponsive", action="reset"}
     values: 1x4
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", reason="reset_failed"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", reason="reset_failed", action="reboot"}
     values: 1x4
   alert_rule_test:
   - eval_time: 4m
@@ -123,7 +126,7 @@ tests:
 - interval: 1m
   name: AMDGPUResetFailed fires
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="reset_failed"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="reset_failed", action="reboot"}
     values: 1x3
   alert_rule_test:
   - eval_time: 3m
@@ -135,14 +138,15 @@ tests:
         gpu: '0000:05:00.0'
         reason: reset_failed
         severity: critical
+        action: reboot
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: reset failed'
-        description: A reset or a resume failed, or a reset has not ended after five minutes. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
+        description: A reset, a resume or the driver's start failed, or one has not ended after five minutes. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
         runbook_url: docs/runbook.md#reset_failed
 - interval: 1m
   name: AMDGPUResetFailed is quiet when it passes at once
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="reset_failed"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="reset_failed", action="reboot"}
     values: 1 stale
   alert_rule_test:
   - eval_time: 3m
@@ -151,9 +155,9 @@ tests:
 - interval: 1m
   name: AMDGPUResetFailed is quiet when its peer has bad_page_limit
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="reset_failed"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="reset_failed", action="reboot"}
     values: 1x3
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", reason="bad_page_limit"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", reason="bad_page_limit", action="replace"}
     values: 1x3
   alert_rule_test:
   - eval_time: 3m
@@ -162,7 +166,7 @@ tests:
 - interval: 1m
   name: AMDGPUEccUncorrectable fires
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_uncorrectable"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_uncorrectable", action="reboot"}
     values: 1x2
   alert_rule_test:
   - eval_time: 2m
@@ -174,14 +178,15 @@ tests:
         gpu: '0000:05:00.0'
         reason: ecc_uncorrectable
         severity: critical
+        action: reboot
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: uncorrectable ECC errors'
-        description: The driver counts more uncorrectable ECC errors than `uncorrectable_errors`. Results computed on it may be wrong. Replace a board that does this again. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
+        description: The driver counts more uncorrectable ECC errors than `uncorrectable_errors`, corrupt data that an engine has used included. Results computed on it may be wrong. Replace a board that does this again. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
         runbook_url: docs/runbook.md#ecc_uncorrectable
 - interval: 1m
   name: AMDGPUEccUncorrectable is quiet when it passes at once
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_uncorrectable"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_uncorrectable", action="reboot"}
     values: 1 stale
   alert_rule_test:
   - eval_time: 2m
@@ -190,9 +195,9 @@ tests:
 - interval: 1m
   name: AMDGPUEccUncorrectable is quiet when it has bad_page_limit
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_uncorrectable"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_uncorrectable", action="reboot"}
     values: 1x2
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="bad_page_limit"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="bad_page_limit", action="replace"}
     values: 1x2
   alert_rule_test:
   - eval_time: 2m
@@ -201,7 +206,7 @@ tests:
 - interval: 1m
   name: AMDGPUBadPageLimit fires
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="bad_page_limit"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="bad_page_limit", action="replace"}
     values: 1x2
   alert_rule_test:
   - eval_time: 2m
@@ -213,6 +218,7 @@ tests:
         gpu: '0000:05:00.0'
         reason: bad_page_limit
         severity: critical
+        action: replace
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: limit of bad pages reached'
         description: The driver says that the GPU has reached its limit of bad memory pages. Drain the node, and have the board replaced.
@@ -220,7 +226,7 @@ tests:
 - interval: 1m
   name: AMDGPUBadPageLimit is quiet when it passes at once
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="bad_page_limit"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="bad_page_limit", action="replace"}
     values: 1 stale
   alert_rule_test:
   - eval_time: 2m
@@ -229,7 +235,7 @@ tests:
 - interval: 1m
   name: AMDGPUTemperatureCritical fires
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="temperature_critical"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="temperature_critical", action="check_cooling"}
     values: 1x2
   alert_rule_test:
   - eval_time: 2m
@@ -241,6 +247,7 @@ tests:
         gpu: '0000:05:00.0'
         reason: temperature_critical
         severity: critical
+        action: check_cooling
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: about to power off from heat'
         description: A sensor is within 2 C of the limit at which the driver powers the node off. Check fans, airflow, coolant and inlet temperature.
@@ -248,7 +255,7 @@ tests:
 - interval: 1m
   name: AMDGPUTemperatureCritical is quiet when it passes at once
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="temperature_critical"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="temperature_critical", action="check_cooling"}
     values: 1 stale
   alert_rule_test:
   - eval_time: 2m
@@ -257,7 +264,7 @@ tests:
 - interval: 1m
   name: AMDGPUFirmwareFrozen fires
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="firmware_frozen"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="firmware_frozen", action="reset"}
     values: 1x4
   alert_rule_test:
   - eval_time: 4m
@@ -269,14 +276,15 @@ tests:
         gpu: '0000:05:00.0'
         reason: firmware_frozen
         severity: critical
+        action: reset
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: firmware frozen'
-        description: The firmware's metrics table has stopped changing. Its figures are withheld. Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset`.
+        description: The firmware's metrics table has stopped changing. Its figures are withheld. Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset --gpu 0000:05:00.0`.
         runbook_url: docs/runbook.md#firmware_frozen
 - interval: 1m
   name: AMDGPUFirmwareFrozen is quiet when it passes at once
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="firmware_frozen"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="firmware_frozen", action="reset"}
     values: 1 stale
   alert_rule_test:
   - eval_time: 4m
@@ -285,9 +293,9 @@ tests:
 - interval: 1m
   name: AMDGPUFirmwareFrozen is quiet when its peer has unresponsive
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="firmware_frozen"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="firmware_frozen", action="reset"}
     values: 1x4
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", reason="unresponsive"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", reason="unresponsive", action="reset"}
     values: 1x4
   alert_rule_test:
   - eval_time: 4m
@@ -296,7 +304,7 @@ tests:
 - interval: 1m
   name: AMDGPUFirmwareUnresponsive fires
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="firmware_unresponsive"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="firmware_unresponsive", action="reset"}
     values: 1x6
   alert_rule_test:
   - eval_time: 6m
@@ -308,14 +316,15 @@ tests:
         gpu: '0000:05:00.0'
         reason: firmware_unresponsive
         severity: warning
+        action: reset
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: firmware does not answer'
-        description: 'The power management firmware does not answer: every sensor fails, or the kernel says so. Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset`.'
+        description: 'The power management firmware does not answer: every sensor fails, or the kernel says so. Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset --gpu 0000:05:00.0`.'
         runbook_url: docs/runbook.md#firmware_unresponsive
 - interval: 1m
   name: AMDGPUFirmwareUnresponsive is quiet when it passes at once
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="firmware_unresponsive"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="firmware_unresponsive", action="reset"}
     values: 1 stale
   alert_rule_test:
   - eval_time: 6m
@@ -324,9 +333,9 @@ tests:
 - interval: 1m
   name: AMDGPUFirmwareUnresponsive is quiet when its peer has firmware_frozen
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="firmware_unresponsive"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="firmware_unresponsive", action="reset"}
     values: 1x6
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", reason="firmware_frozen"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", reason="firmware_frozen", action="reset"}
     values: 1x6
   alert_rule_test:
   - eval_time: 6m
@@ -335,7 +344,7 @@ tests:
 - interval: 1m
   name: AMDGPUEccDeferred fires
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_deferred"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_deferred", action="reboot"}
     values: 1x3
   alert_rule_test:
   - eval_time: 3m
@@ -347,14 +356,15 @@ tests:
         gpu: '0000:05:00.0'
         reason: ecc_deferred
         severity: warning
+        action: reboot
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: deferred ECC errors'
-        description: 'The driver counts more deferred ECC errors than `deferred_errors`: data was found corrupt, and has not been used yet. Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset`.'
+        description: 'The driver counts more deferred ECC errors than `deferred_errors`: data in memory was found corrupt before it was used. A reset keeps the count. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.'
         runbook_url: docs/runbook.md#ecc_deferred
 - interval: 1m
   name: AMDGPUEccDeferred is quiet when it passes at once
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_deferred"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_deferred", action="reboot"}
     values: 1 stale
   alert_rule_test:
   - eval_time: 3m
@@ -363,9 +373,9 @@ tests:
 - interval: 1m
   name: AMDGPUEccDeferred is quiet when it has ecc_uncorrectable
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_deferred"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_deferred", action="reboot"}
     values: 1x3
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_uncorrectable"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_uncorrectable", action="reboot"}
     values: 1x3
   alert_rule_test:
   - eval_time: 3m
@@ -374,7 +384,7 @@ tests:
 - interval: 1m
   name: AMDGPUHardwareError fires
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="hardware_error"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="hardware_error", action="watch"}
     values: 1x4
   alert_rule_test:
   - eval_time: 4m
@@ -386,6 +396,7 @@ tests:
         gpu: '0000:05:00.0'
         reason: hardware_error
         severity: warning
+        action: watch
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: hardware error logged'
         description: The kernel logged an uncorrectable error. The ECC counts are read at once, and decide whether the GPU is unhealthy. Nothing to do now. Look into it if it comes back.
@@ -393,7 +404,7 @@ tests:
 - interval: 1m
   name: AMDGPUHardwareError is quiet when it passes at once
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="hardware_error"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="hardware_error", action="watch"}
     values: 1 stale
   alert_rule_test:
   - eval_time: 4m
@@ -402,9 +413,9 @@ tests:
 - interval: 1m
   name: AMDGPUHardwareError is quiet when its peer has firmware_frozen
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="hardware_error"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="hardware_error", action="watch"}
     values: 1x4
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", reason="firmware_frozen"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", reason="firmware_frozen", action="reset"}
     values: 1x4
   alert_rule_test:
   - eval_time: 4m
@@ -413,7 +424,7 @@ tests:
 - interval: 1m
   name: AMDGPUEccCorrectableRate fires
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_correctable_rate"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_correctable_rate", action="watch"}
     values: 1x16
   alert_rule_test:
   - eval_time: 16m
@@ -425,6 +436,7 @@ tests:
         gpu: '0000:05:00.0'
         reason: ecc_correctable_rate
         severity: warning
+        action: watch
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: many correctable ECC errors'
         description: Correctable ECC errors rise faster than `correctable_errors_per_hour`. No data was lost, but the memory may be failing. An old, steady count is no fault. Nothing to do now. Look into it if it comes back.
@@ -432,7 +444,7 @@ tests:
 - interval: 1m
   name: AMDGPUEccCorrectableRate is quiet when it passes at once
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_correctable_rate"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_correctable_rate", action="watch"}
     values: 1 stale
   alert_rule_test:
   - eval_time: 16m
@@ -441,9 +453,9 @@ tests:
 - interval: 1m
   name: AMDGPUEccCorrectableRate is quiet when it has ecc_uncorrectable
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_correctable_rate"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_correctable_rate", action="watch"}
     values: 1x16
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_uncorrectable"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_uncorrectable", action="reboot"}
     values: 1x16
   alert_rule_test:
   - eval_time: 16m
@@ -452,7 +464,7 @@ tests:
 - interval: 1m
   name: AMDGPUPagesPending fires
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="pages_pending"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="pages_pending", action="reset"}
     values: 1x16
   alert_rule_test:
   - eval_time: 16m
@@ -464,14 +476,15 @@ tests:
         gpu: '0000:05:00.0'
         reason: pages_pending
         severity: warning
+        action: reset
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: bad pages still in use'
-        description: Bad memory pages wait to be retired, or could not be. Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset`.
+        description: Bad memory pages wait to be retired, or could not be. Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset --gpu 0000:05:00.0`.
         runbook_url: docs/runbook.md#pages_pending
 - interval: 1m
   name: AMDGPUPagesPending is quiet when it passes at once
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="pages_pending"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="pages_pending", action="reset"}
     values: 1 stale
   alert_rule_test:
   - eval_time: 16m
@@ -480,9 +493,9 @@ tests:
 - interval: 1m
   name: AMDGPUPagesPending is quiet when it has ecc_uncorrectable
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="pages_pending"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="pages_pending", action="reset"}
     values: 1x16
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_uncorrectable"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_uncorrectable", action="reboot"}
     values: 1x16
   alert_rule_test:
   - eval_time: 16m
@@ -491,7 +504,7 @@ tests:
 - interval: 1m
   name: AMDGPUPagesRetired fires
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="pages_retired"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="pages_retired", action="replace"}
     values: 1x16
   alert_rule_test:
   - eval_time: 16m
@@ -503,6 +516,7 @@ tests:
         gpu: '0000:05:00.0'
         reason: pages_retired
         severity: warning
+        action: replace
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: many bad pages'
         description: More memory pages are bad than `retired_pages`. Drain the node, and have the board replaced.
@@ -510,7 +524,7 @@ tests:
 - interval: 1m
   name: AMDGPUPagesRetired is quiet when it passes at once
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="pages_retired"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="pages_retired", action="replace"}
     values: 1 stale
   alert_rule_test:
   - eval_time: 16m
@@ -519,9 +533,9 @@ tests:
 - interval: 1m
   name: AMDGPUPagesRetired is quiet when it has bad_page_limit
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="pages_retired"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="pages_retired", action="replace"}
     values: 1x16
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="bad_page_limit"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="bad_page_limit", action="replace"}
     values: 1x16
   alert_rule_test:
   - eval_time: 16m
@@ -530,7 +544,7 @@ tests:
 - interval: 1m
   name: AMDGPUTemperatureHigh fires
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="temperature_high"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="temperature_high", action="check_cooling"}
     values: 1x6
   alert_rule_test:
   - eval_time: 6m
@@ -542,14 +556,15 @@ tests:
         gpu: '0000:05:00.0'
         reason: temperature_high
         severity: warning
+        action: check_cooling
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: too hot'
-        description: A sensor has reached the card's own critical limit, less `temperature_margin_celsius`. Check fans, airflow, coolant and inlet temperature.
+        description: A sensor has reached the card's own critical limit, less `temperature_margin_celsius`. An APU has no limit of its own, and is held to `apu_critical_celsius`. Check fans, airflow, coolant and inlet temperature.
         runbook_url: docs/runbook.md#temperature_high
 - interval: 1m
   name: AMDGPUTemperatureHigh is quiet when it passes at once
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="temperature_high"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="temperature_high", action="check_cooling"}
     values: 1 stale
   alert_rule_test:
   - eval_time: 6m
@@ -558,9 +573,9 @@ tests:
 - interval: 1m
   name: AMDGPUTemperatureHigh is quiet when it has temperature_critical
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="temperature_high"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="temperature_high", action="check_cooling"}
     values: 1x6
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="temperature_critical"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="temperature_critical", action="check_cooling"}
     values: 1x6
   alert_rule_test:
   - eval_time: 6m
@@ -569,7 +584,7 @@ tests:
 - interval: 1m
   name: AMDGPUThermalThrottling fires
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="thermal_throttling"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="thermal_throttling", action="check_cooling"}
     values: 1x11
   alert_rule_test:
   - eval_time: 11m
@@ -581,14 +596,15 @@ tests:
         gpu: '0000:05:00.0'
         reason: thermal_throttling
         severity: warning
+        action: check_cooling
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: slowed by heat'
-        description: Heat has slowed the GPU for more than `throttled_ratio` of the time, for `sustain_seconds`. Running at the power cap is no fault. Check fans, airflow, coolant and inlet temperature.
+        description: Heat has slowed the GPU for more than `throttled_ratio` of the time, for `sustain_seconds`. Where the GPU does not measure that, as an MI300 on Linux 6.12, the kernel has kept logging it. Running at the power cap is no fault. Check fans, airflow, coolant and inlet temperature.
         runbook_url: docs/runbook.md#thermal_throttling
 - interval: 1m
   name: AMDGPUThermalThrottling is quiet when it passes at once
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="thermal_throttling"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="thermal_throttling", action="check_cooling"}
     values: 1 stale
   alert_rule_test:
   - eval_time: 11m
@@ -597,9 +613,9 @@ tests:
 - interval: 1m
   name: AMDGPUThermalThrottling is quiet when it has temperature_critical
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="thermal_throttling"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="thermal_throttling", action="check_cooling"}
     values: 1x11
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="temperature_critical"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="temperature_critical", action="check_cooling"}
     values: 1x11
   alert_rule_test:
   - eval_time: 11m
@@ -608,7 +624,7 @@ tests:
 - interval: 1m
   name: AMDGPUPcieWidth fires
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="pcie_width"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="pcie_width", action="reboot"}
     values: 1x11
   alert_rule_test:
   - eval_time: 11m
@@ -620,6 +636,7 @@ tests:
         gpu: '0000:05:00.0'
         reason: pcie_width
         severity: warning
+        action: reboot
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: PCIe lanes lost'
         description: The PCIe link has fewer lanes than both the card and its slot have. A Radeon is judged only under load, and link speed never. If a reboot does not help, reseat the card. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
@@ -627,7 +644,7 @@ tests:
 - interval: 1m
   name: AMDGPUPcieWidth is quiet when it passes at once
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="pcie_width"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="pcie_width", action="reboot"}
     values: 1 stale
   alert_rule_test:
   - eval_time: 11m
@@ -636,18 +653,58 @@ tests:
 - interval: 1m
   name: AMDGPUPcieWidth is quiet when it has lost
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="pcie_width"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="pcie_width", action="reboot"}
     values: 1x11
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="lost"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="lost", action="reboot"}
     values: 1x11
   alert_rule_test:
   - eval_time: 11m
     alertname: AMDGPUPcieWidth
     exp_alerts: []
 - interval: 1m
+  name: AMDGPUPcieError fires
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="pcie_error", action="watch"}
+    values: 1x4
+  alert_rule_test:
+  - eval_time: 4m
+    alertname: AMDGPUPcieError
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        gpu: '0000:05:00.0'
+        reason: pcie_error
+        severity: warning
+        action: watch
+      exp_annotations:
+        summary: 'node-1, GPU 0000:05:00.0: uncorrected PCIe error'
+        description: The kernel logged a PCIe error that the link could not correct, and may have reset the GPU for it. If it comes back, reseat the card. Nothing to do now. Look into it if it comes back.
+        runbook_url: docs/runbook.md#pcie_error
+- interval: 1m
+  name: AMDGPUPcieError is quiet when it passes at once
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="pcie_error", action="watch"}
+    values: 1 stale
+  alert_rule_test:
+  - eval_time: 4m
+    alertname: AMDGPUPcieError
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUPcieError is quiet when its peer has firmware_frozen
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="pcie_error", action="watch"}
+    values: 1x4
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", reason="firmware_frozen", action="reset"}
+    values: 1x4
+  alert_rule_test:
+  - eval_time: 4m
+    alertname: AMDGPUPcieError
+    exp_alerts: []
+- interval: 1m
   name: AMDGPUPcieReplays fires
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="pcie_replays"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="pcie_replays", action="watch"}
     values: 1x16
   alert_rule_test:
   - eval_time: 16m
@@ -659,6 +716,7 @@ tests:
         gpu: '0000:05:00.0'
         reason: pcie_replays
         severity: warning
+        action: watch
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: many PCIe replays'
         description: PCIe replays rise faster than `pcie_replays_per_hour`, as with a bad riser or cable. Nothing to do now. Look into it if it comes back.
@@ -666,7 +724,7 @@ tests:
 - interval: 1m
   name: AMDGPUPcieReplays is quiet when it passes at once
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="pcie_replays"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="pcie_replays", action="watch"}
     values: 1 stale
   alert_rule_test:
   - eval_time: 16m
@@ -675,9 +733,9 @@ tests:
 - interval: 1m
   name: AMDGPUPcieReplays is quiet when it has lost
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="pcie_replays"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="pcie_replays", action="watch"}
     values: 1x16
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="lost"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="lost", action="reboot"}
     values: 1x16
   alert_rule_test:
   - eval_time: 16m
@@ -686,7 +744,7 @@ tests:
 - interval: 1m
   name: AMDGPUXgmiLinkDown fires
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="xgmi_link_down"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="xgmi_link_down", action="reboot"}
     values: 1x6
   alert_rule_test:
   - eval_time: 6m
@@ -698,14 +756,15 @@ tests:
         gpu: '0000:05:00.0'
         reason: xgmi_link_down
         severity: warning
+        action: reboot
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: XGMI link down'
-        description: An XGMI link that was up, or has carried traffic, is down. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
+        description: An XGMI link that was up or has carried traffic is down, or the board has fewer links up than others of its hive. If a reboot does not help, have the boards at both ends checked. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
         runbook_url: docs/runbook.md#xgmi_link_down
 - interval: 1m
   name: AMDGPUXgmiLinkDown is quiet when it passes at once
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="xgmi_link_down"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="xgmi_link_down", action="reboot"}
     values: 1 stale
   alert_rule_test:
   - eval_time: 6m
@@ -714,9 +773,9 @@ tests:
 - interval: 1m
   name: AMDGPUXgmiLinkDown is quiet when its peer has unbound
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="xgmi_link_down"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="xgmi_link_down", action="reboot"}
     values: 1x6
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", reason="unbound"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", reason="unbound", action="reboot"}
     values: 1x6
   alert_rule_test:
   - eval_time: 6m
@@ -725,7 +784,7 @@ tests:
 - interval: 1m
   name: AMDGPUReset fires
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="reset"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="reset", action="watch"}
     values: 1x7
   alert_rule_test:
   - eval_time: 7m
@@ -737,6 +796,7 @@ tests:
         gpu: '0000:05:00.0'
         reason: reset
         severity: warning
+        action: watch
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: reset by the driver'
         description: The driver reset the GPU, which ended the work on it. Nothing to do now. Look into it if it comes back.
@@ -744,7 +804,7 @@ tests:
 - interval: 1m
   name: AMDGPUReset is quiet when it passes at once
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="reset"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="reset", action="watch"}
     values: 1 stale
   alert_rule_test:
   - eval_time: 7m
@@ -753,9 +813,9 @@ tests:
 - interval: 1m
   name: AMDGPUReset is quiet when it has hardware_error
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="reset"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="reset", action="watch"}
     values: 1x7
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="hardware_error"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="hardware_error", action="watch"}
     values: 1x7
   alert_rule_test:
   - eval_time: 7m
@@ -764,9 +824,9 @@ tests:
 - interval: 1m
   name: AMDGPUReset is quiet when its peer has firmware_frozen
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="reset"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="reset", action="watch"}
     values: 1x7
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", reason="firmware_frozen"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", reason="firmware_frozen", action="reset"}
     values: 1x7
   alert_rule_test:
   - eval_time: 7m
@@ -775,7 +835,7 @@ tests:
 - interval: 1m
   name: AMDGPURingTimeout fires
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ring_timeout"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ring_timeout", action="check_application"}
     values: 1x4
   alert_rule_test:
   - eval_time: 4m
@@ -787,6 +847,7 @@ tests:
         gpu: '0000:05:00.0'
         reason: ring_timeout
         severity: warning
+        action: check_application
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: a job timed out'
         description: A job did not finish in time on one of the GPU's rings. Find the workload that was running; the hardware is probably sound.
@@ -794,7 +855,7 @@ tests:
 - interval: 1m
   name: AMDGPURingTimeout is quiet when it passes at once
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ring_timeout"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ring_timeout", action="check_application"}
     values: 1 stale
   alert_rule_test:
   - eval_time: 4m
@@ -803,9 +864,9 @@ tests:
 - interval: 1m
   name: AMDGPURingTimeout is quiet when its peer has hardware_error
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ring_timeout"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ring_timeout", action="check_application"}
     values: 1x4
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", reason="hardware_error"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", reason="hardware_error", action="watch"}
     values: 1x4
   alert_rule_test:
   - eval_time: 4m
@@ -814,7 +875,7 @@ tests:
 - interval: 1m
   name: AMDGPUQueueHang fires
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="queue_hang"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="queue_hang", action="check_application"}
     values: 1x4
   alert_rule_test:
   - eval_time: 4m
@@ -826,6 +887,7 @@ tests:
         gpu: '0000:05:00.0'
         reason: queue_hang
         severity: warning
+        action: check_application
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: a queue hung'
         description: A queue could not be stopped, or the GPU's scheduler did not answer. Find the workload that was running; the hardware is probably sound.
@@ -833,7 +895,7 @@ tests:
 - interval: 1m
   name: AMDGPUQueueHang is quiet when it passes at once
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="queue_hang"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="queue_hang", action="check_application"}
     values: 1 stale
   alert_rule_test:
   - eval_time: 4m
@@ -842,9 +904,9 @@ tests:
 - interval: 1m
   name: AMDGPUQueueHang is quiet when it has ring_timeout
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="queue_hang"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="queue_hang", action="check_application"}
     values: 1x4
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ring_timeout"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ring_timeout", action="check_application"}
     values: 1x4
   alert_rule_test:
   - eval_time: 4m
@@ -853,9 +915,9 @@ tests:
 - interval: 1m
   name: AMDGPUQueueHang is quiet when its peer has hardware_error
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="queue_hang"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="queue_hang", action="check_application"}
     values: 1x4
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", reason="hardware_error"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", reason="hardware_error", action="watch"}
     values: 1x4
   alert_rule_test:
   - eval_time: 4m
@@ -864,7 +926,7 @@ tests:
 - interval: 1m
   name: AMDGPUNoData fires
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="no_data"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="no_data", action="watch"}
     values: 1x11
   alert_rule_test:
   - eval_time: 11m
@@ -876,6 +938,7 @@ tests:
         gpu: '0000:05:00.0'
         reason: no_data
         severity: warning
+        action: watch
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: cannot be read'
         description: The GPU could not be read, and no other rule says why. Nothing to do now. Look into it if it comes back.
@@ -883,7 +946,7 @@ tests:
 - interval: 1m
   name: AMDGPUNoData is quiet when it passes at once
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="no_data"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="no_data", action="watch"}
     values: 1 stale
   alert_rule_test:
   - eval_time: 11m
@@ -892,9 +955,9 @@ tests:
 - interval: 1m
   name: AMDGPUNoData is quiet when its peer has firmware_frozen
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="no_data"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="no_data", action="watch"}
     values: 1x11
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", reason="firmware_frozen"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", reason="firmware_frozen", action="reset"}
     values: 1x11
   alert_rule_test:
   - eval_time: 11m
@@ -903,9 +966,9 @@ tests:
 - interval: 1m
   name: AMDGPUUnresponsive fires
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", reason="unresponsive"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", reason="unresponsive", action="reset"}
     values: 1x4
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="unresponsive"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="unresponsive", action="reset"}
     values: 1x4
   alert_rule_test:
   - eval_time: 4m
@@ -916,16 +979,17 @@ tests:
         instance: node-1
         reason: unresponsive
         severity: critical
+        action: reset
       exp_annotations:
         summary: 'node-1, GPUs 0000:05:00.0 0000:23:00.0: reads hang'
-        description: A read of its sensors, ECC counts or processes hung past `deadline`. Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset`.
+        description: A read of its sensors, ECC counts or processes hung past `deadline`. Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset --gpu ADDRESS`.
         runbook_url: docs/runbook.md#unresponsive
 - interval: 1m
   name: AMDGPUTemperatureCritical fires
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="temperature_critical"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="temperature_critical", action="check_cooling"}
     values: 1x2
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_uncorrectable"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_uncorrectable", action="reboot"}
     values: 1x2
   alert_rule_test:
   - eval_time: 2m
@@ -937,14 +1001,37 @@ tests:
         gpu: '0000:05:00.0'
         reason: temperature_critical
         severity: critical
+        action: check_cooling
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: about to power off from heat'
         description: A sensor is within 2 C of the limit at which the driver powers the node off. Check fans, airflow, coolant and inlet temperature.
         runbook_url: docs/runbook.md#temperature_critical
 - interval: 1m
+  name: AMDGPUPcieReplays fires
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="pcie_replays", action="replace"}
+    values: 1x16
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="pages_retired", action="replace"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUPcieReplays
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        gpu: '0000:05:00.0'
+        reason: pcie_replays
+        action: replace
+        severity: warning
+      exp_annotations:
+        summary: 'node-1, GPU 0000:05:00.0: many PCIe replays'
+        description: 'PCIe replays rise faster than `pcie_replays_per_hour`, as with a bad riser or cable. Another of its findings calls for more: `replace`. See the actions in the runbook.'
+        runbook_url: docs/runbook.md#pcie_replays
+- interval: 1m
   name: AMDGPULost fires
   input_series:
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="lost"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="lost", action="reboot"}
     values: 1x5 stale _ 1x9
   alert_rule_test:
   - eval_time: 7m
@@ -956,6 +1043,7 @@ tests:
         gpu: '0000:05:00.0'
         reason: lost
         severity: critical
+        action: reboot
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: gone from the PCI bus'
         description: The GPU has left the PCI bus. If a power cycle does not bring it back, reseat it. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
@@ -983,7 +1071,7 @@ tests:
   input_series:
   - series: amdgpu_node_health_finding{job="rocm-exporter", instance="node-1", reason="gpus_missing"}
     values: 1x6
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="lost"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="lost", action="reboot"}
     values: 1x6
   alert_rule_test:
   - eval_time: 6m
@@ -1282,7 +1370,7 @@ tests:
     values: '0x16'
   - series: amdgpu_exporter_gpus{job="rocm-exporter", instance="node-1"}
     values: 8x16
-  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="lost"}
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="lost", action="reboot"}
     values: 1x16
   alert_rule_test:
   - eval_time: 16m

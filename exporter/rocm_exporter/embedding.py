@@ -11,7 +11,9 @@ import msgspec
 from rocm_exporter.containers.cgroups import HOST
 from rocm_exporter.containers.ledger import OTHER
 from rocm_exporter.hardware.discovery import PciGpu, discover
+from rocm_exporter.hardware.driver import find_driver
 from rocm_exporter.hardware.files import read_count, read_int, read_text
+from rocm_exporter.hardware.identity import real_unique_id
 from rocm_exporter.model import (
     HEALTHY,
     UNHEALTHY,
@@ -93,9 +95,7 @@ def list_gpus(sysfs: str, procfs: str) -> Listing:
     order = sorted([*inventory.gpus, *inventory.unbound])
     return Listing(
         gpus=tuple(_listed(gpu, order.index(gpu.address), root) for gpu in gpus),
-        driver_version=read_text(f"{sysfs}/module/amdgpu/version")
-        or read_text(f"{procfs}/sys/kernel/osrelease")
-        or "",
+        driver_version=find_driver(sysfs, procfs).version or "",
     )
 
 
@@ -132,7 +132,7 @@ def _listed(gpu: PciGpu, index: int, root: Path) -> ListedGpu:
         address=gpu.address,
         index=index,
         serial=read_text(f"{gpu.folder}/serial_number") or None,
-        unique_id=read_text(f"{gpu.folder}/unique_id") or None,
+        unique_id=real_unique_id(read_text(f"{gpu.folder}/unique_id")),
         model=read_text(f"{gpu.folder}/product_name") or f"AMD {gpu.nodes[0].gfx_target or 'GPU'}",
         # An MI300A has no VRAM manager, and only KFD knows its size.
         memory_bytes=read_count(f"{gpu.folder}/mem_info_vram_total")

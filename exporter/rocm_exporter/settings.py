@@ -55,10 +55,13 @@ class Thresholds(Section, frozen=True, kw_only=True):
     ] = 100
     retired_pages: Annotated[
         int, about("Retired memory pages that a healthy GPU may have.", ge=0)
-    ] = 64
+    ] = 128  # the driver's own limit on MI200 and MI300X; one bad row takes 16
     pcie_replays_per_hour: Annotated[
         int, about("New PCIe replays that a healthy link may have in an hour.", ge=0)
     ] = 500
+    apu_critical_celsius: Annotated[
+        float, about("The critical limit of an APU, which reports none of its own.", gt=0, le=200)
+    ] = 105.0  # a Ryzen's firmware holds it at 95 or 100 C under load
     temperature_margin_celsius: Annotated[
         float, about("How far below the card's critical limit counts as hot.", ge=0, le=50)
     ] = 0.0
@@ -118,6 +121,13 @@ class SamplerSettings(Section, frozen=True, kw_only=True):
     max_containers: Annotated[
         int, about("Containers past this many are summed under the id `other`.", ge=1)
     ] = 2000
+    occupancy: Annotated[
+        Literal["containers", "processes", "off"],
+        about(
+            "Read CU occupancy where several `containers` share a GPU, where several `processes` "
+            "do, or never: `off`."
+        ),
+    ] = "containers"
     simulated: Annotated[bool, about("Label the data as coming from a simulated node.")] = False
     health: Thresholds = Thresholds()
 

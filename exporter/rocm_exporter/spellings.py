@@ -42,7 +42,7 @@ def seconds(value: object) -> object:
 
 
 def choice(value: object, choices: Iterable[object]) -> object:
-    word = str(value).strip().lower()
+    word = "off" if truth(value) is False else str(value).strip().lower()
     return next((each for each in choices if str(each).lower() == word), value)
 
 

@@ -10,14 +10,16 @@ from rocm_exporter.capture.format import MAX_BYTES, CaptureError, load
 from rocm_exporter.capture.replay import Replay
 from rocm_exporter.containers.cgroups import owner_of
 from rocm_exporter.health.kernel_messages import classify
-from rocm_exporter.simulator.amdgpu import device_folder, hwmon_folder
-from rocm_exporter.simulator.cards import GIB, MI300X
+from rocm_exporter.simulator.amdgpu import hwmon_folder
+from rocm_exporter.simulator.cards import GIB, MI300X, MI300X_VF
 from rocm_exporter.simulator.faults import FAULTS
+from rocm_exporter.simulator.gpu import Firmware
 from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.simulator.tenants import pod, slurm_job
 from rocm_exporter.simulator.workloads import Workload, steady
 from tests.support.one_shot import run_command, run_on
 from tests.support.processes import COMMAND, Exporter, animated, variables
+from tests.support.real_library import with_troubled_reads
 from tests.support.waiting import wait_for
 
 HEADER = {"format": "rocm-exporter capture", "version": 1}
@@ -134,7 +136,7 @@ def test_a_hung_gpu_ends_the_capture_and_hangs_in_the_replay(make_node, tmp_path
     node = make_node(boards(MI300X, 2))
     with FAULTS["unresponsive"](node, node.gpus[0]), animated(node):
         path = capture(node, tmp_path, deadline=3)
-    assert load(path).hung == [f"{device_folder(node.gpus[0].address)}/gpu_metrics"]
+    assert load(path).hung == [f"{node.gpus[0].folder}/gpu_metrics"]
     with replaying(path, deadline=2) as replay:
         snapshot = replay.wait(lambda s: [gpu.up for gpu in s.gpus] == [False, True])
     assert snapshot.gpus[0].health.findings[0].reason == "unresponsive"
@@ -147,7 +149,7 @@ def test_a_sleeping_cards_sensors_are_not_opened(make_node, tmp_path):
     node.step(0)
     sensors = [f"{hwmon_folder(card)}/{name}" for name in ("temp1_input", "power1_cap", "pwm1")]
     for name in ("gpu_metrics", "gpu_busy_percent", "current_link_speed", "pcie_replay_count"):
-        sensors.append(f"{device_folder(card.address)}/{name}")
+        sensors.append(f"{card.folder}/{name}")
     for sensor in sensors:
         node.tree.hang(sensor)
     path = capture(node, tmp_path, rocm=None)
@@ -156,6 +158,19 @@ def test_a_sleeping_cards_sensors_are_not_opened(make_node, tmp_path):
     assert {saved.unread[sensor] for sensor in sensors} == {"the card was asleep"}
     with replaying(path) as replay:
         assert [gpu.asleep for gpu in replay.wait().gpus] == [True, False]
+
+
+@pytest.mark.parametrize("state", ["well", "in reset", "virtual"])
+def test_registers_are_read_only_where_that_is_safe(make_node, tmp_path, state):
+    node = make_node(boards(MI300X_VF if state == "virtual" else MI300X, 1))
+    (gpu,) = node.gpus
+    node.start(Workload(gpu=gpu, demand=steady(0.5)))
+    gpu.firmware = Firmware.IN_RESET if state == "in reset" else Firmware.ANSWERS
+    node.step(1)
+    saved = load(capture(node, tmp_path, rocm=None, env=with_troubled_reads()))
+    read = {name.rpartition("/")[2] for name in saved.files}
+    registers = {"cu_occupancy", "pcie_replay_count"}
+    assert read & registers == (registers if state == "well" else set())
 
 
 def test_no_file_is_overwritten(make_node, tmp_path):

@@ -37,6 +37,12 @@ def old_amdsmi(folder):
 
 
 @component
+def troubled_reads(folder):
+    source = CHECKOUT / "tests/support/troubled_reads.c"
+    run("cc", "-shared", "-fPIC", "-o", folder / "troubled_reads.so", source)
+
+
+@component
 def pynvml(folder):
     pip_install(folder, "hip-python-interop", "rocm-bindings-systems")
 

@@ -59,7 +59,8 @@ def test_one_user_has_it_all_and_holding_vram_earns_only_memory(instinct):
         "pod": "train-0",
         "namespace": "team",
     }
-    assert sum(process.power_watts for process in instinct.snapshot.processes) == approx(442)
+    # Occupancy is not read to divide a container's load among its own processes.
+    assert [process.power_watts for process in instinct.snapshot.processes] == [0, None, None]
     assert "pid" not in scrape.text
 
 

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from benchmarks.attribution import errors
 from rocm_exporter.simulator import cards, tenants
+from rocm_exporter.simulator.gpu import Firmware
 from rocm_exporter.simulator.profiles import PROFILES, boards
 from rocm_exporter.simulator.workloads import Workload, steady
 from tests.support.lockstep import Lockstep
@@ -50,7 +51,7 @@ def act(bench, action, choice, *details):
     elif action == "hang" and not bench.hung.pop(gpu.address, None):
         bench.hung[gpu.address] = "it hung"
     elif action == "silence":
-        gpu.firmware_answers = not gpu.firmware_answers
+        gpu.firmware = Firmware.TIMES_OUT if gpu.firmware is Firmware.ANSWERS else Firmware.ANSWERS
     elif action == "sleep":
         gpu.suspended = not gpu.suspended
     elif action == "blind":

@@ -85,7 +85,7 @@ def assert_alerts_ever_fired(folder, scrapes, expected):
 @pytest.fixture
 def hive(lockstep):
     """Eight busy GPUs. A minute is one sample."""
-    hive = lockstep("mi300x", rocm="stand_in", interval=60, expect_gpus=8)
+    hive = lockstep("mi300x", interval=60, expect_gpus=8)
     for gpu in hive.node.gpus:
         hive.node.start(Workload(gpu=gpu, demand=steady(0.8), vram_bytes=1 << 30))
     hive.run(120)
@@ -141,4 +141,5 @@ def test_a_quiet_node_raises_none(lockstep, tmp_path, gpus):
 def test_a_hive_that_never_comes_back_pages_once(hive, tmp_path):
     with FAULTS["reset"](hive.node, hive.gpu):
         scrapes = minutes(hive, 20)
-    assert_alerts_ever_fired(tmp_path, scrapes, [("AMDGPUResetFailed", hive.gpu.address)])
+    # Every GPU of the hive is stuck in the reset, so the one alert is the node's.
+    assert_alerts_ever_fired(tmp_path, scrapes, [("AMDGPUResetFailed", None)])

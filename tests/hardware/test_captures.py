@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from rocm_exporter.hardware.topology import derive_nodes
-from rocm_exporter.simulator import amdgpu, kfd
+from rocm_exporter.simulator import kfd, pci
 from rocm_exporter.simulator.cards import RX7900XTX
 from rocm_exporter.simulator.profiles import boards
 from tests.support.scrape import Scrape
@@ -26,7 +26,7 @@ def read_table(lockstep, name):
     bench = lockstep(boards(RX7900XTX, 1))
     bench.gpu.table_frozen = True  # so that the simulator leaves the file alone
     table = (DATA / f"gpu_metrics/{name}.bin").read_bytes()
-    bench.node.tree.write(amdgpu.device_folder(bench.gpu.address), {"gpu_metrics": table})
+    bench.node.tree.write(bench.gpu.folder, {"gpu_metrics": table})
     return bench.sample().gpus[0]
 
 
@@ -64,16 +64,16 @@ def test_a_table_that_the_library_cannot_read_leaves_sysfs(lockstep, name, versi
 
 
 def add_device(bench, address, files=None, device_id=0x74A1):
-    tree, folder = bench.node.tree, amdgpu.device_folder(address)
-    amdgpu.plug(tree, address, amdgpu.AMD, device_id, 0x030000)
+    tree, folder = bench.node.tree, pci.device_folder(address, has_switch=False)
+    pci.plug(tree, folder, pci.AMD, device_id, 0x030000)
     if files:
         shutil.copytree(files, tree.root / folder, dirs_exist_ok=True)
     return folder
 
 
 def add_card(bench, cards, name, driver="amdgpu"):
-    add_device(bench, "0000:64:00.0", next((cards / name).glob("card*/device")))
-    amdgpu.bind(bench.node.tree, "0000:64:00.0", driver)
+    folder = add_device(bench, "0000:64:00.0", next((cards / name).glob("card*/device")))
+    pci.bind(bench.node.tree, folder, driver)
     if (cards / name / "kfd").exists():
         shutil.copytree(cards / name / "kfd", bench.node.root / "sys/class/kfd/kfd")
 
@@ -143,8 +143,7 @@ def with_topology(lockstep, tmp_path, archive, addresses):
     bench.node.tree.remove(f"{kfd.KFD}/topology/nodes")
     shutil.copytree(nodes, bench.node.root / kfd.KFD / "topology/nodes")
     for address in addresses:
-        add_device(bench, address)
-        amdgpu.bind(bench.node.tree, address, "amdgpu")
+        pci.bind(bench.node.tree, add_device(bench, address), "amdgpu")
     return bench, nodes
 
 

@@ -7,11 +7,16 @@ from collections import Counter
 
 import pytest
 
-from rocm_exporter.simulator import amdgpu, cards
+from rocm_exporter.simulator import amdgpu, cards, tenants
+from rocm_exporter.simulator.faults import FAULTS
+from rocm_exporter.simulator.gpu import Firmware
+from rocm_exporter.simulator.kernels import KERNELS
+from rocm_exporter.simulator.kfd import KFD
 from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.simulator.workloads import Workload, add_process, steady
 
 IN_OPEN, IN_CLOSE_NOWRITE = 0x20, 0x10
+REGISTERS = ("cu_occupancy", "pcie_replay_count", "current_compute_partition", "xgmi_error")
 
 
 @pytest.fixture
@@ -42,7 +47,7 @@ def watch():
 
 
 def device_folders(bench):
-    device = bench.node.root / amdgpu.device_folder(bench.gpu.address)
+    device = bench.node.root / bench.gpu.folder
     hwmon = bench.node.root / amdgpu.hwmon_folder(bench.gpu)
     return [
         device,
@@ -51,6 +56,108 @@ def device_folders(bench):
         bench.node.root / "dev/dri",
         bench.node.root / "dev",
     ]
+
+
+def shared_by_jobs(bench, gpu, jobs=(1, 2), load=0.4):
+    """Returns the folders of the GPU's files that read registers."""
+    works = [
+        bench.node.start(Workload(gpu=gpu, demand=steady(load), cgroup=tenants.slurm_job(job)))
+        for job in jobs
+    ]
+    stats = [f"{KFD}/proc/{work.pid}/stats_{bench.node.kfd_ids[gpu, 0]}" for work in works]
+    return [bench.node.root / folder for folder in (gpu.folder, *stats)]
+
+
+def registers(names):
+    return {name for name in REGISTERS if names[name]}
+
+
+@pytest.mark.parametrize("kernel", KERNELS.values(), ids=KERNELS)
+@pytest.mark.parametrize("rocm", ["amdsmi", "old_amdsmi"])
+@pytest.mark.parametrize("is_logged", [True, False])
+def test_no_register_is_read_in_a_reset(lockstep, watch, kernel, rocm, is_logged):
+    bench = lockstep(boards(cards.MI250X, 2), kernel=kernel, rocm=rocm)
+    opened = watch(*shared_by_jobs(bench, bench.node.gpus[1]))
+    bench.run(10)
+    assert registers(opened()) == {"cu_occupancy", "pcie_replay_count"}
+    with FAULTS["reset"](bench.node, bench.gpu):
+        if not is_logged:
+            (bench.node.root / "dev/kmsg").write_text("")
+        bench.run(40)
+        bench.restart_worker()
+        snapshot = bench.sample()
+        assert not registers(opened())
+        expected = [["reset"], ["hive_reset"]] if is_logged else [["no_data"]] * 2
+        assert [[f.reason for f in gpu.health.findings] for gpu in snapshot.gpus] == expected
+    bench.run(10)
+    assert registers(opened()) == {"cu_occupancy", "pcie_replay_count"}
+
+
+@pytest.mark.parametrize("sign", ["a peer's line", "an unnamed line", "a peer's refusal"])
+def test_nor_of_a_gpu_that_still_answers_while_its_hive_is_reset(lockstep, watch, sign):
+    gpus = boards(cards.MI300X, 3)
+    gpus[2].hive += 1
+    bench = lockstep(gpus)
+    folders = shared_by_jobs(bench, gpus[1])
+    shared_by_jobs(bench, gpus[2], jobs=(3, 4))
+    bench.sample()
+    if sign == "a peer's refusal":
+        gpus[0].firmware = Firmware.IN_RESET
+    else:
+        bench.node.log(gpus[0] if sign == "a peer's line" else None, "[drm] GPU reset begin!")
+    opened = watch(*folders)
+    bench.run(35)
+    assert not registers(opened())
+    assert bench.snapshot.gpus[1].readings.sensors.utilization_ratio == 0.8
+    elsewhere = [use.occupancy for use in bench.reading.gpus[2].uses]
+    assert (None in elsewhere) == (sign == "an unnamed line")
+
+
+@pytest.mark.parametrize("rocm", ["amdsmi", "old_amdsmi"])
+def test_no_register_of_a_virtual_function_is_read_on_a_sample(lockstep, watch, rocm):
+    bench = lockstep(boards(cards.MI300X_VF, 1), rocm=rocm)
+    opened = watch(*shared_by_jobs(bench, bench.gpu))
+    bench.sample()
+    assert registers(opened()) == {"current_compute_partition"}
+    snapshot = bench.run(60)
+    assert not registers(opened())
+    assert [container.usage[0].method for container in snapshot.containers] == ["even"] * 2
+
+
+@pytest.mark.parametrize(
+    ("setting", "jobs", "load", "reads"),
+    [
+        ("containers", (1, 2), 0.4, 2),
+        ("containers", (1, 2), 0, 0),
+        ("containers", (1, 1), 0.4, 0),
+        ("processes", (1, 1), 0.4, 2),
+        ("processes", (1,), 0.4, 0),
+        ("off", (1, 2), 0.4, 0),
+        (False, (1, 2), 0.4, 0),  # as YAML reads a bare off
+    ],
+)
+def test_occupancy_is_read_only_to_divide_a_load(lockstep, watch, setting, jobs, load, reads):
+    bench = lockstep(boards(cards.MI300X, 1), occupancy=setting)
+    opened = watch(*shared_by_jobs(bench, bench.gpu, jobs, load))
+    snapshot = bench.sample()
+    assert opened()["cu_occupancy"] == reads
+    assert sum(c.usage[0].utilization_ratio for c in snapshot.containers) == load * len(jobs)
+
+
+def test_a_firmware_that_times_out_is_asked_once_a_sample(lockstep, watch):
+    bench = lockstep(boards(cards.MI300X, 1))
+    folders = shared_by_jobs(bench, bench.gpu)
+    bench.sample()
+    bench.gpu.firmware = Firmware.TIMES_OUT
+    bench.sample()
+    opened = watch(*folders, *device_folders(bench))
+    bench.run(60)
+    names = opened()
+    asking = ("gpu_metrics", "_percent", "_input", "_average", "_cap", "_crit", "aca_umc")
+    assert {name: n for name, n in names.items() if name.endswith(asking)} == {
+        "gpu_busy_percent": 12
+    }
+    assert not registers(names)
 
 
 def test_one_table_read_a_sample_and_identity_once(lockstep, watch):

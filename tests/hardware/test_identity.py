@@ -2,8 +2,7 @@
 
 import pytest
 
-from rocm_exporter.hardware.sysfs import SysfsGpu
-from rocm_exporter.simulator import amdgpu, cards
+from rocm_exporter.simulator import amdgpu, cards, pci
 from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.simulator.workloads import Workload, steady
 
@@ -117,22 +116,11 @@ def test_every_series_of_a_gpu_has_its_address_and_keeps_its_labels(lockstep):
 def test_other_devices_are_ignored(lockstep):
     bench = lockstep([], rocm=None)
     tree = bench.node.tree
-    amdgpu.plug(tree, "0000:11:00.0", 0x10DE, 0x2330, 0x030200)  # NVIDIA
-    amdgpu.plug(tree, "0000:12:00.1", amdgpu.AMD, 0xAB30, 0x040300)  # a Radeon's sound device
-    amdgpu.plug(tree, "0000:13:00.0", amdgpu.AMD, 0x515E, 0x030000)  # ATI ES1000
+    pci.plug(tree, pci.device_folder("0000:11:00.0"), 0x10DE, 0x2330, 0x030200)  # NVIDIA
+    pci.plug(
+        tree, pci.device_folder("0000:12:00.1"), pci.AMD, 0xAB30, 0x040300
+    )  # a Radeon's sound device
+    pci.plug(tree, pci.device_folder("0000:13:00.0"), pci.AMD, 0x515E, 0x030000)  # ATI ES1000
     snapshot = bench.sample()
     assert snapshot.gpus == ()
     assert "no AMD GPU" in snapshot.exporter.features["driver"].detail
-
-
-def test_the_link_of_a_card_with_its_own_switch_in_a_narrow_slot(tmp_path):
-    folder = tmp_path
-    for vendor, lanes in [("0x1022", 8), ("0x1002", 16), ("0x1002", 16), ("0x1002", 16)]:
-        folder /= "port"
-        folder.mkdir()
-        (folder / "vendor").write_text(vendor)
-        (folder / "max_link_width").write_text(str(lanes))
-        (folder / "current_link_width").write_text("16")
-    (tmp_path / "port/port/current_link_width").write_text("8")
-    gpu = SysfsGpu(str(folder))
-    assert (gpu.telemetry().sensors.pcie_lanes, gpu.limits().pcie_lanes) == (8, 8)

@@ -27,14 +27,14 @@ FDINFO = (
 
 
 def test_fdinfo():
-    assert parse_fdinfo(FDINFO) == Fdinfo(9, "0000:03:00.0", 3 << 20, 520)
+    assert parse_fdinfo(FDINFO) == Fdinfo(9, "0000:03:00.0", 3 << 20, None, 520)
     assert parse_fdinfo(FDINFO.replace("amdgpu", "i915")) is None
 
 
 @needs_captures
 def test_captured_fdinfo():
     text = (DATA / "fdinfo.txt").read_text() + "\n"
-    assert parse_fdinfo(text) == Fdinfo(217, "0000:08:00.0", 2068 << 10, 107322799)
+    assert parse_fdinfo(text) == Fdinfo(217, "0000:08:00.0", 2068 << 10, 8 << 20, 107322799)
 
 
 @given(st.integers(0, len(FDINFO)))

@@ -9,6 +9,7 @@ from pytest import approx
 from rocm_exporter.model import Counters
 from rocm_exporter.simulator import amdgpu, cards
 from rocm_exporter.simulator.cards import GIB, MIB
+from rocm_exporter.simulator.gpu import Firmware
 from rocm_exporter.simulator.profiles import PROFILES, boards
 from rocm_exporter.simulator.tables import metrics_table
 from rocm_exporter.simulator.workloads import Workload, steady
@@ -27,7 +28,7 @@ def load(bench, ratio, gpu=None, **options):
 
 def overwrite(bench, name, content, *, hwmon=False):
     bench.gpu.table_frozen = True  # so that the simulator leaves the file alone
-    folder = amdgpu.hwmon_folder(bench.gpu) if hwmon else amdgpu.device_folder(bench.gpu.address)
+    folder = amdgpu.hwmon_folder(bench.gpu) if hwmon else bench.gpu.folder
     bench.node.tree.write(folder, {name: content})
 
 
@@ -42,7 +43,7 @@ def test_mi300x(lockstep, rocm):
     assert scrape.value("memory_controller_utilization_ratio", **gpu) == 0.28
     assert scrape.value("memory_used_bytes", **gpu) == 10 * GIB + 283 * MIB
     assert scrape.value("memory_size_bytes", **gpu) == 196592 * MIB
-    assert scrape.value("gtt_used_bytes", **gpu) == 20 * MIB
+    assert scrape.value("gtt_used_bytes", **gpu) == 22 * MIB
     assert scrape.value("power_watts", **gpu) == 442
     assert scrape.value("power_cap_watts", **gpu) == 750
     assert scrape.value("temperature_celsius", sensor="hotspot", **gpu) == 60
@@ -94,7 +95,7 @@ def test_links_and_throttling_come_from_the_table(lockstep):
     )  # though both samples found it idle
     assert after.by("link", "xgmi_link_up", **gpu) == dict.fromkeys("1234567", 1)
     read = [scrape.value("xgmi_read_bytes_total", link="1", **gpu) for scrape in (before, after)]
-    assert read[1] - read[0] == 8 * 200_000 * 20 * 1024
+    assert read[1] - read[0] == 8 * 2 * 2_001_000 * 1024
     assert after.value("pcie_traffic_bytes_per_second", **gpu) == 192e6 / 8
 
 
@@ -270,7 +271,7 @@ def test_no_wrapper(lockstep, tmp_path):
 def test_silent_sensors_give_no_zeros_and_spare_the_rest(lockstep):
     bench = lockstep(boards(cards.MI300X, 2))
     bench.sample()
-    bench.gpu.firmware_answers = False
+    bench.gpu.firmware = Firmware.TIMES_OUT
     scrape = bench.scrape()
     assert list(scrape.by("gpu", "up").values()) == [0, 1]
     for family in ("utilization_ratio", "power_watts", "energy_joules_total", "busy_seconds_total"):
@@ -291,7 +292,7 @@ def test_ecc_is_absent_while_it_cannot_be_queried_and_is_read_every_30_s(lockste
 
 def test_a_missing_field_is_asked_for_again(lockstep):
     bench = lockstep(one(), rocm=None)
-    folder = amdgpu.device_folder(bench.gpu.address)
+    folder = bench.gpu.folder
     bench.node.tree.remove(f"{folder}/product_number")
     assert bench.sample().gpus[0].info.part_number is None
     bench.node.tree.write(folder, {"product_number": "102-X"})

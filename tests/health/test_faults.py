@@ -5,8 +5,9 @@ from dataclasses import replace
 import pytest
 
 from rocm_exporter.health.rules import RULES
-from rocm_exporter.simulator import amdgpu, cards, tenants
+from rocm_exporter.simulator import amdgpu, cards, pci, tenants
 from rocm_exporter.simulator.faults import FAULTS
+from rocm_exporter.simulator.gpu import Firmware
 from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.simulator.tables import metrics_table
 from rocm_exporter.simulator.workloads import Workload, steady
@@ -16,7 +17,7 @@ from tests.support.lockstep import UPTIME
 # it stays and within which it clears after the repair.
 EXPECTED = {
     "ecc_uncorrectable": ("unhealthy", "reboot", 5, 0, 5),
-    "ecc_deferred": ("degraded", "reset", 5, 0, 5),
+    "ecc_deferred": ("degraded", "reboot", 5, 0, 5),
     "ecc_correctable_rate": ("degraded", "watch", 5, 3000, 3800),
     "hardware_error": ("degraded", "watch", 5, 570, 600),
     "pages_pending": ("degraded", "reset", 30, 0, 30),
@@ -25,6 +26,7 @@ EXPECTED = {
     "temperature_critical": ("unhealthy", "check_cooling", 5, 0, 5),
     "thermal_throttling": ("degraded", "check_cooling", 65, 50, 70),
     "pcie_width": ("degraded", "reboot", 5, 50, 70),
+    "pcie_error": ("degraded", "watch", 5, 570, 600),
     "pcie_replays": ("degraded", "watch", 5, 3000, 3800),
     "xgmi_link_down": ("degraded", "reboot", 5, 50, 70),
     "ring_timeout": ("degraded", "check_application", 5, 570, 600),
@@ -194,8 +196,7 @@ def test_the_bad_page_limit_outlasts_a_driver_reload(bench):
 
 
 def test_a_gpu_that_stays_in_sysfs_after_leaving_the_bus(bench):
-    bench.gpu.firmware_answers = False
-    bench.node.tree.write(amdgpu.device_folder(bench.gpu.address), {"config": b"\xff" * 64})
+    bench.gpu.firmware = Firmware.OFF_THE_BUS
     assert reasons(bench.sample())[0] == ["lost"]
 
 
@@ -226,7 +227,7 @@ def test_no_false_alarms_on_an_instinct(lockstep):
             assert states(bench.sample()) == ["healthy"] * 2
     gpu, (event,) = bench.snapshot.gpus[0], bench.snapshot.events
     assert gpu.readings.throttled_ratio["power"] == 1
-    assert gpu.readings.sensors.xgmi_link_up["0"] is False  # never wired
+    assert "0" not in gpu.readings.sensors.xgmi_link_up  # never wired
     assert gpu.event_counts["page_fault"] == 40
     assert (event.count, event.process, event.container_id) == (40, "python3", "job_7")
 
@@ -244,8 +245,8 @@ def test_an_idle_radeon_may_slow_and_narrow_its_link(lockstep):
 
 
 def test_a_virtual_function_with_no_ecc_counts(lockstep):
-    bench = lockstep(boards(replace(cards.MI300X, ras_file=None), 1), rocm=None)
-    bench.node.tree.write(amdgpu.device_folder(bench.gpu.address), {"ras/gpu_vram_bad_pages": b""})
+    bench = lockstep(boards(replace(cards.MI300X_VF, has_ecc=False), 1), rocm=None)
+    bench.node.tree.write(bench.gpu.folder, {"ras/gpu_vram_bad_pages": b""})
     assert states(bench.sample()) == ["healthy"]
 
 
@@ -253,7 +254,7 @@ def test_a_gpu_that_the_driver_is_still_setting_up(lockstep):
     gpus = boards(cards.MI300X, 2)
     gpus[1].driver = None
     bench = lockstep(gpus)
-    amdgpu.bind(bench.node.tree, gpus[1].address, "amdgpu")
+    pci.bind(bench.node.tree, gpus[1].folder, "amdgpu")
     assert states(bench.sample()) == ["healthy", "unknown"]
     gpus[1].driver = "amdgpu"
     amdgpu.add(bench.node.tree, gpus[1])
@@ -274,7 +275,7 @@ def test_a_link_that_the_driver_no_longer_lists_is_down(bench):
     bench.node.step(5)
     bench.gpu.table_frozen = True
     table = metrics_table(bench.gpu, xgmi_link_status=[0, 1, 1, 65535, 1, 1, 1, 1])
-    bench.node.tree.write(amdgpu.device_folder(bench.gpu.address), {"gpu_metrics": table})
+    bench.node.tree.write(bench.gpu.folder, {"gpu_metrics": table})
     assert reasons(bench.sample(0))[0] == ["xgmi_link_down"]
 
 

@@ -94,9 +94,11 @@ def test_real_prometheus_scrapes_it(busy_node, tmp_path):
         assert prometheus.query("min_over_time(up[1m])")[0]["value"][1] == "1"
 
 
-def test_holds_no_device_between_samples(busy_node):
-    with Exporter.on(busy_node, interval=3600) as exporter:
-        assert exporter.wait().gpus[0].source == "amdsmi"
+@pytest.mark.parametrize("rocm", ["amdsmi", "old_amdsmi"])
+def test_holds_no_device_between_samples(make_node, rocm):
+    with Exporter.on(make_node("mi250x"), rocm=rocm, interval=3600) as exporter:
+        gpu = exporter.wait().gpus[0]
+        assert (gpu.source, gpu.info.uuid is not None) == ("amdsmi", True)
         (worker,) = children(exporter.process.pid)
         held = [os.readlink(f"/proc/{worker}/fd/{fd}") for fd in os.listdir(f"/proc/{worker}/fd")]
     assert any("progress" in path for path in held)

@@ -51,7 +51,7 @@ def test_figures_are_in_each_exporters_units(lockstep):
         "gpu_used_vram": 2048 + 283,
         "gpu_total_vram": total,
         "gpu_free_vram": total - 2048 - 283,
-        "gpu_free_gtt": 65536 - 20,
+        "gpu_free_gtt": 65536 - 22,
         "gpu_package_power": watts,
         "gpu_power_usage": watts,
         "gpu_average_package_power": None,

@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from rocm_exporter.sampling.freshness import aged
-from rocm_exporter.simulator.amdgpu import device_folder
 from rocm_exporter.simulator.cards import GIB, MI300X
 from rocm_exporter.simulator.faults import FAULTS
+from rocm_exporter.simulator.pci import device_folder
 from rocm_exporter.simulator.profiles import PROFILES, boards
 from rocm_exporter_backendai.figures import MEMORY, POWER, TEMPERATURE, UTILIZATION, Figures
 from rocm_exporter_backendai.health import judge

@@ -3,8 +3,8 @@ from dataclasses import replace
 
 import pytest
 
-from rocm_exporter.simulator.amdgpu import device_folder
 from rocm_exporter.simulator.cards import MI300X
+from rocm_exporter.simulator.pci import device_folder
 from rocm_exporter.simulator.profiles import boards
 from rocm_exporter_backendai import boards as survey
 from rocm_exporter_backendai.boards import find_boards

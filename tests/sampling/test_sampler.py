@@ -14,7 +14,7 @@ import rocm_exporter
 from rocm_exporter import Sampler
 from rocm_exporter.sampling import supervisor, workers
 from rocm_exporter.settings import SamplerSettings
-from rocm_exporter.simulator import amdgpu, cards
+from rocm_exporter.simulator import cards
 from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.simulator.workloads import Workload, steady
 from tests.support.processes import animated, children
@@ -152,7 +152,7 @@ def unkillable(monkeypatch):
 
 async def test_unkillable_workers_are_capped_and_do_not_block_shutdown(node, unkillable):
     with node.lock:
-        node.tree.hang(f"{amdgpu.device_folder(node.gpus[0].address)}/gpu_metrics")
+        node.tree.hang(f"{node.gpus[0].folder}/gpu_metrics")
     async with sampler_of(node, deadline=1) as sampler:
         await until(lambda: sampler.snapshot.exporter.abandoned_workers == 2)
         sequence = sampler.snapshot.sequence

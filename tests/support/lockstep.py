@@ -12,9 +12,10 @@ from unittest import mock
 import msgspec
 
 from rocm_exporter.containers.directory import Directory
-from rocm_exporter.hardware.messages import LENGTH, NodeReading, Request
+from rocm_exporter.hardware.messages import LENGTH, RawNode, Request
 from rocm_exporter.hardware.node_reader import NodeReader
 from rocm_exporter.health.events import EventHistory
+from rocm_exporter.health.facts import LONGEST_RESET_SECONDS
 from rocm_exporter.health.kernel_log import KernelLog
 from rocm_exporter.model import Feature
 from rocm_exporter.sampling.pipeline import Pipeline
@@ -22,18 +23,20 @@ from rocm_exporter.sampling.supervisor import Round
 from rocm_exporter.settings import SamplerSettings, validate
 from rocm_exporter.simulator.node import Node
 from tests.support.components import CHECKOUT
-from tests.support.real_library import on_real_library
+from tests.support.real_library import on_real_library, with_troubled_reads
 from tests.support.scrape import Scrape
 
 UPTIME = 100_000.0  # the monotonic clock when the node is made
 EPOCH = 1_800_000_000.0 - UPTIME
+NODE_OPTIONS = {"kernel", "has_kfd", "seed"}
 
 
 class Lockstep:
     """`rocm` is "amdsmi" or "old_amdsmi" for a real library, "stand_in", or None for sysfs."""
 
-    def __init__(self, root, gpus, *, rocm="amdsmi", has_kfd=True, seed=0, env=(), **settings):
-        self.node = Node(root, gpus, has_kfd=has_kfd, seed=seed, uptime=lambda: self.now)
+    def __init__(self, root, gpus, *, rocm="amdsmi", env=(), **settings):
+        options = {key: settings.pop(key) for key in NODE_OPTIONS & settings.keys()}
+        self.node = Node(root, gpus, uptime=lambda: self.now, **options)
         self.gpu = gpus[0] if gpus else None
         self.hung = {}
         self._rocm, self._env, self._reader = rocm, env, None
@@ -50,6 +53,7 @@ class Lockstep:
         self.restart_worker()
         self._ecc_wanted, self._log_offset, self._backlog = set(), 0, True
         self.directory, events = Directory(self.settings), EventHistory()
+        self._events = events
         events.features = {"kernel_log": Feature(True)}
         self._log = KernelLog("", events, self._ecc_wanted.add)
         self._pipeline = Pipeline(self.settings, self.directory, events)
@@ -90,6 +94,8 @@ class Lockstep:
                 interval=self.settings.interval,
                 rocm_path=self.settings.rocm_path,
                 refresh_ecc=frozenset(self._ecc_wanted),
+                resetting=self._events.open_resets(self.now - LONGEST_RESET_SECONDS),
+                occupancy=self.settings.occupancy,
                 skip=frozenset(self.hung),
                 **request,
             )
@@ -116,9 +122,10 @@ class Lockstep:
             command = ["env", *self._env, sys.executable, "-m", __name__]
             command = on_real_library(self.node.root, *command, rocm=self._rocm)
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-            self._reader = subprocess.Popen(command, cwd=CHECKOUT, **pipes)
+            env = os.environ | with_troubled_reads()
+            self._reader = subprocess.Popen(command, cwd=CHECKOUT, env=env, **pipes)
         _send(self._reader.stdin, (self.now, request))
-        return _receive(self._reader.stdout, NodeReading)
+        return _receive(self._reader.stdout, RawNode)
 
 
 def _send(pipe, message):

@@ -29,6 +29,11 @@ def _can_mount():
     return subprocess.run(probe, capture_output=True, check=False).returncode == 0
 
 
+def with_troubled_reads():
+    """The variables under which a read meets with the simulator's `Trouble`."""
+    return {"LD_PRELOAD": str(require("troubled_reads") / "troubled_reads.so")}
+
+
 def on_real_library(root, *command, rocm="amdsmi"):
     """The command line that does so. The command keeps the process id, so signals reach it."""
     libraries = require("amdsmi") / LIBRARIES

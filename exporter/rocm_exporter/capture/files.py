@@ -8,12 +8,14 @@ import time
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from rocm_exporter.hardware.discovery import AMD
+from rocm_exporter.hardware.discovery import AMD, PciGpu, discover, with_derived_nodes
 from rocm_exporter.hardware.files import list_names, read_bytes, read_hex, read_text
+from rocm_exporter.hardware.sensor_files import Hwmon, SensorFiles
 from rocm_exporter.hardware.sysfs import SysfsGpu
 
 # Takes a path in the capture, what is known of it, and its content, target or error.
 Report = Callable[[str, str, bytes], None]
+Excuse = Callable[[], str | None]  # why a file is not to be read now
 READING, FILE, UNREAD, FOLDER, LINK, DESCRIPTOR = (
     "reading", "file", "unread", "folder", "link", "descriptor",
 )  # fmt: skip
@@ -29,9 +31,9 @@ _DEVICE = """vendor device class subsystem_vendor subsystem_device revision numa
     physfn drm/card* drm/card*/device drm/renderD* drm/renderD*/device
     power/control power/runtime_status power/autosuspend_delay_ms
     hwmon/*/name hwmon/*/*_label mem_info_* vbios_version unique_id serial_number product_name
-    product_number xgmi_hive_info/xgmi_hive_id current_*_partition"""
+    product_number xgmi_hive_info/xgmi_hive_id"""
 # These reach the card. Those most likely to hang come last, since a hang loses the rest.
-_SENSORS = """max_link_* current_link_* pcie_replay_count ras/features ras/gpu_vram_bad_pages
+_SENSORS = """max_link_* current_link_* ras/features ras/gpu_vram_bad_pages
     gpu_metrics *_busy_percent hwmon/*/*_input hwmon/*/*_average hwmon/*/*_crit
     hwmon/*/*_emergency hwmon/*/power1_cap hwmon/*/pwm1 ras/*_err_count ras/aca_*"""
 _KFD_PROCESS = "queues queues/*/gpuid vram_* context_*/queues/*/gpuid context_*/vram_*"
@@ -49,11 +51,11 @@ class Copier:
             address for address in list_names(bus) if read_hex(f"{bus}/{address}/vendor") == AMD
         ]
         everyone = {*map(str, pids), *list_names(f"{self._sysfs}/{_KFD}/proc")}
+        gpus = discover(self._sysfs).gpus
         return [
             self._node,
             partial(self._processes, sorted(everyone)),
-            self._occupancy,
-            *(partial(self._device, address) for address in ours),
+            *(partial(self._device, address, gpus.get(address)) for address in ours),
         ]
 
     def _node(self) -> None:
@@ -65,17 +67,36 @@ class Copier:
         if read_text(f"{self._procfs}/2/comm") == "kthreadd":  # else it is somebody's program
             self._copy(self._procfs, "2/comm")
 
-    def _device(self, address: str) -> None:
+    def _device(self, address: str, gpu: PciGpu | None) -> None:
         folder = os.path.realpath(f"{self._sysfs}/bus/pci/devices/{address}")
         self._copy(f"{self._sysfs}/bus/pci", f"devices/{address} drivers/*/{address}")
         self._copy(folder, _DEVICE)
-        is_asleep = SysfsGpu(folder).is_suspended
+        if not gpu:  # a card's own bridge or its audio, and a read of its link would wake the card
+            return
+        if_asleep = partial(_if_asleep, folder)
         bridge = os.path.dirname(folder)
         while os.path.exists(f"{bridge}/vendor"):
-            self._copy(bridge, "vendor")
-            self._copy(bridge, "max_link_* current_link_*", is_asleep)
+            self._copy(bridge, "vendor device")
+            self._copy(bridge, "max_link_* current_link_*", if_asleep)
             bridge = os.path.dirname(bridge)
-        self._copy(folder, _SENSORS, is_asleep)
+        self._copy(folder, _SENSORS, if_asleep)
+        self._registers(gpu)
+
+    def _registers(self, gpu: PciGpu) -> None:
+        """The driver does not guard these files against a reset, as it does the sensors."""
+        if_unsafe = partial(_if_not_answering, gpu.folder)
+        self._copy(gpu.folder, "current_*_partition", if_unsafe)
+        if gpu.is_virtual_function:
+            return
+        self._copy(gpu.folder, "pcie_replay_count", if_unsafe)
+        (gpu,) = with_derived_nodes([gpu], lambda _: not if_unsafe())
+        own_ids = {str(node.kfd_id) for node in gpu.nodes}
+        processes = f"{self._sysfs}/{_KFD}/proc"
+        for folder in (*glob.glob(f"{processes}/*"), *glob.glob(f"{processes}/*/context_*")):
+            queues = list_names(f"{folder}/queues")
+            ids = {read_text(f"{folder}/queues/{queue}/gpuid") for queue in queues}
+            for kfd_id in ids & own_ids:
+                self._copy(folder, f"stats_{kfd_id}/cu_occupancy", if_unsafe)
 
     def _processes(self, pids: Iterable[str]) -> None:
         drm_files = []
@@ -93,29 +114,19 @@ class Copier:
         time.sleep(PAUSE_SECONDS)
         self._copy(self._procfs, " ".join(drm_files))
 
-    def _occupancy(self) -> None:
-        """Only of GPUs where the process has a queue: those are awake."""
-        processes = f"{self._sysfs}/{_KFD}/proc"
-        for folder in (*glob.glob(f"{processes}/*"), *glob.glob(f"{processes}/*/context_*")):
-            queues = list_names(f"{folder}/queues")
-            for kfd_id in {read_text(f"{folder}/queues/{queue}/gpuid") for queue in queues}:
-                self._copy(folder, f"stats_{kfd_id}/cu_occupancy")
-
-    def _copy(
-        self, folder: str, patterns: str, is_asleep: Callable[[], bool] = lambda: False
-    ) -> None:
+    def _copy(self, folder: str, patterns: str, excuse: Excuse = lambda: None) -> None:
         for pattern in patterns.split():
             for name in sorted(glob.glob(pattern, root_dir=folder)):
-                self._copy_one(f"{folder}/{name}", is_asleep)
+                self._copy_one(f"{folder}/{name}", excuse)
 
-    def _copy_one(self, path: str, is_asleep: Callable[[], bool]) -> None:
+    def _copy_one(self, path: str, excuse: Excuse) -> None:
         name = self._name(path)
         if os.path.islink(path):
             self._report(name, LINK, self._name(os.path.realpath(path)).encode())
         elif os.path.isdir(path):
             self._report(name, FOLDER, b"")
-        elif is_asleep():
-            self._report(name, UNREAD, b"the card was asleep")
+        elif reason := excuse():
+            self._report(name, UNREAD, reason.encode())
         else:
             self._report(name, READING, b"")
             try:
@@ -127,3 +138,13 @@ class Copier:
         if path.startswith(f"{self._procfs}/"):
             return f"proc{path.removeprefix(self._procfs)}"
         return f"sys{path.removeprefix(self._sysfs)}"
+
+
+def _if_asleep(gpu_folder: str) -> str | None:
+    return "the card was asleep" if SysfsGpu(gpu_folder).is_suspended() else None
+
+
+def _if_not_answering(gpu_folder: str) -> str | None:
+    if reason := _if_asleep(gpu_folder):
+        return reason
+    return None if SensorFiles(Hwmon(gpu_folder)).answers() else "its sensors did not answer"

@@ -15,6 +15,7 @@ import msgspec
 
 from rocm_exporter.capture.files import PAUSE_SECONDS, Copier, Report
 from rocm_exporter.capture.format import Answers
+from rocm_exporter.hardware.discovery import drm_node
 from rocm_exporter.hardware.library import Library, LibraryError
 from rocm_exporter.hardware.sysfs import SysfsGpu
 
@@ -44,10 +45,11 @@ def _ask_library(order: AskLibrary, report: Callable[[str, Answers], None]) -> N
     earlier: dict[str, tuple[dict[str, Any] | None, float]] = {}
     for pause in (PAUSE_SECONDS, 0):
         for address in order.gpus:
-            if SysfsGpu(f"{order.sysfs}/bus/pci/devices/{address}").is_suspended():
+            folder = f"{order.sysfs}/bus/pci/devices/{address}"
+            if SysfsGpu(folder).is_suspended():
                 continue
             table, now = _table(library, address), time.monotonic()
-            identity = library.identity(address)
+            identity = library.identity(address, drm_node(folder, "renderD"))
             answers = Answers(
                 uuid=identity.get("uuid", ""), model=identity.get("model", ""), table=table
             )

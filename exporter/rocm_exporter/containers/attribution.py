@@ -1,11 +1,12 @@
 """Divides each board's utilization, power, energy and busy time among the processes on it."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from rocm_exporter.containers.shares import Work, WorkMeter, divide, proportions
+from rocm_exporter.containers.shares import Work, WorkMeter, divide, proportions, undivided_owners
 from rocm_exporter.hardware.messages import ProcessUse
 
 
@@ -25,7 +26,7 @@ class GpuLoad:
     read_at: float | None = None
     watts: float | None = None
     joules: float | None = None  # since the last sample
-    after_gap: bool = False
+    unseen_since: float | None = None  # set if those cover a gap in sampling, which began then
     uses: Sequence[ProcessUse] | None = None
     uses_complete: bool = False
 
@@ -40,6 +41,7 @@ class Portion(NamedTuple):
     watts: float | None
     joules: float | None
     busy_seconds: float | None
+    is_own: bool  # False if only the sum over its container's processes means anything
 
 
 @dataclass
@@ -57,10 +59,20 @@ class _Unit(NamedTuple):
     billable: bool  # whether its users now are those of the whole step
 
 
+class _Sight(NamedTuple):
+    """The last sight of a GPU's processes."""
+
+    read_at: float | None = None
+    works: Sequence[Work] = ()
+    same_tenants_since: float = math.inf
+
+
 class Attributor:
+    """Remembers who was on each GPU, and divides each sample among those who are."""
+
     def __init__(self) -> None:
         self._meters: dict[str, WorkMeter] = defaultdict(WorkMeter)
-        self._works: dict[str, tuple[float | None, list[Work]]] = {}  # with the reading's time
+        self._sights: dict[str, _Sight] = defaultdict(_Sight)
 
     def divide(self, gpus: Sequence[GpuLoad]) -> Attribution:
         boards: dict[str, list[_Unit]] = defaultdict(list)
@@ -72,14 +84,17 @@ class Attributor:
         return attribution
 
     def _units(self, gpu: GpuLoad) -> list[_Unit]:
-        read_at, before = self._works.get(gpu.address, (None, []))
-        works = []
-        if gpu.uses is not None:
-            is_new = gpu.read_at != read_at
-            works = self._meters[gpu.address].observe(gpu.uses) if is_new else before
-            self._works[gpu.address] = gpu.read_at, works
+        works: Sequence[Work] = ()
+        sight = self._sights[gpu.address]
+        if gpu.uses is not None and gpu.read_at is not None:
+            if gpu.read_at != sight.read_at:
+                works = self._meters[gpu.address].observe(gpu.uses)
+                is_same = sight.read_at is not None and _tenants(works) == _tenants(sight.works)
+                since = sight.same_tenants_since if is_same else gpu.read_at
+                sight = self._sights[gpu.address] = _Sight(gpu.read_at, works, since)
+            works = sight.works
         # Nobody saw who ran during a gap, so it is billed only if the same tenants span it.
-        billable = not gpu.after_gap or _tenants(works) == _tenants(before)
+        billable = gpu.unseen_since is None or sight.same_tenants_since <= gpu.unseen_since
         by_partition: dict[int | None, list[Work]] = defaultdict(list)
         for work in works:
             by_partition[work.use.partition].append(work)
@@ -90,7 +105,7 @@ class Attributor:
         ]
 
 
-def _tenants(works: list[Work]) -> set[tuple[str, int | None]]:
+def _tenants(works: Sequence[Work]) -> set[tuple[str, int | None]]:
     return {(work.owner.id, work.use.partition) for work in works if work.is_user}
 
 
@@ -102,14 +117,16 @@ def _divide_board(units: list[_Unit], attribution: Attribution) -> None:
     energy_parts = _parts(units, [unit.load.busy_seconds for unit in units])
     unbilled = 1.0
     for index, unit in enumerate(units):
-        energy_part = energy_parts.get(index, 0.0) * unit.billable
-        unbilled -= energy_part * bool(unit.shares)
+        energy_part = energy_parts.get(index, 0.0) if unit.billable else 0.0
+        if unit.shares:
+            unbilled -= energy_part
         watts = sum(all_watts) * power_parts.get(index, 0.0) if all_watts else None
         joules = sum(all_joules.values()) * energy_part if all_joules else None
-        busy_seconds = _times(unit.load.busy_seconds, unit.billable)
+        busy_seconds = _times(unit.load.busy_seconds, 1.0 if unit.billable else 0.0)
         # With no load to go by, even a unit's only user gets a guess at its part of the board.
         guessed = unit.load.utilization_ratio is None and len(power_parts) > 1
         method = "even" if guessed else unit.method
+        undivided = undivided_owners(unit.works) if unit.load.utilization_ratio != 0 else set()
         for work in unit.works:
             share = unit.shares.get(work.use.pid, 0.0)
             # With engine time unknown or out of sight, "no share" may not mean "no work".
@@ -124,6 +141,7 @@ def _divide_board(units: list[_Unit], attribution: Attribution) -> None:
                     watts=_times(watts, share) if sure else None,
                     joules=_times(joules, share) if counted else None,
                     busy_seconds=_times(busy_seconds, share) if counted else None,
+                    is_own=not (share and work.owner.id in undivided),
                 )
             )
     for address, board_joules in all_joules.items():

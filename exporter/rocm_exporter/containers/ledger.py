@@ -171,8 +171,8 @@ def _process(portion: Portion, container_id: str) -> Process:
         gpu=portion.gpu,
         partition=use.partition,
         memory_used_bytes=use.vram_bytes,
-        utilization_ratio=portion.utilization_ratio,
-        power_watts=portion.watts,
+        utilization_ratio=portion.utilization_ratio if portion.is_own else None,
+        power_watts=portion.watts if portion.is_own else None,
     )
 
 

@@ -40,8 +40,12 @@ class WorkMeter:
         for use in uses:
             key = use.pid, use.partition
             samples = self._occupancies[key] = before.get(key) or deque(maxlen=len(SMOOTHING))
-            samples.appendleft(use.occupancy or 0)
-            occupancy = sum(map(operator.mul, SMOOTHING, samples)) / sum(SMOOTHING[: len(samples)])
+            if use.occupancy is None:  # not read, and the old samples would grow ever older
+                samples.clear()
+            else:
+                samples.appendleft(use.occupancy)
+            weights = sum(SMOOTHING[: len(samples)]) or 1
+            occupancy = sum(map(operator.mul, SMOOTHING, samples)) / weights
             owner = self._owners[use.cgroups] = known.get(use.cgroups) or owner_of(use.cgroups)
             gain = self._engine_gain(use)
             works.append(Work(use, owner, occupancy, gain, use.has_queue or bool(gain)))
@@ -59,9 +63,7 @@ class WorkMeter:
 def divide(works: Sequence[Work]) -> tuple[str | None, dict[int, float]]:
     """The method, and each user's share by PID. The shares add up to 1 if there is any user."""
     users = [work for work in works if work.is_user]
-    by_owner: dict[str, list[Work]] = defaultdict(list)
-    for work in users:
-        by_owner[work.owner.id].append(work)
+    by_owner = _users_by_owner(works)
     if not users:
         return None, {}
     method, weights = _measure(users)
@@ -74,6 +76,20 @@ def divide(works: Sequence[Work]) -> tuple[str | None, dict[int, float]]:
         for own in by_owner.values()
         for pid, share in proportions(_measure(own)[1]).items()
     }
+
+
+def undivided_owners(works: Sequence[Work]) -> set[str]:
+    """Containers with several users, and nothing to tell which of them does the work."""
+    owners = _users_by_owner(works).items()
+    return {owner for owner, own in owners if len(own) > 1 and _measure(own)[0] == "even"}
+
+
+def _users_by_owner(works: Sequence[Work]) -> dict[str, list[Work]]:
+    by_owner: dict[str, list[Work]] = defaultdict(list)
+    for work in works:
+        if work.is_user:
+            by_owner[work.owner.id].append(work)
+    return by_owner
 
 
 def proportions(weights: Mapping[K, float]) -> dict[K, float]:

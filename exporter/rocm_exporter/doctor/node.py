@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from rocm_exporter.doctor.advice import ADVICE, NOTE, OK, PROBLEM, Diagnosis, unknown_feature
-from rocm_exporter.health.rules import ACTIONS
+from rocm_exporter.health.rules import advice
 from rocm_exporter.model import Finding, Gpu, Readings, Snapshot
 from rocm_exporter.outputs.overview.figures import is_resting
 
@@ -17,7 +17,7 @@ def diagnose(snapshot: Snapshot) -> Iterator[Diagnosis]:
         yield Diagnosis(PROBLEM, "sampling", "there is no recent sample", "every reading", fix)
     yield from _features(snapshot)
     for finding in snapshot.node_findings:
-        yield _from_finding("node", finding, "the GPUs that are gone")
+        yield _from_finding("node", "", finding, "the GPUs that are gone")
     alike = defaultdict(list)
     for gpu in snapshot.gpus:
         for diagnosis in _gpu(gpu, has_library=bool(snapshot.exporter.library_version)):
@@ -58,7 +58,7 @@ def _features(snapshot: Snapshot) -> Iterator[Diagnosis]:
 def _gpu(gpu: Gpu, *, has_library: bool) -> Iterator[Diagnosis]:
     if not gpu.up or not gpu.readings:
         if findings := gpu.health.findings:
-            yield _from_finding("GPU", findings[0], "its sensors")
+            yield _from_finding("GPU", gpu.address, findings[0], "its sensors")
         else:
             fix = "Run `doctor` again. If this stays, look in `dmesg` for the driver's errors."
             yield Diagnosis(PROBLEM, "GPU", "it has not answered lately", "its sensors", fix)
@@ -110,6 +110,6 @@ def _source(gpu: Gpu, has_library: bool) -> Diagnosis:
     return Diagnosis(PROBLEM, "GPU", text, ADVICE["amdsmi"].missing, fix)
 
 
-def _from_finding(subject: str, finding: Finding, missing: str) -> Diagnosis:
-    fix = ACTIONS.get(finding.action, finding.action)
+def _from_finding(subject: str, address: str, finding: Finding, missing: str) -> Diagnosis:
+    fix = advice(finding.action, address) or finding.action
     return Diagnosis(PROBLEM, subject, f"{finding.reason}: {finding.evidence}", missing, fix)

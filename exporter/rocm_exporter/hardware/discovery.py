@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from rocm_exporter.hardware.files import (
@@ -9,9 +10,9 @@ from rocm_exporter.hardware.files import (
     list_names,
     parse_int,
     read_hex,
+    read_int,
     read_text,
 )
-from rocm_exporter.hardware.progress import Mark
 from rocm_exporter.hardware.topology import KfdNode, derive_nodes, read_topology
 from rocm_exporter.model import Feature
 
@@ -19,6 +20,11 @@ AMD = 0x1002
 GPU_CLASSES = (0x03, 0x12)  # display controller, processing accelerator
 BEFORE_AMDGPU = range(0x3000, 0x6000)  # device ids of old ATI chips, some on server boards
 TWO_DIE_PACKAGES = (0x7408, 0x740C)  # MI250X, MI250
+# A guest sees no physfn link, so only the device id tells a virtual function: those of MI300 and
+# MI350, MI210, MI25, and the Radeon Pro S7150, V620, Navi 22 and V710.
+VIRTUAL_FUNCTIONS = frozenset(
+    (*range(0x74B0, 0x74C0), *range(0x75B0, 0x75C0), 0x7410, 0x686C, 0x692F, 0x73AE, 0x73CE, 0x7461)
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +35,14 @@ class PciGpu:
     render_node: str | None
     card_node: str | None
     first_die: str | None = None  # of its package, where that has two
+    hive: int | None = None
+    is_virtual_function: bool = False
+    binding: int | None = None  # the inode of the driver's link to it
+
+    def drm_nodes(self) -> dict[str, int]:
+        """The names of its nodes in /dev/dri, each with its partition."""
+        nodes = {f"renderD{node.render_minor}": index for index, node in enumerate(self.nodes)}
+        return nodes | {name: 0 for name in (self.render_node, self.card_node) if name}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,19 +69,26 @@ def discover(sysfs: str) -> Inventory:
     drivers = _amd_gpu_drivers(f"{sysfs}/bus/pci/devices")
     bound = [address for address, driver in drivers.items() if driver == "amdgpu"]
     topology = read_topology(f"{sysfs}/class/kfd/kfd/topology/nodes", bound)
+    bindings = list_inodes(f"{sysfs}/bus/pci/drivers/amdgpu")
     gpus = {}
     first_dies: dict[str, str] = {}  # by serial
     for address in bound:
         folder = os.path.realpath(f"{sysfs}/bus/pci/devices/{address}")
-        is_die = read_hex(f"{folder}/device") in TWO_DIE_PACKAGES
+        device_id, nodes = read_hex(f"{folder}/device"), topology.get(address, [])
+        is_die = device_id in TWO_DIE_PACKAGES
+        hive = nodes[0].hive if nodes else None
         serial = read_text(f"{folder}/serial_number") or address
         gpus[address] = PciGpu(
             address=address,
             folder=folder,
-            nodes=topology.get(address, []),
+            nodes=nodes,
             render_node=drm_node(folder, "renderD"),
             card_node=drm_node(folder, "card"),
             first_die=first_dies.setdefault(serial, address) if is_die else None,
+            hive=hive or read_int(f"{folder}/xgmi_hive_info/xgmi_hive_id") or None,
+            is_virtual_function=device_id in VIRTUAL_FUNCTIONS
+            or os.path.islink(f"{folder}/physfn"),
+            binding=bindings.get(address),
         )
     return Inventory(
         gpus=gpus,
@@ -77,14 +98,15 @@ def discover(sysfs: str) -> Inventory:
     )
 
 
-def with_derived_nodes(gpus: list[PciGpu], mark: Mark) -> list[PciGpu]:
+def with_derived_nodes(gpus: list[PciGpu], may_ask_mode: Callable[[PciGpu], bool]) -> list[PciGpu]:
     """Fill in the GPUs whose topology is denied, as it is in an unprivileged container."""
     derived = {}
     for gpu in gpus:
         if not gpu.nodes:
-            mark("partition mode", gpu.address)  # a register read
             minor = parse_int((gpu.render_node or "").removeprefix("renderD"))
-            derived[gpu.address] = derive_nodes(gpu.address, gpu.folder, minor)
+            derived[gpu.address] = derive_nodes(
+                gpu.address, gpu.folder, minor, ask_mode=may_ask_mode(gpu)
+            )
     ids = Counter(node.kfd_id for gpu in gpus for node in gpu.nodes or derived[gpu.address])
 
     def certain(node: KfdNode) -> KfdNode:

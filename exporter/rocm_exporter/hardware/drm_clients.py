@@ -29,6 +29,7 @@ class Fdinfo:
     client_id: int
     gpu: str | None
     vram_bytes: int | None
+    gtt_bytes: int | None
     engine_nanoseconds: int
 
 
@@ -47,12 +48,17 @@ def parse_fdinfo(text: str) -> Fdinfo | None:
     client_id = _bounded(lines.get("client-id", [""])[0])
     if client_id is None or lines.get("driver", [""])[0] != "amdgpu":
         return None
-    size, unit = lines.get("resident-vram") or lines.get("memory-vram") or ("", "")
+
+    def held(region: str) -> int | None:
+        size, unit = lines.get(f"resident-{region}") or lines.get(f"memory-{region}") or ("", "")
+        return _bounded(size, _UNITS[unit]) if unit in _UNITS else None
+
     times = [text for key, (text, unit) in lines.items() if key[:7] == "engine-" and unit == "ns"]
     return Fdinfo(
         client_id=client_id,
         gpu=lines["pdev"][0] if "pdev" in lines else None,
-        vram_bytes=_bounded(size, _UNITS[unit]) if unit in _UNITS else None,
+        vram_bytes=held("vram"),
+        gtt_bytes=held("gtt"),
         engine_nanoseconds=min(sum(_bounded(text) or 0 for text in times), _MAX),
     )
 
@@ -63,6 +69,8 @@ def _bounded(text: str, scale: int = 1) -> int | None:
 
 
 class DrmClients:
+    """Owns the list of open render nodes, and the queue of processes yet to be searched."""
+
     def __init__(self, procfs: str) -> None:
         self.denied: set[int] = set()  # processes whose files we may not see
         self._procfs = procfs

@@ -1,240 +1,222 @@
-"""Reads one GPU: from libamd_smi where that works, from sysfs where it does not."""
+"""Reads one GPU, in an order that does it no harm."""
 
 import math
+import os
 from collections.abc import Callable
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from rocm_exporter.hardware import progress, ras
+from rocm_exporter.hardware.census import Census
 from rocm_exporter.hardware.discovery import PciGpu
-from rocm_exporter.hardware.files import read_count
+from rocm_exporter.hardware.driver import Driver
 from rocm_exporter.hardware.identity import Identity
-from rocm_exporter.hardware.library import Library, LibraryError
-from rocm_exporter.hardware.messages import (
-    Device,
-    GpuReading,
-    Request,
-    SlowReadings,
-    Status,
-    Telemetry,
-)
+from rocm_exporter.hardware.library import Library
+from rocm_exporter.hardware.memory import MemoryReader
+from rocm_exporter.hardware.messages import RawGpu, Request, SlowReadings, Status, Telemetry
+from rocm_exporter.hardware.sensor_files import Hwmon, SensorFiles, Stop
+from rocm_exporter.hardware.sleep import Sleep
 from rocm_exporter.hardware.sysfs import SysfsGpu
-from rocm_exporter.hardware.table import read_table
-from rocm_exporter.model import Limits, Memory, Sensors
+from rocm_exporter.hardware.telemetry import TelemetryReader, has_any
+from rocm_exporter.hardware.users import Occupancy, UserReader
+from rocm_exporter.model import Limits
 
 SLOW_SECONDS = 30  # between reads of ECC, limits and sizes
-SUSPEND_MARGIN_SECONDS = 2
-SECONDS_BETWEEN_RESTS = 60  # for a card that did not use its last one, as when it drives a screen
-FALSE_THROTTLE_MARGIN_CELSIUS = 15
+CALL_LEFT_OUT = "libamd_smi kept crashing or stalling on this GPU's metrics table"
+
+
+class Turn(NamedTuple):
+    """What a GPU's read is given."""
+
+    request: Request
+    library: Library | str  # or the reason that there is none
+    census: Census | None
+    hive_in_reset: bool
 
 
 class GpuReader:
+    """Decides what is read of one GPU, and when. Its parts do the reading.
+
+    The driver guards its sensors against a reset, but not the files that read registers, and a
+    register read in a reset can hang the host. So those come straight after the sensors have
+    answered, and never while a reset is open.
+    """
+
     def __init__(
-        self, gpu: PciGpu, request: Request, mark: progress.Mark, clock: Callable[[], float]
+        self,
+        gpu: PciGpu,
+        sysfs_root: str,
+        driver: Driver,
+        mark: progress.Mark,
+        clock: Callable[[], float],
     ) -> None:
         self.gpu = gpu
-        self._mark: Callable[[str], None] = lambda step: mark(step, gpu.address)
-        self._clock = clock
-        self._identity = Identity(gpu, request.sysfs, request.procfs)
+        self._driver, self._clock = driver, clock
+        self._mark: progress.GpuMark = lambda step: mark(step, gpu.address)
         self._sysfs = SysfsGpu(gpu.folder)
-        self._from_library: dict[str, str] = {}
-        self._device = Device(address=gpu.address)
-        self._sizes = Memory()
+        self._identity = Identity(gpu, sysfs_root, driver)
+        self._telemetry = TelemetryReader(gpu, self._sysfs, self._mark)
+        self._memory = MemoryReader(gpu, self._sysfs, self._mark)
+        self._users = UserReader(gpu, driver, self._mark)
+        self._sleep = Sleep(self._sysfs)
+        self._hwmon = Hwmon(gpu.folder)
         self._slow = SlowReadings()
-        self._table_version: str | None = None
-        self._table_clock = 0
-        self._describe_at = self._slow_at = self._rest_until = self._next_rest_at = -math.inf
-        self._last: GpuReading | None = None  # of the card while awake
+        self._describe_at = self._slow_at = -math.inf
+        self._last: RawGpu | None = None  # of the card while awake
+        self._was_stopped = False
 
-    def read(self, request: Request, library: Library | str, in_use: bool) -> GpuReading:
-        """`library` is a string, the reason, where there is none to use."""
-        now = self._clock()
-        self._mark("identity")
-        asleep = self._sysfs.is_suspended()
-        if now >= self._describe_at:
-            self._describe(request, library, asleep)
-            self._describe_at = now + SLOW_SECONDS
-        reading = GpuReading(
-            device=self._device,
-            status=Status.ASLEEP,
-            read_at=now,
-            source_note=library if isinstance(library, str) else "the card has not been awake",
-            memory=self._read_memory(request, library),
-            partition_memory_bytes=self._read_partition_memory(),
-        )
-        if asleep:
-            self._rest_until = self._next_rest_at = -math.inf
-            return self._without_sensors(reading)
-        last = self._last
-        if last and now < self._rest_until and not in_use and reading.memory == last.memory:
-            # The last reading is served on only while it is sure to stay fresh until the next.
-            if now - last.read_at < 1.5 * request.interval:
-                return last
-            return self._without_sensors(replace(reading, status=Status.RESTING))
-        self._last = reading = self._read_awake(reading, request, library)
-        self._plan_rest(reading, in_use)
-        return reading
-
-    def _describe(self, request: Request, library: Library | str, asleep: bool) -> None:
-        self._sysfs.find_sensors()
-        step = progress.LIBRARY_IDENTITY
-        wanted = len(self._from_library) < 2 and not asleep
-        if wanted and isinstance(library, Library) and self._may_call(step, request):
-            self._mark(step)
-            self._from_library |= library.identity(self.gpu.address)
-            self._mark("identity")
-        self._device = self._identity.describe(self._from_library)
-        self._sizes = Memory(
-            size_bytes=self._sysfs.memory_bytes("vram_total") or None,
-            gtt_size_bytes=self._sysfs.memory_bytes("gtt_total") or None,
-        )
-
-    def _read_memory(self, request: Request, library: Library | str) -> Memory:
-        used, step = None, progress.LIBRARY_MEMORY
-        # For a partition, or with no VRAM manager, the library asks KFD, which blocks the driver.
-        plain = self._sizes.size_bytes and len(self.gpu.nodes) == 1
-        if plain and isinstance(library, Library) and self._may_call(step, request):
-            self._mark(step)
-            used = library.vram_used(self.gpu.address)
-        self._mark("memory")
-        used = used or self._sysfs.memory_bytes("vram_used")
-        size = self._sizes.size_bytes
-        return replace(
-            self._sizes,
-            used_bytes=used if used is not None and size and used <= size else None,
-            gtt_used_bytes=self._sysfs.memory_bytes("gtt_used"),
-        )
-
-    def _read_partition_memory(self) -> dict[int, int]:
-        """Only AMD's out-of-tree driver has this file."""
-        return {
-            index: used
-            for index, node in enumerate(self.gpu.nodes if self._device.partitions else ())
-            if node.folder
-            and (used := read_count(f"{node.folder}/mem_banks/0/used_memory")) is not None
-        }
-
-    def _read_awake(self, base: GpuReading, request: Request, library: Library | str) -> GpuReading:
+    def read(self, turn: Turn) -> RawGpu:
         started = self._clock()
-        try:
-            telemetry, note = self._read_table(request, library), None
-        except LibraryError as error:
-            telemetry, note = None, str(error)
-        library_seconds = self._clock() - started
-        self._mark("sensors")
-        from_table = telemetry is not None
-        telemetry = self._complete(telemetry) if telemetry else self._sysfs.telemetry()
-        status = Status.OK if _has_any(telemetry.sensors) else self._sysfs.why_silent()
-        due = started >= self._slow_at or self.gpu.address in request.refresh_ecc
-        if request.only or (due and not from_table):  # a probe must reach what the library reads
-            self._table_version = self._sysfs.table_version()
-        if (request.only or due) and status in (Status.OK, Status.SILENT):
-            self._read_slow(status)
-            self._slow_at = started + SLOW_SECONDS
-        elif status is not Status.OK:
-            self._slow_at = min(self._slow_at, started + SLOW_SECONDS / 6)
-        return replace(
+        self._mark(progress.IDENTITY)
+        not_awake = self._sleep.status(started)
+        if started >= self._describe_at:
+            self._describe(turn, is_awake=not not_awake)
+            self._describe_at = started + SLOW_SECONDS
+        library = turn.library
+        raw = RawGpu(
+            device=self._identity.device,
+            status=not_awake or Status.RESTING,
+            read_at=started,
+            source_note=library if isinstance(library, str) else "the card has not been awake",
+            memory=self._memory.read(self._library_for(progress.LIBRARY_MEMORY, turn)),
+            partition_memory_bytes=self._memory.read_partitions(),
+        )
+        in_use = turn.census is not None and turn.census.has_queues(self.gpu)
+        last, occupancy = self._last, Occupancy()
+        if not_awake:
+            raw = self._without_sensors(raw)
+        elif last and self._sleep.is_resting(started) and not in_use and raw.memory == last.memory:
+            # The last reading is served on only while it is sure to stay fresh until the next.
+            is_recent = started - last.read_at < 1.5 * turn.request.interval
+            raw = last if is_recent else self._without_sensors(raw)
+        else:
+            raw, occupancy = self._read_awake(raw, turn)
+            self._last = raw
+            is_idle = raw.telemetry.sensors.utilization_ratio == 0 and not in_use
+            self._sleep.plan_rest(raw.read_at, is_idle=is_idle and raw.device.may_suspend)
+        if turn.census:
+            with_clients = self._may(progress.FDINFO, turn)
+            uses = self._users.read(turn.census, raw, occupancy, with_clients=with_clients)
+            is_complete = uses is not None and with_clients and turn.census.sees_all
+            raw = replace(raw, uses=uses, uses_complete=is_complete)
+        return replace(raw, read_seconds=self._clock() - started)
+
+    def _describe(self, turn: Turn, *, is_awake: bool) -> None:
+        self._hwmon = Hwmon(self.gpu.folder)
+        library = self._library_for(progress.LIBRARY_IDENTITY, turn)
+        if is_awake and isinstance(library, Library) and self._identity.wants_library:
+            self._mark(progress.LIBRARY_IDENTITY)
+            self._identity.add(library.identity(self.gpu.address, self.gpu.render_node))
+            self._mark(progress.IDENTITY)
+        self._identity.read_files()
+        self._memory.find_sizes()
+
+    def _read_awake(self, base: RawGpu, turn: Turn) -> tuple[RawGpu, Occupancy]:
+        started = self._clock()
+        files = SensorFiles(self._hwmon, lambda: self._mark(progress.SENSORS))
+        if self._was_stopped:  # the library would ask the firmware twice, and not say why it failed
+            files.answers()
+        library = self._library_for(progress.LIBRARY_TABLE, turn)
+        telemetry, source, note = self._telemetry.read(library, self._hwmon, files)
+        answered = has_any(telemetry.sensors)
+        status = Status.OK if answered else self._why_silent(files.stop, turn)
+
+        is_due = started >= self._slow_at
+        if is_due and source == "sysfs":  # this also shows whether the table is what hangs
+            self._telemetry.table_version = files.table_version()
+        occupancy = Occupancy()
+        if answered and not files.stop and not turn.hive_in_reset:
+            telemetry, occupancy = self._read_registers(telemetry, turn, is_due=is_due)
+        self._refresh_slow(status, files, turn, is_due=is_due)
+        self._was_stopped = files.stop is not None
+        raw = replace(
             base,
+            device=self._identity.device,
             status=status,
             read_at=started,
-            library_seconds=library_seconds,
-            source="amdsmi" if from_table else "sysfs",
+            source=source,
             source_note=note,
-            table_version=self._table_version,
-            telemetry=self._corrected(telemetry) if status is Status.OK else Telemetry(),
-            slow=self._slow if status in (Status.OK, Status.SILENT) else SlowReadings(),
+            table_version=self._telemetry.table_version,
+            telemetry=self._telemetry.corrected(telemetry, self._slow.limits)
+            if answered
+            else Telemetry(),
+            slow=self._slow,
         )
+        return raw, occupancy
 
-    def _read_table(self, request: Request, library: Library | str) -> Telemetry:
-        if isinstance(library, str):
-            raise LibraryError(library)
-        if not self._may_call(progress.LIBRARY_TABLE, request):
-            raise LibraryError("libamd_smi kept crashing or stalling on this GPU's metrics table")
-        self._mark(progress.LIBRARY_TABLE)
-        table = library.table(self.gpu.address)
-        # When the driver fails the read, the library gives its last table again, with no error.
-        last_clock, self._table_clock = self._table_clock, table.system_clock_counter
-        if self._table_clock == last_clock and not self._sysfs.table_version():
-            raise LibraryError("the driver gives no metrics table")
-        header = table.common_header
-        self._table_version = f"{header.format_revision}.{header.content_revision}"
-        telemetry = read_table(table, [node.xccs for node in self.gpu.nodes])
-        if not _has_any(telemetry.sensors):
-            raise LibraryError(f"libamd_smi {library.version} found nothing in the metrics table")
-        return telemetry
+    def _read_registers(
+        self, telemetry: Telemetry, turn: Turn, *, is_due: bool
+    ) -> tuple[Telemetry, Occupancy]:
+        self._mark(progress.REGISTERS)
+        if is_due:
+            self._identity.read_partition_modes()
+        if self.gpu.is_virtual_function:  # each register access is a packet on one of its rings
+            return telemetry, Occupancy()
+        accumulators = telemetry.accumulators
+        if not accumulators.pcie_errors and (replays := self._sysfs.replay_count()) is not None:
+            accumulators = replace(accumulators, pcie_errors={"replay": replays})
+            telemetry = replace(telemetry, accumulators=accumulators)
+        if not turn.census or not self._may(progress.OCCUPANCY, turn):
+            return telemetry, Occupancy()
+        return telemetry, self._users.occupancy(turn.census, telemetry, turn.request.occupancy)
 
-    def _complete(self, telemetry: Telemetry) -> Telemetry:
-        """Add from sysfs what this card's table does not have."""
-        sensors, accumulators = telemetry.sensors, telemetry.accumulators
-        if self._sysfs.has_fan:
-            sensors = replace(sensors, fan_ratio=self._sysfs.fan_ratio())
-        else:
-            sensors = replace(sensors, fan_rpm=None)  # the table says 0
-        lacking = sensors.utilization_ratio is None or sensors.power_watts is None
-        if lacking or not sensors.temperature_celsius:
-            files = self._sysfs.telemetry().sensors
-            gaps = [
-                name for name in Sensors.__struct_fields__ if getattr(sensors, name) in (None, {})
-            ]
-            sensors = replace(sensors, **{name: getattr(files, name) for name in gaps})
-        if not accumulators.pcie_errors:
-            accumulators = replace(accumulators, pcie_errors=self._sysfs.pcie_errors())
-        return replace(telemetry, sensors=sensors, accumulators=accumulators)
+    def _refresh_slow(
+        self, status: Status, files: SensorFiles, turn: Turn, *, is_due: bool
+    ) -> None:
+        now, was_asked = self._clock(), self.gpu.address in turn.request.refresh_ecc
+        # MI300's ECC counts come from the firmware too, so a hung one is asked only for a reason.
+        spare_it = files.stop is Stop.TIMED_OUT and not was_asked
+        if spare_it or status not in (Status.OK, Status.SILENT):
+            self._slow, self._slow_at = SlowReadings(limits=self._slow.limits), -math.inf
+        elif is_due or was_asked:
+            limits = self._read_limits(files) if status is Status.OK else self._slow.limits
+            self._mark(progress.ECC)
+            ecc_errors, ecc_complete = ras.read_ecc(self.gpu.folder)
+            self._slow = SlowReadings(
+                read_at=now,
+                limits=limits,
+                ecc_errors=ecc_errors,
+                ecc_complete=ecc_complete,
+                retired_pages=ras.read_retired_pages(self.gpu.folder, self._driver),
+            )
+            self._slow_at = now + SLOW_SECONDS
 
-    def _corrected(self, telemetry: Telemetry) -> Telemetry:
-        """Take out what the firmware is known to report falsely."""
-        sensors = telemetry.sensors
-        if self.gpu.first_die and not sensors.power_watts:  # the other die has the package's
-            telemetry = replace(telemetry, sensors=replace(sensors, power_watts=None))
-        if telemetry.throttling.get("thermal") and _is_cool(sensors, self._slow.limits):
-            # RDNA3 firmware leaves its hotspot bit set on an idle card.
-            telemetry = replace(telemetry, throttling={**telemetry.throttling, "thermal": False})
-        return telemetry
+    def _read_limits(self, files: SensorFiles) -> Limits:
+        limits = files.limits()
+        if files.stop:
+            return self._slow.limits
+        if self.gpu.is_virtual_function:
+            return limits
+        lanes, transfers = self._sysfs.best_link()
+        return replace(limits, pcie_lanes=lanes, pcie_transfers_per_second=transfers)
 
-    def _read_slow(self, status: Status) -> None:
-        # The power cap comes from the firmware, which would only time out again.
-        limits = self._sysfs.limits() if status is Status.OK else self._slow.limits
-        self._mark("ECC")
-        ecc_errors, ecc_complete = ras.read_ecc(self.gpu.folder)
-        self._slow = SlowReadings(
-            limits=limits,
-            ecc_errors=ecc_errors,
-            ecc_complete=ecc_complete,
-            retired_pages=ras.read_retired_pages(self.gpu.folder),
-        )
+    def _why_silent(self, stop: Stop | None, turn: Turn) -> Status:
+        if self._sysfs.is_suspended():
+            return Status.ASLEEP
+        if stop is Stop.REFUSED:
+            return Status.RESETTING
+        if self._hwmon.has_no_sensor() and os.path.isdir(self.gpu.folder):
+            # Some virtual functions have none.
+            return Status.OK if self.gpu.render_node else Status.STARTING
+        if not turn.hive_in_reset and self._sysfs.has_left_the_bus():
+            return Status.LOST
+        return Status.SILENT
 
-    def _plan_rest(self, reading: GpuReading, in_use: bool) -> None:
-        """A sensor read restarts the driver's idle timer, so stay away for longer than that."""
-        idle = reading.telemetry.sensors.utilization_ratio == 0 and not in_use
-        self._rest_until = -math.inf
-        if idle and self._device.may_suspend and reading.read_at >= self._next_rest_at:
-            delay = self._sysfs.autosuspend_seconds() + SUSPEND_MARGIN_SECONDS
-            self._rest_until = reading.read_at + delay
-            self._next_rest_at = self._rest_until + SECONDS_BETWEEN_RESTS
-
-    def _without_sensors(self, reading: GpuReading) -> GpuReading:
-        if not self._last:
-            return reading
-        last = self._last
+    def _without_sensors(self, raw: RawGpu) -> RawGpu:
+        if not (last := self._last):
+            return raw
         return replace(
-            reading,
+            raw,
             source=last.source,
             source_note=last.source_note,
             table_version=last.table_version,
-            slow=last.slow if reading.status is Status.RESTING else SlowReadings(),
+            slow=last.slow if raw.status is Status.RESTING else SlowReadings(),
         )
 
-    def _may_call(self, step: str, request: Request) -> bool:
-        return (step, self.gpu.address) not in request.dropped_calls
+    def _library_for(self, call: str, turn: Turn) -> Library | str:
+        is_there = isinstance(turn.library, Library)
+        return CALL_LEFT_OUT if is_there and not self._may(call, turn) else turn.library
 
-
-def _has_any(sensors: Sensors) -> bool:
-    load = sensors.utilization_ratio
-    return load is not None or sensors.power_watts is not None or bool(sensors.temperature_celsius)
-
-
-def _is_cool(sensors: Sensors, limits: Limits) -> bool:
-    return all(
-        celsius < limits.critical_celsius.get(sensor, 100) - FALSE_THROTTLE_MARGIN_CELSIUS
-        for sensor, celsius in sensors.temperature_celsius.items()
-    )
+    def _may(self, step: str, turn: Turn) -> bool:
+        return (step, self.gpu.address) not in turn.request.left_out

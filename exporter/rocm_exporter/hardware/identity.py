@@ -1,15 +1,18 @@
 """What a GPU is, from the driver's files, KFD's topology and what libamd_smi adds."""
 
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 
 from rocm_exporter.hardware.discovery import PciGpu, drm_node
-from rocm_exporter.hardware.files import parse_int, read_text
+from rocm_exporter.hardware.driver import Driver
+from rocm_exporter.hardware.files import list_names, parse_int, read_text
 from rocm_exporter.hardware.messages import Device
 from rocm_exporter.hardware.ras import has_ecc
 from rocm_exporter.hardware.topology import KfdNode
 from rocm_exporter.model import GpuInfo, PartitionInfo
 
+MI300A = "0x74a0"
 _FILES = (
     "serial_number",
     "unique_id",
@@ -18,49 +21,68 @@ _FILES = (
     "device",
     "vbios_version",
     "numa_node",
-    "current_compute_partition",
-    "current_memory_partition",
-    "xgmi_hive_info/xgmi_hive_id",
 )
+_MODES = ("current_compute_partition", "current_memory_partition")
+# libamd_smi builds its UUID around the unique id, and makes one up where that is 0 or missing.
+_SHARED_UUID = re.compile(r".*-(0{12}|f{12})")
 
 
 class Identity:
-    """Reads each file until it has answered once."""
+    """Keeps what is known of a GPU as a `Device`. Each file is read until it has answered once."""
 
-    def __init__(self, gpu: PciGpu, sysfs: str, procfs: str) -> None:
-        self._gpu = gpu
-        self._known: dict[str, str] = {}
-        # The driver in the kernel's own tree has no version but the kernel's.
-        self._driver_version = read_text(f"{sysfs}/module/amdgpu/version") or read_text(
-            f"{procfs}/sys/kernel/osrelease"
-        )
+    def __init__(self, gpu: PciGpu, sysfs: str, driver: Driver) -> None:
+        self._gpu, self._driver = gpu, driver
+        self._known: dict[str, str] = {}  # by file, or the library's "uuid" and "model"
         self._partitions = tuple(
             _partition(sysfs, index, node)
             for index, node in enumerate(gpu.nodes if len(gpu.nodes) > 1 else ())
         )
+        self.device = self._describe()  # with no read that could reach the hardware
 
-    def describe(self, from_library: Mapping[str, str]) -> Device:
-        for name in _FILES:
-            if name not in self._known and (text := read_text(f"{self._gpu.folder}/{name}")):
-                self._known[name] = text
-        return self.outline(from_library)
+    @property
+    def wants_library(self) -> bool:
+        return not {"uuid", "model"} <= self._known.keys()
 
-    def outline(self, from_library: Mapping[str, str]) -> Device:
-        """From what is known so far, with no read that could reach the hardware."""
-        gpu, known = self._gpu, self._known
+    def add(self, from_library: Mapping[str, str]) -> None:
+        self._known |= from_library
+
+    def read_files(self) -> None:
+        self._read(_FILES)
+        self.device = self._describe()
+
+    def read_partition_modes(self) -> None:
+        """The driver reads these from registers."""
+        # A mode is UNKNOWN while it changes. To a virtual function it may stay so.
+        if not self._gpu.is_virtual_function:
+            self._known = {key: text for key, text in self._known.items() if text != "UNKNOWN"}
+        if self._read(_MODES):
+            self.device = self._describe()
+
+    def _read(self, names: Iterable[str]) -> bool:
+        """Returns whether any is new."""
+        missing = [name for name in names if name not in self._known]
+        found = {
+            name: text for name in missing if (text := read_text(f"{self._gpu.folder}/{name}"))
+        }
+        self._known |= found
+        return bool(found)
+
+    def _describe(self) -> Device:
+        gpu = self._gpu
+        known = {key: text for key, text in self._known.items() if text != "UNKNOWN"}
         first = gpu.nodes[0] if gpu.nodes else KfdNode(kfd_id=None)
         numa_node = parse_int(known.get("numa_node"))
-        hive = first.hive or parse_int(known.get("xgmi_hive_info/xgmi_hive_id"))
+        uuid = known.get("uuid")
         info = GpuInfo(
-            uuid=from_library.get("uuid"),
+            uuid=None if _SHARED_UUID.fullmatch(uuid or "") else uuid,
             serial=known.get("serial_number"),
-            unique_id=known.get("unique_id"),
-            model=known.get("product_name") or from_library.get("model"),
+            unique_id=real_unique_id(known.get("unique_id")),
+            model=known.get("product_name") or known.get("model"),
             part_number=known.get("product_number"),
             device_id=known.get("device"),
             gfx_target=first.gfx_target,
             compute_units=sum(node.compute_units or 0 for node in gpu.nodes) or None,
-            driver_version=self._driver_version,
+            driver_version=self._driver.version,
             vbios_version=known.get("vbios_version"),
             numa_node=None if numa_node == -1 else numa_node,
             render_node=gpu.render_node,
@@ -68,16 +90,29 @@ class Identity:
             compute_partition=known.get("current_compute_partition"),
             memory_partition=known.get("current_memory_partition"),
             board=gpu.first_die or gpu.address,
-            hive=f"{hive:x}" if hive else None,
-            virtual_function=os.path.islink(f"{gpu.folder}/physfn"),
+            hive=f"{gpu.hive:x}" if gpu.hive else None,
+            virtual_function=gpu.is_virtual_function,
         )
         return Device(
             address=gpu.address,
             info=info,
             partitions=self._partitions,
+            binding=gpu.binding,
             has_ecc=has_ecc(gpu.folder),
+            is_apu=info.device_id == MI300A or _has_north_bridge_rail(gpu.folder),
             may_suspend=read_text(f"{gpu.folder}/power/control") == "auto",
         )
+
+
+def real_unique_id(text: str | None) -> str | None:
+    """Every virtual function may have 0."""
+    return text if text and text.strip("0") else None
+
+
+def _has_north_bridge_rail(folder: str) -> bool:
+    """The driver shows this sensor on every APU but MI300A, and on nothing else."""
+    hwmon = next(iter(list_names(f"{folder}/hwmon")), "")
+    return read_text(f"{folder}/hwmon/{hwmon}/in1_label") == "vddnb"
 
 
 def _partition(sysfs: str, index: int, node: KfdNode) -> PartitionInfo:

@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass, field
 
-from rocm_exporter.hardware.files import list_inodes, list_names, parse_int, read_count
+from rocm_exporter.hardware.files import list_inodes, list_names, parse_int, read_count, read_text
 from rocm_exporter.hardware.procfs import Stat, read_stat
 
 RELIST_SECONDS = 30  # a process's set of files seldom changes
@@ -26,7 +26,11 @@ class KfdProcess:
 
     def vram_bytes(self, kfd_id: int) -> int | None:
         vram_bytes = self._total(f"vram_{kfd_id}")
-        (self.holding_ids.add if vram_bytes else self.holding_ids.discard)(kfd_id)
+        has_wrapped = vram_bytes is None and bool(read_text(f"{self.folder}/vram_{kfd_id}"))
+        if vram_bytes or has_wrapped:
+            self.holding_ids.add(kfd_id)
+        else:
+            self.holding_ids.discard(kfd_id)
         return vram_bytes
 
     def occupancy(self, kfd_id: int) -> int | None:
@@ -61,6 +65,8 @@ class KfdProcess:
 
 
 class KfdProcesses:
+    """Follows KFD's list, and tells a process from a later one with the same PID."""
+
     def __init__(self, sysfs: str, procfs: str) -> None:
         self._folder = f"{sysfs}/class/kfd/kfd/proc"
         self._procfs = procfs
@@ -86,7 +92,7 @@ class KfdProcesses:
                 if now >= process.relist_at or not process.queued_ids <= process.visible_ids:
                     process.relist()
                     process.find_queues(now)
-                    process.relist_at = now + RELIST_SECONDS * bool(process.visible_ids)
+                    process.relist_at = now + RELIST_SECONDS if process.visible_ids else now
         return {pid: process for pid, process in self._seen.items() if process.stat}
 
 

@@ -8,6 +8,8 @@ import re
 import sys
 from typing import Any
 
+from rocm_exporter.hardware.render_nodes import RenderNodes
+
 # PyPI numbers the wrapper by ROCm release; the one that comes with the library, as the library.
 _LIBRARY_OF_RELEASE = {
     (6, 0): (23,),
@@ -29,10 +31,13 @@ class Library:
 
     def __init__(self, rocm_path: str | None) -> None:
         self._amdsmi = amdsmi = _import_wrapper(rocm_path)
+        self._render_nodes = RenderNodes()
         try:
             amdsmi.amdsmi_init()
         except Exception as error:
             raise LibraryError(f"libamd_smi did not start: {_one_line(error)}") from error
+        finally:
+            self._render_nodes.take_back()
         try:
             wrapper_version = importlib.import_module("amdsmi._version").__version__
             self.wrapper = f"wrapper {wrapper_version} in {os.path.dirname(amdsmi.__file__)}"
@@ -73,14 +78,16 @@ class Library:
             return None
         return int(used) or None  # 0 is its answer to a missing file
 
-    def identity(self, address: str) -> dict[str, str]:
+    def identity(self, address: str, render_node: str | None) -> dict[str, str]:
         """What the driver's files do not hold. This opens the render node, and so wakes a card."""
         amdsmi, found = self._amdsmi, {}
         failures = (LibraryError, amdsmi.AmdSmiException, ValueError)
-        with contextlib.suppress(*failures):
-            found["uuid"] = amdsmi.amdsmi_get_gpu_device_uuid(self._handle(address))
-        with contextlib.suppress(*failures):
-            found["model"] = amdsmi.amdsmi_get_gpu_asic_info(self._handle(address))["market_name"]
+        with self._render_nodes.lent(render_node):
+            with contextlib.suppress(*failures):
+                found["uuid"] = amdsmi.amdsmi_get_gpu_device_uuid(self._handle(address))
+            with contextlib.suppress(*failures):
+                asic = amdsmi.amdsmi_get_gpu_asic_info(self._handle(address))
+                found["model"] = asic["market_name"]
         return {key: text for key, text in found.items() if text and text != "N/A"}
 
     def _handle(self, address: str) -> Any:

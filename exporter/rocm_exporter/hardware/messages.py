@@ -19,8 +19,11 @@ class Request(Frozen, frozen=True, kw_only=True):
     read_processes: bool = True
     only: str | None = None  # probe this GPU alone
     skip: frozenset[str] = frozenset()
-    dropped_calls: frozenset[tuple[str, str]] = frozenset()  # library step and GPU
+    left_out: frozenset[tuple[str, str]] = frozenset()  # step and GPU
+    occupancy: str = "containers"  # the setting
     refresh_ecc: frozenset[str] = frozenset()
+    # GPUs whose reset is open, by the kernel log. None is one that the log did not name.
+    resetting: frozenset[str | None] = frozenset()
 
 
 class Status(enum.Enum):
@@ -31,7 +34,8 @@ class Status(enum.Enum):
     STARTING = enum.auto()  # the driver is still setting it up
     SILENT = enum.auto()  # every sensor fails
     LOST = enum.auto()
-    # The worker cannot see these three; the sampler does.
+    # The worker cannot see these; the sampler does.
+    RELEASED = enum.auto()  # another driver holds it, as vfio-pci does
     FROZEN = enum.auto()
     HUNG = enum.auto()
     UNBOUND = enum.auto()
@@ -41,7 +45,9 @@ class Device(Frozen, frozen=True, kw_only=True):
     address: str
     info: GpuInfo = GpuInfo()
     partitions: tuple[PartitionInfo, ...] = ()
+    binding: int | None = None  # changes when the driver takes the GPU up anew
     has_ecc: bool = False
+    is_apu: bool = False
     may_suspend: bool = False
 
 
@@ -53,7 +59,7 @@ class Accumulators(Frozen, frozen=True, kw_only=True):
     ticks: int | None = None
     busy_percent_ticks: float | None = None
     partition_busy_percent_ticks: Mapping[int, float] = {}
-    throttled_ticks: Mapping[str, int] = {}
+    throttled_ticks: Mapping[str, tuple[int, ...]] = {}  # by cause, of each throttler for it
     pcie_errors: Mapping[str, int] = {}
     xgmi_read_bytes: Mapping[str, int] = {}
     xgmi_written_bytes: Mapping[str, int] = {}
@@ -65,10 +71,12 @@ class Telemetry(Frozen, frozen=True, kw_only=True):
     sensors: Sensors = Sensors()
     accumulators: Accumulators = Accumulators()
     throttling: Mapping[str, bool] = {}  # by cause, on cards that have only status bits
+    hotspot_throttling: bool = False  # a bit that is left out of those, since it may be stuck
     partition_utilization: Mapping[int, float] = {}
 
 
 class SlowReadings(Frozen, frozen=True, kw_only=True):
+    read_at: float | None = None
     limits: Limits = Limits()
     ecc_errors: Mapping[str, Mapping[str, int]] = {}  # by block, then error type
     ecc_complete: bool = False  # every block answered
@@ -80,18 +88,17 @@ class ProcessUse(Frozen, frozen=True, kw_only=True):
     name: str
     cgroups: tuple[str, ...]
     partition: int | None = None
-    vram_bytes: int | None = None
+    vram_bytes: int | None = None  # on an APU, with its GTT
     has_queue: bool = False
     occupancy: int | None = None  # compute units' worth of waves, at this instant
     engine_nanoseconds: Mapping[int, int] = {}  # so far, by DRM client
 
 
-class GpuReading(Frozen, frozen=True, kw_only=True):
+class RawGpu(Frozen, frozen=True, kw_only=True):
     device: Device
     status: Status
     read_at: float
     read_seconds: float = 0.0
-    library_seconds: float = 0.0  # the part of that which libamd_smi took
     source: str = "sysfs"
     source_note: str | None = None
     table_version: str | None = None
@@ -103,11 +110,11 @@ class GpuReading(Frozen, frozen=True, kw_only=True):
     uses_complete: bool = False  # False: only ROCm processes could be seen
 
 
-class NodeReading(Frozen, frozen=True, kw_only=True):
+class RawNode(Frozen, frozen=True, kw_only=True):
     bound: tuple[str, ...] = ()  # every GPU that amdgpu drives, read or not
     unbound: tuple[str, ...] = ()  # AMD GPUs with no driver
     released: tuple[str, ...] = ()  # AMD GPUs that another driver holds, as vfio-pci does
-    gpus: tuple[GpuReading, ...] = ()
+    gpus: tuple[RawGpu, ...] = ()
     skipped: tuple[Device, ...] = ()  # what can be told of these without reading them
     library_version: str | None = None
     features: Mapping[str, Feature] = {}

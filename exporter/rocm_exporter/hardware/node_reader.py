@@ -1,23 +1,32 @@
 """Reads the whole node, and starts afresh whenever its devices change."""
 
+import os
 import time
 from collections.abc import Callable
 
-from msgspec.structs import replace
-
 from rocm_exporter.hardware import progress
-from rocm_exporter.hardware.discovery import Inventory, discover, fingerprint, with_derived_nodes
-from rocm_exporter.hardware.gpu_reader import GpuReader
+from rocm_exporter.hardware.census import Census, CensusTaker
+from rocm_exporter.hardware.discovery import (
+    Inventory,
+    PciGpu,
+    discover,
+    fingerprint,
+    with_derived_nodes,
+)
+from rocm_exporter.hardware.driver import Driver, find_driver
+from rocm_exporter.hardware.gpu_reader import GpuReader, Turn
 from rocm_exporter.hardware.identity import Identity
 from rocm_exporter.hardware.library import Library, LibraryError, reads_same_devices
-from rocm_exporter.hardware.messages import GpuReading, NodeReading, Request
-from rocm_exporter.hardware.processes import ProcessScanner
+from rocm_exporter.hardware.messages import RawGpu, RawNode, Request, Status
+from rocm_exporter.hardware.sensor_files import Hwmon, SensorFiles
 from rocm_exporter.model import Feature
 
 LIBRARY_RETRY_SECONDS = 300
 
 
 class NodeReader:
+    """Owns the list of devices, the library, the census, and a reader for each GPU."""
+
     def __init__(self, mark: progress.Mark, clock: Callable[[], float] = time.monotonic) -> None:
         self._mark = mark
         self._clock = clock
@@ -26,9 +35,12 @@ class NodeReader:
         self._readers: dict[str, GpuReader] = {}
         self._library: Library | str = ""  # or why there is none
         self._library_retry_at = 0.0
-        self._processes: ProcessScanner | None = None
+        self._census_taker: CensusTaker | None = None
+        self._driver = Driver(None)
+        self._refusing: set[str] = set()  # GPUs whose last read met with a reset
+        self._guessed: set[str] = set()  # GPUs whose partition mode could not be asked for
 
-    def read(self, request: Request) -> NodeReading:
+    def read(self, request: Request) -> RawNode:
         self._follow_devices(request)
         gpus = self._read_gpus(request) if request.read_gpus else ()
         # Had the devices changed meanwhile, a reading might be another GPU's.
@@ -44,14 +56,14 @@ class NodeReader:
                 if isinstance(library, str)
                 else Feature(True, library.wrapper)
             )
-            features |= self._processes.features if self._processes else {}
-        return NodeReading(
+            features |= self._census_taker.features if self._census_taker else {}
+        return RawNode(
             bound=tuple(inventory.gpus),
             unbound=inventory.unbound,
             released=inventory.released,
             gpus=gpus,
             skipped=tuple(
-                Identity(gpu, request.sysfs, request.procfs).outline({})
+                Identity(gpu, request.sysfs, self._driver).device
                 for address, gpu in inventory.gpus.items()
                 if address in request.skip
             ),
@@ -61,11 +73,12 @@ class NodeReader:
 
     def _follow_devices(self, request: Request) -> bool:
         """Returns whether they have changed."""
-        self._mark("discovery", "")
+        self._mark(progress.DISCOVERY, "")
         current = fingerprint(request.sysfs)
         changed, self._fingerprint = current != self._fingerprint, current
         if changed:
             self._inventory, self._readers = discover(request.sysfs), {}
+            self._driver = find_driver(request.sysfs, request.procfs)
         retry = isinstance(self._library, str) and self._clock() >= self._library_retry_at
         if changed or retry:
             self._mark(progress.LIBRARY_START, "")
@@ -85,29 +98,56 @@ class NodeReader:
         except LibraryError as error:
             return str(error)
 
-    def _read_gpus(self, request: Request) -> tuple[GpuReading, ...]:
+    def _read_gpus(self, request: Request) -> tuple[RawGpu, ...]:
         everyone = self._inventory.gpus
         wanted = [a for a in everyone if a not in request.skip and request.only in (None, a)]
-        if new := [everyone[address] for address in wanted if address not in self._readers]:
-            known = [reader.gpu for reader in self._readers.values()]
-            for gpu in with_derived_nodes([*known, *new], self._mark)[len(known) :]:
-                self._readers[gpu.address] = GpuReader(gpu, request, self._mark, self._clock)
-        if not request.read_processes:
-            self._processes = None
-        elif wanted:
-            self._mark(progress.PROCESSES, "")
-            self._processes = self._processes or ProcessScanner(request.sysfs, request.procfs)
-            gpus = everyone | {address: reader.gpu for address, reader in self._readers.items()}
-            self._processes.scan(gpus.values(), self._clock())
-        return tuple(self._read_gpu(self._readers[address], request) for address in wanted)
+        self._refusing &= set(wanted)
+        self._add_readers(wanted, request)
+        census = self._take_census(request) if wanted else None
+        return tuple(self._read_gpu(address, request, census) for address in wanted)
 
-    def _read_gpu(self, reader: GpuReader, request: Request) -> GpuReading:
-        started, processes = self._clock(), self._processes
-        in_use = processes is not None and processes.has_queues(reader.gpu)
-        reading = reader.read(request, self._library, in_use)
-        if processes:
-            self._mark(progress.PROCESSES, reader.gpu.address)
-            uses = processes.uses(reader.gpu, reading.memory.used_bytes)
-            complete = uses is not None and processes.sees_all
-            reading = replace(reading, uses=uses, uses_complete=complete)
-        return replace(reading, read_seconds=self._clock() - started)
+    def _add_readers(self, wanted: list[str], request: Request) -> None:
+        def may_ask_mode(gpu: PciGpu) -> bool:
+            self._mark(progress.SENSORS, gpu.address)
+            if not os.path.exists(f"{gpu.folder}/current_compute_partition"):
+                return False
+            if self._is_hive_in_reset(gpu, request) or not SensorFiles(Hwmon(gpu.folder)).answers():
+                self._guessed.add(gpu.address)
+            return gpu.address not in self._guessed
+
+        if new := [self._inventory.gpus[a] for a in wanted if a not in self._readers]:
+            self._guessed -= {gpu.address for gpu in new}
+            known = [reader.gpu for reader in self._readers.values()]
+            for gpu in with_derived_nodes([*known, *new], may_ask_mode)[len(known) :]:
+                reader = GpuReader(gpu, request.sysfs, self._driver, self._mark, self._clock)
+                self._readers[gpu.address] = reader
+
+    def _take_census(self, request: Request) -> Census | None:
+        if not request.read_processes:
+            self._census_taker = None
+            return None
+        self._mark(progress.PROCESSES, "")
+        self._census_taker = self._census_taker or CensusTaker(request.sysfs, request.procfs)
+        gpus = self._inventory.gpus | {a: reader.gpu for a, reader in self._readers.items()}
+        return self._census_taker.take(gpus.values(), self._clock())
+
+    def _read_gpu(self, address: str, request: Request, census: Census | None) -> RawGpu:
+        reader = self._readers[address]
+        self._refusing.discard(address)
+        in_reset = self._is_hive_in_reset(reader.gpu, request)
+        raw = reader.read(Turn(request, self._library, census, in_reset))
+        if raw.status is Status.RESETTING:
+            self._refusing.add(address)
+        elif raw.status is Status.OK and address in self._guessed and not in_reset:
+            del self._readers[address]  # so that the next sample asks
+        return raw
+
+    def _is_hive_in_reset(self, gpu: PciGpu, request: Request) -> bool:
+        """One fault resets every GPU of a hive."""
+        if None in request.resetting:
+            return True
+        return any(
+            address == gpu.address or (gpu.hive and other.hive == gpu.hive)
+            for address, other in self._inventory.gpus.items()
+            if address in request.resetting or address in self._refusing
+        )

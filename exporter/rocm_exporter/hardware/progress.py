@@ -7,13 +7,23 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 Mark = Callable[[str, str], None]  # the step, and the GPU's address or ""
+GpuMark = Callable[[str], None]  # the step alone
 
 LIBRARY_START = "amdsmi start"
 LIBRARY_IDENTITY = "amdsmi identity"
 LIBRARY_TABLE = "amdsmi table"
 LIBRARY_MEMORY = "amdsmi memory"
 LIBRARY_CALLS = (LIBRARY_IDENTITY, LIBRARY_TABLE, LIBRARY_MEMORY)
-PROCESSES = "processes"
+IDENTITY = "identity"
+MEMORY = "memory"
+SENSORS = "sensors"
+REGISTERS = "registers"
+ECC = "ECC"
+PROCESS_MEMORY = "process memory"
+OCCUPANCY = "occupancy"
+FDINFO = "fdinfo"
+PROCESSES = "processes"  # the census, which is of no one GPU
+DISCOVERY = "discovery"
 WORKER_START = "worker start"
 
 _LAYOUT = struct.Struct("d24p24p")

@@ -5,6 +5,7 @@ libamd_smi only re-reads these files, and knows fewer blocks and file names than
 
 import re
 
+from rocm_exporter.hardware.driver import Driver
 from rocm_exporter.hardware.files import list_names, read_text
 
 _ERROR_TYPES = {"ce": "correctable", "ue": "uncorrectable", "de": "deferred"}
@@ -35,11 +36,13 @@ def parse_ecc(text: str) -> dict[str, int]:
     return counts if {"correctable", "uncorrectable"} <= counts.keys() else {}
 
 
-def read_retired_pages(folder: str) -> dict[str, int]:
+def read_retired_pages(folder: str, driver: Driver) -> dict[str, int]:
     text = read_text(f"{folder}/ras/gpu_vram_bad_pages")
     if text is None:
         return {}
     letters = re.findall(r"^0x\w+ : 0x\w+ : ([RPF])$", text, re.MULTILINE)
     if len(letters) != len(text.splitlines()):
         return {}
+    if set(letters) == {"F"} and not driver.flags_bad_pages_rightly:
+        letters = ["R"] * len(letters)
     return {status: letters.count(letter) for letter, status in _PAGE_STATUSES.items()}

@@ -36,11 +36,18 @@ _RESIDENCIES = {
     "vr_thermal": "vr_thm_residency_acc",
     "prochot": "prochot_residency_acc",
 }
+# An APU's CPU cores have a throttler too, which says nothing of its GPU.
+_APU_RESIDENCIES = {
+    "power": ("spl", "fppt", "sppt"),
+    "thermal": ("thm_gfx", "thm_soc"),
+    "prochot": ("prochot",),
+}
 # SMU_THROTTLER_*_BIT in the kernel's amdgpu_smu.h
+_HOTSPOT_BIT = 1 << 36
 _THROTTLE_BITS = {
     "power": 0xFF,
     "current": 0xFF << 16,
-    "thermal": sum(1 << bit for bit in (32, 33, 35, 36, 37, 42, 43)),
+    "thermal": sum(1 << bit for bit in (32, 33, 35, 37, 42, 43)),
     "memory_thermal": 1 << 34,
     "vr_thermal": sum(1 << bit for bit in (38, 39, 40, 41, 44, 45)),
     "prochot": 3 << 46,
@@ -74,6 +81,7 @@ def read_table(table: Any, partition_xccs: list[int]) -> Telemetry:
         sensors=_sensors(table, blocks),
         accumulators=_accumulators(table, busy_ticks),
         throttling={} if bits == U64 else {c: bool(bits & m) for c, m in _THROTTLE_BITS.items()},
+        hotspot_throttling=bits != U64 and bool(bits & _HOTSPOT_BIT),
         partition_utilization={index: mean / 100 for index, mean in busy.items() if mean <= 100},
     )
 
@@ -125,7 +133,7 @@ def _accumulators(table: Any, partition_busy: Mapping[int, float]) -> Accumulato
         ticks=_count(table, "accumulation_counter"),
         busy_percent_ticks=_count(table, "gfx_activity_acc") or None,
         partition_busy_percent_ticks=partition_busy,
-        throttled_ticks=counts(_RESIDENCIES),
+        throttled_ticks={cause: (ticks,) for cause, ticks in counts(_RESIDENCIES).items()},
         pcie_errors=counts(_PCIE_ERRORS),
         xgmi_read_bytes=link_bytes("xgmi_read_data_acc"),
         xgmi_written_bytes=link_bytes("xgmi_write_data_acc"),
@@ -152,7 +160,16 @@ def _read_apu_table(table: Any) -> Telemetry:
         ),
         clock_hertz=_scaled(apu, clocks, times=10**6),
     )
-    return Telemetry(sensors=sensors)
+    residencies = {
+        cause: tuple(
+            ticks
+            for name in throttlers
+            if (ticks := _count(apu, f"throttle_residency_{name}")) is not None
+        )
+        for cause, throttlers in _APU_RESIDENCIES.items()
+    }
+    throttled_ticks = {cause: ticks for cause, ticks in residencies.items() if ticks}
+    return Telemetry(sensors=sensors, accumulators=Accumulators(throttled_ticks=throttled_ticks))
 
 
 def _is_misaligned(blocks: list[Any]) -> bool:

@@ -1,5 +1,6 @@
 """KFD's topology: which partitions each GPU has, and the ids that name them under kfd/proc."""
 
+import os
 import struct
 from collections import defaultdict
 from dataclasses import dataclass
@@ -8,8 +9,8 @@ from rocm_exporter.hardware.files import list_names, parse_int, read_count, read
 
 GIB = 1 << 30
 # XCCs of the chips that can be partitioned, by PCI device id: MI300A, MI308X; the others have 8.
-_XCCS = {0x74A0: 6, 0x74A2: 4, 0x74A8: 4}
-_PARTITIONS = {"SPX": 1, "DPX": 2, "TPX": 3, "QPX": 4}  # CPX has one for each XCC
+_XCCS = {0x74A0: 6, 0x74A2: 4, 0x74A8: 4, 0x74B6: 4, 0x74BC: 4}
+_PARTITIONS = {"DPX": 2, "TPX": 3, "QPX": 4}  # CPX has one for each XCC
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,14 +42,22 @@ def read_topology(nodes_folder: str, addresses: list[str]) -> dict[str, list[Kfd
     return {address: [nodes[key] for key in sorted(nodes)] for address, nodes in found.items()}
 
 
-def derive_nodes(address: str, device_folder: str, render_minor: int | None) -> list[KfdNode]:
-    """What the topology would say, from PCI files alone. The ids are guesses until one matches."""
+def derive_nodes(
+    address: str, device_folder: str, render_minor: int | None, *, ask_mode: bool = True
+) -> list[KfdNode]:
+    """What the topology would say, from PCI files alone. The ids are guesses until one matches.
+
+    The partition modes are read from registers. Unasked or UNKNOWN, the GPU is taken as whole.
+    """
     device_id = read_hex(f"{device_folder}/device") or 0
-    mode = read_text(f"{device_folder}/current_compute_partition")
-    all_xccs = _XCCS.get(device_id, 8) if mode else 1
-    count = _PARTITIONS.get(mode or "SPX", all_xccs)
+    can_be_divided = os.path.exists(f"{device_folder}/current_compute_partition")
+    all_xccs = _XCCS.get(device_id, 8) if can_be_divided else 1
+    mode = memory_mode = ""
+    if ask_mode:
+        mode = read_text(f"{device_folder}/current_compute_partition") or ""
+        memory_mode = read_text(f"{device_folder}/current_memory_partition") or ""
+    count = all_xccs if mode == "CPX" else _PARTITIONS.get(mode, 1)
     xccs = all_xccs // count
-    memory_mode = read_text(f"{device_folder}/current_memory_partition") or ""
     sizes = _memory_sizes(
         read_count(f"{device_folder}/mem_info_vram_total") or 0,
         count,

@@ -8,7 +8,7 @@ import traceback
 
 import msgspec
 
-from rocm_exporter.hardware.messages import LENGTH, NodeReading, Request
+from rocm_exporter.hardware.messages import LENGTH, RawNode, Request
 from rocm_exporter.hardware.node_reader import NodeReader
 from rocm_exporter.hardware.progress import Progress
 
@@ -28,7 +28,7 @@ def main(parent: int, channel: int, progress: int) -> None:
     with open(channel, "rb") as requests, open(channel, "wb", closefd=False) as replies:
         while header := requests.read(LENGTH.size):
             request = msgspec.msgpack.decode(requests.read(*LENGTH.unpack(header)), type=Request)
-            reply: NodeReading | str
+            reply: RawNode | str
             try:
                 reply = reader.read(request)
                 mark("idle", "")

@@ -18,6 +18,8 @@ HIVE_RESET_SECONDS = 120
 EMERGENCY_MARGIN_CELSIUS = 2  # at the limit itself the driver powers the node off
 LOADED_RATIO = 0.2
 NARROW_SAMPLES = 3  # running, under load; in one the link may just have gone idle
+MEMORY_CONTROLLER = "umc"
+THROTTLING_LINE_SECONDS = 130  # while it lasts, the driver logs it once a minute
 THERMAL_CAUSES = ("thermal", "memory_thermal", "vr_thermal", "prochot")
 
 
@@ -43,23 +45,31 @@ def logged(event: str) -> Check:
     return lambda gpu: _from_log(gpu.recently_logged(event)) if gpu.logged else None
 
 
-def _ecc_above(gpu: Facts, error_type: str, allowed: int) -> Verdict:
+def _ecc_above(gpu: Facts, counts: Mapping[str, int], allowed: int, what: str) -> Verdict:
     if not gpu.raw:
         return NO_DATA
-    blocks = gpu.raw.slow.ecc_errors
-    counts = {block: n for block, types in blocks.items() if (n := types.get(error_type))}
     if sum(counts.values()) > allowed:
-        places = ", ".join(f"{count} in {block}" for block, count in counts.items())
-        return Evidence(f"the driver counts {error_type} ECC errors: {places}")
+        places = ", ".join(f"{count} {place}" for place, count in counts.items() if count)
+        return Evidence(f"the driver counts {what} ECC errors: {places}")
     return None if gpu.raw.slow.ecc_complete else NO_DATA
 
 
 def ecc_uncorrectable(gpu: Facts) -> Verdict:
-    return _ecc_above(gpu, "uncorrectable", gpu.limits.uncorrectable_errors)
+    blocks = gpu.ecc_counts.items()
+    counts = {f"in {block}": types["uncorrectable"] for block, types in blocks}
+    # Outside the memory controller, the driver's "deferred" counts corrupt data that was used.
+    counts |= {
+        f"consumed by {block}": types.get("deferred", 0)
+        for block, types in blocks
+        if block != MEMORY_CONTROLLER
+    }
+    return _ecc_above(gpu, counts, gpu.thresholds.uncorrectable_errors, "uncorrectable")
 
 
 def ecc_deferred(gpu: Facts) -> Verdict:
-    return _ecc_above(gpu, "deferred", gpu.limits.deferred_errors)
+    count = gpu.ecc_counts.get(MEMORY_CONTROLLER, {}).get("deferred", 0)
+    counts = {f"in {MEMORY_CONTROLLER}": count}
+    return _ecc_above(gpu, counts, gpu.thresholds.deferred_errors, "deferred")
 
 
 def _rate_above(gpu: Facts, rise: int, allowed: int, what: str) -> Verdict:
@@ -75,14 +85,16 @@ def ecc_correctable_rate(gpu: Facts) -> Verdict:
         if block not in gpu.past.correctable:
             gpu.past.correctable[block] = HourlyRise()
         rise += gpu.past.correctable[block].update(gpu.now, types["correctable"])
-    return _rate_above(gpu, rise, gpu.limits.correctable_errors_per_hour, "correctable ECC errors")
+    return _rate_above(
+        gpu, rise, gpu.thresholds.correctable_errors_per_hour, "correctable ECC errors"
+    )
 
 
 def pcie_replays(gpu: Facts) -> Verdict:
     if not gpu.readings or "replay" not in gpu.readings.counters.pcie_errors:
         return NO_DATA
     rise = gpu.past.replays.update(gpu.now, gpu.readings.counters.pcie_errors["replay"])
-    return _rate_above(gpu, rise, gpu.limits.pcie_replays_per_hour, "PCIe replays")
+    return _rate_above(gpu, rise, gpu.thresholds.pcie_replays_per_hour, "PCIe replays")
 
 
 def pages_pending(gpu: Facts) -> Verdict:
@@ -96,7 +108,9 @@ def pages_retired(gpu: Facts) -> Verdict:
     if not gpu.readings or not gpu.readings.retired_pages:
         return NO_DATA
     count = sum(gpu.readings.retired_pages.values())
-    return Evidence(f"{count} memory pages are bad") if count > gpu.limits.retired_pages else None
+    return (
+        Evidence(f"{count} memory pages are bad") if count > gpu.thresholds.retired_pages else None
+    )
 
 
 def bad_page_limit(gpu: Facts) -> Verdict:
@@ -108,7 +122,8 @@ def _hotter_than(gpu: Facts, limits: Mapping[str, float], margin: float, name: s
         return None
     if not gpu.readings or not (temperatures := gpu.readings.sensors.temperature_celsius):
         return NO_DATA
-    margin += gpu.limits.temperature_hysteresis_celsius * gpu.active
+    if gpu.active:
+        margin += gpu.thresholds.temperature_hysteresis_celsius
     for sensor, limit in limits.items():
         if sensor in temperatures and (celsius := temperatures[sensor]) >= limit - margin:
             return Evidence(f"{sensor} is at {celsius:g} C, and its {name} limit is {limit:g} C")
@@ -117,7 +132,12 @@ def _hotter_than(gpu: Facts, limits: Mapping[str, float], margin: float, name: s
 
 def temperature_high(gpu: Facts) -> Verdict:
     limits = gpu.readings.limits.critical_celsius if gpu.readings else {}
-    return _hotter_than(gpu, limits, gpu.limits.temperature_margin_celsius, "critical")
+    margin = gpu.thresholds.temperature_margin_celsius
+    if not limits and gpu.device.is_apu and gpu.readings:
+        sensors = gpu.readings.sensors.temperature_celsius
+        assumed = dict.fromkeys(sensors, gpu.thresholds.apu_critical_celsius)
+        return _hotter_than(gpu, assumed, margin, "assumed")
+    return _hotter_than(gpu, limits, margin, "critical")
 
 
 def temperature_critical(gpu: Facts) -> Verdict:
@@ -130,11 +150,23 @@ def thermal_throttling(gpu: Facts) -> Verdict:
     if gpu.status is Status.ASLEEP:
         return None
     if not gpu.readings or not (ratios := gpu.readings.throttled_ratio):
-        return NO_DATA
+        return _throttling_in_log(gpu)
     ratio, cause = max((ratios.get(cause, 0.0), cause) for cause in THERMAL_CAUSES)
-    if ratio > gpu.limits.throttled_ratio:
+    if ratio > gpu.thresholds.throttled_ratio:
         return Evidence(f"throttled {ratio:.0%} of the time (cause: {cause})")
     return None
+
+
+def _throttling_in_log(gpu: Facts) -> Verdict:
+    """With table 1.5, or with no table, the log is the only sign. One line may be one instant."""
+    line, run = gpu.logged.get("thermal_throttling"), gpu.past.throttling_lines
+    if not line:
+        return NO_DATA
+    first = run[0] if run and line.at - run[1] <= THROTTLING_LINE_SECONDS else line.at
+    gpu.past.throttling_lines = first, line.at
+    if first == line.at or gpu.now - line.at > THROTTLING_LINE_SECONDS:
+        return None
+    return Evidence(f"the kernel keeps logging: {line.text}", first)
 
 
 def pcie_width(gpu: Facts) -> Verdict:
@@ -149,7 +181,7 @@ def pcie_width(gpu: Facts) -> Verdict:
     # A Radeon also drops lanes to save power. An Instinct, which has FRU data and ECC, does not.
     keeps_lanes = gpu.device.has_ecc and gpu.device.info.part_number
     loaded = (sensors.utilization_ratio or 0) >= LOADED_RATIO
-    gpu.past.narrow_samples = (gpu.past.narrow_samples + 1) * loaded
+    gpu.past.narrow_samples = gpu.past.narrow_samples + 1 if loaded else 0
     if not keeps_lanes and gpu.past.narrow_samples < NARROW_SAMPLES:
         return NO_DATA
     return Evidence(f"the PCIe link has {sensors.pcie_lanes} of its {expected} lanes")
@@ -160,9 +192,20 @@ def xgmi_link_down(gpu: Facts) -> Verdict:
         return NO_DATA
     # Past traffic tells a link that went down before we started from one that was never wired.
     traffic = gpu.raw.telemetry.accumulators.xgmi_read_bytes
-    gpu.past.links_seen_up.update(link for link, up in links.items() if up or traffic.get(link))
-    down = [link for link in sorted(gpu.past.links_seen_up) if not links.get(link)]
-    return Evidence(f"XGMI link {', '.join(down)} was up and is down") if down else None
+    gpu.past.links_seen_up.update(link for link, up in links.items() if up)
+    gpu.past.links_seen_up.update(link for link, count in traffic.items() if count)
+    if down := [link for link in sorted(gpu.past.links_seen_up) if not links.get(link)]:
+        return Evidence(f"XGMI link {', '.join(down)} was up and is down")
+    # One that has been dead since boot carried none. Boards number their ports differently.
+    alike = [peer for peer in gpu.hive if peer.device.info.device_id == gpu.device.info.device_id]
+    most = gpu.past.most_links_in_hive = max(gpu.past.most_links_in_hive, *map(_links_up, alike))
+    if (own := _links_up(gpu)) < most:
+        return Evidence(f"{own} XGMI links are up, and other boards of its hive have {most}")
+    return None
+
+
+def _links_up(gpu: Facts) -> int:
+    return sum(gpu.raw.telemetry.sensors.xgmi_link_up.values()) if gpu.raw else 0
 
 
 def reset(gpu: Facts) -> Verdict:
@@ -199,20 +242,24 @@ def firmware_unresponsive(gpu: Facts) -> Verdict:
     if gpu.status is Status.SILENT and not gpu.is_being_reset():
         return Evidence("no sensor answers", gpu.status_since)
     line = gpu.logged_after("firmware_timeout", "reset_done", "driver_bound")
-    if line and gpu.now - line.at < gpu.limits.event_seconds and not gpu.is_being_reset():
+    if line and gpu.now - line.at < gpu.thresholds.event_seconds and not gpu.is_being_reset():
         return _from_log(line)
     return None
 
 
 def firmware_frozen(gpu: Facts) -> Verdict:
     if gpu.status is Status.FROZEN:
-        return None if gpu.is_being_reset() else Evidence("the metrics table's clock stands still")
+        return (
+            None
+            if gpu.is_being_reset()
+            else Evidence("its firmware's figures have stopped changing")
+        )
     return NO_DATA if gpu.status in (None, Status.HUNG) else None
 
 
 def unresponsive(gpu: Facts) -> Verdict:
     if gpu.status is Status.HUNG and not gpu.is_being_reset():
-        return Evidence(gpu.problem.splitlines()[0], gpu.status_since)
+        return Evidence(gpu.problem, gpu.status_since)
     return None
 
 

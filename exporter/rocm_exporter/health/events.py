@@ -70,6 +70,14 @@ class EventHistory:
     def lost_gpus(self) -> list[str]:
         return [gpu for gpu, log in self._logs.items() if gpu and "device_lost" in log.latest]
 
+    def open_resets(self, since: float) -> frozenset[str | None]:
+        """The GPUs whose reset began after that time and has not ended. None is an unnamed one."""
+        return frozenset(
+            gpu
+            for gpu, log in self._logs.items()
+            if log.is_resetting() and log.latest["reset"].at > since
+        )
+
     def note_processes(self, processes: Iterable[Process], now: float) -> None:
         limit = now - PROCESS_MEMORY_SECONDS
         self._containers = {pid: seen for pid, seen in self._containers.items() if seen[1] > limit}

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from rocm_exporter.hardware.messages import Device, GpuReading, Status
+from rocm_exporter.hardware.messages import Device, RawGpu, Status
 from rocm_exporter.health.events import Logged
 from rocm_exporter.model import Readings
 from rocm_exporter.settings import Thresholds
@@ -35,6 +35,8 @@ class Past:
     correctable: dict[str, HourlyRise] = field(default_factory=dict)  # by block
     replays: HourlyRise = field(default_factory=HourlyRise)
     links_seen_up: set[str] = field(default_factory=set)
+    most_links_in_hive: int = 0  # that were up on any one board like it
+    throttling_lines: tuple[float, float] | None = None  # the first and the last of a run
     narrow_samples: int = 0
     ecc_seen: bool = False
 
@@ -42,14 +44,15 @@ class Past:
 @dataclass(kw_only=True)
 class Facts:
     now: float  # seconds since boot, like every time here
-    limits: Thresholds
+    thresholds: Thresholds
     device: Device
     status: Status | None  # None if it has not been read lately
     status_since: float
     problem: str
     last_success_at: float | None
-    raw: GpuReading | None
+    raw: RawGpu | None
     readings: Readings | None
+    ecc_counts: Mapping[str, Mapping[str, int]]  # the driver's own, by block and error type
     logged: Mapping[str, Logged]  # the latest line of each kind
     # The monitor adds these.
     past: Past = field(init=False)
@@ -64,7 +67,7 @@ class Facts:
 
     def recently_logged(self, kind: str) -> Logged | None:
         line = self.logged_after(kind, "driver_bound")
-        return line if line and self.now - line.at < self.limits.event_seconds else None
+        return line if line and self.now - line.at < self.thresholds.event_seconds else None
 
     def unfinished_reset(self) -> Logged | None:
         return self.logged_after("reset", "reset_end")

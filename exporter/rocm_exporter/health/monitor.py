@@ -4,10 +4,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from rocm_exporter.hardware.messages import Status
 from rocm_exporter.health.checks import NO_DATA, Evidence, Verdict
 from rocm_exporter.health.facts import Facts, Past
-from rocm_exporter.health.rules import GPUS_MISSING, RULES, Rule
+from rocm_exporter.health.rules import GPUS_MISSING, RULES, Rule, most_severe
 from rocm_exporter.model import DEGRADED, HEALTHY, UNHEALTHY, UNKNOWN, Finding, Health
 from rocm_exporter.settings import Thresholds
 
@@ -29,8 +31,10 @@ class _Record:
 
 
 class HealthMonitor:
-    def __init__(self, limits: Thresholds, expected_gpus: int | None) -> None:
-        self._limits = limits
+    """Owns the findings of each GPU and of the node, and what the rules remember."""
+
+    def __init__(self, thresholds: Thresholds, expected_gpus: int | None) -> None:
+        self._thresholds = thresholds
         self._expected_gpus = expected_gpus or 0
         self._records: dict[str, _Record] = defaultdict(_Record)
         self._node = _Record()
@@ -65,7 +69,11 @@ class HealthMonitor:
         findings = _findings(record)
         if any(finding.state != UNKNOWN for finding in findings):
             findings = tuple(finding for finding in findings if finding.state != UNKNOWN)
-        return Health(state=findings[0].state if findings else HEALTHY, findings=findings)
+        if not findings:
+            return Health(state=HEALTHY)
+        action = most_severe(finding.action for finding in findings)
+        findings = tuple(replace(finding, action=action) for finding in findings)
+        return Health(state=findings[0].state, findings=findings)
 
     def _apply(
         self, record: _Record, rule: Rule, verdict: Verdict, now: float, wall: float
@@ -76,7 +84,7 @@ class HealthMonitor:
                 began_at = now if verdict.since is None else verdict.since
                 fault = record.faults[rule.reason] = _Fault(began_at, wall - (now - began_at), now)
             fault.seen_at = now
-            if now - fault.began_at >= self._limits.sustain_seconds or not rule.sustained:
+            if now - fault.began_at >= self._thresholds.sustain_seconds or not rule.sustained:
                 fault.finding = Finding(
                     reason=rule.reason,
                     state=rule.state,
@@ -86,7 +94,7 @@ class HealthMonitor:
                     clears=rule.clears,
                 )
         elif fault:
-            recovered = not rule.lingers or now - fault.seen_at >= self._limits.recovery_seconds
+            recovered = not rule.lingers or now - fault.seen_at >= self._thresholds.recovery_seconds
             if not fault.finding or (verdict is None and recovered):
                 del record.faults[rule.reason]
 

@@ -1,15 +1,18 @@
 """The table of health rules. The findings and docs/runbook.md both come from it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from rocm_exporter.health import checks
 from rocm_exporter.model import DEGRADED, UNHEALTHY, UNKNOWN
 
+# From the mildest to the most severe. ADDRESS stands for the GPU's.
 ACTIONS = {
     "watch": "Nothing to do now. Look into it if it comes back.",
     "check_application": "Find the workload that was running; the hardware is probably sound.",
     "check_cooling": "Check fans, airflow, coolant and inlet temperature.",
-    "reset": "Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset`.",
+    "reset": "Drain the GPU, or its whole XGMI hive, and run "
+    "`amd-smi reset --gpureset --gpu ADDRESS`.",
     "reboot": "Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.",
     "replace": "Drain the node, and have the board replaced.",
 }
@@ -18,6 +21,15 @@ AFTER_COUNT = "when the driver's count is back within the threshold, as after a 
 AFTER_RATE = "when the last hour's count is at most half the threshold"
 AFTER_COOLING = "once it has cooled by `temperature_hysteresis_celsius`"
 WHEN_ANSWERING = "when the GPU answers again"
+
+
+def most_severe(actions: Iterable[str]) -> str:
+    return max(actions, key=list(ACTIONS).index)
+
+
+def advice(action: str, gpu: str) -> str:
+    """What to do, in words. Empty for an action that only a newer exporter knows."""
+    return ACTIONS.get(action, "").replace("ADDRESS", gpu)
 
 
 @dataclass(frozen=True)
@@ -52,13 +64,14 @@ RULES = (
     ),
     Rule(
         "reset_failed", UNHEALTHY, "reboot",
-        "A reset or a resume failed, or a reset has not ended after five minutes.",
+        "A reset, a resume or the driver's start failed, or one has not ended after five minutes.",
         "when a later reset succeeds, or the driver is reloaded", checks.reset_failed,
     ),
     Rule(
         "ecc_uncorrectable", UNHEALTHY, "reboot",
-        "The driver counts more uncorrectable ECC errors than `uncorrectable_errors`. Results "
-        "computed on it may be wrong. Replace a board that does this again.",
+        "The driver counts more uncorrectable ECC errors than `uncorrectable_errors`, corrupt "
+        "data that an engine has used included. Results computed on it may be wrong. "
+        "Replace a board that does this again.",
         AFTER_COUNT, checks.ecc_uncorrectable,
     ),
     Rule(
@@ -82,9 +95,9 @@ RULES = (
         f"when a sensor answers, and {AFTER_EVENT} or at a reset", checks.firmware_unresponsive,
     ),
     Rule(
-        "ecc_deferred", DEGRADED, "reset",
-        "The driver counts more deferred ECC errors than `deferred_errors`: data was found "
-        "corrupt, and has not been used yet.",
+        "ecc_deferred", DEGRADED, "reboot",
+        "The driver counts more deferred ECC errors than `deferred_errors`: data in memory was "
+        "found corrupt before it was used. A reset keeps the count.",
         AFTER_COUNT, checks.ecc_deferred,
     ),
     Rule(
@@ -111,13 +124,15 @@ RULES = (
     ),
     Rule(
         "temperature_high", DEGRADED, "check_cooling",
-        "A sensor has reached the card's own critical limit, less `temperature_margin_celsius`.",
+        "A sensor has reached the card's own critical limit, less `temperature_margin_celsius`. "
+        "An APU has no limit of its own, and is held to `apu_critical_celsius`.",
         AFTER_COOLING, checks.temperature_high,
     ),
     Rule(
         "thermal_throttling", DEGRADED, "check_cooling",
         "Heat has slowed the GPU for more than `throttled_ratio` of the time, for "
-        "`sustain_seconds`. Running at the power cap is no fault.",
+        "`sustain_seconds`. Where the GPU does not measure that, as an MI300 on Linux 6.12, the "
+        "kernel has kept logging it. Running at the power cap is no fault.",
         "after `recovery_seconds` without it", checks.thermal_throttling,
         sustained=True, lingers=True,
     ),
@@ -128,13 +143,20 @@ RULES = (
         "after `recovery_seconds` at full width", checks.pcie_width, lingers=True,
     ),
     Rule(
+        "pcie_error", DEGRADED, "watch",
+        "The kernel logged a PCIe error that the link could not correct, and may have reset the "
+        "GPU for it. If it comes back, reseat the card.",
+        AFTER_EVENT, checks.logged("pcie_error"),
+    ),
+    Rule(
         "pcie_replays", DEGRADED, "watch",
         "PCIe replays rise faster than `pcie_replays_per_hour`, as with a bad riser or cable.",
         AFTER_RATE, checks.pcie_replays,
     ),
     Rule(
         "xgmi_link_down", DEGRADED, "reboot",
-        "An XGMI link that was up, or has carried traffic, is down.",
+        "An XGMI link that was up or has carried traffic is down, or the board has fewer links up "
+        "than others of its hive. If a reboot does not help, have the boards at both ends checked.",
         "after `recovery_seconds` up", checks.xgmi_link_down, lingers=True,
     ),
     Rule(

@@ -59,8 +59,7 @@ def xgmi_links(snapshot: Snapshot) -> Iterator[Series]:
     for gpu in snapshot.gpus:
         if gpu.readings:
             for link, up in gpu.readings.sensors.xgmi_link_up.items():
-                if up or gpu.readings.counters.xgmi_read_bytes.get(link):
-                    yield (gpu.address, link), up
+                yield (gpu.address, link), up
 
 
 @_labelled("gpu", "partition", "render_node", "compute_units")

@@ -3,169 +3,215 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from rocm_exporter.hardware.messages import Accumulators, GpuReading, Status
+from rocm_exporter.hardware.messages import Accumulators, RawGpu, SlowReadings, Status
 from rocm_exporter.model import FRESH_INTERVALS, Counters, PartitionReadings, Readings
-from rocm_exporter.sampling.energy import EnergyMeter
+from rocm_exporter.sampling.meters import BusyTrial, EnergyMeter, Gain, Increase, Meter
+from rocm_exporter.sampling.totals import Totals
 
 TICKS_PER_SECOND = 1000  # where the table has no tick count of its own
 LONGEST_REST_SECONDS = 15  # an idle card is left alone for this long at most
 WRAP = 2**32
+SLACK = 1.1  # the firmware's clock and ours are not read at quite the same instant
+
+EccCounts = Mapping[str, Mapping[str, int]]  # by block, then error type
 
 
 @dataclass(frozen=True, kw_only=True)
-class Step:
+class Added:
     """What was added since the GPU's last reading."""
 
     joules: float = 0.0
     busy_seconds: Mapping[int | None, float] = field(default_factory=dict)  # None: the whole GPU
-    after_gap: bool = False
+    unseen_since: float | None = None  # set if it covers a gap in sampling, which began then
 
 
-class Totals:
-    """Follows raw counts. Each starts at its raw value, and goes on rising when that restarts."""
-
-    def __init__(self) -> None:
-        self._raw: dict[str, int] = {}
-        self._totals: dict[str, int] = {}
-
-    def follow(self, counts: Mapping[str, int], *, rebase: bool = False) -> dict[str, int]:
-        """With `rebase` the counts come from another source, and any difference means nothing."""
-        if counts == self._raw:
-            return self._totals.copy()
-        for key, count in counts.items():
-            last = self._raw.get(key)
-            if last is None:
-                self._totals[key] = count
-            elif not rebase:
-                self._totals[key] += count - last if count >= last else count
-        self._raw.update(counts)
-        return {key: self._totals[key] for key in counts}
+class _BusyCount(NamedTuple):
+    percent_ticks: float
+    raw: RawGpu
 
 
 class GpuCounters:
+    """Owns the totals of one GPU, for as long as the exporter lives."""
+
     def __init__(self, interval: float) -> None:
+        self.ecc_counts: EccCounts = {}  # the driver's own, as far as they are believed
         self._longest_step = max(FRESH_INTERVALS * interval, LONGEST_REST_SECONDS)
         self._energy = EnergyMeter(self._longest_step)
         self._has_energy = False
-        self._last: GpuReading | None = None  # the last one with sensors
-        self._busy_seconds: dict[int | None, float] = defaultdict(float)
+        self._last: RawGpu | None = None  # the last one with sensors
+        self._busy: dict[int | None, Meter] = defaultdict(
+            lambda: Meter(BusyTrial(), self._longest_step)
+        )
+        self._busy_counts: dict[int | None, _BusyCount] = {}
         self._throttled_seconds: dict[str, float] = defaultdict(float)
         self._ecc: dict[str, Totals] = defaultdict(Totals)
+        self._ecc_totals: EccCounts = {}
+        self._ecc_read_at: float | None = None
+        self._binding: int | None = None
         self._pcie, self._xgmi_read, self._xgmi_written = Totals(), Totals(), Totals()
+        self._pcie_source: str | None = None
 
-    def update(self, reading: GpuReading) -> tuple[Readings, Step]:
-        last, telemetry = self._last, reading.telemetry
-        sensors, raw = telemetry.sensors, telemetry.accumulators
-        joules = 0.0
-        if reading.status is not Status.RESTING:
-            cap = reading.slow.limits.power_cap_watts
-            joules = self._energy.step(reading.read_at, sensors.power_watts, raw.energy_joules, cap)
-        busy: dict[int | None, float] = {}
-        throttled: Mapping[str, float] = {c: float(on) for c, on in telemetry.throttling.items()}
-        seconds = reading.read_at - last.read_at if last else 0.0
-        if reading.status is Status.OK:
-            self._last = reading
-            self._has_energy = sensors.power_watts is not None or raw.energy_joules is not None
-            if last:
-                busy = self._add_busy(last, reading, seconds)
-                throttled = self._add_throttled(last, reading, seconds) or throttled
-        elif reading.status is Status.ASLEEP:
+    def update(self, raw: RawGpu) -> tuple[Readings, Added]:
+        if raw.device.binding != self._binding:
+            self._binding = raw.device.binding
+            self._forget_the_last_driver()
+        sensors, accumulators = raw.telemetry.sensors, raw.telemetry.accumulators
+        energy, busy = Increase(), {}
+        if raw.status is not Status.RESTING:
+            cap, count = raw.slow.limits.power_cap_watts, accumulators.energy_joules
+            energy = self._energy.read(raw.read_at, sensors.power_watts, count, cap)
+        throttled: Mapping[str, float] = {}
+        if raw.status is Status.OK:
+            self._has_energy = sensors.power_watts is not None
+            busy, throttled = self._add_busy(raw), self._add_throttled(raw)
+            self._last = raw
+        elif raw.status is Status.ASLEEP:
             self._last = None
+            for meter in self._busy.values():
+                meter.step(raw.read_at, None, None)
+        self._follow_ecc(raw.slow)
 
-        # A sleeping card adds nothing. Of one that does not answer we cannot say that.
-        quiet = reading.status in (Status.ASLEEP, Status.RESTING)
-        has_energy = self._has_energy and (quiet or reading.status is Status.OK)
-        has_busy = sensors.utilization_ratio is not None or (quiet and None in self._busy_seconds)
-        counters = Counters(
-            energy_joules=self._energy.joules if has_energy else None,
-            energy_method=self._energy.method if has_energy else None,
-            busy_seconds=self._busy_seconds[None] if has_busy else None,
-            throttled_seconds={
-                cause: self._throttled_seconds[cause]
-                for cause in raw.throttled_ticks or telemetry.throttling
-            },
-            ecc_errors={
-                block: self._ecc[block].follow(counts)
-                for block, counts in reading.slow.ecc_errors.items()
-            },
-            pcie_errors=self._pcie.follow(
-                raw.pcie_errors, rebase=last is not None and last.source != reading.source
-            ),
-            xgmi_read_bytes=self._xgmi_read.follow(raw.xgmi_read_bytes),
-            xgmi_written_bytes=self._xgmi_written.follow(raw.xgmi_written_bytes),
-        )
         readings = Readings(
             sensors=sensors,
-            memory=reading.memory,
-            limits=reading.slow.limits,
-            counters=counters,
+            memory=raw.memory,
+            limits=raw.slow.limits,
+            counters=self._counters(raw),
             throttled_ratio=throttled,
-            retired_pages=reading.slow.retired_pages,
-            partitions=self._partitions(reading),
+            retired_pages=raw.slow.retired_pages,
+            partitions=self._partitions(raw),
         )
-        step = Step(joules=joules, busy_seconds=busy, after_gap=seconds > self._longest_step)
-        return readings, step
+        gaps = [i.unseen_since for i in (energy, *busy.values()) if i.unseen_since is not None]
+        added = Added(
+            joules=energy.amount,
+            busy_seconds={unit: increase.amount for unit, increase in busy.items()},
+            unseen_since=min(gaps, default=None),
+        )
+        return readings, added
 
-    def _add_busy(
-        self, last: GpuReading, reading: GpuReading, seconds: float
-    ) -> dict[int | None, float]:
-        before, after = _activity(last), _activity(reading)
-        ticks = _ticks(last.telemetry.accumulators, reading.telemetry.accumulators, seconds)
+    def _forget_the_last_driver(self) -> None:
+        """The driver's counts start again, and what the GPU did without it is not ours."""
+        for totals in self._ecc.values():
+            totals.restart()
+        self._energy.forget_counter()
+        self._busy_counts, self._last = {}, None
+
+    def _counters(self, raw: RawGpu) -> Counters:
+        telemetry, accumulators = raw.telemetry, raw.telemetry.accumulators
+        # A sleeping card adds nothing. Of one that does not answer we cannot say that.
+        is_quiet = raw.status in (Status.ASLEEP, Status.RESTING)
+        has_energy = self._has_energy and (is_quiet or raw.status is Status.OK)
+        has_load = telemetry.sensors.utilization_ratio is not None
+        has_busy = has_load or (is_quiet and None in self._busy)
+        source_before = self._pcie_source
+        if accumulators.pcie_errors:
+            self._pcie_source = raw.source
+        return Counters(
+            energy_joules=self._energy.total if has_energy else None,
+            energy_method=self._energy.method if has_energy else None,
+            busy_seconds=self._busy[None].total if has_busy else None,
+            throttled_seconds={
+                cause: self._throttled_seconds[cause]
+                for cause in accumulators.throttled_ticks or telemetry.throttling
+            },
+            ecc_errors=self._ecc_totals,
+            pcie_errors=self._pcie.follow(
+                accumulators.pcie_errors, rebase=source_before != self._pcie_source
+            ),
+            xgmi_read_bytes=self._xgmi_read.follow(accumulators.xgmi_read_bytes),
+            xgmi_written_bytes=self._xgmi_written.follow(accumulators.xgmi_written_bytes),
+        )
+
+    def _follow_ecc(self, slow: SlowReadings) -> None:
+        """One read of the counts comes with many samples, and must count as one."""
+        if slow.read_at != self._ecc_read_at:
+            self._ecc_read_at, blocks = slow.read_at, slow.ecc_errors.items()
+            self._ecc_totals = {block: self._ecc[block].follow(raw) for block, raw in blocks}
+            self.ecc_counts = {block: self._ecc[block].believed(raw) for block, raw in blocks}
+
+    def _add_busy(self, raw: RawGpu) -> dict[int | None, Increase]:
         added = {}
-        for unit in after.keys() & before.keys():
-            (ratio_before, count_before), (ratio, count) = before[unit], after[unit]
-            mean = _mean_ratio(count_before, count, ticks and ticks * 100)
-            if mean is None and seconds <= self._longest_step:
-                mean = (ratio_before + ratio) / 2
-            added[unit] = (mean or 0.0) * seconds
-            self._busy_seconds[unit] += added[unit]
+        for unit, (ratio, percent_ticks) in _activity(raw).items():
+            gain = None
+            if percent_ticks is not None:
+                count = _BusyCount(percent_ticks, raw)
+                gain = _busy_gain(self._busy_counts.get(unit), count)
+                self._busy_counts[unit] = count
+            added[unit] = self._busy[unit].step(raw.read_at, ratio, gain)
         return added
 
-    def _add_throttled(
-        self, last: GpuReading, reading: GpuReading, seconds: float
-    ) -> dict[str, float]:
-        """Returns the part of the step that was throttled, where residency counters tell."""
-        before, after = last.telemetry.accumulators, reading.telemetry.accumulators
-        ticks = _ticks(before, after, seconds)
-        ratios = {
-            cause: ratio
-            for cause, count in after.throttled_ticks.items()
-            if (ratio := _mean_ratio(before.throttled_ticks.get(cause), count, ticks)) is not None
-        }
-        status_bits = reading.telemetry.throttling if seconds <= self._longest_step else {}
-        for cause, part in (ratios or status_bits).items():
+    def _add_throttled(self, raw: RawGpu) -> dict[str, float]:
+        """Returns the part of the step that was throttled, or else the status bits."""
+        bits = {cause: 1.0 if is_on else 0.0 for cause, is_on in raw.telemetry.throttling.items()}
+        if not self._last:
+            return bits
+        seconds = raw.read_at - self._last.read_at
+        ratios = _throttled_ratios(
+            self._last.telemetry.accumulators, raw.telemetry.accumulators, seconds
+        )
+        for cause, part in (ratios or (bits if seconds <= self._longest_step else {})).items():
             self._throttled_seconds[cause] += part * seconds
-        return ratios
+        return ratios or bits
 
-    def _partitions(self, reading: GpuReading) -> tuple[PartitionReadings, ...]:
-        loads, from_driver = reading.telemetry.partition_utilization, reading.partition_memory_bytes
+    def _partitions(self, raw: RawGpu) -> tuple[PartitionReadings, ...]:
+        loads, from_driver = raw.telemetry.partition_utilization, raw.partition_memory_bytes
         held: dict[int | None, int] = defaultdict(int)
-        for use in reading.uses or ():
+        unknown = set()
+        for use in raw.uses or ():
             held[use.partition] += use.vram_bytes or 0
+            if use.vram_bytes is None:
+                unknown.add(use.partition)
         return tuple(
             PartitionReadings(
                 index=index,
                 utilization_ratio=loads.get(index),
-                busy_seconds=self._busy_seconds[index] if index in loads else None,
+                busy_seconds=self._busy[index].total if index in loads else None,
                 memory_used_bytes=from_driver.get(
-                    index, None if reading.uses is None else held[index]
+                    index, None if raw.uses is None or index in unknown else held[index]
                 ),
             )
-            for index in range(len(reading.device.partitions))
+            for index in range(len(raw.device.partitions))
         )
 
 
-def _activity(reading: GpuReading) -> dict[int | None, tuple[float, float | None]]:
+def _activity(raw: RawGpu) -> dict[int | None, tuple[float, float | None]]:
     """The utilization and the activity accumulator of the GPU and of each partition."""
-    telemetry, raw = reading.telemetry, reading.telemetry.accumulators
+    telemetry, accumulators = raw.telemetry, raw.telemetry.accumulators
     units: dict[int | None, tuple[float, float | None]] = {
-        index: (ratio, raw.partition_busy_percent_ticks.get(index))
+        index: (ratio, accumulators.partition_busy_percent_ticks.get(index))
         for index, ratio in telemetry.partition_utilization.items()
     }
     if telemetry.sensors.utilization_ratio is not None:
-        units[None] = telemetry.sensors.utilization_ratio, raw.busy_percent_ticks
+        units[None] = telemetry.sensors.utilization_ratio, accumulators.busy_percent_ticks
     return units
+
+
+def _busy_gain(before: _BusyCount | None, after: _BusyCount) -> Gain:
+    if not before:
+        return Gain(None)
+    seconds = after.raw.read_at - before.raw.read_at
+    ticks = _ticks(before.raw.telemetry.accumulators, after.raw.telemetry.accumulators, seconds)
+    if not ticks:
+        return Gain(None)
+    ratio = _rise(before.percent_ticks, after.percent_ticks) / 100 / ticks
+    if 0 <= ratio <= SLACK:
+        return Gain(min(ratio, 1.0) * seconds)
+    has_fallen = after.percent_ticks < before.percent_ticks  # further than a wrap explains
+    return Gain(None if has_fallen else ratio * seconds, is_possible=False)
+
+
+def _throttled_ratios(
+    before: Accumulators, after: Accumulators, seconds: float
+) -> dict[str, float]:
+    """Throttlers of one cause may act at once, so the one that acted longest stands for it."""
+    ratios = {}
+    if ticks := _ticks(before, after, seconds):
+        for cause, counts in after.throttled_ticks.items():
+            rises = list(map(_rise, before.throttled_ticks.get(cause, ()), counts))
+            if rises and 0 <= (ratio := max(rises) / ticks) <= SLACK:
+                ratios[cause] = min(ratio, 1.0)
+    return ratios
 
 
 def _ticks(before: Accumulators, after: Accumulators, seconds: float) -> float | None:
@@ -178,9 +224,5 @@ def _ticks(before: Accumulators, after: Accumulators, seconds: float) -> float |
     return (after.ticks - before.ticks) % WRAP
 
 
-def _mean_ratio(before: float | None, after: float | None, full: float | None) -> float | None:
-    """What an accumulator gained, as a part of the most that it could."""
-    if before is None or after is None or not full:
-        return None
-    ratio = (after - before if after >= before else after - before + WRAP) / full
-    return min(ratio, 1.0) if 0 <= ratio <= 1.1 else None
+def _rise(before: float, after: float) -> float:
+    return after - before if after >= before else after - before + WRAP

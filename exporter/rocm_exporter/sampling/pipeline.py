@@ -12,7 +12,7 @@ from rocm_exporter import __version__
 from rocm_exporter.containers.attribution import Attributor, GpuLoad, UnitLoad
 from rocm_exporter.containers.directory import Directory
 from rocm_exporter.containers.ledger import Ledger
-from rocm_exporter.hardware.messages import NodeReading, Status
+from rocm_exporter.hardware.messages import RawNode, Status
 from rocm_exporter.health.events import EventHistory
 from rocm_exporter.health.facts import Facts
 from rocm_exporter.health.monitor import HealthMonitor
@@ -31,7 +31,7 @@ class Pipeline:
         # In a pod, the host name is the pod's.
         self._hostname = os.environ.get("NODE_NAME") or socket.gethostname()
         self._trackers: dict[str, GpuTracker] = {}
-        self._node = NodeReading()  # the last that succeeded
+        self._node = RawNode()  # the last that succeeded
         self._attributor = Attributor()
         self._ledger = Ledger(directory, settings.max_containers)
         self._health = HealthMonitor(settings.health, settings.expect_gpus)
@@ -45,13 +45,16 @@ class Pipeline:
         """`now` is on the monotonic clock, `wall` is Unix time, and the sample took `seconds`."""
         self._node = outcome.reading or self._node
         self._track(outcome, now)
-        trackers = [self._trackers[address] for address in sorted(self._trackers)]
+        trackers = [t for _, t in sorted(self._trackers.items()) if t.status is not Status.RELEASED]
         fresh = {t.device.address for t in trackers if self._is_fresh(t, now)}
 
         loads = [_load(tracker, tracker.device.address in fresh) for tracker in trackers]
         attribution = self._attributor.divide(loads)
         containers, processes = self._ledger.book(attribution, loads, now, wall)
         self._events.note_processes(processes, now)
+        self._events.note_virtual_functions(
+            t.device.address for t in trackers if t.device.info.virtual_function
+        )
 
         facts = [self._facts(t, t.device.address in fresh, now) for t in trackers]
         healths, node_findings = self._health.judge(facts, len(self._node.released), now, wall)
@@ -84,14 +87,14 @@ class Pipeline:
         for address in (*node.bound, *node.unbound, *outcome.hung, *self._events.lost_gpus()):
             if address not in self._trackers:
                 self._trackers[address] = GpuTracker(address, self._settings.interval, now)
-        for address in node.released:
-            self._trackers.pop(address, None)
         for device in node.skipped:
-            if not self._trackers[device.address].reading:
+            if not self._trackers[device.address].raw:
                 self._trackers[device.address].device = device
         readings = {gpu.device.address: gpu for gpu in node.gpus}
         for address, tracker in self._trackers.items():
-            if address in node.unbound:
+            if address in node.released:  # its counters go on if it comes back
+                tracker.lose(Status.RELEASED, now)
+            elif address in node.unbound:
                 tracker.lose(Status.UNBOUND, now)
             elif node.features and address not in node.bound:
                 tracker.lose(Status.LOST, now)
@@ -101,26 +104,27 @@ class Pipeline:
                 tracker.observe(readings.get(address))
 
     def _is_fresh(self, tracker: GpuTracker, now: float) -> bool:
-        if not tracker.reading or not tracker.readings:
+        if not tracker.raw or not tracker.readings:
             return False
-        return now - tracker.reading.read_at <= FRESH_INTERVALS * self._settings.interval
+        return now - tracker.raw.read_at <= FRESH_INTERVALS * self._settings.interval
 
     def _facts(self, tracker: GpuTracker, fresh: bool, now: float) -> Facts:
         return Facts(
             now=now,
-            limits=self._settings.health,
+            thresholds=self._settings.health,
             device=tracker.device,
             status=tracker.status if fresh or not tracker.readings else None,
             status_since=tracker.status_since,
             problem=tracker.problem,
             last_success_at=tracker.last_success_at,
-            raw=tracker.reading if fresh else None,
+            raw=tracker.raw if fresh else None,
             readings=tracker.readings if fresh else None,
+            ecc_counts=tracker.ecc_counts,
             logged=self._events.latest(tracker.device.address),
         )
 
     def _gpu(self, tracker: GpuTracker, index: int, now: float, wall: float) -> Gpu:
-        device, reading, readings = tracker.device, tracker.reading, tracker.readings
+        device, raw, readings = tracker.device, tracker.raw, tracker.readings
         success_at = tracker.last_success_at
         gpu = Gpu(
             address=device.address,
@@ -132,7 +136,7 @@ class Pipeline:
             read_errors=tracker.read_errors,
             event_counts=self._events.counts(device.address),
         )
-        if not reading or not readings:
+        if not raw or not readings:
             return gpu
         if readings.counters.energy_joules is not None:
             joules = self._ledger.unattributed_joules(device.address)
@@ -140,13 +144,13 @@ class Pipeline:
             readings = replace(readings, counters=counters)
         return replace(
             gpu,
-            source=reading.source,
-            source_note=reading.source_note,
-            table_version=reading.table_version,
+            source=raw.source,
+            source_note=raw.source_note,
+            table_version=raw.table_version,
             readings=readings,
-            age_seconds=max(0.0, now - reading.read_at),
-            read_seconds=reading.read_seconds,
-            processes_known=reading.uses_complete,
+            age_seconds=max(0.0, now - raw.read_at),
+            read_seconds=raw.read_seconds,
+            processes_known=raw.uses_complete,
         )
 
     def _next_state(self, outcome: Round, wall: float, seconds: float) -> ExporterState:
@@ -173,14 +177,14 @@ class Pipeline:
 
 def _load(tracker: GpuTracker, fresh: bool) -> GpuLoad:
     """What attribution needs to know of a GPU."""
-    device, reading, readings, step = (
+    device, raw, readings, added = (
         tracker.device,
-        tracker.reading,
+        tracker.raw,
         tracker.readings,
-        tracker.step,
+        tracker.added,
     )
     board = device.info.board or device.address
-    if not reading or not readings or not (fresh or step.joules):
+    if not raw or not readings or not (fresh or added.joules):
         return GpuLoad(address=device.address, board=board, units=[UnitLoad(None)])
     parts: list[tuple[int | None, float | None, float | None]] = [
         (part.index, part.utilization_ratio, part.busy_seconds) for part in readings.partitions
@@ -188,14 +192,14 @@ def _load(tracker: GpuTracker, fresh: bool) -> GpuLoad:
     return GpuLoad(
         address=device.address,
         board=board,
-        read_at=reading.read_at,
+        read_at=raw.read_at,
         units=[
-            UnitLoad(index, ratio, None if total is None else step.busy_seconds.get(index, 0.0))
+            UnitLoad(index, ratio, None if total is None else added.busy_seconds.get(index, 0.0))
             for index, ratio, total in parts
         ],
         watts=readings.sensors.power_watts,
-        joules=None if readings.counters.energy_joules is None else step.joules,
-        after_gap=step.after_gap,
-        uses=reading.uses,
-        uses_complete=reading.uses_complete,
+        joules=None if readings.counters.energy_joules is None else added.joules,
+        unseen_since=added.unseen_since,
+        uses=raw.uses,
+        uses_complete=raw.uses_complete,
     )

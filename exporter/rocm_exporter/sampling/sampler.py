@@ -7,6 +7,7 @@ from typing import Any
 
 from rocm_exporter.containers.directory import Directory
 from rocm_exporter.health.events import EventHistory
+from rocm_exporter.health.facts import LONGEST_RESET_SECONDS
 from rocm_exporter.health.kernel_log import KernelLog
 from rocm_exporter.sampling.changes import ChangeLog
 from rocm_exporter.sampling.pipeline import Pipeline
@@ -44,17 +45,20 @@ class Sampler(Source):
                     tasks.create_task(job)
                 tasks.create_task(kernel_log.follow())
                 await kernel_log.caught_up.wait()  # or a sick GPU would start out healthy
-                await self._sample(supervisor, Pipeline(settings, directory, events))
+                await self._sample(supervisor, Pipeline(settings, directory, events), events)
         finally:
             await supervisor.close()
 
-    async def _sample(self, supervisor: Supervisor, pipeline: Pipeline) -> None:
+    async def _sample(
+        self, supervisor: Supervisor, pipeline: Pipeline, events: EventHistory
+    ) -> None:
         changes, interval = ChangeLog(), self._settings.interval
         first_tick = extra_at = time.monotonic()
         while True:
             started = time.monotonic()
             wanted, self._ecc_wanted = frozenset(self._ecc_wanted), set()
             self._urgent.clear()
+            supervisor.resetting = events.open_resets(started - LONGEST_RESET_SECONDS)
             outcome = await supervisor.read(wanted)
             now = time.monotonic()
             snapshot = pipeline.update(outcome, now, time.time(), now - started)

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from rocm_exporter.hardware import progress
-from rocm_exporter.hardware.messages import GpuReading, NodeReading, Request
+from rocm_exporter.hardware.messages import RawGpu, RawNode, Request
 from rocm_exporter.hardware.progress import Step
 from rocm_exporter.model import Feature
 from rocm_exporter.sampling.workers import CRASH, ERROR, HANG, KILLED, Worker, WorkerError, Workers
@@ -36,7 +36,7 @@ PROMPT_READS_TO_RETURN = 2
 class Round:
     """The outcome of one attempt to read the node."""
 
-    reading: NodeReading | None
+    reading: RawNode | None
     hung: Mapping[str, str] = field(default_factory=dict)  # by GPU, what happened
     failure: str | None = None
     errors: Mapping[str, int] = field(default_factory=dict)
@@ -47,11 +47,13 @@ class Round:
 class Supervisor:
     def __init__(self, settings: SamplerSettings) -> None:
         self._settings = settings
+        self.resetting: frozenset[str | None] = frozenset()
         self._request = Request(
             sysfs=settings.sysfs,
             procfs=settings.procfs,
             interval=settings.interval,
             rocm_path=settings.rocm_path,
+            occupancy=settings.occupancy,
         )
         self._slow_seconds = max(1.0, settings.interval / 2)
         self._workers = Workers()
@@ -65,7 +67,7 @@ class Supervisor:
             lambda: deque(maxlen=STRIKES)
         )
         self._probes: dict[str, asyncio.Task[None]] = {}
-        self._probed: dict[str, GpuReading] = {}
+        self._probed: dict[str, RawGpu] = {}
         self._hung: dict[str, str] = {}
         self._was_slow: set[str] = set()
         self._bound: tuple[str, ...] = ()
@@ -153,7 +155,8 @@ class Supervisor:
             library_off=None if self._main_has_library else "libamd_smi has not started",
             read_processes=not self._is_blind(),
             skip=frozenset(self._probes),
-            dropped_calls=self._dropped_calls(),
+            resetting=self.resetting,
+            left_out=self._dropped_calls(),
             refresh_ecc=refresh_ecc,
         )
 
@@ -196,7 +199,7 @@ class Supervisor:
         again, self._failed_on = step.gpu == self._failed_on, step.gpu
         if step.gpu and (error.kind == HANG or ((error.kind == ERROR or again) and not in_library)):
             if not self._recovering:
-                self._hung[step.gpu] = str(error)
+                self._hung[step.gpu] = _evidence(error)
             self._set_aside(step.gpu)
             self._recovering = True
             return 0
@@ -224,13 +227,13 @@ class Supervisor:
         dropped |= {(step, gpu) for step, gpus in steps.items() if gpus > 1 for gpu in self._bound}
         return frozenset(dropped)
 
-    def _with_own_knowledge(self, reading: NodeReading) -> NodeReading:
+    def _with_own_knowledge(self, reading: RawNode) -> RawNode:
         slow = {gpu.device.address for gpu in reading.gpus if gpu.read_seconds > self._slow_seconds}
         for gpu in reading.gpus:
             address = gpu.device.address
             self._probed.pop(address, None)
             if address in slow & self._was_slow:
-                if gpu.library_seconds > self._slow_seconds:
+                if gpu.source == "amdsmi":
                     self._strikes[progress.LIBRARY_TABLE, address].append(time.monotonic())
                 log.warning("%s takes %.1f s to read, and is set aside", address, gpu.read_seconds)
                 self._set_aside(address)
@@ -258,7 +261,9 @@ class Supervisor:
         try:
             worker = self._workers.start()
             while True:
-                request = replace(request, read_processes=not self._is_blind())
+                request = replace(
+                    request, read_processes=not self._is_blind(), resetting=self.resetting
+                )
                 gpus = (await worker.ask(request, self._full_patience)).gpus
                 self._hung.pop(address, None)
                 if not gpus:  # it has left
@@ -270,9 +275,14 @@ class Supervisor:
                 await asyncio.sleep(max(0.0, self._settings.interval - gpus[0].read_seconds))
         except WorkerError as error:
             if not self._blinded_by(error) and error.step.gpu:
-                self._hung.setdefault(address, str(error))
+                self._hung.setdefault(address, _evidence(error))
                 self._probed.pop(address, None)
             return False
         finally:
             if worker:
                 worker.kill()
+
+
+def _evidence(error: WorkerError) -> str:
+    what = "ECC counts" if error.step.name == progress.ECC else "sensors"
+    return f"a read of its {what} {'hangs' if error.kind == HANG else 'kills the reader'}"

@@ -13,7 +13,7 @@ from collections.abc import Callable
 import msgspec
 
 from rocm_exporter.hardware import progress
-from rocm_exporter.hardware.messages import LENGTH, NodeReading, Request
+from rocm_exporter.hardware.messages import LENGTH, RawNode, Request
 from rocm_exporter.hardware.progress import Progress, Step
 from rocm_exporter.memory_file import memory_file
 
@@ -22,7 +22,7 @@ MAX_WORKERS_TO_RETRY = 16  # so that retries never take the last places
 EXIT_SECONDS = 1.0  # a killed worker that is still there after this is stuck in the kernel
 HANG, CRASH, KILLED, ERROR = "worker_hang", "worker_crash", "worker_killed", "worker_error"
 
-_decode_reply = msgspec.msgpack.Decoder(NodeReading | str).decode
+_decode_reply = msgspec.msgpack.Decoder(RawNode | str).decode
 
 
 class WorkerError(Exception):
@@ -58,7 +58,7 @@ class Worker:
     def has_exited(self) -> bool:
         return self._process.poll() is not None
 
-    async def ask(self, request: Request, patience: Callable[[Step], float]) -> NodeReading:
+    async def ask(self, request: Request, patience: Callable[[Step], float]) -> RawNode:
         """`patience` gives the seconds that a step may take."""
         if self._progress.current().name != progress.WORKER_START:
             self._progress.mark("request", "")
@@ -81,7 +81,7 @@ class Worker:
         self._channel.close()
         self._progress.close()
 
-    async def _receive(self, patience: Callable[[Step], float]) -> NodeReading | str:
+    async def _receive(self, patience: Callable[[Step], float]) -> RawNode | str:
         received = bytearray()
         while len(received) < LENGTH.size or len(received) < _frame_size(received):
             step = self._progress.current()
@@ -93,7 +93,7 @@ class Worker:
                 received += chunk
             elif seconds_left < 0 and self._progress.current() == step:
                 raise WorkerError(HANG, step, f"did not answer in {patience(step):g} s")
-        reply: NodeReading | str = _decode_reply(memoryview(received)[LENGTH.size :])
+        reply: RawNode | str = _decode_reply(memoryview(received)[LENGTH.size :])
         return reply
 
     async def _readable(self, seconds: float) -> bool:

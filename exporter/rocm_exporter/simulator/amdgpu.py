@@ -1,52 +1,29 @@
-"""The files that the PCI core and amdgpu keep for one GPU."""
+"""The files that amdgpu keeps for one GPU."""
 
-from rocm_exporter.simulator import rocm
+import errno
+
+from rocm_exporter.simulator import pci, rocm
 from rocm_exporter.simulator.cards import GIB, MIB
-from rocm_exporter.simulator.gpu import PARTITION_MODES, SimulatedGpu
-from rocm_exporter.simulator.tables import fan_rpm, link_gts, metrics_table, millivolts
-from rocm_exporter.simulator.tree import Files, Tree
+from rocm_exporter.simulator.gpu import PARTITION_MODES, Firmware, SimulatedGpu
+from rocm_exporter.simulator.table_values import fan_rpm, link_gts, millivolts
+from rocm_exporter.simulator.tables import metrics_table
+from rocm_exporter.simulator.tree import Content, Files, Tree, Trouble
 
-AMD = 0x1002
-SUBSYSTEM = AMD, 0x0C34
 RAS_BLOCKS = ("umc", "sdma", "gfx", "mmhub", "xgmi_wafl")
 RAS_FEATURE_MASK = 0x8F  # those blocks
 DRIVER_VRAM_BYTES = 283 * MIB
 
 
-def slot_folder(address: str) -> str:
-    return f"sys/devices/pci0000:00/0000:{int(address[5:7], 16) - 1:02x}:01.1"
-
-
-def device_folder(address: str) -> str:
-    return f"{slot_folder(address)}/{address}"
-
-
 def hwmon_folder(gpu: SimulatedGpu) -> str:
-    return f"{device_folder(gpu.address)}/hwmon/hwmon{gpu.minor + 3}"
+    return f"{gpu.folder}/hwmon/hwmon{gpu.minor + 3}"
 
 
-def plug(tree: Tree, address: str, vendor: int, device_id: int, pci_class: int) -> None:
-    """Put a device on the bus, with no driver."""
-    folder = device_folder(address)
-    link: Files = {"max_link_width": 16, "max_link_speed": "32.0 GT/s PCIe"}
-    tree.write(slot_folder(address), {"vendor": "0x1022", "class": "0x060400", **link})
-    tree.write(
-        folder,
-        {
-            "vendor": f"{vendor:#06x}",
-            "device": f"{device_id:#06x}",
-            "class": f"{pci_class:#08x}",
-            "subsystem_vendor": f"{SUBSYSTEM[0]:#06x}",
-            "subsystem_device": f"{SUBSYSTEM[1]:#06x}",
-            "revision": "0x00",
-        },
-    )
-    tree.link(f"sys/bus/pci/devices/{address}", folder)
+def has_aca_files(gpu: SimulatedGpu) -> bool:
+    return gpu.card.xccs > 1 and gpu.kernel.has_aca_files and not gpu.card.is_virtual_function
 
 
-def bind(tree: Tree, address: str, driver: str) -> None:
-    tree.link(f"sys/bus/pci/drivers/{driver}/{address}", device_folder(address))
-    tree.link(f"{device_folder(address)}/driver", f"sys/bus/pci/drivers/{driver}")
+def ecc_file(gpu: SimulatedGpu, block: str) -> str:
+    return f"ras/aca_{block}" if has_aca_files(gpu) else f"ras/{block}_err_count"
 
 
 def add_drm_nodes(tree: Tree, folder: str, minor: int, model: str) -> None:
@@ -58,10 +35,11 @@ def add_drm_nodes(tree: Tree, folder: str, minor: int, model: str) -> None:
 
 
 def add(tree: Tree, gpu: SimulatedGpu) -> None:
-    card, folder = gpu.card, device_folder(gpu.address)
+    card, folder = gpu.card, gpu.folder
     if not gpu.on_bus:
         return
-    plug(tree, gpu.address, AMD, card.device_id, 0x120000 if card.xccs > 1 else 0x038000)
+    _plug_bridges(tree, gpu)
+    pci.plug(tree, folder, pci.AMD, card.device_id, 0x120000 if card.xccs > 1 else 0x038000)
     tree.write(folder, {"numa_node": gpu.numa_node})
     if gpu.driver == "amdgpu":
         add_drm_nodes(tree, folder, gpu.minor, card.name)
@@ -73,7 +51,7 @@ def add(tree: Tree, gpu: SimulatedGpu) -> None:
         tree.link(f"sys/class/hwmon/hwmon{gpu.minor + 3}", hwmon_folder(gpu))
         update(tree, gpu)
     if gpu.driver:
-        bind(tree, gpu.address, gpu.driver)
+        pci.bind(tree, folder, gpu.driver)
 
 
 def remove(tree: Tree, gpu: SimulatedGpu) -> None:
@@ -81,7 +59,7 @@ def remove(tree: Tree, gpu: SimulatedGpu) -> None:
         tree.remove(f"sys/bus/pci/drivers/{driver}/{gpu.address}")
     tree.remove(f"sys/bus/pci/devices/{gpu.address}")
     tree.remove(f"sys/class/hwmon/hwmon{gpu.minor + 3}")
-    for minor, folder in [(gpu.minor, device_folder(gpu.address)), *_platform_devices(gpu)]:
+    for minor, folder in [(gpu.minor, gpu.folder), *_platform_devices(gpu)]:
         for node in (f"card{minor}", f"renderD{128 + minor}"):
             tree.remove(f"sys/class/drm/{node}")
             tree.remove(f"dev/dri/{node}")
@@ -89,15 +67,41 @@ def remove(tree: Tree, gpu: SimulatedGpu) -> None:
 
 
 def update(tree: Tree, gpu: SimulatedGpu) -> None:
-    """Write what moves. Where the driver fails a read, the file is empty."""
-    folder = device_folder(gpu.address)
-    tree.write(folder, _driver_files(gpu))
+    """Write what moves."""
+    tree.write(gpu.folder, _driver_files(gpu))
+    if gpu.card.switch:  # the link to the slot ends at the card's outer port
+        link = pci.link_files("current", gpu.link_lanes, link_gts(gpu))
+        tree.write(pci.above(gpu.folder, 2), link)
     if gpu.table_frozen:
         return
     rocm.update(tree, gpu)
-    for target, files in ((folder, _firmware_files(gpu)), (hwmon_folder(gpu), _hwmon_values(gpu))):
-        answers = gpu.firmware_answers and not gpu.suspended
-        tree.write(target, files if answers else dict.fromkeys(files, b""))
+    tree.write(gpu.folder, _as_answered(gpu, _firmware_files(gpu)))
+    tree.write(hwmon_folder(gpu), _as_answered(gpu, _hwmon_values(gpu)))
+
+
+def _as_answered(gpu: SimulatedGpu, files: Files) -> Files:
+    """amdgpu_pm.c"""
+    if gpu.suspended or gpu.resuming or gpu.firmware is Firmware.IN_RESET:
+        return dict.fromkeys(files, Trouble(gpu.kernel.reset_errno))
+    if gpu.firmware in (Firmware.TIMES_OUT, Firmware.OFF_THE_BUS):
+        return dict.fromkeys(files, Trouble(errno.ETIME))
+    if gpu.firmware is Firmware.AFTER_FATAL_ERROR:
+        return {name: b"" if name == "gpu_metrics" else 0 for name in files}
+    return files
+
+
+def _plug_bridges(tree: Tree, gpu: SimulatedGpu) -> None:
+    card, folder = gpu.card, gpu.folder
+    if card.switch:
+        upstream, downstream = card.switch
+        pci.plug_bridge(tree, pci.above(folder, 3), (pci.AMD_CPU, 0x14AB), gpu.slot_lanes, 32)
+        pci.plug_bridge(tree, pci.above(folder, 2), upstream, 16, card.pcie_gts)
+        pci.plug_bridge(tree, pci.above(folder), downstream, 16, card.pcie_gts)
+        tree.write(pci.above(folder), pci.link_files("current", 16, card.pcie_gts))
+    elif card.is_virtual_function:  # the hypervisor makes up a port, and its figures
+        pci.plug_bridge(tree, pci.above(folder), (pci.QEMU, 0x000C), 32, 16)
+    else:
+        pci.plug_bridge(tree, pci.above(folder), (pci.AMD_CPU, 0x14EB), 16, 32)
 
 
 def _platform_devices(gpu: SimulatedGpu) -> list[tuple[int, str]]:
@@ -111,12 +115,12 @@ def _platform_devices(gpu: SimulatedGpu) -> list[tuple[int, str]]:
 
 def _identity_files(gpu: SimulatedGpu) -> Files:
     card = gpu.card
-    files: dict[str, str | int] = {
+    files: dict[str, Content] = {
         "uevent": f"DRIVER=amdgpu\nPCI_ID=1002:{card.device_id:04X}\nPCI_SLOT_NAME={gpu.address}",
         "unique_id": f"{gpu.unique_id:016x}",
         "vbios_version": f"113-SIM{card.device_id:04X}-100",
-        "max_link_width": 16,
-        "max_link_speed": f"{card.pcie_gts}.0 GT/s PCIe",
+        **pci.link_files("max", 16, card.pcie_gts),
+        **pci.link_files("current", 16, card.pcie_gts),  # inside the card or the chip
         "mem_info_gtt_total": 64 * GIB,
         "power/control": "auto" if card.may_suspend else "on",
         "power/autosuspend_delay_ms": 5000,
@@ -130,7 +134,7 @@ def _identity_files(gpu: SimulatedGpu) -> Files:
     if card.has_vram_manager:
         files["mem_info_vram_total"] = card.memory_bytes
         files["mem_info_vis_vram_total"] = card.memory_bytes
-    if card.ras_file:
+    if card.has_ecc:
         files["ras/features"] = f"feature mask: {RAS_FEATURE_MASK:#x}"
     if gpu.hive:
         files["xgmi_hive_info/xgmi_hive_id"] = gpu.hive
@@ -139,30 +143,41 @@ def _identity_files(gpu: SimulatedGpu) -> Files:
 
 def _driver_files(gpu: SimulatedGpu) -> Files:
     card = gpu.card
-    files: dict[str, str | int | bytes] = {
-        "power/runtime_status": "suspended" if gpu.suspended else "active",
-        "mem_info_gtt_used": 20 * MIB,
-        "current_link_width": gpu.pcie_lanes,
-        "current_link_speed": f"{link_gts(gpu):.1f} GT/s PCIe",
+    power = "resuming" if gpu.resuming else "suspended" if gpu.suspended else "active"
+    # No one has seen config space read as all ones in a reset, but nothing keeps it from that.
+    is_absent = gpu.firmware in (Firmware.IN_RESET, Firmware.OFF_THE_BUS)
+    ids = pci.AMD.to_bytes(2, "little") + card.device_id.to_bytes(2, "little")
+    files: dict[str, Content] = {
+        "power/runtime_status": power,
+        "config": b"\xff" * 64 if is_absent else ids.ljust(64, b"\0"),
+        "mem_info_gtt_used": 20 * MIB + gpu.gtt_used,
         "pcie_replay_count": int(gpu.pcie_replays),
     }
     if card.has_vram_manager:
         files["mem_info_vram_used"] = DRIVER_VRAM_BYTES + gpu.vram_used
         files["mem_info_vis_vram_used"] = DRIVER_VRAM_BYTES + gpu.vram_used
     if card.xccs > 1:
-        files["current_compute_partition"] = PARTITION_MODES[gpu.partitions]
-        files["current_memory_partition"] = "NPS1"
-    if card.ras_file:
-        for block in RAS_BLOCKS:
-            kinds = ("ue", "ce", "de") if block == "umc" or card.xccs > 1 else ("ue", "ce")
-            counts = "\n".join(f"{kind}: {gpu.ecc[block, kind]}" for kind in kinds)
-            name = f"ras/{card.ras_file.format(block)}"
-            files[name] = counts if gpu.ras_ready else "Query currently inaccessible"
-        files["ras/gpu_vram_bad_pages"] = "".join(
-            f"{0x60D1A + page:#010x} : 0x00001000 : {status}\n"
-            for page, status in enumerate(gpu.bad_pages)
-        ).encode()
+        known = gpu.partition_mode_known
+        files["current_compute_partition"] = PARTITION_MODES[gpu.partitions] if known else "UNKNOWN"
+        files["current_memory_partition"] = "NPS1" if known else "UNKNOWN"
+    if card.has_ecc:
+        files |= {ecc_file(gpu, block): _ecc_counts(gpu, block) for block in RAS_BLOCKS}
+        files["ras/gpu_vram_bad_pages"] = _bad_pages(gpu)
     return files
+
+
+def _ecc_counts(gpu: SimulatedGpu, block: str) -> str:
+    if not gpu.ras_ready:
+        return "Query currently inaccessible"
+    has_deferred = has_aca_files(gpu) or (block == "umc" and gpu.kernel.counts_deferred_errors)
+    kinds = ("ue", "ce", "de") if has_deferred else ("ue", "ce")
+    return "\n".join(f"{kind}: {gpu.ecc[block, kind]}" for kind in kinds)
+
+
+def _bad_pages(gpu: SimulatedGpu) -> bytes:
+    flags = gpu.bad_pages if gpu.kernel.flags_bad_pages_rightly else "F" * len(gpu.bad_pages)
+    lines = (f"{0x60D1A + page:#010x} : 0x00001000 : {flag}\n" for page, flag in enumerate(flags))
+    return "".join(lines).encode()
 
 
 def _firmware_files(gpu: SimulatedGpu) -> Files:
@@ -189,6 +204,8 @@ def _hwmon_constants(gpu: SimulatedGpu) -> Files:
             files[f"temp{channel}_emergency"] = emergency * 1000
     if not gpu.card.is_instinct:
         files["in0_label"] = "vddgfx"
+    if gpu.card.is_apu and not gpu.card.is_instinct:
+        files["in1_label"] = "vddnb"
     if gpu.card.has_fan:
         files["pwm1_max"] = 255
     return files
@@ -205,6 +222,8 @@ def _hwmon_values(gpu: SimulatedGpu) -> Files:
         files[f"temp{channel}_input"] = gpu.celsius(label) * 1000
     if not card.is_instinct:
         files["in0_input"] = millivolts(gpu)
+    if card.is_apu and not card.is_instinct:
+        files["in1_input"] = 655
     if card.has_fan:
         files |= {"fan1_input": fan_rpm(gpu), "pwm1": fan_rpm(gpu) * 255 // 3200}
     return files

@@ -16,6 +16,7 @@ _U16, _U32, _U64 = ctypes.c_uint16, ctypes.c_uint32, ctypes.c_uint64
 _UNEXPECTED_DATA = 43
 _FIELDS: dict[Any, str] = {
     _U16: """temperature_edge temperature_hotspot temperature_mem temperature_vrsoc
+        temperature_vrgfx temperature_vrmem current_vclk0 current_dclk0 voltage_soc voltage_mem
         average_gfx_activity average_umc_activity average_mm_activity current_socket_power
         current_gfxclk current_socclk current_uclk current_fan_speed voltage_gfx pcie_link_width
         pcie_link_speed xgmi_link_width xgmi_link_speed""",
@@ -24,7 +25,7 @@ _FIELDS: dict[Any, str] = {
         socket_thm_residency_acc vr_thm_residency_acc hbm_thm_residency_acc pcie_bandwidth_inst
         pcie_l0_to_recov_count_acc pcie_replay_count_acc pcie_replay_rover_count_acc
         pcie_nak_sent_count_acc pcie_nak_rcvd_count_acc""",
-    _U16 * 8: "temperature_hbm current_gfxclks xgmi_link_status",
+    _U16 * 8: "temperature_hbm vcn_activity current_gfxclks xgmi_link_status",
     _U64 * 8: "xgmi_read_data_acc xgmi_write_data_acc",
 }
 
@@ -72,7 +73,8 @@ def _fill_table(address: str, pointer: Any) -> int:
     ctypes.memset(pointer, 0xFF, ctypes.sizeof(table))
     table.common_header = _Header(*header)
     values = _answer(address)["table"]
-    values.setdefault("current_socclk", values.get("current_socclks", [-1])[0])
+    for clock in ("current_socclk", "current_vclk0", "current_dclk0"):
+        values.setdefault(clock, values.get(f"{clock}s", [-1])[0])
     for name, value in values.items():
         target = table.xcp_stats[0] if hasattr(_Xcp, name) else table
         if hasattr(target, name) and isinstance(value, list):

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 
 MIB = 1 << 20
 GIB = 1 << 30
+INSTINCT_SWITCH = (0x1022, 0x1500), (0x1002, 0x1501)
+RADEON_SWITCH = (0x1002, 0x1478), (0x1002, 0x1479)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,7 +24,11 @@ class Card:
     part_number: str | None = None  # only boards with FRU data have one, and a name and a serial
     xccs: int = 1
     pcie_gts: int = 16
-    ras_file: str | None = None  # pattern of the ECC files' names
+    # The vendor and device of its switch's upstream and downstream ports. None if it has none.
+    switch: tuple[tuple[int, int], tuple[int, int]] | None = None
+    has_ecc: bool = False
+    is_apu: bool = False
+    is_virtual_function: bool = False
     has_vram_manager: bool = True
     has_fan: bool = False
     may_suspend: bool = False
@@ -47,7 +53,16 @@ MI300X = Card(
     table="1.8",
     sensors={2: ("junction", 100, 110), 3: ("mem", 105, 115)},
     pcie_gts=32,
-    ras_file="aca_{}",
+    switch=INSTINCT_SWITCH,
+    has_ecc=True,
+)
+MI300X_VF = replace(
+    MI300X,
+    name="AMD Instinct MI300X VF",
+    part_number=None,
+    device_id=0x74B5,
+    switch=None,
+    is_virtual_function=True,
 )
 MI300A = replace(
     MI300X,
@@ -60,6 +75,8 @@ MI300A = replace(
     idle_watts=105,
     cap_watts=550,
     table="1.9",
+    switch=None,
+    is_apu=True,
     has_vram_manager=False,
 )
 MI250X = Card(
@@ -74,7 +91,8 @@ MI250X = Card(
     clock_mhz=(800, 1700),
     table="1.3",
     sensors={1: ("edge", 100, 105), 2: ("junction", 100, 105), 3: ("mem", 94, 99)},
-    ras_file="{}_err_count",
+    switch=((0x1022, 0x14C7), (0x1002, 0x14C8)),
+    has_ecc=True,
 )
 RX7900XTX = Card(
     name="AMD Radeon RX 7900 XTX",
@@ -87,6 +105,7 @@ RX7900XTX = Card(
     clock_mhz=(40, 2500),
     table="1.3",
     sensors={1: ("edge", 100, 105), 2: ("junction", 110, 115), 3: ("mem", 108, 113)},
+    switch=RADEON_SWITCH,
     has_fan=True,
     may_suspend=True,
 )
@@ -101,4 +120,16 @@ RADEON_780M = Card(
     clock_mhz=(800, 2700),
     table="2.1",  # which libamd_smi cannot read
     sensors={1: ("edge", 0, 0)},
+    is_apu=True,
+)
+STRIX_HALO = replace(
+    RADEON_780M,
+    name="AMD Radeon 8060S Graphics",
+    device_id=0x1586,
+    gfx_target_version=110501,
+    compute_units=40,
+    memory_bytes=512 * MIB,
+    idle_watts=7,
+    cap_watts=120,
+    table="3.0",
 )

@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-from rocm_exporter.simulator.amdgpu import device_folder, hwmon_folder
-from rocm_exporter.simulator.gpu import SimulatedGpu
+from rocm_exporter.simulator.amdgpu import ecc_file, has_aca_files, hwmon_folder
+from rocm_exporter.simulator.gpu import Firmware, SimulatedGpu
 from rocm_exporter.simulator.kfd import KFD
 from rocm_exporter.simulator.node import Node
+from rocm_exporter.simulator.tenants import slurm_job
+from rocm_exporter.simulator.workloads import Workload, steady
 
 # `with FAULTS[name](node, gpu):` has the fault for the length of the block, then repairs it.
 Fault = Callable[[Node, SimulatedGpu], AbstractContextManager[None]]
@@ -53,15 +55,18 @@ def _hung(node: Node, *files: str) -> Iterator[None]:
 
 
 def _ecc_error(node: Node, gpu: SimulatedGpu, key: str, kind: str) -> Iterator[None]:
-    _needs(gpu.card.ras_file, "ECC")
+    _needs(gpu.card.has_ecc, "ECC")
     gpu.ecc["umc", key] += 1
     node.step(0)
-    if gpu.card.xccs > 1:
-        node.log(gpu, f"{{1}}socket: 0, die: 0, 1 new {kind} hardware errors detected in umc block")
-        total = f"{gpu.ecc['umc', key]} {kind} hardware errors detected in total in umc block"
-        node.log(gpu, f"{{1}}socket: 0, die: 0, {total}")
+    total = gpu.ecc["umc", key]
+    if gpu.card.is_virtual_function:  # it logs the increase, in the words of a total
+        node.log(gpu, f"1 {kind} hardware errors detected in umc block")
+    elif gpu.card.xccs > 1:
+        die = "{1}socket: 0, die: 0,"
+        node.log(gpu, f"{die} 1 new {kind} hardware errors detected in umc block")
+        node.log(gpu, f"{die} {total} {kind} hardware errors detected in total in umc block")
     else:
-        node.log(gpu, f"{gpu.ecc['umc', key]} {kind} hardware errors detected in umc block")
+        node.log(gpu, f"{total} {kind} hardware errors detected in umc block")
     yield
     node.replug(gpu)  # only a driver reload zeroes the counts
 
@@ -70,9 +75,17 @@ def _hive(node: Node, gpu: SimulatedGpu) -> list[SimulatedGpu]:
     return [peer for peer in node.gpus if gpu.hive and peer.hive == gpu.hive] or [gpu]
 
 
-def _name_a_process(node: Node, gpu: SimulatedGpu) -> None:
-    for work in [work for work in node.workloads if work.gpu is gpu][:1]:
-        node.log(gpu, f" Process {work.name} pid {work.pid} thread {work.name} pid {work.pid}")
+def _log_as(node: Node, gpu: SimulatedGpu, old_prefix: str, message: str) -> None:
+    """An old kernel prints some lines with another prefix, which has no address."""
+    if node.kernel.names_gpu_always:
+        node.log(gpu, message)
+    else:
+        node.log(None, old_prefix + message)
+
+
+def _process_words(node: Node, gpu: SimulatedGpu) -> list[str]:
+    own = [work for work in node.workloads if work.gpu is gpu]
+    return [node.kernel.process.format(work.name, work.pid) for work in own[:1]]
 
 
 @fault
@@ -87,7 +100,7 @@ def ecc_deferred(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
 
 @fault
 def ecc_correctable_rate(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
-    _needs(gpu.card.ras_file, "ECC")
+    _needs(gpu.card.has_ecc, "ECC")
     gpu.ecc["umc", "ce"] += 150
     node.step(0)
     node.log(gpu, "socket: 0, die: 0, 150 new correctable hardware errors detected in umc block")
@@ -96,7 +109,10 @@ def ecc_correctable_rate(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
 
 @fault
 def hardware_error(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
-    node.log(gpu, "{1}uncorrectable hardware error(ERREVENT_ATHUB_INTERRUPT) detected!")
+    if has_aca_files(gpu):
+        node.log(gpu, "{1} Uncorrectable hardware error(ERREVENT_ATHUB_INTERRUPT) detected!")
+    else:
+        node.log(gpu, "uncorrectable hardware error(ERREVENT_ATHUB_INTERRUPT) detected!")
     for peer in _hive(node, gpu):
         node.log(peer, "{1}[Hardware Error]: Accelerator Check Architecture events logged")
     yield
@@ -104,13 +120,13 @@ def hardware_error(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
 
 @fault
 def pages_pending(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
-    _needs(gpu.card.ras_file, "ECC")
+    _needs(gpu.card.has_ecc, "ECC")
     yield from _changed(node, gpu, bad_pages="RRP")
 
 
 @fault
 def pages_retired(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
-    _needs(gpu.card.ras_file, "ECC")
+    _needs(gpu.card.has_ecc, "ECC")
     yield from _changed(node, gpu, bad_pages="R" * 200)
 
 
@@ -133,7 +149,7 @@ def temperature_critical(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
 @fault
 def thermal_throttling(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
     nearly_critical = gpu.card.sensors[2][1] - 2
-    yield from _changed(node, gpu, thermally_throttled=True, hotspot_override=nearly_critical)
+    yield from _changed(node, gpu, throttled={"socket_thm": 1.0}, hotspot_override=nearly_critical)
 
 
 @fault
@@ -147,42 +163,52 @@ def pcie_replays(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
 
 
 @fault
+def pcie_error(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
+    node.log(None, f"amdgpu {gpu.address}: aer_status: 0x00008000, aer_mask: 0x00010000")
+    node.log(None, node.kernel.pci_error.format(address=gpu.address))
+    yield
+
+
+@fault
 def xgmi_link_down(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
-    _needs(gpu.hive and gpu.card.xccs > 1, "XGMI link status")
+    has_status = gpu.table in ("1.8", "1.9") and not gpu.card.is_virtual_function
+    _needs(gpu.hive and has_status, "XGMI link status")
     yield from _changed(node, gpu, xgmi_links_down={3})
 
 
 @fault
 def page_fault(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
     node.log(gpu, "[gfxhub0] no-retry page fault (src_id:0 ring:24 vmid:3 pasid:32769)")
-    _name_a_process(node, gpu)
+    for words in _process_words(node, gpu):
+        node.log(gpu, words)
     node.log(gpu, "  in page starting at address 0x00007f3a52c00000 from IH client 0x1b (UTCL2)")
     yield
 
 
 @fault
 def ring_timeout(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
-    node.log(gpu, "ring comp_1.0.0 timeout, signaled seq=5210, emitted seq=5212")
-    _name_a_process(node, gpu)
+    timeout = "ring comp_1.0.0 timeout, signaled seq=5210, emitted seq=5212"
+    for words in (timeout, *_process_words(node, gpu)):
+        _log_as(node, gpu, "[drm:amdgpu_job_timedout [amdgpu]] *ERROR* ", words)
     yield
 
 
 @fault
 def queue_hang(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
-    node.log(gpu, "qcm fence wait loop timeout expired")
+    _log_as(node, gpu, "amdgpu: ", "qcm fence wait loop timeout expired")
     yield
 
 
 @fault
 def reset(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
     """The whole hive is down for the length of the block."""
-    node.log(gpu, "GPU reset begin!")
+    node.log(gpu, node.kernel.reset_begin)
     for peer in _hive(node, gpu):
-        peer.firmware_answers = peer.ras_ready = False
+        peer.firmware, peer.ras_ready = Firmware.IN_RESET, False
     node.step(0)
     yield
     for peer in _hive(node, gpu):
-        peer.firmware_answers = peer.ras_ready = True
+        peer.firmware, peer.ras_ready = Firmware.ANSWERS, True
         peer.restart_accumulators()
     node.step(0)
     for peer in _hive(node, gpu):
@@ -192,17 +218,17 @@ def reset(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
 
 @fault
 def reset_failed(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
-    node.log(gpu, "GPU reset begin!")
-    node.log(gpu, "GPU reset(1) failed with error -62")
+    node.log(gpu, node.kernel.reset_begin)
+    node.log(gpu, node.kernel.reset_failed)
     node.log(gpu, "GPU reset end with ret = -62")
-    yield from _changed(node, gpu, firmware_answers=False)
+    yield from _changed(node, gpu, firmware=Firmware.TIMES_OUT)
     node.replug(gpu)
 
 
 @fault
 def firmware_unresponsive(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
     node.log(gpu, "Failed to export SMU metrics table!")
-    yield from _changed(node, gpu, firmware_answers=False)
+    yield from _changed(node, gpu, firmware=Firmware.TIMES_OUT)
 
 
 @fault
@@ -213,14 +239,14 @@ def firmware_frozen(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
 
 @fault
 def unresponsive(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
-    table, hotspot = f"{device_folder(gpu.address)}/gpu_metrics", f"{hwmon_folder(gpu)}/temp2_input"
+    table, hotspot = f"{gpu.folder}/gpu_metrics", f"{hwmon_folder(gpu)}/temp2_input"
     yield from _hung(node, table, hotspot)
 
 
 @fault
 def ecc_hang(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
-    _needs(gpu.card.ras_file, "ECC")
-    file = f"{device_folder(gpu.address)}/ras/{gpu.card.ras_file}".format("umc")
+    _needs(gpu.card.has_ecc, "ECC")
+    file = f"{gpu.folder}/{ecc_file(gpu, 'umc')}"
     for _ in _hung(node, file):
         node.log(gpu, "{1}[Hardware Error]: Accelerator Check Architecture events logged")
         yield
@@ -231,7 +257,13 @@ def occupancy_hang(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
     own = [work for work in node.workloads if work.gpu is gpu and work.kind == "compute"]
     _needs(own and gpu.card.is_instinct, "process with CU occupancy")
     kfd_id = node.kfd_ids[gpu, own[0].partition]
+    # Occupancy is read only where tenants share a GPU.
+    neighbour = node.start(
+        Workload(gpu=gpu, partition=own[0].partition, cgroup=slurm_job(1), demand=steady(0.1))
+    )
+    node.step(0)
     yield from _hung(node, f"{KFD}/proc/{own[0].pid}/stats_{kfd_id}/cu_occupancy")
+    node.stop(neighbour.pid)
 
 
 @fault

@@ -1,14 +1,29 @@
 """One simulated GPU: its state, and how that moves under load."""
 
+import enum
 import math
 from collections import Counter
 from dataclasses import dataclass, field
 
 from rocm_exporter.simulator.cards import Card
+from rocm_exporter.simulator.kernels import OUT_OF_TREE, Kernel
+from rocm_exporter.simulator.pci import device_folder
 
 PARTITION_MODES = {1: "SPX", 2: "DPX", 3: "TPX", 4: "QPX", 6: "CPX", 8: "CPX"}
 THERMAL_LAG_SECONDS = 8
 TICKS_PER_SECOND = 1000  # the firmware accumulates once a millisecond
+# What the firmware throttles for, in its own words. The last four are an APU's.
+THROTTLERS = ("ppt", "socket_thm", "hbm_thm", "vr_thm", "prochot", "spl", "sppt", "soc", "core")
+
+
+class Firmware(enum.Enum):
+    """How the driver answers a read of a sensor."""
+
+    ANSWERS = enum.auto()
+    IN_RESET = enum.auto()  # it refuses
+    TIMES_OUT = enum.auto()
+    AFTER_FATAL_ERROR = enum.auto()  # there is no table, and every text file reads 0
+    OFF_THE_BUS = enum.auto()  # the GPU has gone, and the driver has not noticed
 
 
 @dataclass(kw_only=True, eq=False)
@@ -16,6 +31,8 @@ class SimulatedGpu:
     card: Card
     address: str
     serial: str
+    kernel: Kernel = OUT_OF_TREE
+    slot_lanes: int = 16
     minor: int  # of its card node; its render node is 128 more
     spare_nodes: int = 0  # the minors after its own that are kept for partitions
     numa_node: int = 0
@@ -26,28 +43,34 @@ class SimulatedGpu:
     loads: list[float] = field(default_factory=lambda: [0.0] * 8)  # by partition
     video_load: float = 0.0
     vram_used: int = 0
+    gtt_used: int = 0
     watts: float = 0.0
     heat: float = 0.0  # 0 when idle and 1 at full load; lags behind the load
     # Accumulators start as on a node that has been up for an hour.
     seconds: float = 3600.0
     joules: float = 500_000.0
     busy_seconds: list[float] = field(default_factory=lambda: [60.0] * 8)  # by XCC
-    capped_seconds: float = 0.0
-    hot_seconds: float = 0.0
+    throttled_seconds: dict[str, float] = field(
+        default_factory=lambda: {name: 3.0 + index for index, name in enumerate(THROTTLERS)}
+    )
 
     # What faults change.
     on_bus: bool = True
     driver: str | None = "amdgpu"
     suspended: bool = False
-    firmware_answers: bool = True
+    resuming: bool = False
+    firmware: Firmware = Firmware.ANSWERS
+    partition_mode_known: bool = True
+    busy_ticks_scale: float = 1.0  # for a firmware that counts in another unit
     table_frozen: bool = False
     ras_ready: bool = True
     hotspot_override: float | None = None
-    thermally_throttled: bool = False
+    throttled: dict[str, float] = field(default_factory=dict)  # part of the time, by throttler
     pcie_lanes: int = 16
     pcie_replays: float = 0.0
     replays_per_second: float = 0.0
     xgmi_links_down: set[int] = field(default_factory=set)
+    xgmi_links_dead: set[int] = field(default_factory=set)  # since boot, so they never carried data
     ecc: Counter[tuple[str, str]] = field(default_factory=Counter)  # by block, and ue, ce or de
     correctable_per_second: float = 0.0
     bad_pages: str = ""  # a letter a page: Retired, Pending or Failed
@@ -61,14 +84,35 @@ class SimulatedGpu:
         return self.on_bus and self.driver == "amdgpu"
 
     @property
+    def folder(self) -> str:
+        return device_folder(self.address, has_switch=self.card.switch is not None)
+
+    @property
+    def table(self) -> str:
+        """The version of its gpu_metrics."""
+        return (self.card.xccs > 1 and self.kernel.mi300_table) or self.card.table
+
+    @property
+    def link_lanes(self) -> int:
+        return min(self.pcie_lanes, self.slot_lanes)
+
+    @property
+    def throttlers(self) -> dict[str, float]:
+        """The part of the time for which each holds the clock down."""
+        return {"ppt": 1.0, **self.throttled} if self.load > 0.97 else self.throttled
+
+    @property
     def unique_id(self) -> int:
+        if self.card.is_virtual_function:
+            return 0
         return (0x5A17C3E9 << 32) + int(self.address[5:7], 16) * 0x9E3779
 
     def xcc_load(self, xcc: int) -> float:
         return self.loads[xcc * self.partitions // self.card.xccs]
 
     def celsius(self, label: str) -> int:
-        if label == "junction" and self.hotspot_override is not None:
+        hottest = "edge" if len(self.card.sensors) == 1 else "junction"
+        if label == hottest and self.hotspot_override is not None:
             return round(self.hotspot_override)
         idle, rise = {"edge": (33, 30), "junction": (38, 44), "mem": (31, 36)}[label]
         return round(idle + rise * self.heat)
@@ -80,20 +124,20 @@ class SimulatedGpu:
     def advance(self, seconds: float, package_load: float) -> None:
         """Run at the present load. The first die of a package draws the power of both."""
         card = self.card
-        powered = not self.first_die and not self.suspended
-        self.watts = powered * (card.idle_watts + (card.cap_watts - card.idle_watts) * package_load)
+        watts = card.idle_watts + (card.cap_watts - card.idle_watts) * package_load
+        self.watts = 0.0 if self.first_die or self.suspended else watts
         self.joules += self.watts * seconds
         self.seconds += seconds
         self.heat += (self.load - self.heat) * (1 - math.exp(-seconds / THERMAL_LAG_SECONDS))
         for xcc in range(card.xccs):
             self.busy_seconds[xcc] += self.xcc_load(xcc) * seconds
-        self.capped_seconds += seconds * (self.load > 0.97)
-        self.hot_seconds += seconds * self.thermally_throttled
+        for throttler, part in self.throttlers.items():
+            self.throttled_seconds[throttler] += seconds * part
         self.pcie_replays += seconds * self.replays_per_second
         self.ecc["umc", "ce"] += math.ceil(seconds * self.correctable_per_second)
 
     def restart_accumulators(self) -> None:
         """As the firmware does when the GPU is reset."""
-        self.seconds = self.joules = self.capped_seconds = self.hot_seconds = 0.0
-        self.pcie_replays = 0.0
+        self.seconds = self.joules = self.pcie_replays = 0.0
+        self.throttled_seconds = dict.fromkeys(THROTTLERS, 0.0)
         self.busy_seconds = [0.0] * 8

@@ -3,8 +3,8 @@
 import struct
 from collections.abc import Iterable
 
-from rocm_exporter.simulator.amdgpu import AMD, SUBSYSTEM
 from rocm_exporter.simulator.gpu import SimulatedGpu
+from rocm_exporter.simulator.pci import AMD, SUBSYSTEM
 from rocm_exporter.simulator.tree import Tree
 
 KFD = "sys/devices/virtual/kfd/kfd"

@@ -1,6 +1,7 @@
 """A simulated node: GPUs, their workloads and a kernel log, kept as a tree of files."""
 
 import itertools
+import math
 import random
 import time
 from collections import defaultdict
@@ -8,12 +9,20 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from rocm_exporter.simulator import amdgpu, kfd, rocm, workloads
+from rocm_exporter.simulator import amdgpu, kfd, pci, rocm, workloads
 from rocm_exporter.simulator.gpu import SimulatedGpu
+from rocm_exporter.simulator.kernels import OUT_OF_TREE, Kernel
 from rocm_exporter.simulator.tree import Tree
 from rocm_exporter.simulator.workloads import Workload
 
-BMC_ADDRESS, ASPEED = "0000:02:00.0", 0x1A03
+BMC_ADDRESS, ASPEED = "0000:fd:00.0", 0x1A03
+THROTTLING_WORDS = {
+    "prochot": "Prochot",
+    "ppt": "PPT",
+    "socket_thm": "SOC",
+    "vr_thm": "VR",
+    "hbm_thm": "HBM",
+}
 
 
 class Node:
@@ -24,13 +33,17 @@ class Node:
         root: Path,
         gpus: list[SimulatedGpu],
         *,
+        kernel: Kernel = OUT_OF_TREE,
         has_kfd: bool = True,
         seed: int = 0,
         uptime: Callable[[], float] = time.monotonic,
     ) -> None:
         self.root = root
         self.tree = Tree(root)
+        self.kernel = kernel
         self.gpus = gpus
+        for gpu in gpus:
+            gpu.kernel = kernel
         self.workloads: list[Workload] = []
         self.containers: dict[str, dict[str, Any]] = {}  # as the Docker API would describe them
         self.kfd_ids: dict[tuple[SimulatedGpu, int], int] = {}
@@ -41,6 +54,7 @@ class Node:
         self._pids = itertools.count(4100)
         self._generations = itertools.count(1)
         self._log_sequence = itertools.count(1)
+        self._quiet_until: dict[SimulatedGpu, float] = {}
         self._boot()
 
     @property
@@ -107,7 +121,7 @@ class Node:
 
     def log(self, gpu: SimulatedGpu | None, message: str, seconds_ago: float = 0.0) -> None:
         """Add a record to the kernel log."""
-        prefix = f"amdgpu {gpu.address}: amdgpu: " if gpu else ""
+        prefix = f"amdgpu {gpu.address}: {self.kernel.device_prefix}" if gpu else ""
         microseconds = round((self._uptime() - seconds_ago) * 1e6)
         with (self.root / "dev/kmsg").open("a") as kmsg:
             kmsg.write(f"3,{next(self._log_sequence)},{microseconds},-;{prefix}{message}\n")
@@ -119,12 +133,15 @@ class Node:
         for folder in ("bus/pci/drivers/amdgpu", "class/net", "class/scsi_host"):
             tree.mkdir(f"sys/{folder}")
         tree.write("dev", {"kmsg": b""})
-        tree.write("sys/module/amdgpu", {"initstate": "live", "version": "6.16.6"})
-        tree.write("proc/sys/kernel", {"osrelease": "6.8.0-simulated"})
+        tree.write("sys/module/amdgpu", {"initstate": "live"})
+        if self.kernel.module_version:
+            tree.write("sys/module/amdgpu", {"version": self.kernel.module_version})
+        tree.write("proc/sys/kernel", {"osrelease": self.kernel.release})
         workloads.add_process(tree, 1, "systemd", "/init.scope")
         workloads.add_process(tree, 2, "kthreadd", "/")
-        amdgpu.plug(tree, BMC_ADDRESS, ASPEED, 0x2000, 0x030000)
-        amdgpu.bind(tree, BMC_ADDRESS, "ast")
+        bmc = pci.device_folder(BMC_ADDRESS, has_switch=False)
+        pci.plug(tree, bmc, ASPEED, 0x2000, 0x030000)
+        pci.bind(tree, bmc, "ast")
         self._run(0)
         for gpu in self.gpus:
             amdgpu.add(tree, gpu)
@@ -150,7 +167,16 @@ class Node:
         for first_die, dies in packages.items():
             for die in dies:
                 die.advance(seconds, sum(die.load for die in dies) / len(dies))
+                self._log_throttling(die)
             self._bill(dies, first_die.watts * seconds)
+
+    def _log_throttling(self, gpu: SimulatedGpu) -> None:
+        """MI300's driver does so at most once in 59 s."""
+        causes = [word for name, word in THROTTLING_WORDS.items() if name in gpu.throttlers]
+        if gpu.card.xccs > 1 and causes and self.seconds >= self._quiet_until.get(gpu, -math.inf):
+            self._quiet_until[gpu] = self.seconds + 59
+            words = " and ".join(causes)
+            self.log(gpu, f"WARN: GPU is throttled, expect performance decrease. {words}.")
 
     def _schedule(self, gpu: SimulatedGpu, seconds: float) -> None:
         """Each workload gets what it wants, scaled down where the partition is oversubscribed."""
@@ -164,7 +190,8 @@ class Node:
             work.true_busy_seconds += work.load * seconds
         gpu.loads = [min(1.0, load) for load in wanted]
         gpu.video_load = sum(work.load for work in own if work.kind == "dec")
-        gpu.vram_used = sum(work.vram_bytes for work in own)
+        gpu.vram_used = sum(work.held_bytes[0] for work in own)
+        gpu.gtt_used = sum(work.held_bytes[1] for work in own)
 
     def _bill(self, dies: list[SimulatedGpu], joules: float) -> None:
         """The truth: energy goes by work done, and while none is, equally to those with queues."""

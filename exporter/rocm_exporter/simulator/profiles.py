@@ -45,6 +45,7 @@ def _radeon() -> list[SimulatedGpu]:
 PROFILES: dict[str, Callable[[], list[SimulatedGpu]]] = {
     "mi300x": lambda: boards(cards.MI300X, 8),
     "mi300x-cpx": lambda: boards(replace(cards.MI300X, table="1.9"), 8, partitions=8),
+    "mi300x-vf": lambda: boards(cards.MI300X_VF, 8),
     "mi300a": lambda: boards(cards.MI300A, 4),
     "mi250x": _mi250x,
     "radeon": _radeon,

@@ -4,7 +4,8 @@ import json
 from importlib.resources import files
 
 from rocm_exporter.simulator.gpu import SimulatedGpu
-from rocm_exporter.simulator.tables import UNSET, table_fields, table_values
+from rocm_exporter.simulator.table_values import UNSET, table_values
+from rocm_exporter.simulator.tables import table_fields
 from rocm_exporter.simulator.tree import Tree
 
 FOLDER = "opt/rocm"
@@ -18,6 +19,6 @@ def install(tree: Tree) -> None:
 
 def update(tree: Tree, gpu: SimulatedGpu) -> None:
     values = table_values(gpu)
-    table = {name: values.get(name, UNSET) for name in table_fields(gpu.card.table)}
+    table = {name: values.get(name, UNSET) for name in table_fields(gpu.table)}
     answer = {"model": gpu.card.name, "unique_id": gpu.unique_id, "table": table}
     tree.write(f"{FOLDER}/gpus", {gpu.address: json.dumps(answer)})

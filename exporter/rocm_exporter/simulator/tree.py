@@ -1,6 +1,6 @@
-"""A folder that stands for /, with the two things that sysfs does and plain files do not.
+"""A folder that stands for /, with what sysfs does and plain files do not.
 
-A reader never sees half a value, and a read can hang.
+A reader never sees half a value, and a read can hang, fail, take its time or kill the reader.
 """
 
 import fcntl
@@ -10,15 +10,32 @@ import signal
 import time
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
-Files = Mapping[str, str | int | bytes]
 LEASE_RENEWAL_SECONDS = 20  # the kernel breaks a lease after 45 s
+OOPS = 255  # in place of an error number: the read kills its reader
+
+
+class Trouble(NamedTuple):
+    """What a read of a file meets with.
+
+    A plain file cannot do that, so this is kept as its modification time, for a library that the
+    tests preload to act on. Without that library, a file that fails is merely empty.
+    """
+
+    errno: int = 0
+    milliseconds: int = 0
+
+
+Content = str | int | bytes | Trouble
+Files = Mapping[str, Content]
 
 
 class Tree:
     def __init__(self, root: Path) -> None:
         self.root = root
-        self._written: dict[str, dict[str, str | int | bytes]] = {}
+        self._written: dict[str, dict[str, Content]] = {}
+        self._troubles: dict[Path, Trouble] = {}
         self._leases: dict[Path, tuple[int, float]] = {}
 
     def write(self, folder: str, files: Files) -> None:
@@ -32,9 +49,11 @@ class Tree:
                 continue
             if name not in written:
                 path.parent.mkdir(parents=True, exist_ok=True)
-            draft = self.root / ".draft"
-            draft.write_bytes(content if isinstance(content, bytes) else f"{content}\n".encode())
-            draft.replace(path)
+            if isinstance(content, Trouble):
+                self._replace(path, b"", content)
+            else:
+                data = content if isinstance(content, bytes) else f"{content}\n".encode()
+                self._replace(path, data, self._troubles.get(path))
             written[name] = content
 
     def mkdir(self, folder: str) -> None:
@@ -62,6 +81,15 @@ class Tree:
                 for file in [file for file in files if f"{file}/".startswith(inside)]:
                     del files[file]
 
+    def trouble(self, name: str, trouble: Trouble | None) -> None:
+        """Make every read of the file meet with that, whatever is written to it. None ends it."""
+        path = self.root / name
+        if trouble:
+            self._troubles[path] = trouble
+        else:
+            del self._troubles[path]
+        self._replace(path, path.read_bytes(), trouble)
+
     def hang(self, name: str) -> None:
         """Make every open of the file block, by holding a write lease on it."""
         self._lease(self.root / name, (self.root / name).read_bytes())
@@ -78,6 +106,13 @@ class Tree:
     def release_all(self) -> None:
         while self._leases:
             os.close(self._leases.popitem()[1][0])
+
+    def _replace(self, path: Path, data: bytes, trouble: Trouble | None) -> None:
+        draft = self.root / ".draft"
+        draft.write_bytes(data)
+        if trouble:
+            os.utime(draft, ns=(0, trouble.errno * 10**9 + trouble.milliseconds))
+        draft.replace(path)
 
     def _lease(self, path: Path, content: bytes) -> None:
         draft = self.root / ".lease"  # a new file, since no lease is given on one that is open

@@ -6,13 +6,15 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from rocm_exporter.simulator.cards import GIB
+from rocm_exporter.simulator.cards import GIB, MIB
 from rocm_exporter.simulator.gpu import SimulatedGpu
 from rocm_exporter.simulator.kfd import KFD
 from rocm_exporter.simulator.tree import Tree
 
 Demand = Callable[[float], float]  # seconds since the node started -> part of the GPU it wants
 BETWEEN_KERNELS = 0.15  # how often a look at a busy process finds no wave in flight
+MAX_WAVES_PER_CU = 32
+RUNTIME_BYTES = 5 * MIB  # of true VRAM, that ROCm takes on an APU which has any
 
 
 @dataclass(kw_only=True, eq=False)
@@ -24,7 +26,8 @@ class Workload:
     kind: Literal["compute", "memory", "gfx", "dec"] = "compute"
     name: str = "python3"
     cgroup: str = "/user.slice/user-1000.slice/session-1.scope"
-    vram_bytes: int = 2 * GIB
+    vram_bytes: int = 2 * GIB  # as it asks for it; an APU gives ROCm GTT instead
+    waves_per_cu: int = MAX_WAVES_PER_CU  # that its kernels keep in flight
     pid: int = 0  # 0 takes the next free one
 
     load: float = 0.0  # what it gets of its GPU or partition now
@@ -34,6 +37,15 @@ class Workload:
     @property
     def uses_kfd(self) -> bool:
         return self.kind in ("compute", "memory")
+
+    @property
+    def held_bytes(self) -> tuple[int, int]:
+        """What it really holds: VRAM, and GTT."""
+        card = self.gpu.card
+        if card.is_apu and self.uses_kfd:
+            vram_bytes = min(RUNTIME_BYTES, self.vram_bytes) if card.has_vram_manager else 0
+            return vram_bytes, self.vram_bytes - vram_bytes
+        return self.vram_bytes, 0 if card.is_apu else 2 * MIB
 
 
 def steady(load: float) -> Demand:
@@ -83,16 +95,17 @@ def add_files(tree: Tree, work: Workload, visible_ids: Iterable[int], own_id: in
 
 
 def update_files(tree: Tree, work: Workload, own_id: int | None, chance: random.Random) -> None:
+    vram_bytes, gtt_bytes = work.held_bytes
     fdinfo = (
         f"pos:\t0\nflags:\t02100002\ndrm-driver:\tamdgpu\n"
         f"drm-client-id:\t{work.pid * 1000 + _descriptor(work)}\ndrm-pdev:\t{work.gpu.address}\n"
-        f"drm-memory-vram:\t{work.vram_bytes // 1024} KiB\ndrm-memory-gtt: \t2048 KiB"
+        f"drm-memory-vram:\t{vram_bytes // 1024} KiB\ndrm-memory-gtt: \t{gtt_bytes // 1024} KiB"
     )
     if not work.uses_kfd and work.true_busy_seconds:
         fdinfo += f"\ndrm-engine-{work.kind}:\t{round(work.true_busy_seconds * 1e9)} ns"
     tree.write(f"proc/{work.pid}", {f"fdinfo/{_descriptor(work)}": fdinfo})
     if work.uses_kfd and own_id is not None:
-        files = {f"vram_{own_id}": work.vram_bytes}
+        files = {f"vram_{own_id}": _kfd_vram_bytes(work)}
         if work.gpu.card.is_instinct:
             files[f"stats_{own_id}/cu_occupancy"] = _occupancy(work, chance)
         tree.write(f"{KFD}/proc/{work.pid}", files)
@@ -102,9 +115,17 @@ def _descriptor(work: Workload) -> int:
     return 4 + work.gpu.minor + work.partition
 
 
+def _kfd_vram_bytes(work: Workload) -> int:
+    if work.gpu.card.is_apu and work.gpu.kernel.apu_vram_drifts:
+        freed_gtt_bytes = int(work.true_busy_seconds) * 64 * MIB
+        return (work.vram_bytes - freed_gtt_bytes) % 2**64
+    return work.vram_bytes
+
+
 def _occupancy(work: Workload, chance: random.Random) -> int:
     """The driver counts the waves of one instant, which say little about the next."""
-    if chance.random() < BETWEEN_KERNELS:
+    if work.gpu.card.is_virtual_function or chance.random() < BETWEEN_KERNELS:
         return 0
     compute_units = work.gpu.card.compute_units // work.gpu.partitions
-    return min(compute_units, math.ceil(work.load * compute_units * chance.uniform(0.6, 1.4)))
+    in_use = min(compute_units, work.load * compute_units * chance.uniform(0.6, 1.4))
+    return math.ceil(in_use * work.waves_per_cu / MAX_WAVES_PER_CU)

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from rocm_exporter.health.rules import ACTIONS
+from rocm_exporter.health.rules import advice
 from rocm_exporter.model import (
     DEGRADED,
     HEALTHY,
@@ -91,9 +91,9 @@ class Overview(Frozen, frozen=True, kw_only=True):
 def overview(snapshot: Snapshot) -> Overview:
     now = snapshot.time + snapshot.age_seconds  # on the clock of whoever made it
     subjects = {gpu.address: f"GPU {gpu.info.index}" for gpu in snapshot.gpus}
-    findings = [_problem("node", finding, now) for finding in snapshot.node_findings]
+    findings = [_problem("node", "", finding, now) for finding in snapshot.node_findings]
     findings += [
-        _problem(f"{subjects[gpu.address]} ({gpu.address})", finding, now)
+        _problem(f"{subjects[gpu.address]} ({gpu.address})", gpu.address, finding, now)
         for gpu in snapshot.gpus
         for finding in gpu.health.findings
     ]
@@ -195,7 +195,7 @@ def _note(gpu: Gpu) -> str:
     return "asleep" if gpu.asleep else "resting" if is_resting(gpu) else ""
 
 
-def _problem(subject: str, finding: Finding, now: float) -> Problem:
+def _problem(subject: str, address: str, finding: Finding, now: float) -> Problem:
     return Problem(
         subject=subject,
         state=finding.state,
@@ -203,7 +203,7 @@ def _problem(subject: str, finding: Finding, now: float) -> Problem:
         evidence=finding.evidence,
         age=ago(now - finding.since),
         action=finding.action,
-        advice=ACTIONS.get(finding.action, ""),
+        advice=advice(finding.action, address),
     )
 
 

@@ -1,0 +1,148 @@
+"""The files that ask a GPU's firmware (Documentation/gpu/amdgpu/thermal.rst in the kernel)."""
+
+import enum
+import errno
+import os
+import re
+from collections.abc import Callable
+
+from rocm_exporter.hardware.files import list_names, parse_int, read_bytes, read_text
+from rocm_exporter.model import Limits, Sensors
+
+# hwmon's labels, in the words that the metrics table uses
+_NAMES = {
+    "junction": "hotspot",
+    "mem": "memory",
+    "sclk": "gfx",
+    "mclk": "memory",
+    "vddgfx": "gfx",
+    "vddnb": "soc",
+    "vddboard": "board",
+}
+_UNLABELLED = {"temp1": "edge", "freq1": "gfx", "freq2": "memory", "in0": "gfx"}
+_PLAUSIBLE_CELSIUS = 250  # a card that has left the bus reads 511
+_IN_RESET = (errno.EPERM, errno.EBUSY)  # Linux 6.1 and 6.12, and 7.2
+_FIRMWARE_HUNG = (errno.ETIME, errno.ETIMEDOUT, errno.EREMOTEIO)
+
+
+class Stop(enum.Enum):
+    """Why no more is asked of the firmware in this sample."""
+
+    REFUSED = enum.auto()  # as in a reset
+    TIMED_OUT = enum.auto()  # each further read would spin for 2 s, and log a line
+
+
+class Hwmon:
+    """Which sensors a GPU has. Finding that out asks nothing of the firmware."""
+
+    def __init__(self, gpu_folder: str) -> None:
+        name = next(iter(list_names(f"{gpu_folder}/hwmon")), "")
+        self.gpu_folder = gpu_folder
+        self.folder = f"{gpu_folder}/hwmon/{name}"
+        self.files = frozenset(list_names(self.folder))
+        self.channels: dict[str, str] = {}  # as temp2: hotspot
+        for file in sorted(self.files):
+            if match := re.fullmatch(r"((?:temp|freq|in)\d+)_input", file):
+                channel = match[1]
+                label = read_text(f"{self.folder}/{channel}_label")
+                label = label or _UNLABELLED.get(channel, channel)
+                self.channels[channel] = _NAMES.get(label, label)
+
+    @property
+    def has_fan(self) -> bool:
+        return "fan1_input" in self.files
+
+    def has_no_sensor(self) -> bool:
+        return not self.channels and not os.path.exists(f"{self.gpu_folder}/gpu_busy_percent")
+
+
+class SensorFiles:
+    """One sample's reads of a GPU's sensors. After a `stop`, each gives None and opens nothing."""
+
+    def __init__(self, hwmon: Hwmon, before_each: Callable[[], None] = lambda: None) -> None:
+        self.stop: Stop | None = None
+        self._hwmon = hwmon
+        self._before_each = before_each
+
+    def answers(self) -> bool:
+        """Ask one sensor."""
+        if self._ratio("gpu_busy_percent", is_vital=True) is None:
+            self._channels("temp", "input", 1000, is_vital=True)
+        return self.stop is None
+
+    def table_version(self) -> str | None:
+        """From the header that all versions share. We parse no more of the table than that."""
+        header = self._read(f"{self._hwmon.gpu_folder}/gpu_metrics", is_vital=True)
+        return f"{header[2]}.{header[3]}" if len(header) >= 4 else None
+
+    def sensors(self) -> Sensors:
+        utilization = self._ratio("gpu_busy_percent", is_vital=True)
+        celsius = self._channels("temp", "input", 1000, is_vital=True)
+        if celsius and not any(celsius.values()):
+            return Sensors()  # after a fatal RAS interrupt every read succeeds, and gives 0
+        microwatts = self._count("power1_input")
+        if microwatts is None:
+            microwatts = self._count("power1_average")
+        return Sensors(
+            utilization_ratio=utilization,
+            memory_utilization_ratio=self._ratio("mem_busy_percent"),
+            video_utilization_ratio=self._ratio("vcn_busy_percent"),
+            power_watts=None if microwatts is None else microwatts / 1e6,
+            temperature_celsius=_plausible(celsius),
+            clock_hertz=self._channels("freq", "input", 1),
+            voltage_volts={r: v for r, v in self._channels("in", "input", 1000).items() if v},
+            fan_rpm=self._count("fan1_input"),
+            fan_ratio=self.fan_ratio(),
+        )
+
+    def fan_ratio(self) -> float | None:
+        duty = self._count("pwm1")
+        return duty / 255 if duty is not None and duty <= 255 else None
+
+    def limits(self) -> Limits:
+        return Limits(
+            critical_celsius=_plausible(self._channels("temp", "crit", 1000)),
+            emergency_celsius=_plausible(self._channels("temp", "emergency", 1000)),
+            power_cap_watts=(self._count("power1_cap") or 0) / 1e6 or None,
+        )
+
+    def _ratio(self, name: str, *, is_vital: bool = False) -> float | None:
+        percent = self._number(f"{self._hwmon.gpu_folder}/{name}", is_vital=is_vital)
+        return percent / 100 if percent is not None and 0 <= percent <= 100 else None
+
+    def _count(self, name: str) -> int | None:
+        value = self._number(f"{self._hwmon.folder}/{name}") if name in self._hwmon.files else None
+        return None if value is None or value == 2**32 - 1 or not 0 <= value < 10**18 else value
+
+    def _channels(
+        self, kind: str, suffix: str, divisor: int, *, is_vital: bool = False
+    ) -> dict[str, float]:
+        values = {}
+        for channel, name in self._hwmon.channels.items():
+            if channel.startswith(kind):
+                value = self._number(f"{self._hwmon.folder}/{channel}_{suffix}", is_vital=is_vital)
+                if value is not None:
+                    values[name] = value / divisor
+        return values
+
+    def _number(self, path: str, *, is_vital: bool = False) -> int | None:
+        text = self._read(path, is_vital=is_vital).decode(errors="replace")
+        return parse_int(text.strip("\0 \n"))
+
+    def _read(self, path: str, *, is_vital: bool) -> bytes:
+        """Only of a vital file does a refusal mean a reset: a card may keep a lesser one shut."""
+        if self.stop:
+            return b""
+        self._before_each()
+        try:
+            return read_bytes(path)
+        except OSError as error:
+            if error.errno in _FIRMWARE_HUNG:
+                self.stop = Stop.TIMED_OUT
+            elif error.errno in _IN_RESET and is_vital:
+                self.stop = Stop.REFUSED
+            return b""
+
+
+def _plausible(celsius: dict[str, float]) -> dict[str, float]:
+    return {name: value for name, value in celsius.items() if 0 < abs(value) < _PLAUSIBLE_CELSIUS}

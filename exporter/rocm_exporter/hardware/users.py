@@ -1,0 +1,150 @@
+"""Who uses one GPU: KFD's processes and DRM's clients, joined so that nothing counts twice."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+from msgspec.structs import replace
+
+from rocm_exporter.containers.cgroups import owner_of
+from rocm_exporter.hardware import progress
+from rocm_exporter.hardware.census import Census
+from rocm_exporter.hardware.discovery import PciGpu
+from rocm_exporter.hardware.driver import Driver
+from rocm_exporter.hardware.drm_clients import Fdinfo
+from rocm_exporter.hardware.messages import ProcessUse, RawGpu, Telemetry
+
+SWEEP_SECONDS = 60  # at most this between looks at every process's VRAM on a GPU
+MAX_BYTES = 1 << 62  # what the worker can send
+
+Place = tuple[int, int | None]  # PID and partition
+Occupancy = dict[Place, int | None]
+
+
+class UserReader:
+    """Reads what each process of a census has on one GPU, and knows when to look at them all."""
+
+    def __init__(self, gpu: PciGpu, driver: Driver, mark: progress.GpuMark) -> None:
+        self._gpu, self._driver, self._mark = gpu, driver, mark
+        is_partitioned = len(gpu.nodes) > 1
+        self._units = {
+            index if is_partitioned else None: node.kfd_id for index, node in enumerate(gpu.nodes)
+        }
+        self._partitions = gpu.drm_nodes() if is_partitioned else None
+        self._unaccounted: int | None = None  # VRAM that no known process held at the last sweep
+        self._swept_at = 0.0
+
+    def occupancy(self, census: Census, telemetry: Telemetry, among: str) -> Occupancy:
+        """Each read takes the driver's locks and reads registers, so it is made only where a
+        load is to be divided: `among` "containers" or "processes"."""
+        occupancy = Occupancy()
+        loads = telemetry.partition_utilization
+        for partition, kfd_id in self._units.items():
+            pids = [pid for pid in census.queue_holders(kfd_id) if pid in census.who]
+            if not kfd_id or not _has_rivals(census, pids, among):
+                continue
+            is_idle = 0 in (telemetry.sensors.utilization_ratio, loads.get(partition or 0))
+            for pid in pids:
+                self._mark(progress.OCCUPANCY)
+                occupancy[pid, partition] = 0 if is_idle else census.rocm[pid].occupancy(kfd_id)
+        return occupancy
+
+    def read(
+        self, census: Census, raw: RawGpu, occupancy: Occupancy, *, with_clients: bool
+    ) -> tuple[ProcessUse, ...] | None:
+        if self._gpu.address in census.untold:
+            return None
+        self._mark(progress.PROCESS_MEMORY)
+        is_apu = raw.device.is_apu
+        uses = self._rocm_uses(census, raw, occupancy)
+        if is_apu and not self._driver.counts_apu_memory_rightly:
+            uses = {place: replace(use, vram_bytes=None) for place, use in uses.items()}
+        if with_clients:
+            self._mark(progress.FDINFO)
+            for place, infos in self._clients(census, uses if is_apu else ()).items():
+                if use := uses.get(place) or _new_use(census, place, infos):
+                    uses[place] = _with_clients(use, infos, is_apu=is_apu)
+        return tuple(uses.values())
+
+    def _rocm_uses(
+        self, census: Census, raw: RawGpu, occupancy: Occupancy
+    ) -> dict[Place, ProcessUse]:
+        uses: dict[Place, ProcessUse] = {}
+        vram_used = raw.memory.used_bytes
+
+        def add(pids_of: Callable[[int | None], Iterable[int]]) -> int | None:
+            """Returns the VRAM that no ROCm process is known to hold."""
+            for partition, kfd_id in self._units.items():
+                for pid in pids_of(kfd_id):
+                    place = pid, partition
+                    if use := _rocm_use(census, place, kfd_id, occupancy.get(place)):
+                        uses[place] = use
+            held = sum(use.vram_bytes or 0 for use in uses.values())
+            return None if vram_used is None else vram_used - held
+
+        # A process has files for every GPU that it can see, and most say 0. Those are read again
+        # only when someone whom we do not know of has allocated or freed memory.
+        unaccounted = add(lambda kfd_id: census.likely.get(kfd_id, ()))
+        has_changed = unaccounted is None or unaccounted != self._unaccounted
+        if has_changed or census.taken_at - self._swept_at >= SWEEP_SECONDS:
+            self._unaccounted = add(
+                lambda kfd_id: census.rocm.keys() - census.likely.get(kfd_id, ())
+            )
+            self._swept_at = census.taken_at
+        return uses
+
+    def _clients(self, census: Census, also: Iterable[Place]) -> dict[Place, list[Fdinfo]]:
+        """Those of graphics and video, and `also` these ROCm processes'."""
+        compute_only = census.rocm.keys() - {pid for pid, _ in also}
+        clients: dict[Place, list[Fdinfo]] = defaultdict(list)
+        for file, info in census.drm.clients(self._gpu.address, census.taken_at, compute_only):
+            partition = None if self._partitions is None else self._partitions.get(file.node, 0)
+            clients[file.pid, partition].append(info)
+        return clients
+
+
+def _has_rivals(census: Census, pids: list[int], among: str) -> bool:
+    if len(pids) < 2 or among == "off":
+        return False
+    owners = {owner_of(census.who[pid].cgroups).id for pid in pids}
+    return among == "processes" or len(owners) > 1
+
+
+def _rocm_use(
+    census: Census, place: Place, kfd_id: int | None, occupancy: int | None
+) -> ProcessUse | None:
+    pid, partition = place
+    process, who = census.rocm[pid], census.who.get(pid)
+    if not kfd_id or kfd_id not in process.visible_ids or not who:
+        return None
+    vram_bytes, has_queue = process.vram_bytes(kfd_id), kfd_id in process.queued_ids
+    if not has_queue and kfd_id not in process.holding_ids:
+        return None
+    return ProcessUse(
+        pid=pid,
+        name=who.stat.name,
+        cgroups=who.cgroups,
+        partition=partition,
+        vram_bytes=vram_bytes,
+        has_queue=has_queue,
+        occupancy=occupancy,
+    )
+
+
+def _new_use(census: Census, place: Place, infos: list[Fdinfo]) -> ProcessUse | None:
+    pid, partition = place
+    who = census.who.get(pid)
+    if not who or not any(info.vram_bytes or info.engine_nanoseconds for info in infos):
+        return None
+    return ProcessUse(pid=pid, name=who.stat.name, cgroups=who.cgroups, partition=partition)
+
+
+def _with_clients(use: ProcessUse, infos: list[Fdinfo], *, is_apu: bool) -> ProcessUse:
+    sizes = [info.vram_bytes for info in infos]
+    if is_apu:  # it has little VRAM or none, and keeps a model in GTT
+        sizes += [info.gtt_bytes for info in infos]
+    known = [size for size in sizes if size is not None]
+    vram_bytes = use.vram_bytes
+    if known:  # fdinfo also counts what KFD allocated, so the two are never added
+        vram_bytes = max(min(sum(known), MAX_BYTES), vram_bytes or 0)
+    engines = {info.client_id: info.engine_nanoseconds for info in infos}
+    return replace(use, vram_bytes=vram_bytes, engine_nanoseconds=engines)

@@ -1,0 +1,61 @@
+"""Turns counts that the hardware may start again into totals that never fall."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+# A count that stood still does not truly leap by so much, back to its old value.
+TOO_MANY_AT_ONCE = 100
+
+
+@dataclass
+class _Count:
+    total: int
+    believed: int  # the raw count that `total` stands for
+    is_doubted: bool = False  # one read has been lower
+    before_fall: int | None = None  # kept until the count moves again
+
+    def take(self, raw: int) -> None:
+        if raw < self.believed and not self.is_doubted:
+            self.is_doubted = True
+            return
+        if raw < self.believed:  # twice running, so it has started again
+            self.total += raw
+            self.before_fall = self.believed
+        elif raw > self.believed:
+            old = self.before_fall or 0
+            was_a_glitch = raw >= old >= self.believed + TOO_MANY_AT_ONCE
+            self.total += raw - (old if was_a_glitch else self.believed)
+            self.before_fall = None
+        self.believed, self.is_doubted = raw, False
+
+
+class Totals:
+    """Follows raw counts by name. Each starts at its raw value, and one low read is no restart."""
+
+    def __init__(self) -> None:
+        self._counts: dict[str, _Count] = {}
+        self._steady: Mapping[str, int] | None = None  # raw counts that would change nothing
+
+    def follow(self, counts: Mapping[str, int], *, rebase: bool = False) -> dict[str, int]:
+        """With `rebase` the counts come from another source, and any difference means nothing."""
+        if counts != self._steady:
+            for key, raw in counts.items():
+                known = self._counts.get(key)
+                if known and not rebase:
+                    known.take(raw)
+                else:
+                    self._counts[key] = _Count(known.total if known else raw, raw)
+            self._steady = counts if counts == self.believed(counts) else None
+        return self.totals(counts)
+
+    def totals(self, keys: Mapping[str, int]) -> dict[str, int]:
+        return {key: self._counts[key].total for key in keys}
+
+    def believed(self, keys: Mapping[str, int]) -> dict[str, int]:
+        """The raw counts, less a fall that only one read has shown."""
+        return {key: self._counts[key].believed for key in keys}
+
+    def restart(self) -> None:
+        """The counts are known to have started again from 0."""
+        self._counts = {key: _Count(count.total, 0) for key, count in self._counts.items()}
+        self._steady = None

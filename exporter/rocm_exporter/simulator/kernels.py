@@ -1,0 +1,65 @@
+"""Where the drivers that can be simulated differ from one another."""
+
+import errno
+from dataclasses import dataclass, replace
+
+
+@dataclass(frozen=True, kw_only=True)
+class Kernel:
+    release: str
+    module_version: str | None = None  # only AMD's out-of-tree driver has one
+    reset_errno: int  # of a sensor read during a reset
+    mi300_table: str | None  # None leaves the card's own
+    has_aca_files: bool  # MI300's ECC counts are in aca_BLOCK, not BLOCK_err_count
+    counts_deferred_errors: bool = True
+    flags_bad_pages_rightly: bool = True  # or else every one is F
+    hides_vf_links: bool = False  # or else every XGMI link of a virtual function reads down
+    apu_vram_drifts: bool = False  # KFD subtracts freed GTT that it never added
+    # Wording of the log
+    device_prefix: str = "amdgpu: "
+    names_gpu_always: bool = True  # or else ring timeouts and KFD's lines have no address
+    reset_begin: str = "GPU reset begin!"
+    reset_failed: str = "GPU reset(1) failed"
+    pci_error: str = "[drm] PCI error: detected callback, state(2)!!"
+    process: str = "Process information: process {0} pid {1} thread {0} pid {1}"
+
+
+LINUX_6_12 = Kernel(
+    release="6.12.0-simulated",
+    reset_errno=errno.EPERM,
+    mi300_table="1.5",
+    has_aca_files=False,
+    apu_vram_drifts=True,
+)
+# It drives no MI300, so those get the oldest table that any driver gives them here.
+LINUX_6_1 = replace(
+    LINUX_6_12,
+    release="6.1.0-simulated",
+    counts_deferred_errors=False,
+    flags_bad_pages_rightly=False,
+    apu_vram_drifts=False,
+    names_gpu_always=False,
+)
+LINUX_7_2 = Kernel(
+    release="7.2.0-simulated",
+    reset_errno=errno.EBUSY,
+    mi300_table="1.9",
+    has_aca_files=True,
+    hides_vf_links=True,
+    device_prefix="",
+    reset_begin="GPU reset begin!. Source:  1",
+    reset_failed="GPU reset(1) failed with error -62",
+    pci_error="amdgpu {address}: PCI error: detected callback!!",
+    process=" Process {0} pid {1} thread {0} pid {1}",
+)
+# AMD's own driver on a distribution's kernel, as most clusters run it.
+OUT_OF_TREE = replace(
+    LINUX_7_2,
+    release="6.8.0-simulated",
+    module_version="6.16.6",
+    mi300_table=None,
+    hides_vf_links=False,
+    device_prefix="amdgpu: ",
+    reset_begin="GPU reset begin!",
+)
+KERNELS = {"6.1": LINUX_6_1, "6.12": LINUX_6_12, "7.2": LINUX_7_2, "out-of-tree": OUT_OF_TREE}
