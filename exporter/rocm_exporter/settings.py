@@ -193,7 +193,8 @@ class ServeSettings(SamplerSettings, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in NEVER_EMPTY:
-            if getattr(self, name) == "":
+            value = getattr(self, name)
+            if value is not None and not value.strip():
                 raise ValueError(f"{name}: must not be empty; to go without, leave it out")
 
 
@@ -342,5 +343,7 @@ def _explain(message: str, values: Any, section: type[Section]) -> str:
     problem = re.sub(r", got `\w+`|`", "", problem)
     if problem == "Expected float" and _is_duration(place):
         problem = "Expected seconds, or a duration such as 500ms, 5s or 10m"
+    if problem in ("Expected str", "Expected str | null"):
+        problem = "Expected text, and YAML reads [ ], { } or indented lines as something else"
     shown = f", got {values!r:.80}" if isinstance(values, str | int | float) else ""
     return f"{place}: {problem[0].lower()}{problem[1:120]}{shown}"

@@ -10,6 +10,9 @@ from rocm_exporter.settings import SettingsError
 MAX_BYTES = 1 << 20
 _UNSET = ("", "~", "null", "Null", "NULL")
 _BARE_IPV6 = re.compile(rb" *\w+: +(\[[\w:.%]{2,64}\]:\d{1,5})")  # YAML takes it for a list
+_NO_BREAK_SPACE = "\N{NO-BREAK SPACE}".encode()
+# YAML takes such a line for one piece of text, often without an error.
+_KEY_THEN_NO_BREAK_SPACE = re.compile(rb" *[\w.-]+:" + _NO_BREAK_SPACE)
 
 
 class _Loader(yaml.BaseLoader):
@@ -34,6 +37,9 @@ def read_yaml(path: str) -> dict[str, Any]:
             content = file.read(MAX_BYTES + 1)
         if len(content) > MAX_BYTES:
             raise SettingsError(f"{path}: larger than {MAX_BYTES >> 20} MiB")
+        for number, text in enumerate(content.splitlines(), 1):
+            if _KEY_THEN_NO_BREAK_SPACE.match(text):
+                raise SettingsError(f"{path}: {_no_break_space(number)}")
         document = yaml.load(content, _Loader) or {}
     except OSError as error:
         raise SettingsError(f"{path}: {error.strerror}") from None
@@ -53,10 +59,14 @@ def read_yaml(path: str) -> dict[str, Any]:
 def _hint(content: bytes) -> str:
     """What looks right and is not. YAML blames a later line for it, or names no cause."""
     for number, line in enumerate(content.splitlines(), 1):
-        if "\N{NO-BREAK SPACE}".encode() in line:
-            return f"; line {number} has a no-break space, where YAML needs a plain one"
+        if _NO_BREAK_SPACE in line:
+            return f"; {_no_break_space(number)}"
         if line.lstrip(b" ").startswith(b"\t"):
             return f"; line {number} is indented with a tab, where YAML needs spaces"
         if address := _BARE_IPV6.match(line):
             return f'; on line {number}, YAML needs quotes: "{address[1].decode()}"'
     return ""
+
+
+def _no_break_space(number: int) -> str:
+    return f"line {number} has a no-break space, where YAML needs a plain one"

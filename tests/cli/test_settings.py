@@ -138,6 +138,10 @@ def test_an_empty_file(tmp_path):
         ("container_labels: [a.b, a/b]", "label_a_b"),
         ("interval: 1\n\tsysfs: x", "line 2 is indented with a tab"),
         ("interval:\xa01\nsysfs: x", "line 1 has a no-break space"),
+        ("interval:\xa01", "line 1 has a no-break space"),
+        ("health:\n  retired_pages:\xa01", "line 2 has a no-break space"),
+        ("health:\n\xa0 retired_pages: 1\n  event_seconds: 1", "line 2 has a no-break space"),
+        ("pod: [a]", "pod: expected text"),
         ("listen: [::]:9477", 'on line 1, YAML needs quotes: "[::]:9477"'),
         ("interval: 1\nurl: [fd00::1]:9477 # node", 'line 2, YAML needs quotes: "[fd00::1]:9477"'),
         ("interval: 1\n---\nsysfs: x", "line 2: expected a single document"),
@@ -181,17 +185,18 @@ def test_a_wrong_command_line_gets_one_line(arguments, cause):
     assert cause in refusal(*arguments)
 
 
-@pytest.mark.parametrize("name", ["WEB_CONFIG_FILE", "POD", "NAMESPACE", "CONTAINER"])
-def test_an_empty_variable_opens_nothing_up(name, monkeypatch):
+@pytest.mark.parametrize("name", ["WEB_CONFIG_FILE", "POD", "NAMESPACE", "CONTAINER", "CONFIG"])
+@pytest.mark.parametrize("blank", ["", " "])
+def test_an_empty_variable_opens_nothing_up(name, blank, monkeypatch):
     monkeypatch.setenv("ROCM_EXPORTER_INTERVAL", "")
     assert load_settings({}).interval == 5
-    monkeypatch.setenv(f"ROCM_EXPORTER_{name}", "")
-    with pytest.raises(SettingsError, match="must not be empty"):
+    monkeypatch.setenv(f"ROCM_EXPORTER_{name}", blank)
+    with pytest.raises(SettingsError, match=f"ROCM_EXPORTER_{name}: .*must not be empty"):
         load_settings({})
 
 
 @pytest.mark.parametrize("key", ["web_config_file", "pod", "namespace", "container"])
-@pytest.mark.parametrize("blank", ["", "  # to do", " ~", " null", ' ""'])
+@pytest.mark.parametrize("blank", ["", "  # to do", " ~", " null", ' ""', ' " "'])
 def test_nor_does_a_blank_in_the_file(tmp_path, key, blank):
     config = tmp_path / "config.yml"
     config.write_text(f"listen: 127.0.0.1:0\n{key}:{blank}\n")

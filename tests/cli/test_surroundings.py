@@ -209,6 +209,16 @@ def test_the_demo_on_a_full_disk_gets_one_line(tmp_path, limit):
     assert f"in {tmp_path}: No space left on device" in done.stderr
 
 
+def test_so_does_a_machine_with_no_temporary_folder_to_write_to():
+    # Python tries these, and then the working folder.
+    tmp, var_tmp = (mounted("--rbind -o ro", each, each) for each in ("/tmp", "/var/tmp"))
+    wrapper = [*tmp, *var_tmp, "env", "--chdir=/tmp"]
+    env = dict.fromkeys(("TMPDIR", "TEMP", "TMP"), "/tmp")
+    done = run_command("demo", "--listen=127.0.0.1:0", wrapper=wrapper, env=env)
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1), done.stderr
+    assert "each is full or read-only; set TMPDIR" in done.stderr
+
+
 def test_so_does_a_disk_that_fills_while_the_demo_runs(tmp_path):
     small = mounted("-t tmpfs -o size=32m tmpfs", tmp_path)
     command = [*small, COMMAND, "demo", "--fault=pages_retired"]

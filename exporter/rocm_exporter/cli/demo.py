@@ -67,7 +67,12 @@ def demo(profile: str, faults: Sequence[str], replay: Path | None, **flags: str 
 
 @contextlib.contextmanager
 def _node_folder() -> Iterator[Path]:
-    parent = tempfile.gettempdir()
+    try:
+        parent = tempfile.gettempdir()
+    except FileNotFoundError as error:  # it could write to none
+        raise click.ClickException(
+            f"{error.strerror}: each is full or read-only; set TMPDIR to another folder"
+        ) from None
     try:
         with tempfile.TemporaryDirectory(prefix="rocm-exporter-") as root:
             yield Path(root)

@@ -49,9 +49,7 @@ def load_settings(
 ) -> ServeSettings:
     """`defaults` are a command's own, and rank below the file."""
     values = dotted(defaults or {}, ServeSettings)
-    if flags.get("config") == "":  # the file may hold the passwords or the tenant filter
-        raise SettingsError("--config: must not be empty")
-    if path := flags.get("config") or os.environ.get("ROCM_EXPORTER_CONFIG"):
+    if path := _config_path(flags.get("config")):
         values |= _read_config(path)
     # Other ROCM_EXPORTER_ variables are no error: Kubernetes sets some for a Service of that name.
     for key, setting in _SETTINGS.items():
@@ -78,6 +76,15 @@ def _node_source(settings: ServeSettings) -> Source:
         return RemoteSampler(settings.url, settings.remote, settings.interval)
     values = msgspec.to_builtins(settings)
     return Sampler(**{name: values[name] for name in SamplerSettings.__struct_fields__})
+
+
+def _config_path(flag: str | None) -> str | None:
+    origin = "ROCM_EXPORTER_CONFIG" if flag is None else "--config"
+    path = os.environ.get(origin) if flag is None else flag
+    # The file that was meant may hold the passwords or the tenant filter.
+    if path is not None and not path.strip():
+        raise SettingsError(f"{origin}: must not be empty; to go without, leave it out")
+    return path
 
 
 def _read_config(path: str) -> dict[str, object]:
