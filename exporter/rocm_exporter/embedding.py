@@ -9,7 +9,6 @@ from pathlib import Path
 import msgspec
 
 from rocm_exporter.containers.cgroups import HOST
-from rocm_exporter.containers.ledger import OTHER
 from rocm_exporter.hardware.discovery import PciGpu, discover
 from rocm_exporter.hardware.driver import find_driver
 from rocm_exporter.hardware.files import read_count, read_int, read_text
@@ -24,6 +23,7 @@ from rocm_exporter.model import (
     Health,
     Process,
     Readings,
+    Usage,
 )
 from rocm_exporter.sampling.source import Source
 from rocm_exporter.settings import RemoteSettings, SamplerSettings, SettingsError, about, validate
@@ -32,7 +32,6 @@ __all__ = [
     "HEALTHY",
     "HOST",
     "KFD",
-    "POOLED",
     "UNHEALTHY",
     "UNKNOWN",
     "ComputeUnit",
@@ -47,6 +46,7 @@ __all__ = [
     "SamplerSettings",
     "SettingsError",
     "Source",
+    "Usage",
     "about",
     "list_gpus",
     "local_source",
@@ -55,7 +55,6 @@ __all__ = [
 ]
 
 KFD = "/dev/kfd"
-POOLED = OTHER.id  # the container id of all processes past `max_containers`
 
 
 class ComputeUnit(Frozen, frozen=True, kw_only=True):

@@ -1,14 +1,12 @@
 """Which boards must not be given to a new session just now, and why."""
 
-import logging
 from collections.abc import Mapping
 
 from rocm_exporter import Snapshot
 from rocm_exporter.embedding import UNHEALTHY, UNKNOWN
 from rocm_exporter_backendai.boards import Board, Survey
+from rocm_exporter_backendai.log import log
 from rocm_exporter_backendai.slots import Slots
-
-log = logging.getLogger(__name__)
 
 LOST = "it is lost"
 SICK = "it is unhealthy"

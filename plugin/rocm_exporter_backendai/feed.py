@@ -5,16 +5,14 @@ make no figure jump or count twice.
 """
 
 import asyncio
-import logging
 import time
 from collections.abc import Callable, Iterable
 
 from rocm_exporter import Snapshot
 from rocm_exporter.embedding import SettingsError, Source, local_source, remote_source
 from rocm_exporter_backendai.boards import Board
+from rocm_exporter_backendai.log import log
 from rocm_exporter_backendai.settings import PluginSettings
-
-log = logging.getLogger(__name__)
 
 FIRST_ANSWER_SECONDS = 5
 CHECK_SECONDS = 0.2

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple, TypeVar
 
 from rocm_exporter import Snapshot
-from rocm_exporter.embedding import Gpu, Process, Readings
+from rocm_exporter.embedding import Gpu, Process, Readings, Usage
 from rocm_exporter_backendai.devices import Device
 from rocm_exporter_backendai.slots import Slots, joined
 
@@ -143,16 +143,16 @@ class Figures:
         return list(filter(None, dies)) if all(dies) else []
 
 
-def own_values(die: Die, processes: Iterable[Process]) -> Values:
-    """What those of the processes that run on the die were seen to use of it."""
+def own_values(die: Die, uses: Iterable[Process | Usage]) -> Values:
+    """The sum of those uses that are on the die."""
     partitions = die.partitions
-    there = [p for p in processes if p.gpu == die.gpu.address and p.partition in partitions]
-    percents = [0 if die.gpu.asleep else as_percent(p.utilization_ratio) for p in there]
+    there = [use for use in uses if use.gpu == die.gpu.address and use.partition in partitions]
+    percents = [0 if die.gpu.asleep else as_percent(use.utilization_ratio) for use in there]
     percent = total(percents)
     return {
-        MEMORY: total(process.memory_used_bytes for process in there),
+        MEMORY: total(use.memory_used_bytes for use in there),
         UTILIZATION: percent and percent / len(partitions),
-        POWER: total(process.power_watts for process in there),
+        POWER: total(use.power_watts for use in there),
     }
 
 

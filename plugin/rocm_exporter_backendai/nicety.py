@@ -1,10 +1,9 @@
 """A guard for each use of the agent's code that its plugin contract does not promise."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-log = logging.getLogger(__name__)
+from rocm_exporter_backendai.log import log
 
 
 class Nicety:

@@ -20,10 +20,9 @@ from rocm_exporter_backendai.figures import (
     joint_capacities,
     summed,
 )
+from rocm_exporter_backendai.log import log
 from rocm_exporter_backendai.shares import Basis, Shares
 from rocm_exporter_backendai.slots import joined
-
-log = logging.getLogger(__name__)
 
 # Several agents can share the plugin, each asking for its own containers, so one that is left out
 # of a call has not ended.

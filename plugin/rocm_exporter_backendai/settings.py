@@ -1,12 +1,10 @@
 """The plugin's settings: the sampler's, and a few of its own."""
 
-import logging
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from rocm_exporter.embedding import RemoteSettings, SamplerSettings, SettingsError, about, validate
-
-log = logging.getLogger(__name__)
+from rocm_exporter_backendai.log import log
 
 
 class PluginSettings(SamplerSettings, frozen=True, kw_only=True):

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from rocm_exporter import Snapshot
-from rocm_exporter.embedding import HOST, Process
+from rocm_exporter.embedding import HOST, Process, Usage
 from rocm_exporter_backendai.figures import (
     MEMORY,
     POWER,
@@ -34,31 +34,37 @@ class Share(NamedTuple):
     basis: Basis
 
 
+class _Tenant(NamedTuple):
+    """A container with processes on one GPU or partition. Only their sum may be known."""
+
+    container: str
+    usage: Usage
+
+
 class Shares:
     """Who runs where in one snapshot. `sessions` has the ids of the agent's containers."""
 
     def __init__(self, snapshot: Snapshot, sessions: Collection[str]) -> None:
         self._accounted_for = {HOST, *sessions}
         self._by_container: dict[str, list[Process]] = defaultdict(list)
-        self._by_gpu: dict[str, list[Process]] = defaultdict(list)
         for process in snapshot.processes:
             self._by_container[process.container_id].append(process)
-            self._by_gpu[process.gpu].append(process)
-        self._guessed = {
-            (container.id, usage.gpu, usage.partition)
-            for container in snapshot.containers
-            for usage in container.usage
-            if usage.method == "even"
-        }
+        # A container's usage outlives its processes, for the sake of its counters.
+        present = {(p.container_id, p.gpu, p.partition) for p in snapshot.processes}
+        self._by_gpu: dict[str, list[_Tenant]] = defaultdict(list)
+        for container in snapshot.containers:
+            for usage in container.usage:
+                if (container.id, usage.gpu, usage.partition) in present:
+                    self._by_gpu[usage.gpu].append(_Tenant(container.id, usage))
 
     def processes_of(self, container: str) -> list[Process]:
         return self._by_container.get(container, [])
 
     def of(self, container: str, die: Die) -> Share:
         partitions = die.partitions
-        there = [p for p in self._by_gpu[die.gpu.address] if p.partition in partitions]
-        possible = [process for process in there if self._may_be_of(container, process)]
-        own = [process for process in possible if process.container_id == container]
+        there = [t for t in self._by_gpu[die.gpu.address] if t.usage.partition in partitions]
+        possible = [tenant for tenant in there if self._may_be(container, tenant)]
+        own = [tenant.usage for tenant in possible if tenant.container == container]
         values, readings = own_values(die, own), die.values()
         all_in_sight = len(own) == len(possible) and (die.gpu.processes_known or bool(own))
         own_percent = values[UTILIZATION] if all_in_sight else None
@@ -71,14 +77,14 @@ class Shares:
         is_own = own_percent is not None and percent - own_percent <= STRAY_PERCENT
         return Share(values, Basis.OWN_SHARE if is_own else Basis.DEVICE_READING)
 
-    def _may_be_of(self, container: str, process: Process) -> bool:
+    def _may_be(self, container: str, tenant: _Tenant) -> bool:
         """A session that shows under no id of its own may run under another.
 
         So it is past `max_containers`, and where the agent's Docker is itself in a container.
         """
-        if process.container_id == container:
+        if tenant.container == container:
             return True
-        return not self.processes_of(container) and process.container_id not in self._accounted_for
+        return not self.processes_of(container) and tenant.container not in self._accounted_for
 
     def _percent(self, container: str, die: Die) -> float | None:
         partitions, whole = die.partitions, die.percent()
@@ -99,18 +105,18 @@ class Shares:
         if not die.gpu.processes_known:
             return load
         of_others = 0.0
-        for process in self._by_gpu[die.gpu.address]:
-            if process.partition != partition:
+        for tenant in self._by_gpu[die.gpu.address]:
+            if tenant.usage.partition != partition:
                 continue
-            percent = as_percent(process.utilization_ratio)
-            if not self._may_be_of(container, process):
+            percent = as_percent(tenant.usage.utilization_ratio)
+            if not self._may_be(container, tenant):
                 of_others += percent or 0
-            elif percent is None or (process.container_id, process.gpu, partition) in self._guessed:
+            elif percent is None or tenant.usage.method == "even":  # a guess
                 return load
         return max(0, load - of_others)
 
     def _may_run_on(self, container: str, die: Die, partition: int | None) -> bool:
-        processes = self._by_gpu[die.gpu.address]
-        if not die.gpu.processes_known or not processes:
+        tenants = self._by_gpu[die.gpu.address]
+        if not die.gpu.processes_known or not tenants:
             return True
-        return any(p.partition == partition and self._may_be_of(container, p) for p in processes)
+        return any(t.usage.partition == partition and self._may_be(container, t) for t in tenants)

@@ -2,17 +2,15 @@
 
 import asyncio
 import contextlib
-import logging
 import time
 from collections.abc import Mapping
 
 from rocm_exporter_backendai.availability import Availability
 from rocm_exporter_backendai.boards import Board, Survey, find_boards
 from rocm_exporter_backendai.feed import Feed, until
+from rocm_exporter_backendai.log import log
 from rocm_exporter_backendai.settings import PluginSettings
 from rocm_exporter_backendai.slots import Slots
-
-log = logging.getLogger(__name__)
 
 FIRST_READING_SECONDS = 15  # the most that the agent's start is held up
 RESURVEY_SECONDS = 60  # while the snapshots and the last survey disagree

@@ -49,6 +49,16 @@ def test_sessions_that_share_a_gpu_add_up_to_it(lockstep):
     assert sum(figure.value for figure in own[UTILIZATION].values()) == pytest.approx(80, abs=0.5)
 
 
+@pytest.mark.parametrize(
+    ("occupancy", "keys"), [("containers", {MEMORY}), ("processes", {MEMORY, UTILIZATION, POWER})]
+)
+def test_processes_of_one_session_have_loads_of_their_own_only_if_asked(lockstep, occupancy, keys):
+    rig = lockstep(boards(MI300X, 1), occupancy=occupancy)
+    pids = {start(rig.node, "one", rig.gpu, load).pid for load in (0.6, 0.2)}
+    table = Figures(rig.run(15), slots_of(rig.node)).by_process(pids)
+    assert {key: own.keys() for key, own in table.items() if own} == dict.fromkeys(keys, pids)
+
+
 def test_a_partition_has_its_own_figures_and_the_node_counts_its_board_once(lockstep):
     rig = lockstep(PROFILES["mi300x-cpx"]()[:2])
     slots, device = slots_of(rig.node, by_partition=True), f"{rig.gpu.serial}-p3"

@@ -141,6 +141,23 @@ def test_an_idle_session_beside_another_that_is_busy_is_idle(lockstep):
     assert (passes.percent(rig.run(10)), passes.percent(rig.snapshot, TWO)) == (0, 90)
 
 
+@pytest.mark.parametrize("on_a_partition", [False, True])
+def test_processes_whose_sum_alone_is_known_give_their_session_its_own_share(
+    lockstep, caplog, on_a_partition
+):
+    rig = lockstep(partitioned() if on_a_partition else boards(MI300X, 1))
+    ids = [f"{rig.gpu.serial}-p0" if on_a_partition else rig.gpu.serial]
+    passes = Passes(rig.node, {ONE: ids, TWO: ids}, by_partition=on_a_partition)
+    for load in (0.56, 0.24):
+        start(rig.node, "one", rig.gpu, load, vram_bytes=GIB)
+    table = passes.table(rig.run(10))
+    assert [process.utilization_ratio for process in rig.snapshot.processes] == [None, None]
+    assert table[UTILIZATION] == {ONE: (80, 100), TWO: (0, 100)}
+    assert table[MEMORY][ONE].value == 2 * GIB
+    assert table[POWER][ONE].value == pytest.approx(rig.gpu.watts, abs=1)
+    assert "rocm_util is" not in caplog.text
+
+
 def test_an_even_split_is_a_guess_and_does_not_thin_out_a_busy_session(lockstep):
     rig = lockstep("radeon")
     start(rig.node, "one", rig.gpu, 0.4)
@@ -204,7 +221,7 @@ def test_after_a_change_of_mode_a_session_has_what_its_render_node_opens(lockste
 
 
 def test_each_change_of_basis_is_logged_once(lockstep, caplog):
-    caplog.set_level(logging.INFO, "rocm_exporter_backendai")
+    caplog.set_level(logging.INFO, "ai.backend")  # the agent's default
     rig = lockstep(boards(MI300X, 1))
     passes = Passes(rig.node, {ONE: serials(rig.node)})
     start(rig.node, "one", rig.gpu, 0.5)

@@ -64,7 +64,8 @@ def test_settings_come_as_etcds_strings_and_a_wrong_one_costs_only_itself(caplog
     settings = read_settings(config | {"exporter_url": "127.0.0.1:9477"}, {})
     assert (settings.interval, settings.health.retired_pages) == (2.5, 3)
     assert settings.seccomp == "default"
-    assert caplog.messages == ["ROCm plugin setting ignored: seccomp: no such choice: 'off'"]
+    (line,) = caplog.messages
+    assert line.startswith("ROCm plugin setting ignored: seccomp: no such choice: 'off'")
     assert settings.exporter_url == "127.0.0.1:9477"
 
 

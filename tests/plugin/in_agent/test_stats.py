@@ -188,7 +188,7 @@ async def test_a_gpu_hung_from_the_start_keeps_its_slot_and_leaves_no_process(ma
 
 
 async def test_it_samples_by_itself_while_the_exporter_is_away(make_node, caplog):
-    caplog.set_level(logging.INFO)
+    caplog.set_level(logging.INFO, "ai.backend")  # the agent's default
     node, port = make_node(boards(MI300X, 2)), free_port()
 
     async def lowest_until(condition):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -45,8 +44,7 @@ if TYPE_CHECKING:
     )
     from ai.backend.agent.types import Container, MountInfo
     from ai.backend.common.types import AcceleratorMetadata, DeviceModelInfo, HardwareMetadata
-
-log = logging.getLogger(__name__)
+from rocm_exporter_backendai.log import log
 
 KEY = DeviceName("rocm")
 # ROCm places host memory on a GPU's NUMA node. Docker's profile allows the rest of what it calls.
