@@ -261,6 +261,7 @@ class Snapshot(Frozen, frozen=True, kw_only=True):
     interval_seconds: float
     hostname: str = ""
     simulated: bool = False
+    node_read: bool = False  # until then, a GPU that is not listed or not sick may yet be so
     gpus: tuple[Gpu, ...] = ()
     containers: tuple[Container, ...] = ()
     allocations: tuple[Allocation, ...] = ()

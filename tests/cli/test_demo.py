@@ -7,8 +7,11 @@ from rocm_exporter.simulator.profiles import PROFILES
 from rocm_exporter.simulator.scene import Scene
 from tests.support.processes import COMMAND, Exporter
 
-# The finding that shows each fault, where it has another name. A page fault raises none.
-REASONS = {"ecc_hang": "unresponsive", "occupancy_hang": "unresponsive", "page_fault": None}
+REASONS = {"ecc_hang": "unresponsive"}  # the finding that shows a fault, where it has another name
+WITHOUT_FINDING = {
+    "page_fault": lambda snapshot, gpu: gpu and gpu.event_counts["page_fault"],
+    "occupancy_hang": lambda snapshot, gpu: snapshot.exporter.errors.get("worker_hang"),
+}
 # A reset hides its hive's other faults for a while, and so runs alone.
 TOGETHER = [name for name in FAULTS if name != "reset"]
 
@@ -37,7 +40,7 @@ def test_faults_show(faults):
             gpu = gpus.get(PROFILES["mi300x"]()[index].address)
             findings = gpu.health.findings if gpu else snapshot.node_findings
             shown = REASONS.get(name, name) in [finding.reason for finding in findings]
-            if shown or (name == "page_fault" and gpu and gpu.event_counts["page_fault"]):
+            if shown or (name in WITHOUT_FINDING and WITHOUT_FINDING[name](snapshot, gpu)):
                 del unseen[index]
         return not unseen
 

@@ -12,8 +12,6 @@ import pytest
 
 import rocm_exporter
 from rocm_exporter import Sampler
-from rocm_exporter.sampling import supervisor, workers
-from rocm_exporter.settings import SamplerSettings
 from rocm_exporter.simulator import cards
 from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.simulator.workloads import Workload, steady
@@ -110,11 +108,11 @@ async def test_with_no_gpu_it_says_why_and_looks_again(make_node):
         await until(lambda: sources(sampler) == ["amdsmi"])
 
 
-@pytest.mark.parametrize("statement", ["os.abort()", "1 / 0", "time.sleep(600)", "time.sleep(1.1)"])
+@pytest.mark.parametrize("statement", ["os.abort()", "1 / 0", "time.sleep(600)"])
 async def test_a_call_that_keeps_failing_is_dropped_for_that_gpu(node, statement):
     sabotage(node, f"address == {node.gpus[1].address!r} and {statement}")
     async with sampler_of(node, deadline=2) as sampler:
-        await until(lambda: "kept" in str([gpu.source_note for gpu in sampler.snapshot.gpus]), 90)
+        await until(lambda: "stalled" in str([gpu.source_note for gpu in sampler.snapshot.gpus]))
         await until(lambda: sources(sampler) == ["amdsmi", "sysfs", "amdsmi"])
         assert sampler.snapshot.gpus[1].info.uuid  # the library's other calls go on
 
@@ -122,17 +120,16 @@ async def test_a_call_that_keeps_failing_is_dropped_for_that_gpu(node, statement
 async def test_a_call_that_crashes_on_every_gpu(node):
     sabotage(node, "os.abort()")
     async with sampler_of(node) as sampler:
-        await until(lambda: sampler.snapshot.exporter.errors.get("worker_crash") == 6)
+        await until(lambda: sampler.snapshot.exporter.errors.get("worker_crash") == 3)
         await until(lambda: sources(sampler) == ["sysfs"] * 3)
 
 
-async def test_repeated_failures_back_off(monkeypatch):
+async def test_a_worker_that_cannot_be_started_is_named(monkeypatch):
     monkeypatch.setattr(sys, "executable", "/nonexistent")
-    watcher = supervisor.Supervisor(SamplerSettings(interval=5))
-    rounds = [await watcher.read(frozenset()) for _ in range(8)]
-    await watcher.close()
-    assert [outcome.retry_in for outcome in rounds] == [0, 0, 5, 10, 20, 40, 60, 60]
-    assert "could not be started" in rounds[-1].failure
+    async with Sampler(kmsg="off", interval=0.1, deadline=0.5) as sampler:
+        await until(lambda: sampler.snapshot.sequence)
+        assert "could not be started" in sampler.snapshot.exporter.features["worker"].detail
+        assert not sampler.snapshot.node_read
 
 
 @pytest.fixture
@@ -160,23 +157,6 @@ async def test_unkillable_workers_are_capped_and_do_not_block_shutdown(node, unk
         assert sampler.snapshot.exporter.abandoned_workers == 2
         await until(lambda: sources(sampler) == [False, "amdsmi", "amdsmi"])
     assert sum(process.poll() is None for process in unkillable) >= 2
-
-
-async def test_there_is_a_cap_on_all_workers(monkeypatch):
-    monkeypatch.setattr(workers, "MAX_WORKERS", 2)
-    pool = workers.Workers()
-    pool.start(), pool.start()
-    with pytest.raises(workers.WorkerError, match="stuck"):
-        pool.start()
-    await pool.close()
-
-
-async def test_a_gpu_whose_read_kills_the_worker_costs_only_itself(node):
-    """As an oops in the driver does."""
-    sabotage(node, f"address == {node.gpus[0].address!r} and os.kill(os.getpid(), 9)")
-    async with sampler_of(node) as sampler:
-        await until(lambda: sources(sampler)[1:] == ["amdsmi"] * 2)
-        assert sampler.snapshot.exporter.errors["worker_killed"] >= 2
 
 
 async def test_a_stall_in_proc_blames_no_gpu(node):

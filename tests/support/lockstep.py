@@ -12,16 +12,18 @@ from unittest import mock
 import msgspec
 
 from rocm_exporter.containers.directory import Directory
-from rocm_exporter.hardware.messages import LENGTH, RawNode, Request
+from rocm_exporter.hardware import progress
+from rocm_exporter.hardware.messages import RawNode, Request
 from rocm_exporter.hardware.node_reader import NodeReader
+from rocm_exporter.hardware.wire import LENGTH, frame
 from rocm_exporter.health.events import EventHistory
 from rocm_exporter.health.facts import LONGEST_RESET_SECONDS
 from rocm_exporter.health.kernel_log import KernelLog
 from rocm_exporter.model import Feature
 from rocm_exporter.sampling.pipeline import Pipeline
-from rocm_exporter.sampling.supervisor import Round
 from rocm_exporter.settings import SamplerSettings, validate
 from rocm_exporter.simulator.node import Node
+from rocm_exporter.supervision.events import Round
 from tests.support.components import CHECKOUT
 from tests.support.real_library import on_real_library, with_troubled_reads
 from tests.support.scrape import Scrape
@@ -79,13 +81,15 @@ class Lockstep:
 
         asyncio.run(poll())
 
-    def sample(self, seconds=None, *, slices=1, **request):
+    def sample(self, seconds=None, *, slices=1, read_processes=True, **request):
         """Let time pass, by default one interval, and take a sample."""
         self.node.step(self.settings.interval if seconds is None else seconds, slices)
         with open(self.settings.kmsg, "rb") as kmsg:
             kmsg.seek(self._log_offset)
             self._log.feed(kmsg.read(), self.now, EPOCH + self.now, backlog=self._backlog)
             self._log_offset, self._backlog = kmsg.tell(), False
+        if not read_processes:
+            request["left_out"] = frozenset({(progress.PROCESSES, "")})
         real = self._rocm not in (None, "stand_in")
         self.reading = self._read(
             Request(
@@ -129,8 +133,7 @@ class Lockstep:
 
 
 def _send(pipe, message):
-    body = msgspec.msgpack.encode(message)
-    pipe.write(LENGTH.pack(len(body)) + body)
+    pipe.write(frame(message))
     pipe.flush()
 
 

@@ -29,9 +29,10 @@ def _can_mount():
     return subprocess.run(probe, capture_output=True, check=False).returncode == 0
 
 
-def with_troubled_reads():
+def with_troubled_reads(only_in=None):
     """The variables under which a read meets with the simulator's `Trouble`."""
-    return {"LD_PRELOAD": str(require("troubled_reads") / "troubled_reads.so")}
+    preload = {"LD_PRELOAD": str(require("troubled_reads") / "troubled_reads.so")}
+    return preload | ({"TROUBLE_ONLY_IN": only_in} if only_in else {})
 
 
 def on_real_library(root, *command, rocm="amdsmi"):

@@ -5,7 +5,6 @@ The recorder kills it once it falls silent, and keeps what it had printed.
 
 import ctypes
 import os
-import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -79,19 +78,16 @@ def _plain(value: Any) -> Any:
     return value
 
 
-def main(descriptor: int) -> None:
+def main(descriptor: str, order_as_json: str) -> None:
     """Records go to the descriptor, since libamd_smi prints notes on the standard output."""
+    records = int(descriptor)
 
     def report(*record: object) -> None:
-        os.write(descriptor, msgspec.json.encode(record) + b"\n")  # one write, so never mixed
+        os.write(records, msgspec.json.encode(record) + b"\n")  # one write, so never mixed
 
-    os.write(descriptor, b"\n")  # from here on, silence is a hang
-    order = msgspec.json.decode(sys.argv[2], type=CopyFiles | AskLibrary)
+    os.write(records, b"\n")  # from here on, silence is a hang
+    order = msgspec.json.decode(order_as_json, type=CopyFiles | AskLibrary)
     if isinstance(order, CopyFiles):
         _copy_files(order, report)
     else:
         _ask_library(order, report)
-
-
-if __name__ == "__main__":
-    main(int(sys.argv[1]))

@@ -3,8 +3,6 @@
 import asyncio
 import os
 import re
-import subprocess
-import sys
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -23,6 +21,7 @@ from rocm_exporter.capture.format import (
     Names,
 )
 from rocm_exporter.capture.probe import AskLibrary, CopyFiles
+from rocm_exporter.child import start_child
 from rocm_exporter.health.events import EventHistory
 from rocm_exporter.health.kernel_log import KernelLog
 from rocm_exporter.memory_file import memory_file
@@ -60,14 +59,8 @@ def _probe(order: CopyFiles | AskLibrary, patience: float) -> list[bytes]:
     """The lines that the probe printed before it ended, or fell silent for `patience` seconds."""
     with open(memory_file("records"), "rb") as records:
         descriptor = records.fileno()
-        command = [sys.executable, "-P", "-m", "rocm_exporter.capture.probe", str(descriptor)]
-        process = subprocess.Popen(
-            [*command, msgspec.json.encode(order).decode()],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,  # one stuck in the kernel must not hold our caller's pipes
-            stderr=subprocess.DEVNULL,
-            pass_fds=[descriptor],
-        )
+        arguments = [str(descriptor), msgspec.json.encode(order).decode()]
+        process = start_child(type(order).__module__, arguments, descriptors=[descriptor])
         size, give_up_at = 0, time.monotonic() + START_SECONDS
         try:
             while process.poll() is None and time.monotonic() < give_up_at:

@@ -12,7 +12,7 @@ from rocm_exporter.settings import ServeSettings
 
 # The flags of a command that reads a node once.
 READING_FLAGS = ("url", "sysfs", "procfs", "kmsg", "expect_gpus")
-SETTLE_DEADLINES = 4  # each hung GPU takes one
+SETTLE_DEADLINES = 4  # to wait for a node that cannot be read
 
 
 class NoSnapshotError(Exception):
@@ -38,7 +38,7 @@ async def _fetch(url: str, settings: ServeSettings) -> Snapshot:
 
 
 async def _sample(settings: ServeSettings, with_names: bool) -> Snapshot:
-    """The first attempt may end on a hung GPU, with the others still unread."""
+    """The first snapshot may come while a GPU hangs, with others still unread."""
     started = time.monotonic()
     async with open_source(settings) as source:
         async for snapshot in source:
@@ -46,6 +46,6 @@ async def _sample(settings: ServeSettings, with_names: bool) -> Snapshot:
             named = all(container.named for container in snapshot.containers)
             if with_names and not named and waited < TIMEOUT_SECONDS:
                 continue
-            if snapshot.exporter.last_success_time or waited > SETTLE_DEADLINES * settings.deadline:
+            if snapshot.node_read or waited > SETTLE_DEADLINES * settings.deadline:
                 break
         return source.snapshot

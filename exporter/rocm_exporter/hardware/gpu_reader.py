@@ -23,7 +23,7 @@ from rocm_exporter.hardware.users import Occupancy, UserReader
 from rocm_exporter.model import Limits
 
 SLOW_SECONDS = 30  # between reads of ECC, limits and sizes
-CALL_LEFT_OUT = "libamd_smi kept crashing or stalling on this GPU's metrics table"
+CALL_LEFT_OUT = "libamd_smi crashed or stalled on this GPU's metrics table, and is tried later"
 
 
 class Turn(NamedTuple):
@@ -95,7 +95,7 @@ class GpuReader:
             self._last = raw
             is_idle = raw.telemetry.sensors.utilization_ratio == 0 and not in_use
             self._sleep.plan_rest(raw.read_at, is_idle=is_idle and raw.device.may_suspend)
-        if turn.census:
+        if turn.census and self._may(progress.PROCESS_MEMORY, turn):
             with_clients = self._may(progress.FDINFO, turn)
             uses = self._users.read(turn.census, raw, occupancy, with_clients=with_clients)
             is_complete = uses is not None and with_clients and turn.census.sees_all
@@ -219,4 +219,4 @@ class GpuReader:
         return CALL_LEFT_OUT if is_there and not self._may(call, turn) else turn.library
 
     def _may(self, step: str, turn: Turn) -> bool:
-        return (step, self.gpu.address) not in turn.request.left_out
+        return turn.request.allows(step, self.gpu.address)

@@ -1,12 +1,10 @@
 """What the sampler and its worker say to each other. Times are on the monotonic clock."""
 
 import enum
-import struct
+import math
 from collections.abc import Mapping
 
 from rocm_exporter.model import Feature, Frozen, GpuInfo, Limits, Memory, PartitionInfo, Sensors
-
-LENGTH = struct.Struct("<I")  # goes before each message
 
 
 class Request(Frozen, frozen=True, kw_only=True):
@@ -16,14 +14,18 @@ class Request(Frozen, frozen=True, kw_only=True):
     rocm_path: str | None = None
     library_off: str | None = None  # the reason not to start libamd_smi
     read_gpus: bool = True  # False only discovers them and starts the library
-    read_processes: bool = True
-    only: str | None = None  # probe this GPU alone
-    skip: frozenset[str] = frozenset()
-    left_out: frozenset[tuple[str, str]] = frozenset()  # step and GPU
+    only: str | None = None  # read this GPU alone
+    skip: frozenset[str] = frozenset()  # GPUs that other workers read
+    done: frozenset[str] = frozenset()  # GPUs that this sample has read already
+    budget_seconds: float = math.inf  # after this, answer with the GPUs read so far
+    left_out: frozenset[tuple[str, str]] = frozenset()  # a step, and a GPU or "" for all
     occupancy: str = "containers"  # the setting
     refresh_ecc: frozenset[str] = frozenset()
     # GPUs whose reset is open, by the kernel log. None is one that the log did not name.
     resetting: frozenset[str | None] = frozenset()
+
+    def allows(self, step: str, gpu: str = "") -> bool:
+        return (step, gpu) not in self.left_out and (step, "") not in self.left_out
 
 
 class Status(enum.Enum):
@@ -38,6 +40,7 @@ class Status(enum.Enum):
     RELEASED = enum.auto()  # another driver holds it, as vfio-pci does
     FROZEN = enum.auto()
     HUNG = enum.auto()
+    MISREAD = enum.auto()  # our own code failed on it
     UNBOUND = enum.auto()
 
 
@@ -115,6 +118,8 @@ class RawNode(Frozen, frozen=True, kw_only=True):
     unbound: tuple[str, ...] = ()  # AMD GPUs with no driver
     released: tuple[str, ...] = ()  # AMD GPUs that another driver holds, as vfio-pci does
     gpus: tuple[RawGpu, ...] = ()
+    unread: tuple[str, ...] = ()  # those that the request's budget did not reach
+    misread: Mapping[str, str] = {}  # by GPU, how our own code failed on it
     skipped: tuple[Device, ...] = ()  # what can be told of these without reading them
     library_version: str | None = None
     features: Mapping[str, Feature] = {}

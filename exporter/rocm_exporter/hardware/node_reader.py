@@ -2,7 +2,9 @@
 
 import os
 import time
+import traceback
 from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from rocm_exporter.hardware import progress
 from rocm_exporter.hardware.census import Census, CensusTaker
@@ -22,13 +24,22 @@ from rocm_exporter.hardware.sensor_files import Hwmon, SensorFiles
 from rocm_exporter.model import Feature
 
 LIBRARY_RETRY_SECONDS = 300
+PROCESSES_LEFT_OUT = Feature(False, "listing the GPU processes failed or hung, and is tried later")
+
+
+@dataclass
+class _Harvest:
+    gpus: list[RawGpu] = field(default_factory=list)
+    misread: dict[str, str] = field(default_factory=dict)
+    unread: list[str] = field(default_factory=list)
 
 
 class NodeReader:
     """Owns the list of devices, the library, the census, and a reader for each GPU."""
 
     def __init__(self, mark: progress.Mark, clock: Callable[[], float] = time.monotonic) -> None:
-        self._mark = mark
+        self._publish_step = mark
+        self._step = progress.IDLE
         self._clock = clock
         self._fingerprint: object = None
         self._inventory = Inventory(gpus={}, unbound=(), released=(), driver=Feature(False))
@@ -36,18 +47,19 @@ class NodeReader:
         self._library: Library | str = ""  # or why there is none
         self._library_retry_at = 0.0
         self._census_taker: CensusTaker | None = None
+        self._census: Census | None = None  # of this sample
         self._driver = Driver(None)
         self._refusing: set[str] = set()  # GPUs whose last read met with a reset
         self._guessed: set[str] = set()  # GPUs whose partition mode could not be asked for
 
     def read(self, request: Request) -> RawNode:
         self._follow_devices(request)
-        gpus = self._read_gpus(request) if request.read_gpus else ()
+        harvest = self._read_gpus(request) if request.read_gpus else _Harvest()
         # Had the devices changed meanwhile, a reading might be another GPU's.
-        if gpus and self._follow_devices(request):
-            gpus = self._read_gpus(request)
+        if harvest.gpus and self._follow_devices(request):
+            harvest = self._read_gpus(request)
             if self._follow_devices(request):
-                gpus = ()
+                harvest = _Harvest()
         inventory, library = self._inventory, self._library
         features = {"driver": inventory.driver}
         if inventory.gpus:
@@ -56,12 +68,17 @@ class NodeReader:
                 if isinstance(library, str)
                 else Feature(True, library.wrapper)
             )
-            features |= self._census_taker.features if self._census_taker else {}
+            if not request.allows(progress.PROCESSES):
+                features["processes"] = PROCESSES_LEFT_OUT
+            elif self._census_taker:
+                features |= self._census_taker.features
         return RawNode(
             bound=tuple(inventory.gpus),
             unbound=inventory.unbound,
             released=inventory.released,
-            gpus=gpus,
+            gpus=tuple(harvest.gpus),
+            unread=tuple(harvest.unread),
+            misread=harvest.misread,
             skipped=tuple(
                 Identity(gpu, request.sysfs, self._driver).device
                 for address, gpu in inventory.gpus.items()
@@ -71,13 +88,17 @@ class NodeReader:
             features=features,
         )
 
+    def _mark(self, step: str, gpu: str) -> None:
+        self._step = step
+        self._publish_step(step, gpu)
+
     def _follow_devices(self, request: Request) -> bool:
         """Returns whether they have changed."""
         self._mark(progress.DISCOVERY, "")
         current = fingerprint(request.sysfs)
         changed, self._fingerprint = current != self._fingerprint, current
         if changed:
-            self._inventory, self._readers = discover(request.sysfs), {}
+            self._inventory, self._readers, self._census = discover(request.sysfs), {}, None
             self._driver = find_driver(request.sysfs, request.procfs)
         retry = isinstance(self._library, str) and self._clock() >= self._library_retry_at
         if changed or retry:
@@ -98,13 +119,28 @@ class NodeReader:
         except LibraryError as error:
             return str(error)
 
-    def _read_gpus(self, request: Request) -> tuple[RawGpu, ...]:
+    def _read_gpus(self, request: Request) -> _Harvest:
         everyone = self._inventory.gpus
-        wanted = [a for a in everyone if a not in request.skip and request.only in (None, a)]
-        self._refusing &= set(wanted)
-        self._add_readers(wanted, request)
-        census = self._take_census(request) if wanted else None
-        return tuple(self._read_gpu(address, request, census) for address in wanted)
+        own = [a for a in everyone if a not in request.skip and request.only in (None, a)]
+        # What we knew of a GPU is out of date once another worker has read it.
+        self._readers = {a: reader for a, reader in self._readers.items() if a in own}
+        self._refusing.intersection_update(own)
+        harvest = _Harvest(unread=[address for address in own if address not in request.done])
+        if not harvest.unread:
+            return harvest
+        self._add_readers(harvest.unread, request)
+        if not (request.done and self._census and request.allows(progress.PROCESSES)):
+            self._census = self._take_census(request)
+        ends_at = self._clock() + request.budget_seconds
+        while harvest.unread and self._clock() < ends_at:
+            address = harvest.unread.pop(0)
+            try:
+                harvest.gpus.append(self._read_gpu(address, request))
+            except Exception as error:
+                if self._step in progress.OPTIONAL_CALLS:
+                    raise  # the GPU will be read without that call
+                harvest.misread[address] = _in_one_line(error)
+        return harvest
 
     def _add_readers(self, wanted: list[str], request: Request) -> None:
         def may_ask_mode(gpu: PciGpu) -> bool:
@@ -123,7 +159,7 @@ class NodeReader:
                 self._readers[gpu.address] = reader
 
     def _take_census(self, request: Request) -> Census | None:
-        if not request.read_processes:
+        if not request.allows(progress.PROCESSES):
             self._census_taker = None
             return None
         self._mark(progress.PROCESSES, "")
@@ -131,11 +167,11 @@ class NodeReader:
         gpus = self._inventory.gpus | {a: reader.gpu for a, reader in self._readers.items()}
         return self._census_taker.take(gpus.values(), self._clock())
 
-    def _read_gpu(self, address: str, request: Request, census: Census | None) -> RawGpu:
+    def _read_gpu(self, address: str, request: Request) -> RawGpu:
         reader = self._readers[address]
         self._refusing.discard(address)
         in_reset = self._is_hive_in_reset(reader.gpu, request)
-        raw = reader.read(Turn(request, self._library, census, in_reset))
+        raw = reader.read(Turn(request, self._library, self._census, in_reset))
         if raw.status is Status.RESETTING:
             self._refusing.add(address)
         elif raw.status is Status.OK and address in self._guessed and not in_reset:
@@ -151,3 +187,8 @@ class NodeReader:
             for address, other in self._inventory.gpus.items()
             if address in request.resetting or address in self._refusing
         )
+
+
+def _in_one_line(error: Exception) -> str:
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{error!r} in {os.path.basename(place.filename)}, line {place.lineno}"

@@ -13,7 +13,6 @@ LIBRARY_START = "amdsmi start"
 LIBRARY_IDENTITY = "amdsmi identity"
 LIBRARY_TABLE = "amdsmi table"
 LIBRARY_MEMORY = "amdsmi memory"
-LIBRARY_CALLS = (LIBRARY_IDENTITY, LIBRARY_TABLE, LIBRARY_MEMORY)
 IDENTITY = "identity"
 MEMORY = "memory"
 SENSORS = "sensors"
@@ -25,6 +24,28 @@ FDINFO = "fdinfo"
 PROCESSES = "processes"  # the census, which is of no one GPU
 DISCOVERY = "discovery"
 WORKER_START = "worker start"
+IDLE = "idle"
+
+# A GPU can be read without these.
+OPTIONAL_CALLS = (
+    *(LIBRARY_IDENTITY, LIBRARY_TABLE, LIBRARY_MEMORY),
+    *(PROCESSES, PROCESS_MEMORY, OCCUPANCY, FDINFO),
+)
+
+_WORDS = {
+    LIBRARY_START: "starting libamd_smi",
+    LIBRARY_IDENTITY: "asking libamd_smi for the name of {gpu}",
+    LIBRARY_TABLE: "asking libamd_smi for the metrics table of {gpu}",
+    LIBRARY_MEMORY: "asking libamd_smi for the VRAM use of {gpu}",
+    ECC: "reading the ECC counts of {gpu}",
+    PROCESS_MEMORY: "reading the VRAM of the processes on {gpu}",
+    OCCUPANCY: "reading the occupancy of the processes on {gpu}",
+    FDINFO: "reading the fdinfo of the processes on {gpu}",
+    PROCESSES: "listing the GPU processes",
+    DISCOVERY: "listing the GPUs",
+    WORKER_START: "starting",
+    IDLE: "idle",
+}
 
 _LAYOUT = struct.Struct("d24p24p")
 SIZE = _LAYOUT.size
@@ -34,6 +55,10 @@ class Step(NamedTuple):
     name: str
     gpu: str
     started_at: float
+
+    @property
+    def in_words(self) -> str:
+        return _WORDS.get(self.name, "reading the {name} of {gpu}").format(**self._asdict())
 
 
 class Progress:
@@ -47,6 +72,3 @@ class Progress:
     def current(self) -> Step:
         started_at, step, gpu = _LAYOUT.unpack(self._memory[:])
         return Step(step.decode(), gpu.decode(), started_at)
-
-    def close(self) -> None:
-        self._memory.close()

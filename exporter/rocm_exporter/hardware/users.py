@@ -36,6 +36,7 @@ class UserReader:
     def occupancy(self, census: Census, telemetry: Telemetry, among: str) -> Occupancy:
         """Each read takes the driver's locks and reads registers, so it is made only where a
         load is to be divided: `among` "containers" or "processes"."""
+        self._mark(progress.OCCUPANCY)
         occupancy = Occupancy()
         loads = telemetry.partition_utilization
         for partition, kfd_id in self._units.items():
@@ -44,7 +45,6 @@ class UserReader:
                 continue
             is_idle = 0 in (telemetry.sensors.utilization_ratio, loads.get(partition or 0))
             for pid in pids:
-                self._mark(progress.OCCUPANCY)
                 occupancy[pid, partition] = 0 if is_idle else census.rocm[pid].occupancy(kfd_id)
         return occupancy
 

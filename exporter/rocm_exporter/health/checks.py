@@ -280,6 +280,8 @@ def unbound(gpu: Facts) -> Verdict:
 
 
 def no_data(gpu: Facts) -> Verdict:
+    if gpu.status is Status.MISREAD:
+        return Evidence(f"the exporter failed on its readings: {gpu.problem}")
     if gpu.status not in (Status.OK, Status.ASLEEP, Status.RESTING):
         return Evidence("its sensors could not be read")
     gpu.past.ecc_seen |= bool(gpu.raw and gpu.raw.slow.ecc_errors)

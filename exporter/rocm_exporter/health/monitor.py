@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from rocm_exporter.error_counts import RULE, ErrorCounts
 from rocm_exporter.hardware.messages import Status
 from rocm_exporter.health.checks import NO_DATA, Evidence, Verdict
 from rocm_exporter.health.facts import Facts, Past
@@ -33,7 +34,10 @@ class _Record:
 class HealthMonitor:
     """Owns the findings of each GPU and of the node, and what the rules remember."""
 
-    def __init__(self, thresholds: Thresholds, expected_gpus: int | None) -> None:
+    def __init__(
+        self, thresholds: Thresholds, expected_gpus: int | None, errors: ErrorCounts
+    ) -> None:
+        self._errors = errors
         self._thresholds = thresholds
         self._expected_gpus = expected_gpus or 0
         self._records: dict[str, _Record] = defaultdict(_Record)
@@ -63,7 +67,7 @@ class HealthMonitor:
         record = self._records[gpu.device.address]
         for rule in RULES:
             gpu.active = rule.reason in record.faults
-            verdict = rule.check(gpu) if rule.check else None
+            verdict = self._verdict(rule, gpu)
             if gpu.active or (verdict and verdict is not NO_DATA):
                 self._apply(record, rule, verdict, gpu.now, wall)
         findings = _findings(record)
@@ -74,6 +78,13 @@ class HealthMonitor:
         action = most_severe(finding.action for finding in findings)
         findings = tuple(replace(finding, action=action) for finding in findings)
         return Health(state=findings[0].state, findings=findings)
+
+    def _verdict(self, rule: Rule, gpu: Facts) -> Verdict:
+        try:
+            return rule.check(gpu) if rule.check else None
+        except Exception as error:
+            self._errors.add(RULE, f"the health rule {rule.reason}", error)
+            return NO_DATA
 
     def _apply(
         self, record: _Record, rule: Rule, verdict: Verdict, now: float, wall: float

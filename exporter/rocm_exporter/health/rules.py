@@ -59,7 +59,8 @@ RULES = (
     ),
     Rule(
         "unresponsive", UNHEALTHY, "reset",
-        "A read of its sensors, ECC counts or processes hung past `deadline`.",
+        "A read of its sensors or ECC counts hung past `deadline`, or keeps killing the reader, as "
+        "an oops in the driver does.",
         WHEN_ANSWERING, checks.unresponsive,
     ),
     Rule(

@@ -187,7 +187,7 @@ SECTIONS: dict[str, tuple[Metric, ...]] = {
         Metric("exporter_samples_total", "{sample}", "Attempts to read the node.",
                of_exporter("exporter.samples")),
         Metric("exporter_errors_total", "{error}",
-               "Workers that hung, crashed, failed or were killed.",
+               "Workers that hung, failed or were killed, and errors in our own code.",
                of_exporter_by("kind", "exporter.errors")),
         Metric("exporter_abandoned_workers", "{process}",
                "Killed workers that are still stuck in the kernel.",

@@ -40,7 +40,7 @@ async def health_socket(source: Source, path: str) -> AsyncIterator[None]:
 
     async def list_states(_request: bytes, _context: object) -> Any:
         # An empty answer would put a sick GPU back to work each time that we restart.
-        while not source.snapshot.sequence:  # noqa: ASYNC110 - the source may not have started
+        while not source.snapshot.node_read:  # noqa: ASYNC110 - the source may not have started
             await asyncio.sleep(0.05)
         return response(states=_states(source.snapshot))
 

@@ -25,7 +25,7 @@ def add_routes(app: web.Application, source: Source, settings: ServeSettings) ->
         return web.Response(text="ok\n")
 
     async def ready(_: web.Request) -> web.Response:
-        if source.snapshot.exporter.samples:  # in a sidecar, those of the node's exporter
+        if source.snapshot.node_read:
             return web.Response(text="ok\n")
         return web.Response(status=503, text="the node has not been read yet\n")
 

@@ -5,6 +5,7 @@ It does no I/O and reads no clock, so that a test can run an hour through it in 
 
 import os
 import socket
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -12,18 +13,30 @@ from rocm_exporter import __version__
 from rocm_exporter.containers.attribution import Attributor, GpuLoad, UnitLoad
 from rocm_exporter.containers.directory import Directory
 from rocm_exporter.containers.ledger import Ledger
-from rocm_exporter.hardware.messages import RawNode, Status
+from rocm_exporter.error_counts import PIPELINE, ErrorCounts
+from rocm_exporter.hardware.messages import RawGpu, RawNode, Status
 from rocm_exporter.health.events import EventHistory
 from rocm_exporter.health.facts import Facts
 from rocm_exporter.health.monitor import HealthMonitor
-from rocm_exporter.model import FRESH_INTERVALS, ExporterState, Feature, Gpu, Snapshot
+from rocm_exporter.model import (
+    FRESH_INTERVALS,
+    Allocation,
+    Container,
+    ExporterState,
+    Feature,
+    Gpu,
+    Process,
+    Snapshot,
+)
 from rocm_exporter.sampling.freshness import aged
-from rocm_exporter.sampling.supervisor import Round
 from rocm_exporter.sampling.tracker import GpuTracker
 from rocm_exporter.settings import SamplerSettings
+from rocm_exporter.supervision.events import Round
 
 
 class Pipeline:
+    """Owns a tracker for each GPU, the containers' accounts, and the health monitor."""
+
     def __init__(self, settings: SamplerSettings, directory: Directory, events: EventHistory):
         self._settings = settings
         self._directory = directory
@@ -31,45 +44,53 @@ class Pipeline:
         # In a pod, the host name is the pod's.
         self._hostname = os.environ.get("NODE_NAME") or socket.gethostname()
         self._trackers: dict[str, GpuTracker] = {}
-        self._node = RawNode()  # the last that succeeded
+        self._node: RawNode | None = None  # the last reading
+        self._node_read = False
+        self._errors = ErrorCounts()
         self._attributor = Attributor()
         self._ledger = Ledger(directory, settings.max_containers)
-        self._health = HealthMonitor(settings.health, settings.expect_gpus)
+        self._health = HealthMonitor(settings.health, settings.expect_gpus, self._errors)
         self._state = ExporterState(
             version=__version__,
             expected_gpus=settings.expect_gpus,
             container_labels=settings.container_labels,
         )
 
-    def update(self, outcome: Round, now: float, wall: float, seconds: float = 0.0) -> Snapshot:
-        """`now` is on the monotonic clock, `wall` is Unix time, and the sample took `seconds`."""
+    def update(self, outcome: Round, now: float, wall: float) -> Snapshot:
+        """`now` is on the monotonic clock, and `wall` is Unix time."""
         self._node = outcome.reading or self._node
-        self._track(outcome, now)
+        node = self._node or RawNode()
+        self._track(node, outcome, now)
+        if self._node and all(self._trackers[address].status for address in node.bound):
+            self._node_read = True
         trackers = [t for _, t in sorted(self._trackers.items()) if t.status is not Status.RELEASED]
         fresh = {t.device.address for t in trackers if self._is_fresh(t, now)}
 
         loads = [_load(tracker, tracker.device.address in fresh) for tracker in trackers]
-        attribution = self._attributor.divide(loads)
-        containers, processes = self._ledger.book(attribution, loads, now, wall)
+        booked = self._book(loads, now, wall)
+        containers, processes = booked or ((), ())
         self._events.note_processes(processes, now)
         self._events.note_virtual_functions(
             t.device.address for t in trackers if t.device.info.virtual_function
         )
 
         facts = [self._facts(t, t.device.address in fresh, now) for t in trackers]
-        healths, node_findings = self._health.judge(facts, len(self._node.released), now, wall)
+        healths, node_findings = self._health.judge(facts, len(node.released), now, wall)
         gpus = tuple(
             replace(self._gpu(tracker, index, now, wall), health=health)
             for index, (tracker, health) in enumerate(zip(trackers, healths, strict=True))
         )
-        allocations = self._directory.allocations(gpus, containers)
-        self._state = self._next_state(outcome, wall, seconds)
+        if not booked:  # or every GPU would seem unused
+            gpus = tuple(replace(gpu, processes_known=False) for gpu in gpus)
+        allocations = self._allocations(gpus, containers)
+        self._state = self._next_state(node, outcome, wall)
         snapshot = Snapshot(
             sequence=self._state.samples,
             time=wall,
             interval_seconds=self._settings.interval,
             hostname=self._hostname,
             simulated=self._settings.simulated,
+            node_read=self._node_read,
             gpus=gpus,
             containers=containers,
             allocations=allocations,
@@ -81,8 +102,7 @@ class Pipeline:
         )
         return aged(snapshot, 0)
 
-    def _track(self, outcome: Round, now: float) -> None:
-        node = self._node
+    def _track(self, node: RawNode, outcome: Round, now: float) -> None:
         # The log also tells of a GPU that left the bus before we started.
         for address in (*node.bound, *node.unbound, *outcome.hung, *self._events.lost_gpus()):
             if address not in self._trackers:
@@ -90,18 +110,46 @@ class Pipeline:
         for device in node.skipped:
             if not self._trackers[device.address].raw:
                 self._trackers[device.address].device = device
-        readings = {gpu.device.address: gpu for gpu in node.gpus}
+        news = outcome.reading or RawNode()
+        readings = {gpu.device.address: gpu for gpu in news.gpus}
         for address, tracker in self._trackers.items():
             if address in node.released:  # its counters go on if it comes back
                 tracker.lose(Status.RELEASED, now)
             elif address in node.unbound:
                 tracker.lose(Status.UNBOUND, now)
-            elif node.features and address not in node.bound:
+            elif self._node and address not in node.bound:
                 tracker.lose(Status.LOST, now)
             elif address in outcome.hung:
                 tracker.lose(Status.HUNG, now, outcome.hung[address])
+            elif address in news.misread:
+                tracker.lose(Status.MISREAD, now, news.misread[address])
             else:
-                tracker.observe(readings.get(address))
+                self._observe(tracker, readings.get(address), now)
+
+    def _observe(self, tracker: GpuTracker, raw: RawGpu | None, now: float) -> None:
+        try:
+            tracker.observe(raw)
+        except Exception as error:
+            self._errors.add(PIPELINE, f"the counting for {tracker.device.address}", error)
+            tracker.lose(Status.MISREAD, now, repr(error))
+
+    def _book(
+        self, loads: Sequence[GpuLoad], now: float, wall: float
+    ) -> tuple[tuple[Container, ...], tuple[Process, ...]] | None:
+        try:
+            return self._ledger.book(self._attributor.divide(loads), loads, now, wall)
+        except Exception as error:
+            self._errors.add(PIPELINE, "the division among containers", error)
+            return None
+
+    def _allocations(
+        self, gpus: Sequence[Gpu], containers: Sequence[Container]
+    ) -> tuple[Allocation, ...]:
+        try:
+            return self._directory.allocations(gpus, containers)
+        except Exception as error:
+            self._errors.add(PIPELINE, "the list of allocations", error)
+            return ()
 
     def _is_fresh(self, tracker: GpuTracker, now: float) -> bool:
         if not tracker.raw or not tracker.readings:
@@ -153,23 +201,23 @@ class Pipeline:
             processes_known=raw.uses_complete,
         )
 
-    def _next_state(self, outcome: Round, wall: float, seconds: float) -> ExporterState:
+    def _next_state(self, node: RawNode, outcome: Round, wall: float) -> ExporterState:
         state = self._state
         features = {
             "worker": Feature(outcome.failure is None, outcome.failure or ""),
-            **self._node.features,
+            **node.features,
             **self._events.features,
             **self._directory.features(),
             **self._ledger.features,
         }
         return replace(
             state,
-            library_version=self._node.library_version,
+            library_version=node.library_version,
             start_time=state.start_time or wall,
-            sample_seconds=seconds,
+            sample_seconds=outcome.seconds,
             last_success_time=wall if outcome.reading else state.last_success_time,
             samples=state.samples + 1,
-            errors=outcome.errors,
+            errors={**outcome.errors, **self._errors.by_kind},
             abandoned_workers=outcome.abandoned_workers,
             features=features,
         )

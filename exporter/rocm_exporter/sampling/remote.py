@@ -31,6 +31,7 @@ class RemoteError(Exception):
 
 class _Versioned(msgspec.Struct):
     schema_version: int
+    node_read: bool | None = None
 
 
 class RemoteExporter:
@@ -113,8 +114,8 @@ class RemoteSampler(Source):
 def decode_snapshot(body: bytes | bytearray) -> Snapshot:
     """Fields that a newer exporter has added are ignored. Raises ValueError."""
     try:
-        version = msgspec.json.decode(body, type=_Versioned).schema_version
-        if version != SCHEMA_VERSION:
+        versioned = msgspec.json.decode(body, type=_Versioned)
+        if (version := versioned.schema_version) != SCHEMA_VERSION:
             raise ValueError(f"its snapshots have schema {version}, and we read {SCHEMA_VERSION}")
         snapshot = msgspec.json.decode(body, type=Snapshot)
         msgspec.msgpack.encode(snapshot)  # refuses a whole number of over 64 bits, as outputs would
@@ -124,6 +125,8 @@ def decode_snapshot(body: bytes | bytearray) -> Snapshot:
     ages = [snapshot.age_seconds, *(gpu.age_seconds for gpu in snapshot.gpus if gpu.readings)]
     if not 0.01 <= snapshot.interval_seconds <= 3600 or any(a is None or a < 0 for a in ages):
         raise ValueError("not a snapshot: its interval or an age is out of range")
+    if versioned.node_read is None:  # the first release did not say
+        return replace(snapshot, node_read=snapshot.exporter.last_success_time is not None)
     return snapshot
 
 

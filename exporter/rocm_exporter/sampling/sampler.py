@@ -12,8 +12,9 @@ from rocm_exporter.health.kernel_log import KernelLog
 from rocm_exporter.sampling.changes import ChangeLog
 from rocm_exporter.sampling.pipeline import Pipeline
 from rocm_exporter.sampling.source import Source
-from rocm_exporter.sampling.supervisor import Supervisor
 from rocm_exporter.settings import SamplerSettings, validate
+from rocm_exporter.supervision.events import Round, SampleDue
+from rocm_exporter.supervision.supervisor import Supervisor
 
 EXTRA_SAMPLE_SECONDS = 2.0  # at least this between the samples that kernel log lines ask for
 
@@ -37,38 +38,32 @@ class Sampler(Source):
 
     async def _run(self) -> None:
         settings = self._settings
-        directory, events, supervisor = Directory(settings), EventHistory(), Supervisor(settings)
-        kernel_log = KernelLog(settings.kmsg, events, self._want_ecc)
-        try:
-            async with asyncio.TaskGroup() as tasks:
-                for job in directory.jobs():
-                    tasks.create_task(job)
-                tasks.create_task(kernel_log.follow())
-                await kernel_log.caught_up.wait()  # or a sick GPU would start out healthy
-                await self._sample(supervisor, Pipeline(settings, directory, events), events)
-        finally:
-            await supervisor.close()
+        directory, events = Directory(settings), EventHistory()
+        pipeline, changes = Pipeline(settings, directory, events), ChangeLog()
 
-    async def _sample(
-        self, supervisor: Supervisor, pipeline: Pipeline, events: EventHistory
-    ) -> None:
-        changes, interval = ChangeLog(), self._settings.interval
-        first_tick = extra_at = time.monotonic()
-        while True:
-            started = time.monotonic()
-            wanted, self._ecc_wanted = frozenset(self._ecc_wanted), set()
-            self._urgent.clear()
-            supervisor.resetting = events.open_resets(started - LONGEST_RESET_SECONDS)
-            outcome = await supervisor.read(wanted)
-            now = time.monotonic()
-            snapshot = pipeline.update(outcome, now, time.time(), now - started)
+        def publish(outcome: Round) -> None:
+            snapshot = pipeline.update(outcome, time.monotonic(), time.time())
             self._publish(snapshot)
             changes.note(snapshot)
-            if outcome.retry_in is not None:
-                self._ecc_wanted |= wanted
-                await asyncio.sleep(outcome.retry_in)
-                continue
-            # Ticks stay on one grid, and those that a slow sample overran are skipped.
+
+        supervisor = Supervisor(settings, publish)
+        kernel_log = KernelLog(settings.kmsg, events, self._want_ecc)
+        async with asyncio.TaskGroup() as tasks:
+            for job in (*directory.jobs(), kernel_log.follow(), supervisor.run()):
+                tasks.create_task(job)
+            await kernel_log.caught_up.wait()  # or a sick GPU would start out healthy
+            await self._keep_pace(supervisor, events)
+
+    async def _keep_pace(self, supervisor: Supervisor, events: EventHistory) -> None:
+        interval = self._settings.interval
+        first_tick = extra_at = time.monotonic()
+        while True:
+            now = time.monotonic()
+            resetting = events.open_resets(now - LONGEST_RESET_SECONDS)
+            supervisor.sample(SampleDue(frozenset(self._ecc_wanted), resetting))
+            self._ecc_wanted.clear()
+            self._urgent.clear()
+            # Ticks stay on one grid. One that comes a moment early is not taken twice.
             next_tick = now + interval - (now - first_tick + 0.002) % interval + 0.002
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(next_tick - time.monotonic()):

@@ -4,6 +4,7 @@ import contextlib
 import os
 import resource
 import signal
+import time
 from pathlib import Path
 from urllib.error import HTTPError
 
@@ -12,8 +13,10 @@ import pytest
 from rocm_exporter.simulator import cards, kfd
 from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.profiles import boards
+from rocm_exporter.simulator.tree import Trouble
 from rocm_exporter.simulator.workloads import Workload, steady
 from tests.support.processes import Exporter, animated, children, get
+from tests.support.real_library import with_troubled_reads
 from tests.support.waiting import wait_for
 
 
@@ -58,7 +61,7 @@ def injected(node, name, gpu):
             fault.close()
 
 
-@pytest.mark.parametrize("fault", ["unresponsive", "ecc_hang", "occupancy_hang"])
+@pytest.mark.parametrize("fault", ["unresponsive", "ecc_hang"])
 def test_a_hang_sets_only_that_gpu_aside(node, fault):
     with serving(node) as exporter:
         before = exporter.wait(all_well)
@@ -69,7 +72,7 @@ def test_a_hang_sets_only_that_gpu_aside(node, fault):
                     and s.gpus[1].health.findings
                 )
             )
-            # It is probed meanwhile, and that stalls the others no more.
+            # It is tried again meanwhile, and that stalls the others no more.
             later = exporter.wait(lambda s: s.sequence > hung.sequence + 10)
             scrape = exporter.scrape()
         after = exporter.wait(all_well)
@@ -89,6 +92,46 @@ def test_a_hang_sets_only_that_gpu_aside(node, fault):
     assert log.count("(unresponsive)") == log.count("unresponsive has cleared") == 1
 
 
+@pytest.mark.parametrize("file", ["cu_occupancy", "fdinfo"])
+def test_a_stalled_read_of_a_process_costs_only_the_shares(node, file):
+    gpu = node.gpus[1]
+    with node.lock:
+        work = node.start(Workload(gpu=gpu, kind="graphics", demand=steady(0.1)))
+    with serving(node, interval=1) as exporter, contextlib.ExitStack() as stall:
+        exporter.wait(all_well)
+        if file == "fdinfo":
+            with node.lock:
+                for path in (node.root / f"proc/{work.pid}/fdinfo").iterdir():
+                    node.tree.hang(str(path.relative_to(node.root)))
+        else:
+            stall.enter_context(injected(node, "occupancy_hang", gpu))
+        stalled = exporter.wait(lambda s: s.exporter.errors["worker_hang"])
+        later = exporter.wait(lambda s: s.sequence > stalled.sequence + 3 and all_well(s))
+        assert "unresponsive" not in exporter.log
+    assert later.gpus[1].readings.sensors.utilization_ratio > 0.4
+    shares = {use.gpu: use.utilization_ratio for c in later.containers for use in c.usage}
+    assert shares[node.gpus[0].address] == 0.5
+
+
+def test_a_freeze_of_the_whole_exporter_blames_no_gpu(node):
+    """As `docker pause` does, here in the middle of a read."""
+    slow = f"{node.gpus[0].folder}/gpu_metrics"
+    with serving(node, env=with_troubled_reads()) as exporter:
+        exporter.wait(all_well)
+        with node.lock:
+            node.tree.trouble(slow, Trouble(milliseconds=400))
+        exporter.wait(lambda s: s.gpus[0].read_seconds > 0.39)
+        processes = [exporter.process.pid, *children(exporter.process.pid)]
+        for number in (signal.SIGSTOP, signal.SIGCONT):
+            for pid in processes:
+                os.kill(pid, number)
+            time.sleep(4 if number == signal.SIGSTOP else 0)  # twice the deadline
+        woken = exporter.snapshot()
+        after = exporter.wait(lambda s: s.sequence > woken.sequence + 2 and all_well(s))
+        assert "unhealthy" not in exporter.log
+    assert not any(after.exporter.errors.values())
+
+
 def test_several_gpus_hung_from_the_start(node):
     with contextlib.ExitStack() as hangs:
         for gpu in node.gpus[:3]:
@@ -104,6 +147,7 @@ def test_a_killed_worker_is_replaced_and_no_counter_falls(node):
     with serving(node) as exporter:
         snapshot = exporter.wait(all_well)
         for kills, number in enumerate([signal.SIGKILL, signal.SIGABRT, signal.SIGKILL], 1):
+            wait_for(lambda: len(children(exporter.process.pid)) == 1)
             (worker,) = children(exporter.process.pid)
             os.kill(worker, number)
             failed = exporter.wait(lambda s, kills=kills: sum(s.exporter.errors.values()) == kills)
@@ -167,10 +211,10 @@ def test_no_worker_outlives_the_exporter_even_in_a_hung_read(node, number):
     with serving(node, deadline=600) as exporter:
         exporter.wait(all_well)
         with injected(node, "unresponsive", node.gpus[0]):
-            # With the sampler stalled, its readings expire.
-            assert sources(exporter.wait(lambda s: s.stale)) == [False] * 4
-            (worker,) = children(exporter.process.pid)
+            exporter.wait(lambda s: sources(s) == [False] + ["amdsmi"] * 3)
+            workers = children(exporter.process.pid)
+            assert len(workers) == 2
             exporter.process.send_signal(number)
             assert exporter.process.wait(30) == (-number if number == signal.SIGKILL else 0)
-            wait_for(lambda: not is_running(worker))
+            wait_for(lambda: not any(map(is_running, workers)))
         assert "Traceback" not in exporter.log

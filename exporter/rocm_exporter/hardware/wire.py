@@ -1,0 +1,65 @@
+"""The messages as bytes. Each GPU's part stands alone, so that a wrong value costs only its GPU."""
+
+import struct
+from collections.abc import Mapping
+from typing import TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from rocm_exporter.hardware.messages import Device, RawGpu, RawNode
+
+LENGTH = struct.Struct("<I")  # goes before each message
+
+Part = TypeVar("Part", RawGpu, Device)
+
+
+class _Reply(msgspec.Struct):
+    node: RawNode  # less these two, which are by address
+    gpus: dict[str, msgspec.Raw]
+    skipped: dict[str, msgspec.Raw]
+
+
+def frame(message: object) -> bytes:
+    body = msgspec.msgpack.encode(message)
+    return LENGTH.pack(len(body)) + body
+
+
+def frame_reply(node: RawNode) -> bytes:
+    problems = dict(node.misread)
+    gpus = _encode_each({gpu.device.address: gpu for gpu in node.gpus}, problems)
+    skipped = _encode_each({device.address: device for device in node.skipped}, {})
+    return frame(_Reply(replace(node, gpus=(), skipped=(), misread=problems), gpus, skipped))
+
+
+def decode_reply(body: bytes | bytearray) -> RawNode | str:
+    """A string is the traceback of a read that failed. Raises msgspec.DecodeError."""
+    reply: _Reply | str = msgspec.msgpack.decode(body, type=_Reply | str)
+    if isinstance(reply, str):
+        return reply
+    problems = dict(reply.node.misread)
+    gpus = _decode_each(reply.gpus, RawGpu, problems)
+    skipped = _decode_each(reply.skipped, Device, {})  # their own workers tell what is wrong
+    return replace(reply.node, gpus=gpus, skipped=skipped, misread=problems)
+
+
+def _encode_each(parts: Mapping[str, Part], problems: dict[str, str]) -> dict[str, msgspec.Raw]:
+    encoded = {}
+    for address, part in parts.items():
+        try:
+            encoded[address] = msgspec.Raw(msgspec.msgpack.encode(part))
+        except (TypeError, ValueError, OverflowError) as error:
+            problems[address] = f"a value cannot be sent: {error}"
+    return encoded
+
+
+def _decode_each(
+    parts: Mapping[str, msgspec.Raw], kind: type[Part], problems: dict[str, str]
+) -> tuple[Part, ...]:
+    decoded = []
+    for address, part in parts.items():
+        try:
+            decoded.append(msgspec.msgpack.decode(part, type=kind))
+        except msgspec.DecodeError as error:
+            problems[address] = f"a value has the wrong type: {error}"
+    return tuple(decoded)

@@ -1,0 +1,48 @@
+"""Gathers the workers' answers until they are handed on as a round."""
+
+import math
+from collections import Counter
+
+from msgspec.structs import replace
+
+from rocm_exporter.hardware.messages import RawGpu, RawNode
+from rocm_exporter.supervision.events import Mishap
+
+
+class News:
+    """Owns the latest list of devices, the readings not yet handed on, and the error counts.
+
+    Its times are the watch's.
+    """
+
+    def __init__(self) -> None:
+        self.node: RawNode | None = None  # as the main worker last saw it
+        self.errors = Counter({mishap.value: 0 for mishap in Mishap})
+        self.failure: str | None = None
+        self.sample_began_at = 0.0
+        self.due_at = math.inf
+        self.is_first = True
+        self._readings: dict[str, RawGpu] = {}
+        self._misread: dict[str, str] = {}
+        self._has_answer = False
+
+    @property
+    def is_pending(self) -> bool:
+        return self.due_at < math.inf
+
+    def hand_on_by(self, time: float) -> None:
+        self.due_at = min(self.due_at, time)
+
+    def add(self, answer: RawNode) -> None:
+        self._has_answer = True
+        self._readings |= {gpu.device.address: gpu for gpu in answer.gpus}
+        self._misread |= answer.misread
+        self.errors[Mishap.ERROR.value] += len(answer.misread)
+
+    def take(self) -> RawNode | None:
+        self.due_at, self.is_first = math.inf, False
+        if not self.node or not self._has_answer:
+            return None
+        node = replace(self.node, gpus=tuple(self._readings.values()), misread=self._misread)
+        self._readings, self._misread, self._has_answer = {}, {}, False
+        return node

@@ -1,0 +1,117 @@
+"""Carries out the policy with real processes and the real clock."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+
+from rocm_exporter.hardware import progress
+from rocm_exporter.hardware.messages import Request
+from rocm_exporter.hardware.progress import Step
+from rocm_exporter.settings import SamplerSettings
+from rocm_exporter.supervision.events import (
+    Answered,
+    Ask,
+    Command,
+    Event,
+    Failed,
+    Kill,
+    Log,
+    Looked,
+    Mishap,
+    Round,
+    SampleDue,
+)
+from rocm_exporter.supervision.patience import LOOK_SECONDS
+from rocm_exporter.supervision.policy import Policy
+from rocm_exporter.supervision.worker import Worker, WorkerError, wait_for_exit
+
+log = logging.getLogger(__name__)
+
+
+class Supervisor:
+    """Owns the worker processes. It tells the policy what they do, and does what it orders."""
+
+    def __init__(self, settings: SamplerSettings, on_round: Callable[[Round], None]) -> None:
+        request = Request(
+            sysfs=settings.sysfs,
+            procfs=settings.procfs,
+            interval=settings.interval,
+            rocm_path=settings.rocm_path,
+            occupancy=settings.occupancy,
+        )
+        self._policy = Policy(request, settings.deadline)
+        self._on_round = on_round
+        self._events: asyncio.Queue[Event] = asyncio.Queue()
+        self._workers: dict[int, Worker] = {}  # until they have been killed and have exited
+        self._asking: dict[int, asyncio.Task[None]] = {}
+        self._next_look: asyncio.TimerHandle | None = None
+
+    def sample(self, due: SampleDue) -> None:
+        self._look()
+        self._events.put_nowait(due)
+
+    async def run(self) -> None:
+        """Until it is cancelled. Then it ends its workers."""
+        try:
+            while True:
+                event = await self._events.get()
+                for command in self._policy.handle(event, time.monotonic()):
+                    await self._carry_out(command)
+                self._plan_look()
+        finally:
+            if self._next_look:
+                self._next_look.cancel()
+            for worker in self._workers.values():
+                worker.kill()
+            for number in list(self._workers):
+                await self._dismiss(number)
+            await wait_for_exit(list(self._workers.values()))
+
+    async def _carry_out(self, command: Command) -> None:
+        match command:
+            case Ask(number, request):
+                self._asking[number] = asyncio.create_task(self._ask(number, request))
+            case Kill(number):
+                await self._dismiss(number)
+            case Log(level, words):
+                log.log(level, "%s", words)
+            case Round():
+                self._on_round(command)
+
+    async def _ask(self, number: int, request: Request) -> None:
+        event: Event
+        try:
+            if number not in self._workers:
+                self._workers[number] = Worker()
+            event = Answered(number, await self._workers[number].ask(request))
+        except WorkerError as error:
+            event = Failed(number, error.mishap, self._workers[number].step, str(error))
+        except OSError as error:
+            step = Step(progress.WORKER_START, "", time.monotonic())
+            event = Failed(number, Mishap.ERROR, step, f"could not be started: {error}")
+        self._events.put_nowait(event)
+
+    async def _dismiss(self, number: int) -> None:
+        if asking := self._asking.pop(number, None):
+            asking.cancel()
+            await asyncio.wait([asking])
+        if worker := self._workers.get(number):
+            worker.kill()
+            worker.close()
+
+    def _plan_look(self) -> None:
+        if self._policy.is_waiting and not self._next_look:
+            self._next_look = asyncio.get_running_loop().call_later(LOOK_SECONDS, self._look)
+        elif self._next_look and not self._policy.is_waiting:
+            self._next_look.cancel()
+            self._next_look = None
+
+    def _look(self) -> None:
+        if self._next_look:
+            self._next_look.cancel()
+        self._next_look = None
+        self._workers = {
+            n: w for n, w in self._workers.items() if not (w.is_closed and w.has_exited)
+        }
+        self._events.put_nowait(Looked({n: worker.step for n, worker in self._workers.items()}))
