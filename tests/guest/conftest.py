@@ -1,0 +1,1 @@
+collect_ignore = ["inside"]  # `make test-guest` runs those in the guest

@@ -1,0 +1,5 @@
+.PHONY: test-guest
+# Boots a guest with a real kernel, and runs tests/guest/inside in it. It needs root.
+test-guest: .venv/installed
+	$(BIN)/python -m tests.support.components amdsmi
+	$(BIN)/python -m tests.guest.run $(GUEST_FLAGS)
