@@ -7,10 +7,13 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 from urllib.error import HTTPError
 
+import msgspec
 import pytest
 
+from rocm_exporter import Snapshot
 from rocm_exporter.cli.log import MAX_WAITING_LINES, BackgroundHandler
 from rocm_exporter.simulator import cards
 from rocm_exporter.simulator.faults import FAULTS
@@ -18,7 +21,7 @@ from rocm_exporter.simulator.profiles import boards
 from tests.support.components import unavailable
 from tests.support.loopback import has_only_loopback
 from tests.support.one_shot import run_command, run_on
-from tests.support.processes import COMMAND, Exporter, animated, free_port, get, variables
+from tests.support.processes import COMMAND, Exporter, Running, animated, free_port, get, variables
 from tests.support.real_library import UNSHARE
 from tests.support.scrape import Scrape
 from tests.support.waiting import LIMIT_SECONDS, wait_for
@@ -266,3 +269,19 @@ def test_a_sidecar_is_ready_once_it_has_reached_its_node(node, tenant):
         # It stays ready, so that it is still scraped, and can say what is wrong.
         sidecar.wait(lambda snapshot: not snapshot.exporter.features["remote"].up)
         assert get(f"{sidecar.url}/readyz") == b"ok\n"
+
+
+def test_it_stays_ready_while_its_nodes_exporter_starts_again(node, tmp_path):
+    """A real one soon has its first sample, so a file holds what it serves until then."""
+    starting = tmp_path / "starting/api/v1/snapshot"
+    starting.parent.mkdir(parents=True)
+    starting.write_bytes(msgspec.json.encode(Snapshot(interval_seconds=0.25)))
+    port = free_port()
+    address = f"127.0.0.1:{port}"
+    files = [sys.executable, "-m", "http.server", "--bind=127.0.0.1", port]
+    with Exporter([COMMAND, "--url", address, "--interval=0.25"]) as sidecar:
+        with Exporter.on(node, rocm=None, listen=address):
+            wait_for(lambda: get(f"{sidecar.url}/readyz") == b"ok\n")
+        with Running(files, cwd=tmp_path / "starting"):
+            sidecar.wait(lambda snapshot: not snapshot.node_read)
+            assert get(f"{sidecar.url}/readyz") == b"ok\n"

@@ -24,8 +24,13 @@ def add_routes(app: web.Application, source: Source, settings: ServeSettings) ->
     async def alive(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")
 
+    is_ready = False
+
     async def ready(_: web.Request) -> web.Response:
-        if source.snapshot.node_read:
+        nonlocal is_ready
+        # A sidecar stays ready while its node's exporter restarts, so that it is still scraped.
+        is_ready = is_ready or source.snapshot.node_read
+        if is_ready:
             return web.Response(text="ok\n")
         return web.Response(status=503, text="the node has not been read yet\n")
 
