@@ -1,18 +1,20 @@
 """All that the Backend.AI plugin takes from the exporter, besides `Snapshot`. It is private.
 
-It lists a node's GPUs without touching them, opens a source of snapshots, and names the parts of
-a snapshot and of the settings that the plugin works with.
+It lists a node's GPUs without touching them, starts child processes, opens a source of snapshots,
+and names the parts of a snapshot and of the settings that the plugin works with.
 """
 
 from pathlib import Path
 
 import msgspec
 
+from rocm_exporter.child import start_child
 from rocm_exporter.containers.cgroups import HOST
 from rocm_exporter.hardware.discovery import PciGpu, discover
 from rocm_exporter.hardware.driver import find_driver
 from rocm_exporter.hardware.files import read_count, read_int, read_text
 from rocm_exporter.hardware.identity import real_unique_id
+from rocm_exporter.memory_file import memory_file
 from rocm_exporter.model import (
     HEALTHY,
     UNHEALTHY,
@@ -50,7 +52,9 @@ __all__ = [
     "about",
     "list_gpus",
     "local_source",
+    "memory_file",
     "remote_source",
+    "start_child",
     "validate",
 ]
 

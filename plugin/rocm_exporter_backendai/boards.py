@@ -5,18 +5,25 @@ so a hung GPU keeps its id and its slot, and no running exporter is needed.
 """
 
 import asyncio
-import contextlib
-import os
 import re
 import sys
+import time
 from collections import defaultdict
-from subprocess import DEVNULL, PIPE
+from subprocess import Popen
 
 import msgspec
 
-from rocm_exporter.embedding import Gpu, ListedGpu, SamplerSettings, list_gpus
+from rocm_exporter.embedding import (
+    Gpu,
+    ListedGpu,
+    SamplerSettings,
+    list_gpus,
+    memory_file,
+    start_child,
+)
 
 SURVEY_SECONDS = 30  # for Python to start on a busy node
+EXIT_SECONDS = 1  # a killed survey that is still there after this is stuck in the kernel
 # Placeholders, and the separators of the agent's resource.txt.
 _UNUSABLE_SERIAL = re.compile(r"0*|f+|n/a|none|unknown|.*[:,].*", re.IGNORECASE)
 
@@ -57,24 +64,31 @@ class Survey(msgspec.Struct, frozen=True, kw_only=True):
 async def find_boards(settings: SamplerSettings) -> Survey:
     """Survey the node in a child process, since even sysfs can block the agent's event loop."""
     try:
-        child = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", Survey.__module__, settings.sysfs, settings.procfs),
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-            stdin=DEVNULL,
-            stdout=PIPE,
-        )
+        with open(memory_file("survey"), "rb") as output:  # noqa: ASYNC230 - it is in memory
+            folders = (settings.sysfs, settings.procfs)
+            child = start_child(__name__, folders, output=output.fileno())
+            try:
+                status = await _exit_status(child, SURVEY_SECONDS)
+            finally:
+                child.kill()
+                await _exit_status(child, EXIT_SECONDS)
+            output.seek(0)
+            last_line = output.read().decode(errors="replace").strip().rpartition("\n")[2]
     except OSError as error:
         return _failure(f"could not start: {error}")
-    try:
-        answer, _ = await asyncio.wait_for(child.communicate(), SURVEY_SECONDS)
-    except TimeoutError:
+    if status is None:
         return _failure(f"took more than {SURVEY_SECONDS} s")
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            child.kill()
-    if child.returncode:
-        return _failure(f"failed with status {child.returncode}")
-    return msgspec.json.decode(answer, type=Survey)
+    if status:
+        return _failure(f"failed with status {status}: {last_line or 'see the log'}")
+    return msgspec.json.decode(last_line, type=Survey)
+
+
+async def _exit_status(child: Popen[bytes], seconds: float) -> int | None:
+    """None if it still runs after that long."""
+    give_up_at = time.monotonic() + seconds
+    while child.poll() is None and time.monotonic() < give_up_at:  # noqa: ASYNC110
+        await asyncio.sleep(0.01)  # nothing signals the exit of a Popen
+    return child.returncode
 
 
 def _failure(how: str) -> Survey:
@@ -98,5 +112,6 @@ def _board_id(gpu: ListedGpu) -> str:
     return "pci-" + re.sub(r"[:.]", "-", gpu.address)
 
 
-if __name__ == "__main__":
-    sys.stdout.buffer.write(msgspec.json.encode(survey(*sys.argv[1:])))
+def main(sysfs: str, procfs: str) -> None:
+    """The child process."""
+    sys.stdout.buffer.write(msgspec.json.encode(survey(sysfs, procfs)))

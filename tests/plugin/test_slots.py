@@ -59,6 +59,14 @@ async def test_a_survey_that_hangs_is_ended(make_node, monkeypatch):
     await until(lambda: set(children(os.getpid())) <= before)
 
 
+async def test_a_survey_that_fails_names_the_cause(make_node, monkeypatch, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.stdout = None")
+    monkeypatch.syspath_prepend(tmp_path)
+    found = await find_boards(settings_of(make_node(boards(MI300X, 1))))
+    assert found.failed
+    assert found.problem.startswith("listing the GPUs failed with status 1: AttributeError")
+
+
 def test_settings_come_as_etcds_strings_and_a_wrong_one_costs_only_itself(caplog):
     config = {"interval": "2.5", "health": {"retired_pages": "3"}, "seccomp": "off"}
     settings = read_settings(config | {"exporter_url": "127.0.0.1:9477"}, {})

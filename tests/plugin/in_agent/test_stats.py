@@ -1,3 +1,4 @@
+import asyncio
 import logging
 import os
 import sys
@@ -11,6 +12,8 @@ from rocm_exporter.simulator.cards import GIB, MI300X
 from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.profiles import PROFILES, boards
 from rocm_exporter.simulator.workloads import Workload, steady
+from rocm_exporter_backendai.boards import find_boards
+from rocm_exporter_backendai.settings import read_settings
 from tests.plugin.in_agent.agent import SPLITS_NODES, agent_on, eventually, near, pair, utilization
 from tests.plugin.nodes import stray_load
 from tests.support.processes import Exporter, children, free_port, variables
@@ -185,6 +188,15 @@ async def test_a_gpu_hung_from_the_start_keeps_its_slot_and_leaves_no_process(ma
             assert pair(stored["rocm_util"]) == (100, 200)  # not the idle GPU's 0
             assert children(os.getpid())
         assert children(os.getpid()) == []
+
+
+async def test_a_survey_that_is_cut_short_leaves_no_process(make_node):
+    survey = asyncio.create_task(find_boards(read_settings(make_node([]).settings, {})))
+    while not children(os.getpid()):  # noqa: ASYNC110 - it lives for under a second
+        await asyncio.sleep(0.02)
+    survey.cancel()
+    await asyncio.wait([survey])
+    assert survey.cancelled() and children(os.getpid()) == []
 
 
 async def test_it_samples_by_itself_while_the_exporter_is_away(make_node, caplog):
