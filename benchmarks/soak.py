@@ -29,8 +29,8 @@ LIVE_CONTAINERS = 8
 SAMPLES_PER_FAULT = 250
 # Samples come 500 times as often as by default, so departed containers are kept for less time.
 FAST_EXPORTER = """
-from rocm_exporter.containers import ledger
-ledger.RETENTION_SECONDS = 3
+from rocm_exporter.containers import accounts
+accounts.RETENTION_SECONDS = 3
 from rocm_exporter.cli.main import main
 main()
 """
@@ -44,6 +44,8 @@ class Outcome:
 
 
 class Soak:
+    """Owns the containers and the fault of the moment, and what has been seen so far."""
+
     def __init__(self, node: Node, exporter: Exporter, seed: int) -> None:
         self.outcome = Outcome()
         self._node, self._exporter = node, exporter

@@ -53,7 +53,7 @@ def metrics() -> str:
             f"## {title}",
             table(
                 ("Name", "Labels", "Meaning", "OpenTelemetry"),
-                [(code(m.name), code(*m.reader.labels), m.help, code(m.otel_name)) for m in rows],
+                [(code(m.name), code(*m.selector.labels), m.help, code(m.otel_name)) for m in rows],
             ),
         )
     ]

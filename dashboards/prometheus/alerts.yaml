@@ -30,7 +30,7 @@ groups:
       severity: critical
     annotations:
       summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''unresponsive''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: reads hang'
-      description: 'A read of its sensors, ECC counts or processes hung past `deadline`. {{ if eq $labels.action "reset" }}Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset --gpu {{ or $labels.gpu "ADDRESS" }}`.{{ else }}Another of its findings calls for more: `{{ $labels.action }}`. See the actions in the runbook.{{ end }}'
+      description: 'A read of its sensors or ECC counts hung past `deadline`, or keeps killing the reader, as an oops in the driver does. {{ if eq $labels.action "reset" }}Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset --gpu {{ or $labels.gpu "ADDRESS" }}`.{{ else }}Another of its findings calls for more: `{{ $labels.action }}`. See the actions in the runbook.{{ end }}'
       runbook_url: docs/runbook.md#unresponsive
   - alert: AMDGPUResetFailed
     expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="reset_failed"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="reset_failed"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit"})

@@ -138,7 +138,7 @@ CASES = (
 
 def _test(case: Case, name: str, series: Series, expected: list[Any]) -> dict[str, Any]:
     def target(metric: str) -> str:
-        return f'job="{JOB}"' + ', instance="node-1"' * ("instance=" not in metric)
+        return f'job="{JOB}"' if "instance=" in metric else f'job="{JOB}", instance="node-1"'
 
     inputs = [
         {

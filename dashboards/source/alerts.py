@@ -159,7 +159,8 @@ def _advice(rule: Rule) -> str:
 def _of_fault(rule: Rule, fault: Fault) -> Alert:
     found = f'amdgpu_health_finding{{reason="{rule.reason}"}}'
     for scope, reasons in ((GPU, fault.on_gpu), (NODE, fault.on_node)):
-        found += f" unless on ({scope}) {_findings(*reasons)}" * bool(reasons)
+        if reasons:
+            found += f" unless on ({scope}) {_findings(*reasons)}"
     # The same fault on several GPUs of a node is one alert, which has no gpu label and lists them.
     query = f"amdgpu_health_finding{{job='{JOB}',instance=%q,reason='{rule.reason}'}}"
     gpus = (

@@ -54,7 +54,8 @@ def _override(name: str, key: str, value: object) -> Json:
 def stat(title: str, description: str, unit: str, expression: str, alarm: str = "") -> Panel:
     """`alarm` is its colour from 1 up."""
     steps: list[Json] = [{"color": "text", "value": None}]
-    steps += [{"color": alarm, "value": 1}] * bool(alarm)
+    if alarm:
+        steps.append({"color": alarm, "value": 1})
     return Panel(
         *("stat", title, description, [expression], 4, [{"instant": True}]),
         defaults={"unit": unit, "thresholds": {"mode": "absolute", "steps": steps}},

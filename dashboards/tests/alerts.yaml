@@ -101,7 +101,7 @@ tests:
         action: reset
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: reads hang'
-        description: A read of its sensors, ECC counts or processes hung past `deadline`. Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset --gpu 0000:05:00.0`.
+        description: A read of its sensors or ECC counts hung past `deadline`, or keeps killing the reader, as an oops in the driver does. Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset --gpu 0000:05:00.0`.
         runbook_url: docs/runbook.md#unresponsive
 - interval: 1m
   name: AMDGPUUnresponsive is quiet when it passes at once
@@ -982,7 +982,7 @@ tests:
         action: reset
       exp_annotations:
         summary: 'node-1, GPUs 0000:05:00.0 0000:23:00.0: reads hang'
-        description: A read of its sensors, ECC counts or processes hung past `deadline`. Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset --gpu ADDRESS`.
+        description: A read of its sensors or ECC counts hung past `deadline`, or keeps killing the reader, as an oops in the driver does. Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset --gpu ADDRESS`.
         runbook_url: docs/runbook.md#unresponsive
 - interval: 1m
   name: AMDGPUTemperatureCritical fires

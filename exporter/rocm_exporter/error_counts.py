@@ -1,7 +1,9 @@
 """Counts our own errors where one part may fail and the rest go on."""
 
+import contextlib
 import logging
 from collections import Counter
+from collections.abc import Iterator
 
 log = logging.getLogger(__name__)
 
@@ -21,3 +23,11 @@ class ErrorCounts:
         if (part, type(error)) not in self._logged:
             self._logged.add((part, type(error)))
             log.error("%s failed, and the rest goes on", part, exc_info=error)
+
+    @contextlib.contextmanager
+    def containing(self, kind: str, part: str) -> Iterator[None]:
+        """An error ends the block, and nothing else."""
+        try:
+            yield
+        except Exception as error:
+            self.add(kind, part, error)

@@ -83,6 +83,8 @@ class Thresholds(Section, frozen=True, kw_only=True):
 
 
 class SamplerSettings(Section, frozen=True, kw_only=True):
+    """The settings that sampling needs. They are the keywords of `Sampler`."""
+
     interval: Annotated[
         float, about("Seconds between samples.", "--interval", "SECONDS", ge=0.01, le=3600)
     ] = 5.0
@@ -151,6 +153,8 @@ class RemoteSettings(Section, frozen=True, kw_only=True):
 
 
 class ServeSettings(SamplerSettings, frozen=True, kw_only=True):
+    """All settings of the commands. They are the keys of the config file."""
+
     version: Annotated[Literal[1], about("Version of the config file's format.")] = 1
     listen: Annotated[
         str, about("The address to serve HTTP on, or `off`.", "--listen", "HOST:PORT")
@@ -202,6 +206,8 @@ S = TypeVar("S", bound=Section)
 
 
 class Setting(NamedTuple):
+    """One setting, with its spellings as a key, a flag and a variable."""
+
     path: tuple[str, ...]
     kind: Any  # its type
     default: object

@@ -11,6 +11,7 @@ from rocm_exporter.simulator.cards import GIB
 from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.simulator.workloads import Workload, add_process, steady
+from tests.support.scrape import Scrape
 
 MI300X_1_9 = replace(cards.MI300X, table="1.9")
 
@@ -212,6 +213,19 @@ def test_an_mi250x_package_is_divided_among_both_dies_users(lockstep):
     assert scrape.by("gpu", "container_energy_joules_total") == approx(expected)
     assert scrape.value("unattributed_energy_joules_total", gpu=first.address) == 0
     assert scrape.value("unattributed_energy_joules_total", gpu=second.address) is None
+
+
+def test_a_die_that_is_read_in_another_round_pays_its_part(lockstep):
+    bench = lockstep("mi250x")
+    first, second = bench.node.gpus[:2]
+    run(bench, "a", 0.2, first)
+    run(bench, "b", 0.6, second)
+    before = shares(Scrape.of(bench.run(20)), "energy_joules_total")
+    for _ in range(4):
+        bench.sample(done=frozenset({first.address}))
+        bench.sample(0.001, done=frozenset({second.address}))
+    after = shares(Scrape.of(bench.snapshot), "energy_joules_total")
+    assert (after["b"] - before["b"]) / (after["a"] - before["a"]) == approx(3, rel=0.01)
 
 
 def test_gauges_go_with_the_last_process_and_counters_five_minutes_later(instinct):

@@ -35,7 +35,7 @@ def start(bench, cgroup):
 
 async def poll_docker(bench):
     engine = await tenants.serve_docker_api(bench.node)
-    await bench.directory.docker.poll_once()
+    await bench.lookups.docker.poll_once()
     await engine.cleanup()
 
 
@@ -104,7 +104,7 @@ async def test_docker_allocations_used_or_not(bench):
         ("idle", partitioned.address, "3"),
     ]
     for _ in range(lookup.FAILURES_TO_FORGET):
-        await bench.directory.docker.poll_once()
+        await bench.lookups.docker.poll_once()
     assert not bench.scrape().all("container_allocated")
 
 
@@ -148,7 +148,7 @@ async def test_one_containers_bad_answer_costs_only_its_own_names(new_root, answ
     docker = Docker(str(path), ())
     async with engine(path, answer):
         await docker.poll_once()
-    assert list(docker.found) == [OTHER_ID]
+    assert list(docker.found.names) == [OTHER_ID]
 
 
 async def test_a_time_out_and_a_restart(new_root, monkeypatch):
@@ -163,7 +163,7 @@ async def test_a_time_out_and_a_restart(new_root, monkeypatch):
     assert not docker.feature.up
     async with engine(path, answering()):
         await docker.poll_once()
-    assert (docker.feature.up, docker.found[ID].names.name) == (True, "first")
+    assert (docker.feature.up, docker.found.names[ID].name) == (True, "first")
 
 
 async def test_any_bytes_stay_text(bench):
@@ -171,7 +171,7 @@ async def test_any_bytes_stay_text(bench):
         b"x" * 9999
     )
     async with engine(bench.settings.docker_socket, answering(body=body)):
-        await bench.directory.docker.poll_once()
+        await bench.lookups.docker.poll_once()
     start(bench, f"/docker/{ID}")
     bench.node.tree.write("proc/4100", {"stat": b"4100 (\xff\n) S " + b"1 " * 22})
     labels = bench.scrape().all("container_info")[0].labels
@@ -213,8 +213,8 @@ async def poll_kubelet(bench, response):
     )
     server.add_insecure_port(f"unix:{bench.settings.kubelet_socket}")
     await server.start()
-    await bench.directory.pod_resources.poll_once()
-    await bench.directory.kubelet_logs.poll_once()
+    await bench.lookups.pod_resources.poll_once()
+    await bench.lookups.kubelet_logs.poll_once()
     await server.stop(None)
 
 

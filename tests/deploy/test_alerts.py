@@ -70,7 +70,9 @@ def assert_alerts_ever_fired(folder, scrapes, expected):
                 "eval_time": f"{len(scrapes) - 1}m",
                 "exp_samples": [
                     {
-                        "labels": f'{{alertname="{name}"' + f',gpu="{gpu}"' * bool(gpu) + "}",
+                        "labels": f'{{alertname="{name}",gpu="{gpu}"}}'
+                        if gpu
+                        else f'{{alertname="{name}"}}',
                         "value": 1,
                     }
                     for name, gpu in expected

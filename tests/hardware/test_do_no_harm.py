@@ -33,7 +33,7 @@ def watch():
             return names
         while data:
             _, mask, _, length = struct.unpack_from("iIII", data)
-            names[data[16 : 16 + length].rstrip(b"\0").decode()] += bool(mask & IN_OPEN)
+            names[data[16 : 16 + length].rstrip(b"\0").decode()] += 1 if mask & IN_OPEN else 0
             data = data[16 + length :]
         return names
 

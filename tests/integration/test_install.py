@@ -30,7 +30,9 @@ def test_the_demo_serves_metrics(origin, tmp_path):
     where = run(venv / "bin/python", "-c", "import rocm_exporter as r; print(r.__file__)", cwd=venv)
     assert where.startswith(str(venv))
     # With no capabilities, root may do no more than any user.
-    unprivileged = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] * (os.geteuid() == 0)
+    unprivileged = (
+        ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] if os.geteuid() == 0 else []
+    )
     with Exporter([*unprivileged, venv / "bin/rocm-exporter", "demo"], cwd=tmp_path) as exporter:
         exporter.wait(lambda snapshot: snapshot.containers)
         scrape = exporter.scrape()

@@ -6,22 +6,21 @@ from msgspec.structs import replace
 from rocm_exporter.model import Allocation
 from rocm_exporter.outputs.compat.amd import amd_metrics
 from rocm_exporter.outputs.compat.dcgm import dcgm_metrics
-from rocm_exporter.outputs.prometheus import Exposition
 from rocm_exporter.sampling.freshness import aged
 from rocm_exporter.sampling.tenant import Tenant
 from rocm_exporter.simulator.cards import GIB, MIB
 from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.tenants import pod, slurm_job
 from rocm_exporter.simulator.workloads import Workload, steady
-from tests.support.scrape import Scrape
+from tests.support.scrape import Scrape, rendered
 
 
 def amd(snapshot, prefix=""):
-    return Scrape(Exposition(amd_metrics(prefix)).render(snapshot).decode())
+    return Scrape(rendered(amd_metrics(prefix), snapshot))
 
 
 def dcgm(snapshot):
-    return Scrape(Exposition(dcgm_metrics()).render(snapshot).decode())
+    return Scrape(rendered(dcgm_metrics(), snapshot))
 
 
 def start(run, cgroup, gpu=0, partition=0):

@@ -3,14 +3,16 @@
 import socket
 import subprocess
 from collections import defaultdict
+from urllib.error import HTTPError
 
 import grpc
 import pytest
 
 from rocm_exporter.simulator.faults import FAULTS
+from rocm_exporter.simulator.kfd import KFD
 from rocm_exporter.simulator.tenants import pod
 from rocm_exporter.simulator.workloads import Workload, steady
-from tests.support.processes import COMMAND, Exporter, animated, variables
+from tests.support.processes import COMMAND, Exporter, animated, get, variables
 from tests.support.waiting import wait_for
 
 ID, UUID, HEALTH, WORKLOAD, DEVICE = range(1, 6)
@@ -30,10 +32,10 @@ def fields(message):
     return found
 
 
-def ask(path):
+def ask(path, timeout=45):
     with grpc.insecure_channel(f"unix:{path}") as channel:
         call = channel.unary_unary("/metricssvc.MetricsService/List")
-        states = map(fields, fields(call(b"", timeout=45, wait_for_ready=True))[1])
+        states = map(fields, fields(call(b"", timeout=timeout, wait_for_ready=True))[1])
     return {state[DEVICE][0].decode(): state for state in states}
 
 
@@ -66,6 +68,25 @@ def test_only_an_unhealthy_gpu_is_withdrawn(make_node):
         assert state[UUID] == [exporter.snapshot().gpus[3].info.uuid.encode()]
         assert path.stat().st_mode & 0o777 == 0o600
     assert not path.exists()
+
+
+def test_there_is_no_answer_until_the_node_has_been_read(make_node):
+    node = make_node("mi300x")
+    path, read_in_discovery = node.root / "health.socket", f"{KFD}/topology/nodes/1/properties"
+    node.tree.hang(read_in_discovery)
+    with (
+        FAULTS["ecc_uncorrectable"](node, node.gpus[0]),
+        animated(node) as lock,
+        Exporter.on(node, rocm=None, device_plugin_socket=path, deadline=0.5) as exporter,
+    ):
+        assert not exporter.wait(lambda s: s.exporter.errors.get("worker_hang")).node_read
+        with pytest.raises(grpc.RpcError, match="DEADLINE_EXCEEDED"):
+            ask(path, timeout=1)
+        with pytest.raises(HTTPError, match="503"):
+            get(f"{exporter.url}/readyz")
+        with lock:
+            node.tree.release(read_in_discovery)
+        assert healths(path)[node.gpus[0].address] == "unhealthy"
 
 
 def test_every_partition_of_a_sick_board_is_withdrawn(make_node):

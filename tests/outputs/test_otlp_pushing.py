@@ -45,8 +45,8 @@ async def pushing(url, protocol="http/protobuf", interval=20, **variables):
     variables |= {"PROTOCOL": protocol}
     environ = {f"OTEL_EXPORTER_OTLP_{name}": value for name, value in variables.items()}
     pusher = Pusher(read_config(url, environ | {"OTEL_METRIC_EXPORT_INTERVAL": str(interval)}))
-    async with FixedSource() as source, pusher.pushing(source):
-        yield lambda: pusher.with_own_state(source.snapshot).exporter
+    async with FixedSource() as source, pusher.serving(source):
+        yield lambda: source.snapshot.exporter
 
 
 def replying(**response):

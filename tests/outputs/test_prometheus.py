@@ -69,7 +69,7 @@ def test_the_catalogue_keeps_to_its_conventions():
     names = [metric.name for metric in CATALOGUE]
     assert len(set(names)) == len(names)
     for metric in CATALOGUE:
-        assert not {"severity", "instance", "job", "type"} & set(metric.reader.labels)
+        assert not {"severity", "instance", "job", "type"} & set(metric.selector.labels)
 
 
 def test_routes(make_node):

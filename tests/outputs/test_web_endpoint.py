@@ -47,7 +47,7 @@ async def serve(tmp_path):
             path = write_web_config(tmp_path, **sections) if sections else None
             settings = ServeSettings(listen=f"127.0.0.1:{port}", web_config_file=path)
             source = await stack.enter_async_context(FixedSource(snapshot))
-            await stack.enter_async_context(server.http_server(source, settings))
+            await stack.enter_async_context(server.HttpServer(settings).serving(source))
             return port
 
         yield start

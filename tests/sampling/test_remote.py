@@ -21,7 +21,7 @@ from rocm_exporter.outputs.catalogue import CATALOGUE
 from rocm_exporter.outputs.compat.amd import amd_metrics
 from rocm_exporter.outputs.compat.dcgm import dcgm_metrics
 from rocm_exporter.outputs.otlp.batches import Batcher
-from rocm_exporter.outputs.prometheus import OPENMETRICS, Exposition
+from rocm_exporter.outputs.prometheus import OPENMETRICS
 from rocm_exporter.sampling import remote
 from rocm_exporter.sampling.freshness import aged
 from rocm_exporter.sampling.remote import (
@@ -35,6 +35,7 @@ from rocm_exporter.settings import RemoteSettings, SettingsError
 from rocm_exporter.simulator import tenants
 from rocm_exporter.simulator.profiles import PROFILES
 from rocm_exporter.simulator.workloads import Workload, steady
+from tests.support.scrape import rendered
 from tests.support.waiting import until
 
 PLAIN = RemoteSettings()
@@ -75,10 +76,10 @@ def places(document):
 def use_in_every_output(snapshot):
     tables = (CATALOGUE, amd_metrics(""), dcgm_metrics())
     for table in tables:
-        text = Exposition(table).render(snapshot).decode()
+        text = rendered(table, snapshot)
         samples = [s for family in text_string_to_metric_families(text) for s in family.samples]
         assert all(float(sample.value) == float(sample.value) for sample in samples)  # no NaN
-    assert Exposition(CATALOGUE).render(snapshot, OPENMETRICS).endswith(b"# EOF\n")
+    assert rendered(CATALOGUE, snapshot, OPENMETRICS).endswith("# EOF\n")
     for view in (aged(snapshot, 1), Tenant("research", None, None).view(snapshot)):
         assert encode_metrics(Batcher(1, delta=True).batch(view, 2).data).SerializeToString()
         assert msgspec.json.encode(judge(view, 1))

@@ -6,7 +6,6 @@ import os
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -16,6 +15,7 @@ from rocm_exporter.simulator import cards
 from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.simulator.workloads import Workload, steady
 from tests.support.processes import animated, children
+from tests.support.stand_in import add_to_wrapper
 from tests.support.waiting import until
 
 
@@ -28,11 +28,6 @@ def node(make_node):
 
 def sampler_of(node, **settings):
     return Sampler(**node.settings | {"interval": 0.3, "rocm_path": node.stand_in_rocm} | settings)
-
-
-def add_to_wrapper(node, code):
-    with open(Path(node.stand_in_rocm, "share/amd_smi/amdsmi/__init__.py"), "a") as wrapper:
-        wrapper.write(code)
 
 
 def sabotage(node, statement):

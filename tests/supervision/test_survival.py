@@ -96,7 +96,7 @@ def test_a_hang_sets_only_that_gpu_aside(node, fault):
 def test_a_stalled_read_of_a_process_costs_only_the_shares(node, file):
     gpu = node.gpus[1]
     with node.lock:
-        work = node.start(Workload(gpu=gpu, kind="graphics", demand=steady(0.1)))
+        work = node.start(Workload(gpu=gpu, kind="gfx", demand=steady(0.1)))
     with serving(node, interval=1) as exporter, contextlib.ExitStack() as stall:
         exporter.wait(all_well)
         if file == "fdinfo":

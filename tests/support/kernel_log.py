@@ -26,7 +26,7 @@ class Reader:
         self.log = KernelLog(str(path), self.history, self.ecc_reads.append)
 
     def feed(self, data, now=100.0):
-        self.history.features = {"kernel_log": Feature(True)}
+        self.history.log_state = Feature(True)
         self.log.feed(data, now, now, backlog=False)
         return self
 

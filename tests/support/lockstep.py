@@ -11,7 +11,8 @@ from unittest import mock
 
 import msgspec
 
-from rocm_exporter.containers.directory import Directory
+from rocm_exporter.containers.names import Lookups
+from rocm_exporter.error_counts import ErrorCounts
 from rocm_exporter.hardware import progress
 from rocm_exporter.hardware.messages import RawNode, Request
 from rocm_exporter.hardware.node_reader import NodeReader
@@ -41,6 +42,7 @@ class Lockstep:
         self.node = Node(root, gpus, uptime=lambda: self.now, **options)
         self.gpu = gpus[0] if gpus else None
         self.hung = {}
+        self.expects_errors = False
         self._rocm, self._env, self._reader = rocm, env, None
         if rocm == "stand_in":
             settings["rocm_path"] = self.node.stand_in_rocm
@@ -54,11 +56,12 @@ class Lockstep:
     def restart_exporter(self):
         self.restart_worker()
         self._ecc_wanted, self._log_offset, self._backlog = set(), 0, True
-        self.directory, events = Directory(self.settings), EventHistory()
+        self.lookups, events = Lookups(self.settings), EventHistory()
         self._events = events
-        events.features = {"kernel_log": Feature(True)}
-        self._log = KernelLog("", events, self._ecc_wanted.add)
-        self._pipeline = Pipeline(self.settings, self.directory, events)
+        events.log_state, errors = Feature(True), ErrorCounts()
+        self._log = KernelLog("", events, self._ecc_wanted.add, errors)
+        self._pipeline = Pipeline(self.settings, self.lookups, events, errors)
+        self.errors = errors
         self.look_up()
 
     def restart_worker(self):
@@ -76,7 +79,7 @@ class Lockstep:
         """Poll the sources of names once, as their background tasks would."""
 
         async def poll():
-            for lookup in (self.directory.docker, self.directory.kubelet_logs):
+            for lookup in (self.lookups.docker, self.lookups.kubelet_logs):
                 await lookup.poll_once()
 
         asyncio.run(poll())
@@ -107,6 +110,7 @@ class Lockstep:
         self._ecc_wanted.clear()
         outcome = Round(reading=self.reading, hung=self.hung)
         self.snapshot = self._pipeline.update(outcome, self.now, EPOCH + self.now)
+        assert self.expects_errors or not (self.errors.by_kind or self.reading.misread)
         return self.snapshot
 
     def run(self, seconds, step=None):

@@ -2,8 +2,17 @@
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from rocm_exporter.error_counts import ErrorCounts
 from rocm_exporter.outputs.catalogue import CATALOGUE
-from rocm_exporter.outputs.prometheus import Exposition
+from rocm_exporter.outputs.prometheus import TEXT, Exposition
+
+
+def rendered(table, snapshot, form=TEXT):
+    """The text of a scrape in which no metric has failed."""
+    errors = ErrorCounts()
+    text = Exposition(table, errors).render(snapshot, form).decode()
+    assert not errors.by_kind
+    return text
 
 
 class Scrape:
@@ -15,7 +24,7 @@ class Scrape:
 
     @classmethod
     def of(cls, snapshot):
-        return cls(Exposition(CATALOGUE).render(snapshot).decode())
+        return cls(rendered(CATALOGUE, snapshot))
 
     def all(self, name, **labels):
         """The samples of a family that have these labels. The amdgpu_ prefix is optional."""

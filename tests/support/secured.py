@@ -7,7 +7,7 @@ import bcrypt
 import trustme
 import yaml
 
-from rocm_exporter.model import ExporterState, Snapshot
+from rocm_exporter.model import Snapshot
 from rocm_exporter.sampling.source import Source
 
 SALT = b"$2b$04$" + b"." * 22  # fixed, since hashes end up in the ids of tests
@@ -56,7 +56,7 @@ def write_web_config(folder, **sections):
 class FixedSource(Source):
     def __init__(self, snapshot=None):
         super().__init__(3600)
-        first = Snapshot(sequence=1, interval_seconds=3600, exporter=ExporterState(samples=1))
+        first = Snapshot(sequence=1, interval_seconds=3600, node_read=True)
         self._publish(snapshot or first)
 
     async def _run(self):

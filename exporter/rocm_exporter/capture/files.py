@@ -40,6 +40,8 @@ _KFD_PROCESS = "queues queues/*/gpuid vram_* context_*/queues/*/gpuid context_*/
 
 
 class Copier:
+    """Walks sysfs and /proc, and reports each file as it goes. It keeps nothing."""
+
     def __init__(self, sysfs: str, procfs: str, report: Report) -> None:
         self._sysfs, self._procfs = os.path.realpath(sysfs), os.path.realpath(procfs)
         self._report = report

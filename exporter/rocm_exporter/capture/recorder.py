@@ -131,8 +131,7 @@ class _FaultLines(KernelLog):
         following = asyncio.create_task(self.follow())
         await self.caught_up.wait()
         following.cancel()
-        feature = self._history.features.get("kernel_log")
-        return list(self._lines) if feature and feature.up else None
+        return list(self._lines) if self._history.is_log_read else None
 
     def _take(self, record: re.Match[bytes], now: float, wall: float, backlog: bool) -> None:
         microseconds, text = record.groups()

@@ -7,8 +7,8 @@ from collections import Counter
 import click
 import msgspec
 
+from rocm_exporter.cli.one_snapshot import READING_FLAGS, NoSnapshotError, take_snapshot
 from rocm_exporter.cli.options import load_settings, setting_flags
-from rocm_exporter.cli.reading import READING_FLAGS, NoSnapshotError, take_snapshot
 from rocm_exporter.model import DEGRADED, HEALTHY, UNHEALTHY, UNKNOWN, Finding, Health, Snapshot
 from rocm_exporter.settings import SettingsError
 
@@ -77,7 +77,7 @@ def judge(snapshot: Snapshot, expected_gpus: int | None) -> Report:
         states.add(UNKNOWN)
     return Report(
         state=next(state for state in VERDICTS if state in states),
-        summary=summary + " (simulated)" * snapshot.simulated,
+        summary=f"{summary} (simulated)" if snapshot.simulated else summary,
         gpus={gpu.address: gpu.health for gpu in snapshot.gpus},
         node_findings=snapshot.node_findings,
     )

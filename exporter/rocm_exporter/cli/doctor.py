@@ -10,8 +10,8 @@ from rich.text import Text
 from rocm_exporter import __version__
 from rocm_exporter.capture.format import CaptureError, check_vacant, save
 from rocm_exporter.capture.recorder import record
+from rocm_exporter.cli.one_snapshot import READING_FLAGS, NoSnapshotError, take_snapshot
 from rocm_exporter.cli.options import load_settings, setting_flags
-from rocm_exporter.cli.reading import READING_FLAGS, NoSnapshotError, take_snapshot
 from rocm_exporter.cli.terminal import hanging, plain, show
 from rocm_exporter.doctor.advice import ADVICE, NOTE, OK, PROBLEM, Diagnosis
 from rocm_exporter.doctor.local import diagnose_locally
@@ -45,7 +45,7 @@ def doctor(capture: Path | None, **flags: str | None) -> None:
             found += diagnose_locally(snapshot, settings.sysfs)
         title = f"rocm-exporter {snapshot.exporter.version or __version__}"
         title += "" if capture else f" on {snapshot.hostname}"  # that output goes in a bug report
-        title += " (simulated)" * snapshot.simulated
+        title += " (simulated)" if snapshot.simulated else ""
         show(console, [plain(title, "bold"), Text(), *_lines(console, found)])
         if capture:
             recording = record(settings, snapshot)
@@ -68,5 +68,5 @@ def _lines(console: Console, found: Sequence[Diagnosis]) -> Iterator[Text]:
         for heading, words in (("Missing: ", each.missing), ("Fix: ", each.fix)):
             if words:
                 yield from hanging(console, " " * len(start), plain(heading, "bold") + plain(words))
-    count = sum(each.level == PROBLEM for each in found)
-    yield from (Text(), Text(f"{count or 'No'} problem{'s' * (count != 1)}."))
+    count = [each.level for each in found].count(PROBLEM)
+    yield from (Text(), Text(f"{count or 'No'} problem{'' if count == 1 else 's'}."))

@@ -12,8 +12,8 @@ from rich.live import Live
 from rich.text import Text
 
 from rocm_exporter.cli import event_loop
+from rocm_exporter.cli.one_snapshot import READING_FLAGS, NoSnapshotError, take_snapshot
 from rocm_exporter.cli.options import load_settings, open_source, setting_flags
-from rocm_exporter.cli.reading import READING_FLAGS, NoSnapshotError, take_snapshot
 from rocm_exporter.cli.terminal import hanging, plain, show
 from rocm_exporter.model import DEGRADED, HEALTHY, UNHEALTHY, Snapshot
 from rocm_exporter.outputs.overview.node import Card, Overview, overview
@@ -40,7 +40,7 @@ def status(watch: bool, as_json: bool, **flags: str | None) -> None:
         if as_json:
             click.echo(msgspec.json.encode(snapshot))
         else:
-            show(console, [*render(console, overview(snapshot)), *[Text()] * watch])
+            show(console, [*render(console, overview(snapshot)), *([Text()] if watch else [])])
 
     if not watch:
         try:

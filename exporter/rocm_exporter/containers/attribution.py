@@ -73,6 +73,7 @@ class Attributor:
     def __init__(self) -> None:
         self._meters: dict[str, WorkMeter] = defaultdict(WorkMeter)
         self._sights: dict[str, _Sight] = defaultdict(_Sight)
+        self._unpaid_busy: dict[tuple[str, int | None], float] = {}  # by GPU and partition
 
     def divide(self, gpus: Sequence[GpuLoad]) -> Attribution:
         boards: dict[str, list[_Unit]] = defaultdict(list)
@@ -80,8 +81,20 @@ class Attributor:
             boards[gpu.board] += self._units(gpu)
         attribution = Attribution()
         for units in boards.values():
-            _divide_board(units, attribution)
+            _divide_board(units, self._busy_since_last_energy(units), attribution)
         return attribution
+
+    def _busy_since_last_energy(self, units: list[_Unit]) -> list[float | None]:
+        """One die has the board's energy, and a slow one's reading comes in another round."""
+        has_energy = any(unit.gpu.joules for unit in units)
+        busy: list[float | None] = []
+        for unit in units:
+            place, seconds = (unit.gpu.address, unit.load.partition), unit.load.busy_seconds
+            earlier = self._unpaid_busy.pop(place, 0.0)
+            busy.append(None if seconds is None else earlier + seconds)
+            if seconds is not None and not has_energy:
+                self._unpaid_busy[place] = earlier + seconds
+        return busy
 
     def _units(self, gpu: GpuLoad) -> list[_Unit]:
         works: Sequence[Work] = ()
@@ -109,12 +122,12 @@ def _tenants(works: Sequence[Work]) -> set[tuple[str, int | None]]:
     return {(work.owner.id, work.use.partition) for work in works if work.is_user}
 
 
-def _divide_board(units: list[_Unit], attribution: Attribution) -> None:
+def _divide_board(units: list[_Unit], busy: list[float | None], attribution: Attribution) -> None:
     gpus = {unit.gpu.address: unit.gpu for unit in units}.values()
     all_watts = [gpu.watts for gpu in gpus if gpu.watts is not None]
     all_joules = {gpu.address: gpu.joules for gpu in gpus if gpu.joules is not None}
     power_parts = _parts(units, [unit.load.utilization_ratio for unit in units])
-    energy_parts = _parts(units, [unit.load.busy_seconds for unit in units])
+    energy_parts = _parts(units, busy)
     unbilled = 1.0
     for index, unit in enumerate(units):
         energy_part = energy_parts.get(index, 0.0) if unit.billable else 0.0

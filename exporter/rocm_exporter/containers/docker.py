@@ -4,13 +4,13 @@ import asyncio
 import json
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
 import aiohttp
 import msgspec
 
-from rocm_exporter.containers.lookup import Lookup, LookupFailedError
+from rocm_exporter.containers.lookup import Found, Holding, Lookup, LookupFailedError
 from rocm_exporter.http_answer import read_answer
 from rocm_exporter.model import Container
 
@@ -48,21 +48,24 @@ class _Inspected(_Answer):
     host_config: _HostConfig | None = None
 
 
-class DockerContainer(NamedTuple):
+class _Described(NamedTuple):
     names: Container
     devices: tuple[str, ...]  # paths on the host
 
 
-class Docker(Lookup[DockerContainer]):
+class Docker(Lookup):
+    """Finds names and holdings. Each container is inspected once."""
+
+    FEATURE = "docker"
     USUAL_PATHS = ("/run/docker.sock", "/var/run/docker.sock", "/run/podman/podman.sock")
 
     def __init__(self, setting: str, label_keys: Sequence[str]) -> None:
         super().__init__(setting)
         self._label_keys = label_keys
-        self._inspected: dict[str, DockerContainer] = {}  # outlasts a poll that times out midway
+        self._inspected: dict[str, _Described] = {}  # outlasts a poll that times out midway
         self._wedged: dict[str, float] = {}
 
-    async def _fetch(self, paths: Sequence[str]) -> Mapping[str, DockerContainer]:
+    async def _fetch(self, paths: Sequence[str]) -> Found:
         self._wedged = {key: end for key, end in self._wedged.items() if end > time.monotonic()}
         running: set[str] = set()
         failures = []
@@ -76,7 +79,11 @@ class Docker(Lookup[DockerContainer]):
         if len(failures) == len(paths):  # a socket left by another engine is no fault
             raise LookupFailedError("; ".join(failures))
         self._inspected = {key: known for key, known in self._inspected.items() if key in running}
-        return dict(self._inspected)
+        known = self._inspected.values()
+        return Found(
+            names={each.names.id: each.names for each in known},
+            holdings=[Holding(device, each.names) for each in known for device in each.devices],
+        )
 
     async def _inspect_running(self, path: str) -> set[str]:
         async with aiohttp.ClientSession(connector=aiohttp.UnixConnector(path)) as session:
@@ -94,7 +101,7 @@ class Docker(Lookup[DockerContainer]):
                     pass
         return running
 
-    def _describe(self, container_id: str, inspected: _Inspected) -> DockerContainer:
+    def _describe(self, container_id: str, inspected: _Inspected) -> _Described:
         config = inspected.config or _Config()
         labels = config.labels or {}
 
@@ -112,7 +119,7 @@ class Docker(Lookup[DockerContainer]):
             labels={key: label(key) for key in self._label_keys if key in labels},
         )
         devices = (inspected.host_config or _HostConfig()).devices or []
-        return DockerContainer(names, tuple(device.path_on_host for device in devices))
+        return _Described(names, tuple(device.path_on_host for device in devices))
 
 
 async def _get(session: aiohttp.ClientSession, route: str, kind: type[T]) -> T:

@@ -2,32 +2,48 @@
 
 import asyncio
 import contextlib
+import logging
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Generic, TypeVar
+from typing import NamedTuple
 
-from rocm_exporter.model import Feature
+from rocm_exporter.model import Container, Feature
 from rocm_exporter.settings import AUTO, OFF
+
+log = logging.getLogger(__name__)
 
 POLL_SECONDS = 10.0
 SOONEST_SECONDS = 0.5  # between polls that an unnamed container asks for
 TIMEOUT_SECONDS = 5.0
 FAILURES_TO_FORGET = 3  # then its last answer is too old to say who holds a GPU
 
-T = TypeVar("T")
+
+class Holding(NamedTuple):
+    device: str  # as the lookup spells it
+    holder: Container  # its names; the id is empty where the lookup has none
+
+
+class Found(NamedTuple):
+    """What any lookup answers with."""
+
+    names: Mapping[str, Container] = {}  # by container id
+    holdings: Sequence[Holding] = ()
 
 
 class LookupFailedError(Exception):
     """The message says why, in words for the log."""
 
 
-class Lookup(ABC, Generic[T]):
+class Lookup(ABC):
+    """Owns the last answer, and whether its source is on this node and works."""
+
+    FEATURE: str
     USUAL_PATHS: Sequence[str]
 
     def __init__(self, setting: str) -> None:
         self.enabled = setting != OFF
-        self.found: Mapping[str, T] = {}
+        self.found = Found()
         self.feature: Feature | None = None  # None while it is not on this node
         self.may_answer = self.enabled
         self._setting = setting
@@ -55,10 +71,10 @@ class Lookup(ABC, Generic[T]):
         self.may_answer = self.feature is not None
         self._failures = 0 if self.feature and self.feature.up else self._failures + 1
         if self._failures >= FAILURES_TO_FORGET:
-            self.found = {}
+            self.found = Found()
 
     @abstractmethod
-    async def _fetch(self, paths: Sequence[str]) -> Mapping[str, T]:
+    async def _fetch(self, paths: Sequence[str]) -> Found:
         """Ask at the paths, which exist."""
 
     async def _ask(self) -> Feature | None:
@@ -72,4 +88,9 @@ class Lookup(ABC, Generic[T]):
             return Feature(False, f"{', '.join(paths)}: no answer in {TIMEOUT_SECONDS:g} s")
         except (LookupFailedError, OSError) as error:
             return Feature(False, f"{', '.join(paths)}: {error}")
+        except Exception as error:  # a fault of ours must not end the sampling
+            failure = Feature(False, f"{', '.join(paths)}: internal error: {error!r}")
+            if failure != self.feature:
+                log.exception("the lookup %s failed, and the rest goes on", self.FEATURE)
+            return failure
         return Feature(True)

@@ -1,12 +1,11 @@
 """Which pods were given which GPUs, from the kubelet's PodResources service."""
 
 import functools
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from rocm_exporter.containers.kubelet_logs import PodContainer
-from rocm_exporter.containers.lookup import Lookup, LookupFailedError
+from rocm_exporter.containers.lookup import Found, Holding, Lookup, LookupFailedError
+from rocm_exporter.model import Container
 
 MAX_ANSWER_BYTES = 16 << 20
 # k8s.io/kubelet/pkg/apis/podresources/v1/api.proto
@@ -23,15 +22,16 @@ _GPU_RESOURCES = tuple(f"amd.com/{name}" for name in ("gpu", "spx", "dpx", "tpx"
 _DRA_DRIVER = "gpu.amd.com"
 
 
-class PodResources(Lookup[list[PodContainer]]):
-    """By device id. Several containers can share a DRA claim."""
+class PodResources(Lookup):
+    """Finds holdings. Several containers can share a DRA claim."""
 
+    FEATURE = "kubelet_socket"
     USUAL_PATHS = (
         "/var/lib/kubelet/pod-resources/kubelet.sock",
         "/var/snap/microk8s/common/var/lib/kubelet/pod-resources/kubelet.sock",
     )
 
-    async def _fetch(self, paths: Sequence[str]) -> Mapping[str, list[PodContainer]]:
+    async def _fetch(self, paths: Sequence[str]) -> Found:
         try:
             import grpc
         except ModuleNotFoundError:
@@ -50,7 +50,7 @@ class PodResources(Lookup[list[PodContainer]]):
                 raise LookupFailedError(f"{error.code().name}: {error.details()}") from None
         if response is None:  # how gRPC reports what it could not parse
             raise LookupFailedError("bad answer")
-        return _holders(response)
+        return Found(holdings=_holdings(response))
 
 
 @functools.cache
@@ -60,14 +60,14 @@ def _response_class() -> Any:
     return message_classes(_MESSAGES)["Response"]
 
 
-def _holders(response: Any) -> dict[str, list[PodContainer]]:
-    holders = defaultdict(list)
+def _holdings(response: Any) -> list[Holding]:
+    holdings = []
     for pod in response.pods:
         for container in pod.containers:
             ours = (d for d in container.devices if d.resource_name.startswith(_GPU_RESOURCES))
             claimed = (resource for claim in container.claims for resource in claim.resources)
             device_ids = [device_id for devices in ours for device_id in devices.device_ids]
             device_ids += [r.device_name for r in claimed if r.driver_name == _DRA_DRIVER]
-            for device_id in device_ids:
-                holders[device_id].append(PodContainer(pod.name, pod.namespace, container.name))
-    return dict(holders)
+            holder = Container(id="", name=container.name, pod=pod.name, namespace=pod.namespace)
+            holdings += [Holding(device_id, holder) for device_id in device_ids]
+    return holdings

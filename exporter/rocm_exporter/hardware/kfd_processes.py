@@ -12,6 +12,8 @@ REQUEUE_SECONDS = 15  # in case a queue went and another came, which leaves thei
 
 @dataclass
 class KfdProcess:
+    """What is remembered of one process's folder in KFD, so that little is read again."""
+
     folder: str
     inode: int
     stat: Stat | None  # None once it has ended: KFD's folder can outlast it, and its PID be reused

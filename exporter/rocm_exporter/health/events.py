@@ -43,8 +43,10 @@ class _GpuLog:
 
 
 class EventHistory:
+    """Owns what each GPU's lines have said, and ties each event to its process's container."""
+
     def __init__(self) -> None:
-        self.features: dict[str, Feature] = {}
+        self.log_state: Feature | None = None  # None while the log is off or not yet opened
         self._logs: dict[str | None, _GpuLog] = {}
         self._recent: list[Event] = []
         self._unnamed: Event | None = None  # the last event, while a line may yet name its process
@@ -53,9 +55,17 @@ class EventHistory:
         self._pcie = PcieRecovery()
         self._virtual_functions: set[str] = set()
 
+    @property
+    def is_log_read(self) -> bool:
+        return self.log_state is not None and self.log_state.up
+
+    @property
+    def features(self) -> dict[str, Feature]:
+        return {"kernel_log": self.log_state} if self.log_state else {}
+
     def counts(self, gpu: str | None) -> Mapping[str, int]:
         """With the log unread, 0 would be a guess."""
-        if not self.features.get("kernel_log", Feature(False)).up:
+        if not self.is_log_read:
             return {}
         log = self._logs.get(gpu)
         return _NO_COUNTS | log.counts if log else _NO_COUNTS
@@ -120,7 +130,7 @@ class EventHistory:
             is_later = not previous or at - previous.at > ONE_EVENT_SECONDS
             if is_later or pattern in patterns or len(patterns) >= MAX_LINES_OF_AN_EVENT:
                 patterns.clear()
-                log.counts[key] += not from_backlog
+                log.counts[key] += 0 if from_backlog else 1
                 self._remember(Event(event=key, time=wall, message=log.latest[key].text), message)
             patterns.add(pattern)
         return True

@@ -43,6 +43,8 @@ class Past:
 
 @dataclass(kw_only=True)
 class Facts:
+    """One GPU at one sample: its readings, its log lines, and its hive."""
+
     now: float  # seconds since boot, like every time here
     thresholds: Thresholds
     device: Device

@@ -8,6 +8,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 
+from rocm_exporter.error_counts import RULE, ErrorCounts
 from rocm_exporter.health.events import EventHistory
 from rocm_exporter.health.kernel_messages import classify
 from rocm_exporter.health.log_file import LogFile, RestartedError
@@ -57,7 +58,16 @@ class _Repeats:
 
 
 class KernelLog:
-    def __init__(self, path: str, history: EventHistory, on_ras: Callable[[str], None]) -> None:
+    """Owns the place reached in the log. It hands each line about a GPU to the history."""
+
+    def __init__(
+        self,
+        path: str,
+        history: EventHistory,
+        on_ras: Callable[[str], None],
+        errors: ErrorCounts | None = None,
+    ) -> None:
+        self._errors = errors or ErrorCounts()
         self.caught_up = asyncio.Event()  # with what was logged before we started
         self._path = path
         self._history = history
@@ -87,7 +97,8 @@ class KernelLog:
         for line in lines:
             if record := _RECORD.fullmatch(line[:MAX_RECORD_BYTES].removesuffix(b"\r")):
                 self._content = _Content.RECORDS
-                self._take(record, now, wall, backlog)
+                with self._errors.containing(RULE, "the reading of a kernel log line"):
+                    self._take(record, now, wall, backlog)
             # A line that starts with a space belongs to the record before it.
             elif self._content is _Content.NOTHING_YET and line[:1].strip():
                 self._content = _Content.OTHER_TEXT
@@ -129,4 +140,4 @@ class KernelLog:
 
     def _report(self, problem: str | None) -> None:
         down = problem and Feature(False, f"cannot read {self._path}: {problem}")
-        self._history.features = {"kernel_log": down or Feature(True)}
+        self._history.log_state = down or Feature(True)

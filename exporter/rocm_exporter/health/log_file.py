@@ -16,6 +16,8 @@ class RestartedError(Exception):
 
 
 class LogFile:
+    """Owns the descriptor, and notices when the file behind it is rotated or truncated."""
+
     def __init__(self, path: str) -> None:
         self._path = path
         self._at_end = False  # as against waiting on a device or a FIFO's writer

@@ -57,7 +57,7 @@ class HealthMonitor:
         for gpu in gpus:
             gpu.hive = ()  # a cycle would wait for the garbage collector
 
-        present = gpus_of_other_drivers + sum(gpu.status is not Status.LOST for gpu in gpus)
+        present = gpus_of_other_drivers + len([g for g in gpus if g.status is not Status.LOST])
         words = f"{present} of the {self._expected_gpus} expected GPUs are on the bus"
         verdict = Evidence(words) if present < self._expected_gpus else None
         self._apply(self._node, GPUS_MISSING, verdict, now, wall)

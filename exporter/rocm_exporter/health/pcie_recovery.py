@@ -11,6 +11,8 @@ RECOVERY_SECONDS = 300
 
 
 class PcieRecovery:
+    """Remembers the recoveries under way, since their later lines may name no GPU."""
+
     def __init__(self) -> None:
         self._reported: tuple[str, float] | None = None  # the GPU last named, and when
         self._frozen: dict[str | None, tuple[Message, float]] = {}  # links being reset, by GPU

@@ -26,6 +26,8 @@ CurrentTls = Callable[[], ssl.SSLContext | None]  # gives the context for a new 
 
 
 class Connections:
+    """Owns every open connection, and decides which to close when there are too many."""
+
     def __init__(self, tls: CurrentTls) -> None:
         self._tls = tls
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]

@@ -8,10 +8,11 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 
+from rocm_exporter.error_counts import OUTPUT
 from rocm_exporter.model import DEGRADED, HEALTHY, Snapshot
-from rocm_exporter.outputs.units import units_of
+from rocm_exporter.outputs.schedulable import units_of
 from rocm_exporter.protobuf_messages import message_classes
-from rocm_exporter.sampling.source import Source
+from rocm_exporter.sampling.source import Source, status_of
 from rocm_exporter.settings import SettingsError
 
 log = logging.getLogger(__name__)
@@ -29,39 +30,47 @@ _MESSAGES = {
 }
 
 
-@asynccontextmanager
-async def health_socket(source: Source, path: str) -> AsyncIterator[None]:
-    """Answer the plugin's List call on a Unix socket, for as long as the block lasts."""
-    try:
-        import grpc
-    except ModuleNotFoundError:
-        raise SettingsError("device_plugin_socket needs rocm-exporter's `grpc` extra") from None
-    response = message_classes(_MESSAGES)["Response"]
+class HealthSocket:
+    """The output that answers the device plugin's List call on a Unix socket."""
 
-    async def list_states(_request: bytes, _context: object) -> Any:
-        # An empty answer would put a sick GPU back to work each time that we restart.
-        while not source.snapshot.node_read:  # noqa: ASYNC110 - the source may not have started
-            await asyncio.sleep(0.05)
-        return response(states=_states(source.snapshot))
+    def __init__(self, path: str) -> None:
+        self._path = path
 
-    handler: Any = grpc.unary_unary_rpc_method_handler(
-        list_states, response_serializer=response.SerializeToString
-    )
-    file = Path(path).absolute()
-    try:
-        _make_way(file)
-    except OSError as error:
-        raise SettingsError(f"device_plugin_socket: {path}: {error.strerror or error}") from None
-    service = grpc.method_handlers_generic_handler(SERVICE, {"List": handler})
-    server = grpc.aio.server(handlers=[service])
-    server.add_insecure_port(f"unix:{file}")
-    await server.start()
-    try:
-        file.chmod(0o600)  # the answer names pods, and the plugin runs as root
-        log.info("serving GPU health to the device plugin on %s", path)
-        yield
-    finally:
-        await server.stop(None)
+    @asynccontextmanager
+    async def serving(self, source: Source) -> AsyncIterator[None]:
+        try:
+            import grpc
+        except ModuleNotFoundError:
+            raise SettingsError("device_plugin_socket needs rocm-exporter's `grpc` extra") from None
+        response = message_classes(_MESSAGES)["Response"]
+
+        async def list_states(_request: bytes, context: Any) -> Any:
+            # An empty answer would put a sick GPU back to work each time that we restart.
+            while not source.snapshot.node_read:  # noqa: ASYNC110 - a sidecar may wait for long
+                await asyncio.sleep(0.05)
+            with status_of(source).errors.containing(OUTPUT, "the answer to the device plugin"):
+                return response(states=_states(source.snapshot))
+            return await context.abort(grpc.StatusCode.INTERNAL, "see the exporter's log")
+
+        handler: Any = grpc.unary_unary_rpc_method_handler(
+            list_states, response_serializer=response.SerializeToString
+        )
+        file = Path(self._path).absolute()
+        try:
+            _make_way(file)
+        except OSError as error:
+            reason = error.strerror or error
+            raise SettingsError(f"device_plugin_socket: {self._path}: {reason}") from None
+        service = grpc.method_handlers_generic_handler(SERVICE, {"List": handler})
+        server = grpc.aio.server(handlers=[service])
+        server.add_insecure_port(f"unix:{file}")
+        await server.start()
+        try:
+            file.chmod(0o600)  # the answer names pods, and the plugin runs as root
+            log.info("serving GPU health to the device plugin on %s", self._path)
+            yield
+        finally:
+            await server.stop(None)
 
 
 def _make_way(file: Path) -> None:

@@ -16,7 +16,7 @@ _SUBJECT = re.compile(r"^(container|partition|exporter|node|pcie|xgmi)_")
 _UNIT_SUFFIX = re.compile(r"(_(bytes|seconds|joules|watts|hertz))?(_total)?$")
 
 
-class Reader(NamedTuple):
+class Selector(NamedTuple):
     labels: tuple[str, ...]
     series: Callable[[Snapshot], Iterable[Series]]
     # Further label names, which depend on the settings.
@@ -28,7 +28,7 @@ class Metric:
     name: str  # for Prometheus, less the prefix
     unit: str  # in UCUM, as OpenTelemetry has it
     help: str
-    reader: Reader
+    selector: Selector
     otel: str | None = None  # its name in the semantic conventions, if they have one
 
     @property
@@ -46,7 +46,7 @@ class Metric:
 
     def label_names(self, snapshot: Snapshot) -> tuple[str, ...]:
         """A label whose value is empty does not apply to that series, and is left out."""
-        return self.reader.labels + self.reader.extra_labels(snapshot)
+        return self.selector.labels + self.selector.extra_labels(snapshot)
 
 
 def text(value: object) -> str:
@@ -55,14 +55,14 @@ def text(value: object) -> str:
     return "" if value is None else str(value)
 
 
-def of_gpu(path: str) -> Reader:
+def of_gpu(path: str) -> Selector:
     get = attrgetter(path)
-    return Reader(("gpu",), lambda s: [((gpu.address,), get(gpu)) for gpu in s.gpus])
+    return Selector(("gpu",), lambda s: [((gpu.address,), get(gpu)) for gpu in s.gpus])
 
 
-def reading(path: str, scale: float = 1) -> Reader:
+def of_readings(path: str, scale: float = 1) -> Selector:
     get = attrgetter(path)
-    return Reader(
+    return Selector(
         ("gpu",),
         lambda s: [
             ((gpu.address,), value * scale)
@@ -72,9 +72,9 @@ def reading(path: str, scale: float = 1) -> Reader:
     )
 
 
-def readings_by(label: str, path: str) -> Reader:
+def of_readings_by(label: str, path: str) -> Selector:
     get: Callable[[object], Mapping[str, float]] = attrgetter(path)
-    return Reader(
+    return Selector(
         ("gpu", label),
         lambda s: [
             ((gpu.address, key), value)
@@ -85,17 +85,17 @@ def readings_by(label: str, path: str) -> Reader:
     )
 
 
-def gpu_label(label: str, path: str) -> Reader:
+def gpu_label(label: str, path: str) -> Selector:
     """An info series, for a GPU that has readings."""
     get = attrgetter(path)
-    return Reader(
+    return Selector(
         ("gpu", label),
         lambda s: [((gpu.address, get(gpu)), 1) for gpu in s.gpus if gpu.readings and get(gpu)],
     )
 
 
-def of_partition(name: str) -> Reader:
-    return Reader(
+def of_partition(name: str) -> Selector:
+    return Selector(
         ("gpu", "partition"),
         lambda s: [
             ((gpu.address, str(part.index)), getattr(part, name))
@@ -106,8 +106,8 @@ def of_partition(name: str) -> Reader:
     )
 
 
-def of_container(name: str) -> Reader:
-    return Reader(
+def of_container(name: str) -> Selector:
+    return Selector(
         CONTAINER_LABELS,
         lambda s: [
             ((use.gpu, text(use.partition), c.id, c.name, c.pod, c.namespace), getattr(use, name))
@@ -118,15 +118,15 @@ def of_container(name: str) -> Reader:
     )
 
 
-def of_exporter(path: str) -> Reader:
+def of_exporter(path: str) -> Selector:
     get = attrgetter(path)
-    return Reader((), lambda s: [((), get(s))])
+    return Selector((), lambda s: [((), get(s))])
 
 
-def of_exporter_by(label: str, path: str) -> Reader:
+def of_exporter_by(label: str, path: str) -> Selector:
     get: Callable[[object], Mapping[str, float]] = attrgetter(path)
-    return Reader((label,), lambda s: [((key,), value) for key, value in get(s).items()])
+    return Selector((label,), lambda s: [((key,), value) for key, value in get(s).items()])
 
 
-def of_pushes(name: str) -> Reader:
-    return Reader((), lambda s: [((), getattr(s.exporter.otlp, name))] if s.exporter.otlp else [])
+def of_pushes(name: str) -> Selector:
+    return Selector((), lambda s: [((), getattr(s.exporter.otlp, name))] if s.exporter.otlp else [])

@@ -13,6 +13,7 @@ from prometheus_client import exposition
 from prometheus_client.metrics_core import Metric as Family
 from prometheus_client.openmetrics import exposition as openmetrics
 
+from rocm_exporter.error_counts import OUTPUT, ErrorCounts
 from rocm_exporter.model import Snapshot
 from rocm_exporter.outputs.metric import COUNTER, Metric, Series
 
@@ -51,18 +52,18 @@ class _FamilyText:
 
     def render(self, snapshot: Snapshot) -> str:
         names = self._metric.label_names(snapshot)
-        series = list(self._metric.reader.series(snapshot))
+        series = list(self._metric.selector.series(snapshot))
         if (names, series) == (self._names, self._series):  # most families seldom change
             return self._text
         known = self._starts if names == self._names else {}
-        self._names, self._series = names, series
+        self._names, self._series, self._text = names, [], ""  # in case the rest fails
         starts = self._starts = {}  # so that series that have gone are forgotten
         lines = [self._header]
         for labels, value in series:
             if value is not None and labels not in starts:
                 start = starts[labels] = known.get(labels) or self._line_start(labels)
                 lines.append(f"{start}{value + 0}\n")  # adding 0 turns a bool into a number
-        self._text = "".join(lines) if starts else ""
+        self._series, self._text = series, "".join(lines) if starts else ""
         return self._text
 
     def _line_start(self, values: tuple[str, ...]) -> str:
@@ -85,15 +86,16 @@ class _FamilyText:
 class Exposition:
     """Renders when first asked, and again only when the snapshot has changed."""
 
-    def __init__(self, metrics: Sequence[Metric]) -> None:
-        self._metrics = metrics
+    def __init__(self, metrics: Sequence[Metric], errors: ErrorCounts | None = None) -> None:
+        self._metrics, self._errors = metrics, errors or ErrorCounts()
         self._families: dict[Format, list[_FamilyText]] = {}
         self._version: object = None
         self._bodies: dict[tuple[Format, bool], bytes] = {}
 
     def render(self, snapshot: Snapshot, form: Format = TEXT, *, compress: bool = False) -> bytes:
-        # Between samples, a snapshot changes only by readings that expire.
-        version = snapshot.sequence, snapshot.stale, [not gpu.readings for gpu in snapshot.gpus]
+        # Between samples, a snapshot changes only by readings that expire, and by its status.
+        expired = [not gpu.readings for gpu in snapshot.gpus]
+        version = snapshot.sequence, snapshot.stale, expired, snapshot.exporter
         if version != self._version:
             self._version, self._bodies = version, {}
         if (form, compress) not in self._bodies:
@@ -107,5 +109,10 @@ class Exposition:
     def _text(self, snapshot: Snapshot, form: Format) -> bytes:
         if form not in self._families:
             self._families[form] = [_FamilyText(metric, form) for metric in self._metrics]
-        parts = [family.render(snapshot) for family in self._families[form]]
+        parts = []
+        for metric, family in zip(self._metrics, self._families[form], strict=True):
+            try:
+                parts.append(family.render(snapshot))
+            except Exception as error:
+                self._errors.add(OUTPUT, f"the metric {metric.prometheus_name}", error)
         return "".join([*parts, form.ending]).encode()

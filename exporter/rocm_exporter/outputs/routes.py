@@ -6,13 +6,14 @@ from collections.abc import Callable, Sequence
 
 import msgspec
 from aiohttp import web
-from aiohttp.typedefs import Handler
+from aiohttp.typedefs import Handler, Middleware
 
+from rocm_exporter.error_counts import OUTPUT, ErrorCounts
 from rocm_exporter.outputs.catalogue import CATALOGUE
 from rocm_exporter.outputs.metric import Metric
 from rocm_exporter.outputs.page.routes import add_page
 from rocm_exporter.outputs.prometheus import OPENMETRICS, TEXT, Exposition
-from rocm_exporter.sampling.source import Source
+from rocm_exporter.sampling.source import Source, status_of
 from rocm_exporter.settings import ServeSettings
 
 
@@ -44,6 +45,7 @@ def add_routes(app: web.Application, source: Source, settings: ServeSettings) ->
 
         return dcgm_metrics()
 
+    app.middlewares.append(_counting(status_of(source).errors))
     get = app.router.add_get
     get("/metrics", _scrape(source, lambda: CATALOGUE, openmetrics=True))
     # OpenMetrics would not allow their names, and neither of those exporters speaks it.
@@ -55,12 +57,27 @@ def add_routes(app: web.Application, source: Source, settings: ServeSettings) ->
     add_page(app, source, settings.interval)
 
 
+def _counting(errors: ErrorCounts) -> Middleware:
+    @web.middleware
+    async def count(request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            return await handler(request)
+        except web.HTTPException:
+            raise
+        except Exception as error:
+            errors.add(OUTPUT, f"the route {request.path}", error)
+            return web.Response(status=500, text="this failed; see the exporter's log\n")
+
+    return count
+
+
 def _scrape(source: Source, table: Callable[[], Sequence[Metric]], *, openmetrics: bool) -> Handler:
-    exposition = functools.cache(lambda: Exposition(table()))  # built at the first scrape
+    # It is built at the first scrape.
+    exposition = functools.cache(lambda: Exposition(table(), status_of(source).errors))
 
     async def scrape(request: web.Request) -> web.Response:
         accepted = _qualities(request.headers.get("Accept", ""))
-        wanted = accepted.get("application/openmetrics-text", 0) * openmetrics
+        wanted = accepted.get("application/openmetrics-text", 0) if openmetrics else 0
         form = OPENMETRICS if wanted and wanted >= accepted.get("text/plain", 0) else TEXT
         compress = _qualities(request.headers.get("Accept-Encoding", "")).get("gzip", 0) > 0
         headers = {"Content-Type": form.content_type, "Vary": "Accept, Accept-Encoding"}

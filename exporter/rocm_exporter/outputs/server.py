@@ -30,36 +30,43 @@ def _is_our_fault(record: logging.LogRecord) -> bool:
 log.addFilter(_is_our_fault)
 
 
-@asynccontextmanager
-async def http_server(source: Source, settings: ServeSettings) -> AsyncIterator[None]:
-    app = web.Application()
-    tls: CurrentTls = _no_tls
-    if settings.web_config_file:
-        from rocm_exporter.outputs.security.guard import protect
+class HttpServer:
+    """The output that answers scrapes, the API and the page."""
 
-        tls = protect(app, settings.web_config_file)
-    connections = Connections(tls)
-    app.on_response_prepare.append(connections.note_answer)
-    add_routes(app, source, settings)
-    runner = web.AppRunner(
-        app,
-        access_log=None,
-        logger=log,
-        shutdown_timeout=SHUTDOWN_SECONDS,
-        handler_cancellation=True,  # a client that has left waits for no password check
-    )
-    async with AsyncExitStack() as stack:
-        await runner.setup()
-        stack.push_async_callback(runner.cleanup)
-        assert runner.server
-        listeners = [stack.enter_context(each) for each in await _listen(settings.listen)]
-        serving = asyncio.create_task(connections.serve(listeners, runner.server))
-        stack.push_async_callback(asyncio.wait, [serving])
-        stack.callback(serving.cancel)
-        host, port = listeners[0].getsockname()[:2]
-        shown = f"[{host}]" if ":" in host else host
-        log.info("serving on %s://%s:%d", "https" if tls() else "http", shown, port)
-        yield
+    def __init__(self, settings: ServeSettings) -> None:
+        self._settings = settings
+
+    @asynccontextmanager
+    async def serving(self, source: Source) -> AsyncIterator[None]:
+        settings = self._settings
+        app = web.Application()
+        tls: CurrentTls = _no_tls
+        if settings.web_config_file:
+            from rocm_exporter.outputs.security.guard import protect
+
+            tls = protect(app, settings.web_config_file)
+        connections = Connections(tls)
+        app.on_response_prepare.append(connections.note_answer)
+        add_routes(app, source, settings)
+        runner = web.AppRunner(
+            app,
+            access_log=None,
+            logger=log,
+            shutdown_timeout=SHUTDOWN_SECONDS,
+            handler_cancellation=True,  # a client that has left waits for no password check
+        )
+        async with AsyncExitStack() as stack:
+            await runner.setup()
+            stack.push_async_callback(runner.cleanup)
+            assert runner.server
+            listeners = [stack.enter_context(each) for each in await _listen(settings.listen)]
+            serving = asyncio.create_task(connections.serve(listeners, runner.server))
+            stack.push_async_callback(asyncio.wait, [serving])
+            stack.callback(serving.cancel)
+            host, port = listeners[0].getsockname()[:2]
+            shown = f"[{host}]" if ":" in host else host
+            log.info("serving on %s://%s:%d", "https" if tls() else "http", shown, port)
+            yield
 
 
 def _no_tls() -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from rocm_exporter.model import Snapshot
-from rocm_exporter.sampling.source import Source
+from rocm_exporter.sampling.source import Source, status_of
 
 
 class DerivedSource(Source):
@@ -12,6 +12,7 @@ class DerivedSource(Source):
     def __init__(self, origin: Source, derive: Callable[[Snapshot], Snapshot]) -> None:
         super().__init__(origin.snapshot.interval_seconds)
         self._origin, self._derive = origin, derive
+        self._status = status_of(origin)
 
     async def _run(self) -> None:
         async with self._origin:

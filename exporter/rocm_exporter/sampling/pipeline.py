@@ -10,9 +10,10 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from rocm_exporter import __version__
+from rocm_exporter.containers.allocations import AllocationFinder
 from rocm_exporter.containers.attribution import Attributor, GpuLoad, UnitLoad
-from rocm_exporter.containers.directory import Directory
 from rocm_exporter.containers.ledger import Ledger
+from rocm_exporter.containers.names import Lookups
 from rocm_exporter.error_counts import PIPELINE, ErrorCounts
 from rocm_exporter.hardware.messages import RawGpu, RawNode, Status
 from rocm_exporter.health.events import EventHistory
@@ -37,18 +38,21 @@ from rocm_exporter.supervision.events import Round
 class Pipeline:
     """Owns a tracker for each GPU, the containers' accounts, and the health monitor."""
 
-    def __init__(self, settings: SamplerSettings, directory: Directory, events: EventHistory):
+    def __init__(
+        self, settings: SamplerSettings, lookups: Lookups, events: EventHistory, errors: ErrorCounts
+    ) -> None:
         self._settings = settings
-        self._directory = directory
+        self._lookups = lookups
         self._events = events
         # In a pod, the host name is the pod's.
         self._hostname = os.environ.get("NODE_NAME") or socket.gethostname()
         self._trackers: dict[str, GpuTracker] = {}
         self._node: RawNode | None = None  # the last reading
         self._node_read = False
-        self._errors = ErrorCounts()
+        self._errors = errors
         self._attributor = Attributor()
-        self._ledger = Ledger(directory, settings.max_containers)
+        self._ledger = Ledger(lookups, settings.max_containers)
+        self._allocation_finder = AllocationFinder(lookups)
         self._health = HealthMonitor(settings.health, settings.expect_gpus, self._errors)
         self._state = ExporterState(
             version=__version__,
@@ -136,20 +140,16 @@ class Pipeline:
     def _book(
         self, loads: Sequence[GpuLoad], now: float, wall: float
     ) -> tuple[tuple[Container, ...], tuple[Process, ...]] | None:
-        try:
+        with self._errors.containing(PIPELINE, "the division among containers"):
             return self._ledger.book(self._attributor.divide(loads), loads, now, wall)
-        except Exception as error:
-            self._errors.add(PIPELINE, "the division among containers", error)
-            return None
+        return None
 
     def _allocations(
         self, gpus: Sequence[Gpu], containers: Sequence[Container]
     ) -> tuple[Allocation, ...]:
-        try:
-            return self._directory.allocations(gpus, containers)
-        except Exception as error:
-            self._errors.add(PIPELINE, "the list of allocations", error)
-            return ()
+        with self._errors.containing(PIPELINE, "the list of allocations"):
+            return self._allocation_finder.find(gpus, containers)
+        return ()
 
     def _is_fresh(self, tracker: GpuTracker, now: float) -> bool:
         if not tracker.raw or not tracker.readings:
@@ -207,7 +207,8 @@ class Pipeline:
             "worker": Feature(outcome.failure is None, outcome.failure or ""),
             **node.features,
             **self._events.features,
-            **self._directory.features(),
+            **self._lookups.features(),
+            **self._allocation_finder.features,
             **self._ledger.features,
         }
         return replace(
@@ -217,7 +218,7 @@ class Pipeline:
             sample_seconds=outcome.seconds,
             last_success_time=wall if outcome.reading else state.last_success_time,
             samples=state.samples + 1,
-            errors={**outcome.errors, **self._errors.by_kind},
+            errors=outcome.errors,
             abandoned_workers=outcome.abandoned_workers,
             features=features,
         )

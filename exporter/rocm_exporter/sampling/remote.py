@@ -16,6 +16,7 @@ from rocm_exporter.http_answer import read_answer
 from rocm_exporter.model import SCHEMA_VERSION, Feature, Snapshot
 from rocm_exporter.sampling.freshness import aged
 from rocm_exporter.sampling.source import Source
+from rocm_exporter.sampling.status import Link, without_status
 from rocm_exporter.settings import RemoteSettings, SettingsError
 from rocm_exporter.tls_files import client_context
 
@@ -35,6 +36,8 @@ class _Versioned(msgspec.Struct):
 
 
 class RemoteExporter:
+    """Owns the address of another exporter, and the way to log in there."""
+
     def __init__(self, url: str, settings: RemoteSettings) -> None:
         self.url = _snapshot_url(url)
         self._settings = settings
@@ -103,10 +106,8 @@ class RemoteSampler(Source):
                 level = logging.INFO if feature.up else logging.WARNING
                 log.log(level, "%s", feature.detail or f"reading {self._exporter.url}")
             was_up, sequence = feature.up, sequence + 1
-            # How the other exporter's pushes fare is its own affair.
-            features = {k: f for k, f in snapshot.exporter.features.items() if k != "otlp"}
-            state = replace(snapshot.exporter, otlp=None, features=features | {"remote": feature})
-            self._publish(replace(snapshot, sequence=sequence, exporter=state))
+            self._status.links[Link.REMOTE] = feature
+            self._publish(replace(without_status(snapshot), sequence=sequence))
             # Polled more slowly than it is sampled, it would go stale between polls.
             await asyncio.sleep(min(self._interval, snapshot.interval_seconds))
 

@@ -5,7 +5,8 @@ import contextlib
 import time
 from typing import Any
 
-from rocm_exporter.containers.directory import Directory
+from rocm_exporter.containers.names import Lookups
+from rocm_exporter.error_counts import PIPELINE
 from rocm_exporter.health.events import EventHistory
 from rocm_exporter.health.facts import LONGEST_RESET_SECONDS
 from rocm_exporter.health.kernel_log import KernelLog
@@ -38,18 +39,19 @@ class Sampler(Source):
 
     async def _run(self) -> None:
         settings = self._settings
-        directory, events = Directory(settings), EventHistory()
-        pipeline, changes = Pipeline(settings, directory, events), ChangeLog()
+        lookups, events, errors = Lookups(settings), EventHistory(), self._status.errors
+        pipeline, changes = Pipeline(settings, lookups, events, errors), ChangeLog()
 
         def publish(outcome: Round) -> None:
-            snapshot = pipeline.update(outcome, time.monotonic(), time.time())
-            self._publish(snapshot)
-            changes.note(snapshot)
+            with errors.containing(PIPELINE, "the making of a snapshot"):
+                snapshot = pipeline.update(outcome, time.monotonic(), time.time())
+                self._publish(snapshot)
+                changes.note(snapshot)
 
         supervisor = Supervisor(settings, publish)
-        kernel_log = KernelLog(settings.kmsg, events, self._want_ecc)
+        kernel_log = KernelLog(settings.kmsg, events, self._want_ecc, errors)
         async with asyncio.TaskGroup() as tasks:
-            for job in (*directory.jobs(), kernel_log.follow(), supervisor.run()):
+            for job in (*lookups.jobs(), kernel_log.follow(), supervisor.run()):
                 tasks.create_task(job)
             await kernel_log.caught_up.wait()  # or a sick GPU would start out healthy
             await self._keep_pace(supervisor, events)

@@ -9,12 +9,16 @@ from typing import Self
 
 from rocm_exporter.model import Snapshot
 from rocm_exporter.sampling.freshness import aged
+from rocm_exporter.sampling.status import StatusBoard
 
 log = logging.getLogger(__name__)
 
 
 class Source(ABC):
+    """Owns the latest snapshot, the task that makes the next, and the process's status board."""
+
     def __init__(self, interval: float) -> None:
+        self._status = StatusBoard()
         self._latest = Snapshot(interval_seconds=interval)
         self._published_at = time.monotonic()
         self._next = asyncio.Event()
@@ -23,7 +27,7 @@ class Source(ABC):
     @property
     def snapshot(self) -> Snapshot:
         """The latest snapshot, less the readings that have grown too old. Never waits."""
-        return aged(self._latest, time.monotonic() - self._published_at)
+        return self._status.added_to(aged(self._latest, time.monotonic() - self._published_at))
 
     async def __aiter__(self) -> AsyncIterator[Snapshot]:
         """The latest snapshot, once there is one, then each new one. A slow reader skips some."""
@@ -64,3 +68,8 @@ class Source(ABC):
         self._latest, self._published_at = snapshot, time.monotonic()
         waiting, self._next = self._next, asyncio.Event()
         waiting.set()
+
+
+def status_of(source: Source) -> StatusBoard:
+    """It is no attribute, since a `Sampler`'s attributes are promised to users."""
+    return source._status

@@ -14,6 +14,8 @@ _NAMES_A_PROCESS = re.compile(r"\bpid\b", re.IGNORECASE)
 
 
 class Tenant:
+    """Owns who the tenant is, and the GPUs and partitions that it was last seen on."""
+
     def __init__(self, namespace: str | None, pod: str | None, container: str | None) -> None:
         if pod and not namespace:
             raise SettingsError("pod: needs namespace too, since pods of two may share a name")
@@ -46,8 +48,8 @@ class Tenant:
         addresses = {address for address, _ in self._places}
         ids = {c.id for c in containers} | {a.container_id for a in allocations if a.container_id}
         state = snapshot.exporter
-        # A detail may quote anything on the node. That of `remote` is the sidecar's own.
-        features = {n: f if n == "remote" else Feature(f.up) for n, f in state.features.items()}
+        # A detail may quote anything on the node.
+        features = {name: Feature(feature.up) for name, feature in state.features.items()}
         return replace(
             snapshot,
             gpus=tuple(self._own_part(gpu) for gpu in snapshot.gpus if gpu.address in addresses),

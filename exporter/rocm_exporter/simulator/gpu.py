@@ -28,6 +28,8 @@ class Firmware(enum.Enum):
 
 @dataclass(kw_only=True, eq=False)
 class SimulatedGpu:
+    """One GPU's true state, which its files are written from and faults change."""
+
     card: Card
     address: str
     serial: str

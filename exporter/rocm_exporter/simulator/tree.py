@@ -32,6 +32,8 @@ Files = Mapping[str, Content]
 
 
 class Tree:
+    """Owns the folder, what was last written there, and the leases that make reads hang."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
         self._written: dict[str, dict[str, Content]] = {}

@@ -62,7 +62,7 @@ def bursts(load: float, seconds: float, seed: int, duty: float = 0.5) -> Demand:
 
     def demand(now: float) -> float:
         slot = int((now + offset) / seconds)
-        return load * (random.Random(seed << 32 | slot).random() < duty)
+        return load if random.Random(seed << 32 | slot).random() < duty else 0.0
 
     return demand
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator
 
 from rocm_exporter.model import UNHEALTHY, UNKNOWN, Gpu, Readings, Snapshot
-from rocm_exporter.outputs.compat.table import MHZ, MIB, PERCENT, PeerMetric, Readers, entry
-from rocm_exporter.outputs.metric import Reader
-from rocm_exporter.outputs.units import Load, Unit
+from rocm_exporter.outputs.compat.table import MHZ, MIB, PERCENT, PeerMetric, Selectors, entry
+from rocm_exporter.outputs.metric import Selector
+from rocm_exporter.outputs.schedulable import Load, Unit
 
-Row = tuple[str, str, Reader]  # name, help, reader
+Row = tuple[str, str, Selector]  # name, help, selector
 
 LABELS: dict[str, Callable[[Unit], object]] = {
     "gpu_id": lambda u: u.number,
@@ -56,12 +56,12 @@ _ECC_BLOCKS = (
 
 def amd_metrics(prefix: str) -> list[PeerMetric]:
     """AMD types them all as gauges, the cumulative ones too."""
-    read = Readers(LABELS, ("hostname",))
+    read = Selectors(LABELS, ("hostname",))
     rows = (*_load_rows(read), *_sensor_rows(read), *_link_rows(read), *_ecc_rows(read))
-    return [PeerMetric(prefix + name, "", words, reader) for name, words, reader in rows]
+    return [PeerMetric(prefix + name, "", words, selector) for name, words, selector in rows]
 
 
-def _load_rows(read: Readers) -> list[Row]:
+def _load_rows(read: Selectors) -> list[Row]:
     return [
         ("gpu_nodes_total", "GPUs and partitions on the node.", read.of_node(_count)),
         ("gpu_health", "0 if unhealthy, and 1 if healthy or degraded.", read.of_unit(_health)),
@@ -84,7 +84,7 @@ def _load_rows(read: Readers) -> list[Row]:
     ]  # fmt: skip
 
 
-def _sensor_rows(read: Readers) -> Iterator[Row]:
+def _sensor_rows(read: Selectors) -> Iterator[Row]:
     # AMD's dashboards add these two up, so a board must have only one of them.
     yield from (
         ("gpu_package_power", "Power of the package, from MI300 on, in watts.",
@@ -99,19 +99,23 @@ def _sensor_rows(read: Readers) -> Iterator[Row]:
         ("gpu_clock", "Clock, in MHz.", read.board_by("clock_type", _clocks, MHZ)),
     )  # fmt: skip
     for ours, theirs in _SENSORS.items():
-        reader = read.board(entry("sensors.temperature_celsius", ours))
-        yield f"gpu_{theirs}_temperature", f"The {theirs} temperature, in degrees Celsius.", reader
+        selector = read.board(entry("sensors.temperature_celsius", ours))
+        yield (
+            f"gpu_{theirs}_temperature",
+            f"The {theirs} temperature, in degrees Celsius.",
+            selector,
+        )
     for ours, name in _RAILS.items():
-        reader = read.board(entry("sensors.voltage_volts", ours), 1000)
-        yield name, f"The {ours} voltage, in millivolts.", reader
+        selector = read.board(entry("sensors.voltage_volts", ours), 1000)
+        yield name, f"The {ours} voltage, in millivolts.", selector
     for ours, theirs in _VIOLATIONS.items():
         # Earlier cards have status bits, which are no part of the time.
-        reader = read.board(entry("throttled_ratio", ours), PERCENT, _is_since_mi300)
+        selector = read.board(entry("throttled_ratio", ours), PERCENT, _is_since_mi300)
         words = f"Percent of the last interval spent throttled ({ours})."
-        yield f"gpu_violation_{theirs}_residency_percentage", words, reader
+        yield f"gpu_violation_{theirs}_residency_percentage", words, selector
 
 
-def _link_rows(read: Readers) -> Iterator[Row]:
+def _link_rows(read: Selectors) -> Iterator[Row]:
     yield from (
         ("pcie_speed", "Speed of a PCIe lane, in GT/s.",
          read.board("sensors.pcie_transfers_per_second", 1e-9)),
@@ -125,11 +129,11 @@ def _link_rows(read: Readers) -> Iterator[Row]:
          read.board_by("link_index", lambda r: r.counters.xgmi_written_bytes, 1 / 1024)),
     )  # fmt: skip
     for ours, theirs in _PCIE_ERRORS.items():
-        reader = read.board(entry("counters.pcie_errors", ours))
-        yield f"pcie_{theirs}_count", f"PCIe errors of the kind {ours}.", reader
+        selector = read.board(entry("counters.pcie_errors", ours))
+        yield f"pcie_{theirs}_count", f"PCIe errors of the kind {ours}.", selector
 
 
-def _ecc_rows(read: Readers) -> Iterator[Row]:
+def _ecc_rows(read: Selectors) -> Iterator[Row]:
     for ours, theirs in _ERROR_TYPES.items():
         yield f"gpu_ecc_{theirs}_total", f"All {ours} ECC errors.", read.board(_ecc(ours))
         for block in _ECC_BLOCKS:

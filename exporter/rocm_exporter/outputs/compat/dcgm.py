@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from rocm_exporter.model import Readings
-from rocm_exporter.outputs.compat.table import MHZ, MIB, PERCENT, PeerMetric, Readers, entry
+from rocm_exporter.outputs.compat.table import MHZ, MIB, PERCENT, PeerMetric, Selectors, entry
 from rocm_exporter.outputs.metric import COUNTER, GAUGE
-from rocm_exporter.outputs.units import Holder, Unit
+from rocm_exporter.outputs.schedulable import Holder, Unit
 
 LABELS: dict[str, Callable[[Unit], object]] = {
     "gpu": lambda u: u.gpu.info.index,
@@ -24,7 +24,7 @@ _CUMULATIVE = ("TOTAL_ENERGY_CONSUMPTION", "PCIE_REPLAY_COUNTER")
 
 
 def dcgm_metrics() -> list[PeerMetric]:
-    read = Readers(LABELS, ("Hostname", "hostname"), _whole_board)  # its old and new spelling
+    read = Selectors(LABELS, ("Hostname", "hostname"), _whole_board)  # its old and new spelling
     rows = (
         ("GPU_UTIL", "Graphics and compute activity, in percent.",
          read.utilization(PERCENT)),
@@ -54,10 +54,10 @@ def dcgm_metrics() -> list[PeerMetric]:
             f"DCGM_FI_DEV_{name}",
             "",
             words,
-            reader,
+            selector,
             declared_kind=COUNTER if name in _CUMULATIVE else GAUGE,
         )
-        for name, words, reader in rows
+        for name, words, selector in rows
     ]
 
 

@@ -6,8 +6,8 @@ from operator import attrgetter
 from typing import Literal
 
 from rocm_exporter.model import Gpu, Readings, Snapshot
-from rocm_exporter.outputs.metric import GAUGE, Metric, Reader, Series, text
-from rocm_exporter.outputs.units import Load, Unit, units_of
+from rocm_exporter.outputs.metric import GAUGE, Metric, Selector, Series, text
+from rocm_exporter.outputs.schedulable import Load, Unit, units_of
 
 PERCENT, MIB, MHZ = 100, 2**-20, 1e-6  # factors from our base units
 
@@ -29,8 +29,8 @@ class PeerMetric(Metric):
         return self.declared_kind
 
 
-class Readers:
-    """Makes the readers of one table, which all have the same labels."""
+class Selectors:
+    """Makes the selectors of one table, which all have the same labels."""
 
     def __init__(
         self,
@@ -46,22 +46,22 @@ class Readers:
         self._units: Labelled = []
         self._boards: Labelled = []
 
-    def of_node(self, get: Callable[[Snapshot], float | None]) -> Reader:
-        return Reader(self._node_names, lambda s: [(self._node_labels(s), get(s))])
+    def of_node(self, get: Callable[[Snapshot], float | None]) -> Selector:
+        return Selector(self._node_names, lambda s: [(self._node_labels(s), get(s))])
 
-    def of_unit(self, get: Callable[[Unit], float | None]) -> Reader:
+    def of_unit(self, get: Callable[[Unit], float | None]) -> Selector:
         def series(snapshot: Snapshot) -> Iterable[Series]:
             self._label(snapshot)
             return [(labels, get(unit)) for labels, unit in self._units]
 
-        return Reader(self._names, series)
+        return Selector(self._names, series)
 
-    def load(self, name: str, scale: float) -> Reader:
+    def load(self, name: str, scale: float) -> Selector:
         """A field of each unit's Load."""
         get: Callable[[Load], float | None] = attrgetter(name)
         return self.of_unit(lambda unit: _scaled(get(unit.load), scale))
 
-    def utilization(self, scale: float) -> Reader:
+    def utilization(self, scale: float) -> Selector:
         """Each unit's, or the board's where no partition has one, as when read from sysfs."""
 
         def lacks_partition_load(gpu: Gpu) -> bool:
@@ -70,14 +70,14 @@ class Readers:
 
         units = self.load("utilization_ratio", scale)
         boards = self.board("sensors.utilization_ratio", scale, lacks_partition_load)
-        return Reader(self._names, lambda s: [*units.series(s), *boards.series(s)])
+        return Selector(self._names, lambda s: [*units.series(s), *boards.series(s)])
 
     def board(
         self,
         get: str | Callable[[Readings], float | None],
         scale: float = 1,
         only: Callable[[Gpu], bool] = lambda _: True,
-    ) -> Reader:
+    ) -> Selector:
         """A reading of each board, by its path or by a function."""
         read = attrgetter(get) if isinstance(get, str) else get
 
@@ -89,11 +89,11 @@ class Readers:
                 if unit.gpu.readings and only(unit.gpu)
             ]
 
-        return Reader(self._names, series)
+        return Selector(self._names, series)
 
     def board_by(
         self, label: str, get: Callable[[Readings], Mapping[str, float]], scale: float = 1
-    ) -> Reader:
+    ) -> Selector:
         def series(snapshot: Snapshot) -> Iterable[Series]:
             self._label(snapshot)
             return [
@@ -103,10 +103,11 @@ class Readers:
                 for key, value in get(unit.gpu.readings).items()
             ]
 
-        return Reader((*self._names, label), series)
+        return Selector((*self._names, label), series)
 
     def _node_labels(self, snapshot: Snapshot) -> tuple[str, ...]:
-        return *(snapshot.hostname for _ in self._node_names[:-1]), "true" * snapshot.simulated
+        simulated = "true" if snapshot.simulated else ""
+        return *(snapshot.hostname for _ in self._node_names[:-1]), simulated
 
     def _label(self, snapshot: Snapshot) -> None:
         """Once for all the table's rows."""

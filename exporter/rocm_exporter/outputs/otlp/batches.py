@@ -14,7 +14,7 @@ from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from rocm_exporter import __version__
-from rocm_exporter.containers.ledger import UNWATCHED_SECONDS
+from rocm_exporter.containers.accounts import UNWATCHED_SECONDS
 from rocm_exporter.model import Snapshot
 from rocm_exporter.outputs.catalogue import CATALOGUE
 from rocm_exporter.outputs.metric import COUNTER, Metric, text
@@ -121,9 +121,7 @@ class Batcher:
         if snapshot.stale:
             return
         known = {None, *(container.id for container in snapshot.containers)}
-        processes = snapshot.exporter.features.get("processes")
-        blind = processes is not None and not processes.up
-        unwatched = {gpu.address for gpu in snapshot.gpus if blind or not gpu.readings}
+        unwatched = {gpu.address for gpu in snapshot.gpus if not gpu.processes_known}
         self._delivered = {
             key: total
             for key, total in self._delivered.items()
@@ -154,7 +152,7 @@ def _series(snapshot: Snapshot) -> dict[_Key, tuple[dict[str, str], float]]:
     found: dict[_Key, tuple[dict[str, str], float]] = {}
     for metric in CATALOGUE:
         names = metric.label_names(snapshot)
-        for values, value in metric.reader.series(snapshot):
+        for values, value in metric.selector.series(snapshot):
             if value is not None:
                 labels = {name: word for name, word in zip(names, values, strict=True) if word}
                 found.setdefault((metric, values), (labels, float(value)))

@@ -11,12 +11,14 @@ from collections.abc import AsyncIterator
 from msgspec.structs import replace
 from opentelemetry.exporter.otlp.proto.common.metrics_encoder import encode_metrics
 
+from rocm_exporter.error_counts import OUTPUT
 from rocm_exporter.model import Feature, Pushes, Snapshot
 from rocm_exporter.outputs.otlp.batches import Batch, Batcher
 from rocm_exporter.outputs.otlp.config import GRPC, OtlpConfig
 from rocm_exporter.outputs.otlp.over_http import HttpTransport
 from rocm_exporter.outputs.otlp.transport import PushError, Transport
-from rocm_exporter.sampling.source import Source
+from rocm_exporter.sampling.source import Source, status_of
+from rocm_exporter.sampling.status import Link, StatusBoard
 from rocm_exporter.settings import SettingsError
 
 log = logging.getLogger(__name__)
@@ -27,23 +29,19 @@ FLUSH_SECONDS = 3.0
 
 
 class Pusher:
+    """The OTLP output. It owns the transport, and the record of what has been delivered."""
+
     def __init__(self, config: OtlpConfig) -> None:
         self._config = config
         self._transport = _transport(config)
         self._batcher = Batcher(time.time(), delta=config.delta)
-        self._pushes = Pushes()
-        self._features: dict[str, Feature] = {}  # empty until the first push has ended
         self._cause: str | None = None  # of the last push's failure; empty if it succeeded
         self._stopping = asyncio.Event()
 
-    def with_own_state(self, snapshot: Snapshot) -> Snapshot:
-        features = {**snapshot.exporter.features, **self._features}
-        state = replace(snapshot.exporter, otlp=self._pushes, features=features)
-        return replace(snapshot, exporter=state)
-
     @contextlib.asynccontextmanager
-    async def pushing(self, source: Source) -> AsyncIterator[None]:
-        """Enter it after the source. Leaving pushes once more, and gives up after a bound."""
+    async def serving(self, source: Source) -> AsyncIterator[None]:
+        """Leaving pushes once more, and gives up after a bound."""
+        status_of(source).pushes = Pushes()
         task = asyncio.create_task(self._run(source))
         try:
             yield
@@ -62,7 +60,7 @@ class Pusher:
         interval, backoff = self._config.interval, FIRST_RETRY_SECONDS
         while not self._stopping.is_set():
             due = time.monotonic() + interval
-            failure = await self._push(source.snapshot)
+            failure = await self._push(source)
             wait = due - time.monotonic()
             if failure and failure.retry_after is not None:
                 asked = min(failure.retry_after, MAX_RETRY_AFTER_SECONDS)
@@ -72,17 +70,18 @@ class Pusher:
                 backoff = FIRST_RETRY_SECONDS
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._stopping.wait(), wait)
-        await self._push(source.snapshot)
+        await self._push(source)
 
-    async def _push(self, snapshot: Snapshot) -> PushError | None:
+    async def _push(self, source: Source) -> PushError | None:
         failure = None
         try:
-            await self._deliver(self.with_own_state(snapshot))
+            await self._deliver(source.snapshot)
         except PushError as error:
             failure = error
         except Exception as error:  # a fault of ours must show, and must not end the pushing
+            status_of(source).errors.add(OUTPUT, "an OTLP push", error)
             failure = PushError("internal error", repr(error))
-        self._note(failure)
+        self._note(failure, status_of(source))
         return failure
 
     async def _deliver(self, snapshot: Snapshot) -> None:
@@ -102,14 +101,14 @@ class Pusher:
         batch = self._batcher.batch(snapshot, now)
         return batch, self._transport.serialize(encode_metrics(batch.data))
 
-    def _note(self, failure: PushError | None) -> None:
-        url, pushes = self._config.url.with_query(None), self._pushes
+    def _note(self, failure: PushError | None, status: StatusBoard) -> None:
+        url, pushes = self._config.url.with_query(None), status.pushes or Pushes()
         if failure:
-            self._pushes = replace(pushes, failures=pushes.failures + 1)
+            status.pushes = replace(pushes, failures=pushes.failures + 1)
             feature = Feature(False, f"{url}: {self._config.loggable(str(failure))}")
         else:
-            self._pushes, feature = replace(pushes, successes=pushes.successes + 1), Feature(True)
-        self._features = {"otlp": feature}
+            status.pushes, feature = replace(pushes, successes=pushes.successes + 1), Feature(True)
+        status.links[Link.OTLP] = feature
         cause = failure.cause if failure else ""
         if cause != self._cause and failure:
             log.warning("cannot push OTLP to %s", feature.detail)

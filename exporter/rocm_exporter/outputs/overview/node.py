@@ -26,7 +26,7 @@ from rocm_exporter.outputs.overview.figures import (
     watts,
 )
 from rocm_exporter.outputs.overview.tenants import Tenant, display_name, tenants_by_gpu
-from rocm_exporter.outputs.units import Unit, units_of
+from rocm_exporter.outputs.schedulable import Unit, units_of
 
 WORST_FIRST = (UNHEALTHY, DEGRADED, UNKNOWN, HEALTHY)
 SHOWN_EVENTS = 10
@@ -216,7 +216,7 @@ def _happening(
     return Happening(
         age=ago(now - event.time),
         subject=subject,
-        event=event.event + f" ({event.count} times)" * (event.count > 1),
+        event=f"{event.event} ({event.count} times)" if event.count > 1 else event.event,
         message=event.message,
         culprit=culprit,
     )

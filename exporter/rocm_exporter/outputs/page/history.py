@@ -4,9 +4,10 @@ import asyncio
 import time
 from collections import deque
 
+from rocm_exporter.error_counts import OUTPUT
 from rocm_exporter.model import Frozen, Snapshot
 from rocm_exporter.outputs.overview.figures import Headline, levels
-from rocm_exporter.sampling.source import Source
+from rocm_exporter.sampling.source import Source, status_of
 
 WINDOW_SECONDS = 600
 SHORTEST_STEP_SECONDS = 2.0
@@ -26,7 +27,8 @@ class History:
     async def follow(self, source: Source) -> None:
         """On a timer of its own, so that a sampler that has stopped leaves a gap."""
         while True:
-            self.add(source.snapshot, time.monotonic())
+            with status_of(source).errors.containing(OUTPUT, "the page's plots"):
+                self.add(source.snapshot, time.monotonic())
             await asyncio.sleep(self._step)
 
     def add(self, snapshot: Snapshot, now: float) -> None:

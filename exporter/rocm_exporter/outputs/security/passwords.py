@@ -15,6 +15,8 @@ REMEMBERED = 1024
 
 
 class Passwords:
+    """Owns the thread that runs bcrypt, and the answers that it has given."""
+
     def __init__(self) -> None:
         self._secret = os.urandom(32)  # so that what is remembered is no help to a guesser
         # Apart, so that wrong guesses never push a right one out. They are ordered sets.

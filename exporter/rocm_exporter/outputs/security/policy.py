@@ -25,6 +25,8 @@ class Policy(NamedTuple):
 
 
 class PolicyFile:
+    """Owns the last good policy, and loads it again when one of its files changes."""
+
     def __init__(self, path: str) -> None:
         self._path = path
         self._stamps: Mapping[str, object] = {}

@@ -1,9 +1,9 @@
-"""The catalogue's readers that serve one metric each."""
+"""The catalogue's selectors that serve one metric each."""
 
 from collections.abc import Callable, Iterable, Iterator
 
 from rocm_exporter.model import STATES, Snapshot
-from rocm_exporter.outputs.metric import CONTAINER_LABELS, Reader, Series, text
+from rocm_exporter.outputs.metric import CONTAINER_LABELS, Selector, Series, text
 from rocm_exporter.settings import label_name
 
 _INFO = (
@@ -17,15 +17,19 @@ _CONTAINER_INFO = (
 )  # fmt: skip
 
 
-def _labelled(*labels: str) -> Callable[[Callable[[Snapshot], Iterable[Series]]], Reader]:
-    return lambda series: Reader(labels, series)
+def _labelled(*labels: str) -> Callable[[Callable[[Snapshot], Iterable[Series]]], Selector]:
+    return lambda series: Selector(labels, series)
+
+
+def _simulated(snapshot: Snapshot) -> str:
+    return "true" if snapshot.simulated else ""
 
 
 @_labelled("gpu", *_INFO, "simulated")
 def info(snapshot: Snapshot) -> Iterator[Series]:
     for gpu in snapshot.gpus:
         values = [text(getattr(gpu.info, name)) for name in _INFO]
-        yield (gpu.address, *values, "true" * snapshot.simulated), 1
+        yield (gpu.address, *values, _simulated(snapshot)), 1
 
 
 @_labelled("gpu", "sensor", "limit")
@@ -99,7 +103,7 @@ def _container_info(snapshot: Snapshot) -> Iterator[Series]:
             yield (container.id, container.name, *fixed, *chosen), 1
 
 
-container_info = Reader(
+container_info = Selector(
     ("container_id", "container", *_CONTAINER_INFO),
     _container_info,
     lambda snapshot: tuple(map(label_name, snapshot.exporter.container_labels)),
@@ -137,7 +141,7 @@ def events(snapshot: Snapshot) -> Iterator[Series]:
 def exporter_info(snapshot: Snapshot) -> Iterator[Series]:
     state = snapshot.exporter
     if state.version:
-        yield (state.version, text(state.library_version), "true" * snapshot.simulated), 1
+        yield (state.version, text(state.library_version), _simulated(snapshot)), 1
 
 
 @_labelled()

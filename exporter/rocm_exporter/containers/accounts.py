@@ -1,0 +1,104 @@
+"""One container's running totals on each GPU or partition that it has used."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from rocm_exporter.containers.attribution import Portion
+from rocm_exporter.containers.cgroups import Owner
+from rocm_exporter.model import Container, Usage
+
+RETENTION_SECONDS = 300  # so that a container's last increase is scraped
+UNWATCHED_SECONDS = 86400  # on a GPU that cannot be read, where it may be running still
+
+Place = tuple[str, int | None]  # GPU and partition
+N = TypeVar("N", int, float)
+
+
+@dataclass
+class _Totals:
+    start_time: float
+    seen_at: float
+    joules: float | None = None
+    busy_seconds: float | None = None
+
+
+class Account:
+    """Owns the totals and the names. `watched` is always the GPUs whose users can be seen."""
+
+    def __init__(self, owner: Owner, now: float, wall: float) -> None:
+        self.owner, self.opened_at = owner, now
+        self.names: Container | None = None  # fixed for life once known
+        self._start_time = wall
+        self._places: dict[Place, _Totals] = {}
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._places
+
+    def was_seen_lately(self, now: float) -> bool:
+        return any(now - totals.seen_at <= RETENTION_SECONDS for totals in self._places.values())
+
+    def expire(self, in_use: Collection[Place], watched: Collection[str], now: float) -> None:
+        for place, totals in list(self._places.items()):
+            kept_for = RETENTION_SECONDS if place[0] in watched else UNWATCHED_SECONDS
+            if now - totals.seen_at > kept_for and place not in in_use:
+                del self._places[place]
+
+    def book(
+        self,
+        present: Mapping[Place, Sequence[Portion]],
+        watched: Collection[str],
+        now: float,
+        wall: float,
+    ) -> Container:
+        usage = [self._add(place, portions, now, wall) for place, portions in present.items()]
+        usage += [
+            Usage(
+                gpu=gpu,
+                partition=partition,
+                energy_joules=totals.joules,
+                busy_seconds=totals.busy_seconds,
+                start_time=totals.start_time,
+            )
+            for (gpu, partition), totals in self._places.items()
+            if (gpu, partition) not in present
+            and gpu in watched
+            and now - totals.seen_at <= RETENTION_SECONDS
+        ]
+        return replace(
+            self.names or Container(id=self.owner.id, named=False),
+            # Where we cannot look, it may well be running still.
+            running=bool(present) or any(gpu not in watched for gpu, _ in self._places),
+            start_time=self._start_time,
+            usage=tuple(usage),
+        )
+
+    def _add(self, place: Place, portions: Sequence[Portion], now: float, wall: float) -> Usage:
+        totals = self._places.setdefault(place, _Totals(wall, now))
+        totals.seen_at = now
+        utilization = _sum([portion.utilization_ratio for portion in portions])
+        joules = _sum([portion.joules for portion in portions])
+        busy_seconds = _sum([portion.busy_seconds for portion in portions])
+        totals.joules = _sum([totals.joules, joules])
+        totals.busy_seconds = _sum([totals.busy_seconds, busy_seconds])
+        return Usage(
+            gpu=place[0],
+            partition=place[1],
+            method=next((portion.method for portion in portions if portion.method), None),
+            memory_used_bytes=_sum([portion.work.use.vram_bytes for portion in portions]),
+            utilization_ratio=None if utilization is None else round(utilization, 6),
+            power_watts=_sum([portion.watts for portion in portions]),
+            # A counter that stood still for lack of a reading would pass for an idle container.
+            energy_joules=None if joules is None else totals.joules,
+            busy_seconds=None if busy_seconds is None else totals.busy_seconds,
+            start_time=totals.start_time,
+        )
+
+
+def _sum(values: Iterable[N | None]) -> N | None:
+    """None only if none is known."""
+    known = [value for value in values if value is not None]
+    return sum(known) if known else None

@@ -1,0 +1,63 @@
+"""Gives a container its names, from what the lookups have found so far. It never waits."""
+
+from collections.abc import Coroutine
+
+from msgspec.structs import replace
+
+from rocm_exporter.containers.cgroups import Owner
+from rocm_exporter.containers.docker import Docker
+from rocm_exporter.containers.kubelet_logs import KubeletLogs
+from rocm_exporter.containers.lookup import Lookup
+from rocm_exporter.containers.pod_resources import PodResources
+from rocm_exporter.model import Container, Feature
+from rocm_exporter.settings import SamplerSettings
+
+NAMING_SECONDS = 15  # then a container's series go out with no names
+
+
+class Lookups:
+    """Owns the node's lookups, and knows which of them its containers have needed."""
+
+    def __init__(self, settings: SamplerSettings) -> None:
+        self.docker = Docker(settings.docker_socket, settings.container_labels)
+        self.kubelet_logs = KubeletLogs(settings.kubelet_logs)
+        self.pod_resources = PodResources(settings.kubelet_socket)
+        self._all = self.docker, self.kubelet_logs, self.pod_resources
+        self._needed: set[Lookup] = set()
+
+    def jobs(self) -> list[Coroutine[None, None, None]]:
+        return [lookup.poll() for lookup in self._all if lookup.enabled]
+
+    def features(self) -> dict[str, Feature]:
+        missing = {each for each in self._needed if each.enabled and not each.may_answer}
+        return {
+            lookup.FEATURE: lookup.feature or lookup.missing()
+            for lookup in self._all
+            if lookup.feature or lookup in missing
+        }
+
+    def names_of(self, owner: Owner, waited: float) -> Container | None:
+        """None while they may still come."""
+        if owner.pod_uid:
+            self._needed |= {self.kubelet_logs, self.pod_resources}
+        elif owner.runtime in ("docker", "podman"):
+            self._needed.add(self.docker)
+        docker = self.docker.found.names.get(owner.id)
+        pod = self.kubelet_logs.found.names.get(owner.id)
+        # Docker's name for a pod's container is not the one that people know it by.
+        found = pod or (docker and not (owner.pod_uid and self.kubelet_logs.may_answer))
+        if owner.is_container and not found and waited < NAMING_SECONDS:
+            asked = [lookup for lookup in (self.docker, self.kubelet_logs) if lookup.may_answer]
+            for lookup in asked:
+                lookup.ask_soon()
+            if asked:
+                return None
+        names = replace(
+            docker or Container(id=owner.id),
+            runtime=owner.runtime,
+            pod_uid=owner.pod_uid,
+            slurm_job_id=owner.slurm_job_id,
+        )
+        if pod:
+            names = replace(names, name=pod.name, pod=pod.pod, namespace=pod.namespace)
+        return names

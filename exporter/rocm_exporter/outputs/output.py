@@ -1,0 +1,38 @@
+"""What every output is, and which ones the settings ask for."""
+
+import os
+from collections.abc import Iterator
+from contextlib import AbstractAsyncContextManager
+from typing import Protocol
+
+from rocm_exporter.sampling.source import Source
+from rocm_exporter.settings import OFF, ServeSettings
+
+OTLP_ENDPOINTS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_METRICS_ENDPOINT")
+
+
+class Output(Protocol):
+    def serving(self, source: Source) -> AbstractAsyncContextManager[None]:
+        """Hand on a running source's snapshots for as long as the block lasts.
+
+        Entering raises SettingsError if it cannot begin. After that it raises nothing, and
+        reports how it fares to `status_of(source)`.
+        """
+
+
+def outputs_of(settings: ServeSettings) -> Iterator[Output]:
+    """One that is not asked for is not imported."""
+    if settings.listen != OFF:
+        from rocm_exporter.outputs.server import HttpServer
+
+        yield HttpServer(settings)
+    if settings.device_plugin_socket:
+        from rocm_exporter.outputs.device_plugin import HealthSocket
+
+        yield HealthSocket(settings.device_plugin_socket)
+    if settings.otlp_endpoint or any(os.getenv(name, "").strip() for name in OTLP_ENDPOINTS):
+        from rocm_exporter.outputs.otlp.config import read_config
+        from rocm_exporter.outputs.otlp.pusher import Pusher
+
+        if config := read_config(settings.otlp_endpoint, os.environ):
+            yield Pusher(config)
