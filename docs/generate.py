@@ -4,11 +4,11 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from rocm_exporter._helpers.yaml_file import MAX_BYTES
 from rocm_exporter.health.kernel_messages import EVENTS
 from rocm_exporter.health.rules import ACTIONS, GPUS_MISSING, RULES
-from rocm_exporter.outputs.catalogue import SECTIONS
+from rocm_exporter.metrics.catalogue import SECTIONS
 from rocm_exporter.settings import ServeSettings, declared
-from rocm_exporter.yaml_file import MAX_BYTES
 
 DOCS = Path(__file__).parent
 
@@ -57,7 +57,7 @@ def metrics() -> str:
             ),
         )
     ]
-    return page("outputs/catalogue.py", introduction, *sections)
+    return page("metrics/catalogue.py", introduction, *sections)
 
 
 def configuration() -> str:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from rocm_exporter.model import Snapshot
 
 if TYPE_CHECKING:
-    from rocm_exporter.sampling.sampler import Sampler
+    from rocm_exporter.sources.sampler import Sampler
 
 __all__ = ["Sampler", "Snapshot"]
 __version__ = "0.1.0"
@@ -14,7 +14,7 @@ __version__ = "0.1.0"
 def __getattr__(name: str) -> object:
     # The worker process imports this package too, and must not pay for asyncio and aiohttp.
     if name == "Sampler":
-        from rocm_exporter.sampling.sampler import Sampler
+        from rocm_exporter.sources.sampler import Sampler
 
         return Sampler
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import msgspec
 
-from rocm_exporter.child import start_child
+from rocm_exporter._helpers.child import start_child
+from rocm_exporter._helpers.memory_file import memory_file
 from rocm_exporter.containers.cgroups import HOST
 from rocm_exporter.hardware.discovery import PciGpu, discover
 from rocm_exporter.hardware.driver import find_driver
 from rocm_exporter.hardware.files import read_count, read_int, read_text
 from rocm_exporter.hardware.identity import real_unique_id
-from rocm_exporter.memory_file import memory_file
 from rocm_exporter.model import (
     HEALTHY,
     UNHEALTHY,
@@ -27,8 +27,8 @@ from rocm_exporter.model import (
     Readings,
     Usage,
 )
-from rocm_exporter.sampling.source import Source
 from rocm_exporter.settings import RemoteSettings, SamplerSettings, SettingsError, about, validate
+from rocm_exporter.sources.source import Source
 
 __all__ = [
     "HEALTHY",
@@ -107,7 +107,7 @@ def list_gpus(sysfs: str, procfs: str) -> Listing:
 
 def local_source(settings: SamplerSettings) -> Source:
     """Samples this node. Fields that a subclass of the settings adds are left out."""
-    from rocm_exporter.sampling.sampler import Sampler
+    from rocm_exporter.sources.sampler import Sampler
 
     values = msgspec.to_builtins(settings)
     return Sampler(**{name: values[name] for name in SamplerSettings.__struct_fields__})
@@ -115,7 +115,7 @@ def local_source(settings: SamplerSettings) -> Source:
 
 def remote_source(url: str, credentials: RemoteSettings, interval: float) -> Source:
     """Polls the exporter there. Raises SettingsError."""
-    from rocm_exporter.sampling.remote import RemoteSampler
+    from rocm_exporter.sources.remote import RemoteSampler
 
     return RemoteSampler(url, credentials, interval)
 

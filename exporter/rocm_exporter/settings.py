@@ -18,7 +18,7 @@ from typing import (
 import msgspec
 from msgspec import Meta
 
-from rocm_exporter import spellings
+from rocm_exporter._helpers import spellings
 
 AUTO, OFF = "auto", "off"
 DAY = 86400

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import grpc
 
-from rocm_exporter.protobuf_messages import message_classes
+from rocm_exporter._helpers.protobuf_messages import message_classes
 from tests.deploy.cluster import program, write_yaml
 from tests.support.components import require, run
 from tests.support.loopback import has_only_loopback

@@ -9,7 +9,7 @@ import yaml
 
 from dashboards.generate import files
 from rocm_exporter.health.rules import GPUS_MISSING, RULES
-from rocm_exporter.outputs.catalogue import CATALOGUE
+from rocm_exporter.metrics.catalogue import CATALOGUE
 from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.workloads import Workload, steady
 from tests.deploy.cluster import write_yaml

@@ -2,12 +2,12 @@
 
 import pytest
 
-from rocm_exporter.outputs.overview.node import overview
 from rocm_exporter.simulator import cards
 from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.kernels import KERNELS
 from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.simulator.workloads import Workload, steady
+from rocm_exporter.views.node import overview
 
 
 def reasons(snapshot):

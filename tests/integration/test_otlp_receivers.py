@@ -10,7 +10,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from rocm_exporter.outputs.catalogue import CATALOGUE
+from rocm_exporter.metrics.catalogue import CATALOGUE
 from rocm_exporter.simulator import tenants
 from rocm_exporter.simulator.workloads import Workload, steady
 from tests.components.core import LIBRARIES
@@ -215,5 +215,5 @@ def test_a_plain_run_imports_none_of_it(make_node):
         exporter.wait()
         exporter.scrape()
         imported = set(re.findall(r"\| +([\w.]+)$", exporter.log, re.MULTILINE))
-    assert "rocm_exporter.outputs.server" in imported
+    assert "rocm_exporter.outputs.http.server" in imported
     assert not [name for name in imported if re.search("otlp|opentel|bcrypt|grpc|security", name)]

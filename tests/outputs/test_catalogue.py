@@ -3,13 +3,13 @@
 import asyncio
 
 from rocm_exporter import Sampler
+from rocm_exporter.metrics.catalogue import CATALOGUE
 from rocm_exporter.model import Pushes
-from rocm_exporter.outputs.catalogue import CATALOGUE
-from rocm_exporter.sampling.source import status_of
 from rocm_exporter.simulator import tenants
 from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.profiles import PROFILES
 from rocm_exporter.simulator.scene import Scene
+from rocm_exporter.sources.source import status_of
 from tests.support.waiting import until
 
 

@@ -3,15 +3,15 @@
 import pytest
 from msgspec.structs import replace
 
+from rocm_exporter.metrics.compat.amd import amd_metrics
+from rocm_exporter.metrics.compat.dcgm import dcgm_metrics
 from rocm_exporter.model import Allocation
-from rocm_exporter.outputs.compat.amd import amd_metrics
-from rocm_exporter.outputs.compat.dcgm import dcgm_metrics
-from rocm_exporter.sampling.freshness import aged
-from rocm_exporter.sampling.tenant import Tenant
+from rocm_exporter.pipeline.freshness import aged
 from rocm_exporter.simulator.cards import GIB, MIB
 from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.tenants import pod, slurm_job
 from rocm_exporter.simulator.workloads import Workload, steady
+from rocm_exporter.sources.tenant import Tenant
 from tests.support.scrape import Scrape, rendered
 
 

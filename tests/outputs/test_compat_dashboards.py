@@ -6,8 +6,8 @@ import string
 import urllib.parse
 from contextlib import ExitStack
 
-from rocm_exporter.outputs.compat.amd import amd_metrics
-from rocm_exporter.outputs.compat.dcgm import dcgm_metrics
+from rocm_exporter.metrics.compat.amd import amd_metrics
+from rocm_exporter.metrics.compat.dcgm import dcgm_metrics
 from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.tenants import pod, slurm_job
 from rocm_exporter.simulator.workloads import Workload, steady

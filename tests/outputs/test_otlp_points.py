@@ -4,10 +4,10 @@ import pytest
 from msgspec.structs import replace
 from opentelemetry.exporter.otlp.proto.common.metrics_encoder import encode_metrics
 
-from rocm_exporter.outputs.catalogue import CATALOGUE
+from rocm_exporter.metrics.catalogue import CATALOGUE
 from rocm_exporter.outputs.otlp.attributes import AttributeMapper
 from rocm_exporter.outputs.otlp.batches import Batcher
-from rocm_exporter.sampling.freshness import aged
+from rocm_exporter.pipeline.freshness import aged
 from rocm_exporter.simulator import tenants
 from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.workloads import Workload, steady

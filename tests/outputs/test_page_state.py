@@ -1,11 +1,11 @@
 """What the page and `status` are given to show."""
 
-from rocm_exporter.outputs.overview.node import overview
-from rocm_exporter.outputs.page.history import WINDOW_SECONDS, History
-from rocm_exporter.sampling.freshness import aged
+from rocm_exporter.outputs.http.page.history import WINDOW_SECONDS, History
+from rocm_exporter.pipeline.freshness import aged
 from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.tenants import slurm_job
 from rocm_exporter.simulator.workloads import Workload, steady
+from rocm_exporter.views.node import overview
 
 
 def test_history_is_bounded_and_has_gaps_where_readings_were_withheld(lockstep):

@@ -9,8 +9,8 @@ from urllib.error import HTTPError
 import pytest
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
-from rocm_exporter.outputs.catalogue import CATALOGUE
-from rocm_exporter.outputs.prometheus import OPENMETRICS, Exposition
+from rocm_exporter.metrics.catalogue import CATALOGUE
+from rocm_exporter.outputs.http.prometheus import OPENMETRICS, Exposition
 from rocm_exporter.simulator import cards, tenants
 from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.profiles import PROFILES, boards

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from cryptography.hazmat.primitives import serialization
 
-from rocm_exporter.outputs.security.policy import PolicyFile
-from rocm_exporter.outputs.security.tls import CIPHERS, CURVES, TLS13_CIPHERS
+from rocm_exporter.outputs.http.security.policy import PolicyFile
+from rocm_exporter.outputs.http.security.tls import CIPHERS, CURVES, TLS13_CIPHERS
 from rocm_exporter.settings import SettingsError
 from tests.support.secured import Authority, hashed, write_web_config
 

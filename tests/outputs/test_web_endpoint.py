@@ -14,9 +14,9 @@ import pytest
 from aiohttp import web
 
 from rocm_exporter.model import Snapshot
-from rocm_exporter.outputs import connections, server
-from rocm_exporter.outputs.routes import add_routes
-from rocm_exporter.outputs.security.passwords import Passwords
+from rocm_exporter.outputs.http import connections, server
+from rocm_exporter.outputs.http.routes import add_routes
+from rocm_exporter.outputs.http.security.passwords import Passwords
 from rocm_exporter.settings import ServeSettings
 from tests.support.processes import free_port
 from tests.support.secured import Authority, FixedSource, hashed, write_web_config
@@ -147,7 +147,7 @@ async def test_a_new_scraper_does_not_wait_for_the_whole_flood(user, peer, monke
 
 
 async def test_wrong_guesses_push_no_right_one_out(monkeypatch):
-    monkeypatch.setattr("rocm_exporter.outputs.security.passwords.REMEMBERED", 2)
+    monkeypatch.setattr("rocm_exporter.outputs.http.security.passwords.REMEMBERED", 2)
     slow = SlowBcrypt(monkeypatch)
     slow.turns.release(99)
     with contextlib.closing(Passwords()) as passwords:

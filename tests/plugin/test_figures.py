@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from rocm_exporter.sampling.freshness import aged
+from rocm_exporter.pipeline.freshness import aged
 from rocm_exporter.simulator.cards import GIB, MI300X
 from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.pci import device_folder

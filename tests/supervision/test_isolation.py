@@ -14,14 +14,14 @@ from rocm_exporter.hardware.messages import Device, RawGpu, RawNode, Status
 from rocm_exporter.hardware.wire import LENGTH, decode_reply, frame_reply
 from rocm_exporter.health import kernel_log, monitor
 from rocm_exporter.model import Memory
-from rocm_exporter.outputs.overview import node as overview
-from rocm_exporter.outputs.server import HttpServer
-from rocm_exporter.sampling.counters import GpuCounters
+from rocm_exporter.outputs.http.server import HttpServer
+from rocm_exporter.pipeline.counters import GpuCounters
 from rocm_exporter.settings import ServeSettings
 from rocm_exporter.simulator import cards
 from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.simulator.workloads import Workload, steady
+from rocm_exporter.views import node as overview
 from tests.support.processes import animated, free_port
 from tests.support.scrape import Scrape
 from tests.support.secured import FixedSource

@@ -11,8 +11,8 @@ from unittest import mock
 
 import msgspec
 
+from rocm_exporter._helpers.error_counts import ErrorCounts
 from rocm_exporter.containers.names import Lookups
-from rocm_exporter.error_counts import ErrorCounts
 from rocm_exporter.hardware import progress
 from rocm_exporter.hardware.messages import RawNode, Request
 from rocm_exporter.hardware.node_reader import NodeReader
@@ -21,7 +21,7 @@ from rocm_exporter.health.events import EventHistory
 from rocm_exporter.health.facts import LONGEST_RESET_SECONDS
 from rocm_exporter.health.kernel_log import KernelLog
 from rocm_exporter.model import Feature
-from rocm_exporter.sampling.pipeline import Pipeline
+from rocm_exporter.pipeline.pipeline import Pipeline
 from rocm_exporter.settings import SamplerSettings, validate
 from rocm_exporter.simulator.node import Node
 from rocm_exporter.supervision.events import Round

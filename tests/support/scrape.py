@@ -2,9 +2,9 @@
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from rocm_exporter.error_counts import ErrorCounts
-from rocm_exporter.outputs.catalogue import CATALOGUE
-from rocm_exporter.outputs.prometheus import TEXT, Exposition
+from rocm_exporter._helpers.error_counts import ErrorCounts
+from rocm_exporter.metrics.catalogue import CATALOGUE
+from rocm_exporter.outputs.http.prometheus import TEXT, Exposition
 
 
 def rendered(table, snapshot, form=TEXT):

@@ -8,7 +8,7 @@ import trustme
 import yaml
 
 from rocm_exporter.model import Snapshot
-from rocm_exporter.sampling.source import Source
+from rocm_exporter.sources.source import Source
 
 SALT = b"$2b$04$" + b"." * 22  # fixed, since hashes end up in the ids of tests
 

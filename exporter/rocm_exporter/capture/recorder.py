@@ -10,6 +10,8 @@ from collections.abc import Iterator
 import msgspec
 
 from rocm_exporter import __version__
+from rocm_exporter._helpers.child import start_child
+from rocm_exporter._helpers.memory_file import memory_file
 from rocm_exporter.capture import files
 from rocm_exporter.capture.disguise import Disguise, log_line
 from rocm_exporter.capture.format import (
@@ -21,10 +23,8 @@ from rocm_exporter.capture.format import (
     Names,
 )
 from rocm_exporter.capture.probe import AskLibrary, CopyFiles
-from rocm_exporter.child import start_child
 from rocm_exporter.health.events import EventHistory
 from rocm_exporter.health.kernel_log import KernelLog
-from rocm_exporter.memory_file import memory_file
 from rocm_exporter.model import Container, Snapshot
 from rocm_exporter.settings import SamplerSettings
 

@@ -7,8 +7,8 @@ from rocm_exporter.cli import event_loop
 from rocm_exporter.cli.options import open_source
 from rocm_exporter.containers.lookup import TIMEOUT_SECONDS
 from rocm_exporter.model import Snapshot
-from rocm_exporter.sampling.tenant import Tenant
 from rocm_exporter.settings import ServeSettings
+from rocm_exporter.sources.tenant import Tenant
 
 # The flags of a command that reads a node once.
 READING_FLAGS = ("url", "sysfs", "procfs", "kmsg", "expect_gpus")
@@ -28,7 +28,7 @@ def take_snapshot(settings: ServeSettings, *, with_names: bool = False) -> Snaps
 
 
 async def _fetch(url: str, settings: ServeSettings) -> Snapshot:
-    from rocm_exporter.sampling.remote import RemoteError, RemoteExporter
+    from rocm_exporter.sources.remote import RemoteError, RemoteExporter
 
     try:
         snapshot = await RemoteExporter(url, settings.remote).fetch()

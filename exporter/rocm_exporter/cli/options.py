@@ -8,10 +8,6 @@ from typing import Any, TypeVar
 import click
 import msgspec
 
-from rocm_exporter.sampling.derived import DerivedSource
-from rocm_exporter.sampling.sampler import Sampler
-from rocm_exporter.sampling.source import Source
-from rocm_exporter.sampling.tenant import Tenant
 from rocm_exporter.settings import (
     NEVER_EMPTY,
     SamplerSettings,
@@ -21,6 +17,10 @@ from rocm_exporter.settings import (
     dotted,
     validate,
 )
+from rocm_exporter.sources.derived import DerivedSource
+from rocm_exporter.sources.sampler import Sampler
+from rocm_exporter.sources.source import Source
+from rocm_exporter.sources.tenant import Tenant
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 _SETTINGS = {setting.key: setting for setting in declared(ServeSettings)}
@@ -71,7 +71,7 @@ def open_source(settings: ServeSettings) -> Source:
 
 def _node_source(settings: ServeSettings) -> Source:
     if settings.url:
-        from rocm_exporter.sampling.remote import RemoteSampler
+        from rocm_exporter.sources.remote import RemoteSampler
 
         return RemoteSampler(settings.url, settings.remote, settings.interval)
     values = msgspec.to_builtins(settings)
@@ -89,7 +89,7 @@ def _config_path(flag: str | None) -> str | None:
 
 def _read_config(path: str) -> dict[str, object]:
     """A key with no value keeps its default, unless that would show more than was meant."""
-    from rocm_exporter.yaml_file import read_yaml
+    from rocm_exporter._helpers.yaml_file import read_yaml
 
     document = read_yaml(path)
     values: dict[str, object] = {}

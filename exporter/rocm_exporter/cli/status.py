@@ -16,9 +16,9 @@ from rocm_exporter.cli.one_snapshot import READING_FLAGS, NoSnapshotError, take_
 from rocm_exporter.cli.options import load_settings, open_source, setting_flags
 from rocm_exporter.cli.terminal import hanging, plain, show
 from rocm_exporter.model import DEGRADED, HEALTHY, UNHEALTHY, Snapshot
-from rocm_exporter.outputs.overview.node import Card, Overview, overview
-from rocm_exporter.outputs.overview.tenants import Share
 from rocm_exporter.settings import ServeSettings
+from rocm_exporter.views.node import Card, Overview, overview
+from rocm_exporter.views.tenants import Share
 
 STYLES = {HEALTHY: "green", DEGRADED: "bold yellow", UNHEALTHY: "bold red"}
 COLUMNS = "{:>3}  {:<12}  {:<9} {:>5} {:>9} {:>9} {:>7} {:>6}  "

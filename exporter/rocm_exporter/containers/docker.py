@@ -10,8 +10,8 @@ from typing import NamedTuple, TypeVar
 import aiohttp
 import msgspec
 
+from rocm_exporter._helpers.http_answer import read_answer
 from rocm_exporter.containers.lookup import Found, Holding, Lookup, LookupFailedError
-from rocm_exporter.http_answer import read_answer
 from rocm_exporter.model import Container
 
 INSPECT_SECONDS = 2

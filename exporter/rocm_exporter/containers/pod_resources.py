@@ -55,7 +55,7 @@ class PodResources(Lookup):
 
 @functools.cache
 def _response_class() -> Any:
-    from rocm_exporter.protobuf_messages import message_classes
+    from rocm_exporter._helpers.protobuf_messages import message_classes
 
     return message_classes(_MESSAGES)["Response"]
 

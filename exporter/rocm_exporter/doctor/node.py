@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from rocm_exporter.doctor.advice import ADVICE, NOTE, OK, PROBLEM, Diagnosis, unknown_feature
 from rocm_exporter.health.rules import advice
 from rocm_exporter.model import Finding, Gpu, Readings, Snapshot
-from rocm_exporter.outputs.overview.figures import is_resting
+from rocm_exporter.views.figures import is_resting
 
 _NAME_SOURCES = {"docker", "kubelet_logs", "kubelet_socket"}
 

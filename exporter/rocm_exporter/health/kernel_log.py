@@ -8,7 +8,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from rocm_exporter.error_counts import RULE, ErrorCounts
+from rocm_exporter._helpers.error_counts import RULE, ErrorCounts
 from rocm_exporter.health.events import EventHistory
 from rocm_exporter.health.kernel_messages import classify
 from rocm_exporter.health.log_file import LogFile, RestartedError

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from rocm_exporter.error_counts import RULE, ErrorCounts
+from rocm_exporter._helpers.error_counts import RULE, ErrorCounts
 from rocm_exporter.hardware.messages import Status
 from rocm_exporter.health.checks import NO_DATA, Evidence, Verdict
 from rocm_exporter.health.facts import Facts, Past

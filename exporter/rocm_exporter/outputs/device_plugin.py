@@ -8,12 +8,12 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 
-from rocm_exporter.error_counts import OUTPUT
+from rocm_exporter._helpers.error_counts import OUTPUT
+from rocm_exporter._helpers.protobuf_messages import message_classes
 from rocm_exporter.model import DEGRADED, HEALTHY, Snapshot
-from rocm_exporter.outputs.schedulable import units_of
-from rocm_exporter.protobuf_messages import message_classes
-from rocm_exporter.sampling.source import Source, status_of
 from rocm_exporter.settings import SettingsError
+from rocm_exporter.sources.source import Source, status_of
+from rocm_exporter.views.schedulable import units_of
 
 log = logging.getLogger(__name__)
 

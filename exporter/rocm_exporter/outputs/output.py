@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
-from rocm_exporter.sampling.source import Source
 from rocm_exporter.settings import OFF, ServeSettings
+from rocm_exporter.sources.source import Source
 
 OTLP_ENDPOINTS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_METRICS_ENDPOINT")
 
@@ -23,7 +23,7 @@ class Output(Protocol):
 def outputs_of(settings: ServeSettings) -> Iterator[Output]:
     """One that is not asked for is not imported."""
     if settings.listen != OFF:
-        from rocm_exporter.outputs.server import HttpServer
+        from rocm_exporter.outputs.http.server import HttpServer
 
         yield HttpServer(settings)
     if settings.device_plugin_socket:

@@ -8,12 +8,12 @@ from collections.abc import Collection
 
 import msgspec
 
-from rocm_exporter.child import start_child
+from rocm_exporter._helpers.child import start_child
+from rocm_exporter._helpers.memory_file import memory_file
 from rocm_exporter.hardware import progress
 from rocm_exporter.hardware.messages import RawNode, Request
 from rocm_exporter.hardware.progress import Progress, Step
 from rocm_exporter.hardware.wire import LENGTH, decode_reply, frame
-from rocm_exporter.memory_file import memory_file
 from rocm_exporter.supervision.crew import EXIT_SECONDS
 from rocm_exporter.supervision.events import Mishap
 

@@ -15,11 +15,11 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from rocm_exporter import __version__
 from rocm_exporter.containers.accounts import UNWATCHED_SECONDS
+from rocm_exporter.metrics.catalogue import CATALOGUE
+from rocm_exporter.metrics.metric import COUNTER, Metric, text
 from rocm_exporter.model import Snapshot
-from rocm_exporter.outputs.catalogue import CATALOGUE
-from rocm_exporter.outputs.metric import COUNTER, Metric, text
 from rocm_exporter.outputs.otlp.attributes import AttributeMapper
-from rocm_exporter.sampling.freshness import aged
+from rocm_exporter.pipeline.freshness import aged
 
 SCOPE = InstrumentationScope("rocm_exporter", __version__)
 

@@ -8,8 +8,8 @@ from urllib.parse import unquote
 
 from yarl import URL
 
+from rocm_exporter._helpers.tls_files import client_context
 from rocm_exporter.settings import DAY, SettingsError
-from rocm_exporter.tls_files import client_context
 
 log = logging.getLogger(__name__)
 

@@ -10,6 +10,7 @@ import aiohttp
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError
 
+from rocm_exporter._helpers.tls_files import client_context
 from rocm_exporter.outputs.otlp.config import JSON
 from rocm_exporter.outputs.otlp.transport import (
     MAX_ANSWER_BYTES,
@@ -19,7 +20,6 @@ from rocm_exporter.outputs.otlp.transport import (
     Response,
     Transport,
 )
-from rocm_exporter.tls_files import client_context
 
 RETRIED_STATUSES = (429, 502, 503, 504)
 

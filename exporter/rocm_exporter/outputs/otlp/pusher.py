@@ -11,15 +11,15 @@ from collections.abc import AsyncIterator
 from msgspec.structs import replace
 from opentelemetry.exporter.otlp.proto.common.metrics_encoder import encode_metrics
 
-from rocm_exporter.error_counts import OUTPUT
+from rocm_exporter._helpers.error_counts import OUTPUT
 from rocm_exporter.model import Feature, Pushes, Snapshot
 from rocm_exporter.outputs.otlp.batches import Batch, Batcher
 from rocm_exporter.outputs.otlp.config import GRPC, OtlpConfig
 from rocm_exporter.outputs.otlp.over_http import HttpTransport
 from rocm_exporter.outputs.otlp.transport import PushError, Transport
-from rocm_exporter.sampling.source import Source, status_of
-from rocm_exporter.sampling.status import Link, StatusBoard
 from rocm_exporter.settings import SettingsError
+from rocm_exporter.sources.source import Source, status_of
+from rocm_exporter.sources.status import Link, StatusBoard
 
 log = logging.getLogger(__name__)
 

@@ -1,0 +1,1 @@
+"""Each metric, declared once, and the same figures under other exporters' names."""

@@ -1,0 +1,1 @@
+"""The HTTP output: its listener, routes, security and page."""

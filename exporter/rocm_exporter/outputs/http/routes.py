@@ -1,0 +1,99 @@
+"""The HTTP routes. Each answers from the latest snapshot, and none touches the hardware."""
+
+import functools
+import re
+from collections.abc import Callable, Sequence
+
+import msgspec
+from aiohttp import web
+from aiohttp.typedefs import Handler, Middleware
+
+from rocm_exporter._helpers.error_counts import OUTPUT, ErrorCounts
+from rocm_exporter.metrics.catalogue import CATALOGUE
+from rocm_exporter.metrics.metric import Metric
+from rocm_exporter.outputs.http.page.routes import add_page
+from rocm_exporter.outputs.http.prometheus import OPENMETRICS, TEXT, Exposition
+from rocm_exporter.settings import ServeSettings
+from rocm_exporter.sources.source import Source, status_of
+
+
+def add_routes(app: web.Application, source: Source, settings: ServeSettings) -> None:
+    async def snapshot(_: web.Request) -> web.Response:
+        body = msgspec.json.encode(source.snapshot)
+        return web.Response(body=body, content_type="application/json")
+
+    async def alive(_: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    is_ready = False
+
+    async def ready(_: web.Request) -> web.Response:
+        nonlocal is_ready
+        # A sidecar stays ready while its node's exporter restarts, so that it is still scraped.
+        is_ready = is_ready or source.snapshot.node_read
+        if is_ready:
+            return web.Response(text="ok\n")
+        return web.Response(status=503, text="the node has not been read yet\n")
+
+    def amd_table() -> Sequence[Metric]:
+        from rocm_exporter.metrics.compat.amd import amd_metrics
+
+        return amd_metrics(settings.amd_prefix)
+
+    def dcgm_table() -> Sequence[Metric]:
+        from rocm_exporter.metrics.compat.dcgm import dcgm_metrics
+
+        return dcgm_metrics()
+
+    app.middlewares.append(_counting(status_of(source).errors))
+    get = app.router.add_get
+    get("/metrics", _scrape(source, lambda: CATALOGUE, openmetrics=True))
+    # OpenMetrics would not allow their names, and neither of those exporters speaks it.
+    get("/metrics/amd", _scrape(source, amd_table, openmetrics=False))
+    get("/metrics/dcgm", _scrape(source, dcgm_table, openmetrics=False))
+    get("/api/v1/snapshot", snapshot)
+    get("/healthz", alive)
+    get("/readyz", ready)
+    add_page(app, source, settings.interval)
+
+
+def _counting(errors: ErrorCounts) -> Middleware:
+    @web.middleware
+    async def count(request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            return await handler(request)
+        except web.HTTPException:
+            raise
+        except Exception as error:
+            errors.add(OUTPUT, f"the route {request.path}", error)
+            return web.Response(status=500, text="this failed; see the exporter's log\n")
+
+    return count
+
+
+def _scrape(source: Source, table: Callable[[], Sequence[Metric]], *, openmetrics: bool) -> Handler:
+    # It is built at the first scrape.
+    exposition = functools.cache(lambda: Exposition(table(), status_of(source).errors))
+
+    async def scrape(request: web.Request) -> web.Response:
+        accepted = _qualities(request.headers.get("Accept", ""))
+        wanted = accepted.get("application/openmetrics-text", 0) if openmetrics else 0
+        form = OPENMETRICS if wanted and wanted >= accepted.get("text/plain", 0) else TEXT
+        compress = _qualities(request.headers.get("Accept-Encoding", "")).get("gzip", 0) > 0
+        headers = {"Content-Type": form.content_type, "Vary": "Accept, Accept-Encoding"}
+        if compress:
+            headers["Content-Encoding"] = "gzip"
+        body = exposition().render(source.snapshot, form, compress=compress)
+        return web.Response(body=body, headers=headers)
+
+    return scrape
+
+
+@functools.lru_cache(maxsize=16)
+def _qualities(header: str) -> dict[str, float]:
+    """The highest q of each item in an Accept or Accept-Encoding header."""
+    qualities: dict[str, float] = {}
+    for item in header.lower().split(","):
+        name, quality = item.partition(";")[0].strip(), re.search(r";\s*q=([01](\.\d*)?)", item)
+        qualities[name] = max(qualities.get(name, 0), float(quality[1]) if quality else 1)
+    return qualities

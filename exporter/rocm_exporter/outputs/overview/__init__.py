@@ -1,1 +1,0 @@
-"""A snapshot in words and rounded figures: what the page and `status` both show."""

@@ -1,0 +1,254 @@
+"""Builds each snapshot: raw readings, then counters, then containers, then health.
+
+It does no I/O and reads no clock, so that a test can run an hour through it in seconds.
+"""
+
+import os
+import socket
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from rocm_exporter import __version__
+from rocm_exporter._helpers.error_counts import PIPELINE, ErrorCounts
+from rocm_exporter.containers.allocations import AllocationFinder
+from rocm_exporter.containers.attribution import Attributor, GpuLoad, UnitLoad
+from rocm_exporter.containers.ledger import Ledger
+from rocm_exporter.containers.names import Lookups
+from rocm_exporter.hardware.messages import RawGpu, RawNode, Status
+from rocm_exporter.health.events import EventHistory
+from rocm_exporter.health.facts import Facts
+from rocm_exporter.health.monitor import HealthMonitor
+from rocm_exporter.model import (
+    FRESH_INTERVALS,
+    Allocation,
+    Container,
+    ExporterState,
+    Feature,
+    Gpu,
+    Process,
+    Snapshot,
+)
+from rocm_exporter.pipeline.freshness import aged
+from rocm_exporter.pipeline.tracker import GpuTracker
+from rocm_exporter.settings import SamplerSettings
+from rocm_exporter.supervision.events import Round
+
+
+class Pipeline:
+    """Owns a tracker for each GPU, the containers' accounts, and the health monitor."""
+
+    def __init__(
+        self, settings: SamplerSettings, lookups: Lookups, events: EventHistory, errors: ErrorCounts
+    ) -> None:
+        self._settings = settings
+        self._lookups = lookups
+        self._events = events
+        # In a pod, the host name is the pod's.
+        self._hostname = os.environ.get("NODE_NAME") or socket.gethostname()
+        self._trackers: dict[str, GpuTracker] = {}
+        self._node: RawNode | None = None  # the last reading
+        self._node_read = False
+        self._errors = errors
+        self._attributor = Attributor()
+        self._ledger = Ledger(lookups, settings.max_containers)
+        self._allocation_finder = AllocationFinder(lookups)
+        self._health = HealthMonitor(settings.health, settings.expect_gpus, self._errors)
+        self._state = ExporterState(
+            version=__version__,
+            expected_gpus=settings.expect_gpus,
+            container_labels=settings.container_labels,
+        )
+
+    def update(self, outcome: Round, now: float, wall: float) -> Snapshot:
+        """`now` is on the monotonic clock, and `wall` is Unix time."""
+        self._node = outcome.reading or self._node
+        node = self._node or RawNode()
+        self._track(node, outcome, now)
+        if self._node and all(self._trackers[address].status for address in node.bound):
+            self._node_read = True
+        trackers = [t for _, t in sorted(self._trackers.items()) if t.status is not Status.RELEASED]
+        fresh = {t.device.address for t in trackers if self._is_fresh(t, now)}
+
+        loads = [_load(tracker, tracker.device.address in fresh) for tracker in trackers]
+        booked = self._book(loads, now, wall)
+        containers, processes = booked or ((), ())
+        self._events.note_processes(processes, now)
+        self._events.note_virtual_functions(
+            t.device.address for t in trackers if t.device.info.virtual_function
+        )
+
+        facts = [self._facts(t, t.device.address in fresh, now) for t in trackers]
+        healths, node_findings = self._health.judge(facts, len(node.released), now, wall)
+        gpus = tuple(
+            replace(self._gpu(tracker, index, now, wall), health=health)
+            for index, (tracker, health) in enumerate(zip(trackers, healths, strict=True))
+        )
+        if not booked:  # or every GPU would seem unused
+            gpus = tuple(replace(gpu, processes_known=False) for gpu in gpus)
+        allocations = self._allocations(gpus, containers)
+        self._state = self._next_state(node, outcome, wall)
+        snapshot = Snapshot(
+            sequence=self._state.samples,
+            time=wall,
+            interval_seconds=self._settings.interval,
+            hostname=self._hostname,
+            simulated=self._settings.simulated,
+            node_read=self._node_read,
+            gpus=gpus,
+            containers=containers,
+            allocations=allocations,
+            processes=processes,
+            node_findings=node_findings,
+            node_event_counts=self._events.counts(None),
+            events=self._events.recent(),
+            exporter=self._state,
+        )
+        return aged(snapshot, 0)
+
+    def _track(self, node: RawNode, outcome: Round, now: float) -> None:
+        # The log also tells of a GPU that left the bus before we started.
+        for address in (*node.bound, *node.unbound, *outcome.hung, *self._events.lost_gpus()):
+            if address not in self._trackers:
+                self._trackers[address] = GpuTracker(address, self._settings.interval, now)
+        for device in node.skipped:
+            if not self._trackers[device.address].raw:
+                self._trackers[device.address].device = device
+        news = outcome.reading or RawNode()
+        readings = {gpu.device.address: gpu for gpu in news.gpus}
+        for address, tracker in self._trackers.items():
+            if address in node.released:  # its counters go on if it comes back
+                tracker.lose(Status.RELEASED, now)
+            elif address in node.unbound:
+                tracker.lose(Status.UNBOUND, now)
+            elif self._node and address not in node.bound:
+                tracker.lose(Status.LOST, now)
+            elif address in outcome.hung:
+                tracker.lose(Status.HUNG, now, outcome.hung[address])
+            elif address in news.misread:
+                tracker.lose(Status.MISREAD, now, news.misread[address])
+            else:
+                self._observe(tracker, readings.get(address), now)
+
+    def _observe(self, tracker: GpuTracker, raw: RawGpu | None, now: float) -> None:
+        try:
+            tracker.observe(raw)
+        except Exception as error:
+            self._errors.add(PIPELINE, f"the counting for {tracker.device.address}", error)
+            tracker.lose(Status.MISREAD, now, repr(error))
+
+    def _book(
+        self, loads: Sequence[GpuLoad], now: float, wall: float
+    ) -> tuple[tuple[Container, ...], tuple[Process, ...]] | None:
+        with self._errors.containing(PIPELINE, "the division among containers"):
+            return self._ledger.book(self._attributor.divide(loads), loads, now, wall)
+        return None
+
+    def _allocations(
+        self, gpus: Sequence[Gpu], containers: Sequence[Container]
+    ) -> tuple[Allocation, ...]:
+        with self._errors.containing(PIPELINE, "the list of allocations"):
+            return self._allocation_finder.find(gpus, containers)
+        return ()
+
+    def _is_fresh(self, tracker: GpuTracker, now: float) -> bool:
+        if not tracker.raw or not tracker.readings:
+            return False
+        return now - tracker.raw.read_at <= FRESH_INTERVALS * self._settings.interval
+
+    def _facts(self, tracker: GpuTracker, fresh: bool, now: float) -> Facts:
+        return Facts(
+            now=now,
+            thresholds=self._settings.health,
+            device=tracker.device,
+            status=tracker.status if fresh or not tracker.readings else None,
+            status_since=tracker.status_since,
+            problem=tracker.problem,
+            last_success_at=tracker.last_success_at,
+            raw=tracker.raw if fresh else None,
+            readings=tracker.readings if fresh else None,
+            ecc_counts=tracker.ecc_counts,
+            logged=self._events.latest(tracker.device.address),
+        )
+
+    def _gpu(self, tracker: GpuTracker, index: int, now: float, wall: float) -> Gpu:
+        device, raw, readings = tracker.device, tracker.raw, tracker.readings
+        success_at = tracker.last_success_at
+        gpu = Gpu(
+            address=device.address,
+            info=replace(device.info, index=index),
+            partitions=device.partitions,
+            up=tracker.up,
+            asleep=tracker.status is Status.ASLEEP,
+            last_success_time=None if success_at is None else wall - (now - success_at),
+            read_errors=tracker.read_errors,
+            event_counts=self._events.counts(device.address),
+        )
+        if not raw or not readings:
+            return gpu
+        if readings.counters.energy_joules is not None:
+            joules = self._ledger.unattributed_joules(device.address)
+            counters = replace(readings.counters, unattributed_energy_joules=joules)
+            readings = replace(readings, counters=counters)
+        return replace(
+            gpu,
+            source=raw.source,
+            source_note=raw.source_note,
+            table_version=raw.table_version,
+            readings=readings,
+            age_seconds=max(0.0, now - raw.read_at),
+            read_seconds=raw.read_seconds,
+            processes_known=raw.uses_complete,
+        )
+
+    def _next_state(self, node: RawNode, outcome: Round, wall: float) -> ExporterState:
+        state = self._state
+        features = {
+            "worker": Feature(outcome.failure is None, outcome.failure or ""),
+            **node.features,
+            **self._events.features,
+            **self._lookups.features(),
+            **self._allocation_finder.features,
+            **self._ledger.features,
+        }
+        return replace(
+            state,
+            library_version=node.library_version,
+            start_time=state.start_time or wall,
+            sample_seconds=outcome.seconds,
+            last_success_time=wall if outcome.reading else state.last_success_time,
+            samples=state.samples + 1,
+            errors=outcome.errors,
+            abandoned_workers=outcome.abandoned_workers,
+            features=features,
+        )
+
+
+def _load(tracker: GpuTracker, fresh: bool) -> GpuLoad:
+    """What attribution needs to know of a GPU."""
+    device, raw, readings, added = (
+        tracker.device,
+        tracker.raw,
+        tracker.readings,
+        tracker.added,
+    )
+    board = device.info.board or device.address
+    if not raw or not readings or not (fresh or added.joules):
+        return GpuLoad(address=device.address, board=board, units=[UnitLoad(None)])
+    parts: list[tuple[int | None, float | None, float | None]] = [
+        (part.index, part.utilization_ratio, part.busy_seconds) for part in readings.partitions
+    ] or [(None, readings.sensors.utilization_ratio, readings.counters.busy_seconds)]
+    return GpuLoad(
+        address=device.address,
+        board=board,
+        read_at=raw.read_at,
+        units=[
+            UnitLoad(index, ratio, None if total is None else added.busy_seconds.get(index, 0.0))
+            for index, ratio, total in parts
+        ],
+        watts=readings.sensors.power_watts,
+        joules=None if readings.counters.energy_joules is None else added.joules,
+        unseen_since=added.unseen_since,
+        uses=raw.uses,
+        uses_complete=raw.uses_complete,
+    )

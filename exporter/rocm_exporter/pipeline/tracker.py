@@ -1,0 +1,90 @@
+"""What is known of one GPU from sample to sample. It outlasts workers, and the GPU itself."""
+
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from rocm_exporter.hardware.messages import Device, RawGpu, Status, Telemetry
+from rocm_exporter.model import FRESH_INTERVALS, GpuInfo, Readings
+from rocm_exporter.pipeline.counters import Added, EccCounts, GpuCounters
+
+FROZEN_SECONDS = 3.0  # the firmware's clock ticks every millisecond
+ANSWERING = (Status.OK, Status.ASLEEP, Status.RESTING)
+
+
+class _FirmwareClock(NamedTuple):
+    time: int | None
+    since: float  # the end of the first read that gave this time
+
+
+class GpuTracker:
+    """Owns a GPU's status, its last raw reading, and the counters that come of them."""
+
+    def __init__(self, address: str, interval: float, now: float) -> None:
+        self.device = Device(address=address)
+        self.status: Status | None = None  # None until it has been read
+        self.status_since = now
+        self.problem = ""  # what happened, if it could not be read
+        self.raw: RawGpu | None = None  # the last one, however old
+        self.readings: Readings | None = None
+        self.added = Added()
+        self.last_success_at: float | None = None
+        self.read_errors = 0
+        self._counters = GpuCounters(interval)
+        self._longest_watch = max(FRESH_INTERVALS * interval, 2 * FROZEN_SECONDS)
+        self._firmware_clock = _FirmwareClock(None, now)
+
+    @property
+    def up(self) -> bool:
+        return self.status in ANSWERING
+
+    @property
+    def ecc_counts(self) -> EccCounts:
+        return self._counters.ecc_counts
+
+    def observe(self, raw: RawGpu | None) -> None:
+        """Take this sample's reading. There is none, or the same again, if no read has ended."""
+        self.added = Added()
+        if not raw or (self.raw and raw.read_at <= self.raw.read_at):
+            return
+        if self._is_frozen(raw):
+            raw = replace(raw, status=Status.FROZEN, telemetry=Telemetry())
+        self.device = replace(raw.device, info=self._steady(raw.device))
+        self.raw, self.problem = raw, ""
+        self._set_status(raw.status, raw.read_at)
+        self.readings, self.added = self._counters.update(raw)
+        if raw.status is Status.LOST:
+            self.readings = None
+        if self.up:
+            self.last_success_at = raw.read_at
+
+    def lose(self, status: Status, now: float, problem: str = "") -> None:
+        self.readings, self.added, self.problem = None, Added(), problem
+        self._set_status(status, now)
+
+    def _set_status(self, status: Status, now: float) -> None:
+        if status is not self.status:
+            self.status, self.status_since = status, now
+        if not self.up and status is not Status.RELEASED:
+            self.read_errors += 1
+
+    def _is_frozen(self, raw: RawGpu) -> bool:
+        """A stuck firmware can leave a table that reads well and never changes."""
+        time = raw.telemetry.accumulators.firmware_time
+        # If we were stopped meanwhile, whatever moves the table may have been stopped with us.
+        looked_away = self.raw is not None and raw.read_at - self.raw.read_at > self._longest_watch
+        is_new_doubt = looked_away and self.status is not Status.FROZEN
+        if time is None or time != self._firmware_clock.time or is_new_doubt:
+            self._firmware_clock = _FirmwareClock(time, raw.read_at + raw.read_seconds)
+        return raw.read_at - self._firmware_clock.since >= FROZEN_SECONDS
+
+    def _steady(self, device: Device) -> GpuInfo:
+        """Keep what only libamd_smi or an answering GPU tells, so that labels do not flap."""
+        info, known = device.info, self.device.info
+        if (info.unique_id, info.device_id) != (known.unique_id, known.device_id):
+            return info
+        fields = ["uuid", "model"]
+        if (device.partitions, device.binding) == (self.device.partitions, self.device.binding):
+            fields += ["compute_partition", "memory_partition"]
+        lacking = {name: getattr(known, name) for name in fields if not getattr(info, name)}
+        return replace(info, **lacking)

@@ -1,1 +1,0 @@
-"""Supervises the worker and turns its raw readings into snapshots."""
