@@ -1,5 +1,8 @@
-.PHONY: test-guest
+.PHONY: test-guest test-mutations
 # Boots a guest with a real kernel, and runs tests/guest/inside in it. It needs root.
 test-guest: .venv/installed
 	$(BIN)/python -m tests.support.components amdsmi
 	$(BIN)/python -m tests.guest.run $(GUEST_FLAGS)
+
+test-mutations: components
+	$(BIN)/python -m tests.support.loopback $(BIN)/python -m tests.mutations

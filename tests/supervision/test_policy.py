@@ -153,10 +153,27 @@ def test_the_others_wait_three_turns_for_a_library_that_hangs_with_the_gpu():
     assert resumed == approx(20 + 3.75 + 0.25, abs=0.15)
 
 
-def test_readings_wait_a_quarter_of_a_second_for_those_of_a_slow_gpu():
-    world = World([Fault(FIRMWARE, ALL[:1], 3, 20)]).run(59)
-    time, _ = world.readings()["gpu7"][-1]
-    assert 55.1 + 0.25 <= time <= 55.1 + 0.25 + LOOK
+@pytest.mark.parametrize(("interval", "seconds"), [(5, 0.25), (0.5, 0.125)])
+def test_readings_wait_a_moment_for_those_of_a_slow_gpu(interval, seconds):
+    world = World([Fault(FIRMWARE, ALL[:1], 3, 20)], interval=interval, look_seconds=0.01).run(39)
+    waits = [time - raw.read_at - raw.read_seconds for time, raw in world.readings()["gpu7"][-3:]]
+    assert max(waits) == approx(seconds, abs=0.015)
+
+
+def test_workers_are_looked_at_five_times_a_second_and_only_while_one_is_awaited():
+    world = World([Fault(FIRMWARE, ALL[:1], 1, 19)]).run(4)
+    looks = world.looks
+    assert world.run(19).looks - looks == 3  # as each sample begins
+    assert world.run(24).looks - looks == 3 + 1 + 5
+
+
+@pytest.mark.parametrize("gap", [0.5, 1])
+def test_half_a_second_at_most_counts_between_two_looks(gap):
+    world = World([Fault((progress.ECC,), ALL[:1], HANG, 59)], interval=60, look_seconds=gap)
+    looks = world.run(59).looks
+    while not logged_at(world, "did not answer"):
+        world.run(world.now + gap / 4)
+    assert world.looks - looks == approx(5 / 0.5 + 2, abs=1)
 
 
 def test_with_no_answer_there_is_still_a_round_for_the_kernel_log_to_show_in():
@@ -259,17 +276,20 @@ def test_no_more_than_two_workers_are_left_stuck_on_one_gpu():
 
 def test_a_killed_worker_counts_as_abandoned_after_a_second():
     fault = Fault((progress.OCCUPANCY,), ("gpu0",), HANG, 19, unkillable=True)
-    world = World([fault, Fault(FIRMWARE, ALL[1:], 0.3, 19, 24)]).run(30)
+    world = World([fault], gpus=1, interval=0.1).run(30)
     killed_at = logged_at(world, "occupancy")[0]
-    soon = [r.abandoned_workers for time, r in world.rounds if killed_at < time < killed_at + 1]
-    assert not any(soon)
-    assert first_round(world, lambda outcome: outcome.abandoned_workers) < killed_at + 2.5
+    counted_at = first_round(world, lambda outcome: outcome.abandoned_workers)
+    assert counted_at - killed_at == approx(1.05, abs=0.1)
+
+
+def test_a_deadly_listing_of_the_gpus_backs_off_from_the_second_time():
+    world = World([Fault((progress.DISCOVERY,), None, Mishap.KILLED, 19)]).run(100)
+    assert gaps(strikes(world)) == approx([0.5, 10, 15, 25], abs=0.6)
 
 
 def test_with_every_gpu_stuck_retries_leave_room_for_the_main_worker():
     stuck = [Fault((progress.ECC,), None, HANG, 19, unkillable=True)]
     assert World(stuck).run(1000).most_workers == 16
     many = World(stuck, gpus=40).run(1000)
-    assert many.most_workers <= 24
-    assert len(many.last.hung) >= 20
+    assert (many.most_workers, len(many.last.hung)) == (23, 22)
     assert many.last.failure is None

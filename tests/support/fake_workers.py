@@ -60,7 +60,7 @@ class _Worker:
 
 
 class World:
-    def __init__(self, faults=(), *, gpus=8, interval=5, deadline=5):
+    def __init__(self, faults=(), *, gpus=8, interval=5, deadline=5, look_seconds=LOOK_SECONDS):
         self.now, self.interval, self.faults = 0.0, interval, list(faults)
         self.bound = tuple(f"gpu{index}" for index in range(gpus))
         self.resetting = frozenset()
@@ -69,7 +69,7 @@ class World:
         self.struck = []  # the time, step and GPU of each meeting with a fault
         self.most_workers = 0
         self._workers, self._agenda, self._order = {}, [], itertools.count()
-        self._will_look = False
+        self.looks, self._look_seconds, self._will_look = 0, look_seconds, False
         self._at(0, self._tick)
 
     def run(self, until):
@@ -137,6 +137,7 @@ class World:
         self._at((self.now // self.interval + 1) * self.interval + 1e-6, self._tick)
 
     def _look(self):
+        self.looks += 1
         self._workers = {n: w for n, w in self._workers.items() if w.exits_at > self.now}
         self._tell(Looked({number: worker.step for number, worker in self._workers.items()}))
 
@@ -158,7 +159,7 @@ class World:
                     self.rounds.append((self.now, command))
         if self.policy.is_waiting and not self._will_look:
             self._will_look = True
-            self._at(self.now + LOOK_SECONDS, self._planned_look)
+            self._at(self.now + self._look_seconds, self._planned_look)
 
     def _ask(self, number, request):
         self.asks.append((self.now, request))

@@ -1,0 +1,90 @@
+"""`make test-mutations`: makes one wrong change at a time, and fails unless a test notices each.
+
+Every number of the supervision policy is doubled, then halved. Other changes are listed here.
+"""
+
+import ast
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.support.components import CHECKOUT
+
+PACKAGE = CHECKOUT / "exporter/rocm_exporter"
+POLICY = ("backoff", "calls", "crew", "patience", "states")  # the modules that have its numbers
+POLICY_TESTS = "tests/supervision/test_policy.py"
+COUNTER_TESTS = "tests/pipeline/test_counters.py"
+FIELD_TESTS = "tests/hardware/test_drivers.py"
+HEALTH_TESTS = "tests/health/test_verdicts.py"
+ALL_CAUSES = '("thermal", "memory_thermal", "vr_thermal", "prochot")'
+TABLE = "hardware/table.py"
+# Each row: the file, its text, the wrong text, and the tests that must notice.
+LISTED = [
+    ("pipeline/meters.py", "ENERGY_AGREEMENT = 1.25", "ENERGY_AGREEMENT = 1.5", COUNTER_TESTS),
+    ("pipeline/meters.py", "ENERGY_AGREEMENT = 1.25", "ENERGY_AGREEMENT = 1.1", COUNTER_TESTS),
+    ("containers/attribution.py", "billable = gpu", "billable = True or gpu", COUNTER_TESTS),
+    ("supervision/backoff.py", ">= GOOD_SECONDS", ">= math.inf", POLICY_TESTS),
+    ("supervision/calls.py", "del self._held[name, gpu]", "pass", POLICY_TESTS),
+    (TABLE, 'link_bytes("xgmi_read_data_acc")', 'link_bytes("xgmi_write_data_acc")', FIELD_TESTS),
+    (TABLE, '"hbm_thm_residency_acc"', '"vr_thm_residency_acc"', FIELD_TESTS),
+    (TABLE, '"pcie_nak_sent_count_acc"', '"pcie_nak_rcvd_count_acc"', FIELD_TESTS),
+    *(
+        ("health/checks.py", ALL_CAUSES, ALL_CAUSES.replace(cause, '"none"'), HEALTH_TESTS)
+        for cause in ('"thermal"', '"memory_thermal"', '"vr_thermal"', '"prochot"')
+    ),
+]
+
+
+def changed_numbers(file):
+    lines = (PACKAGE / file).read_text().splitlines(keepends=True)
+    for node in ast.walk(ast.parse("".join(lines))):
+        if isinstance(node, ast.Constant) and type(node.value) in (int, float) and node.value:
+            row, line = node.lineno - 1, lines[node.lineno - 1]
+            if "itertools.count" in line:  # the first worker's number
+                continue
+            half = node.value // 2 if isinstance(node.value, int) else node.value / 2
+            for number in (node.value * 2, half):
+                wrong = f"{line[: node.col_offset]}{number}{line[node.end_col_offset :]}"
+                yield wrong.strip(), "".join([*lines[:row], wrong, *lines[row + 1 :]])
+
+
+def mutations():
+    for file in (f"supervision/{name}.py" for name in POLICY):
+        yield from ((file, *change, POLICY_TESTS) for change in changed_numbers(file))
+    for file, right, wrong, tests in LISTED:
+        source = (PACKAGE / file).read_text()
+        assert source.count(right) == 1, (file, right)
+        yield file, wrong, source.replace(right, wrong), tests
+
+
+def pass_with(copy, tests):
+    env = os.environ | {"PYTHONPATH": str(copy.parent), "PYTHONDONTWRITEBYTECODE": "1"}
+    command = [sys.executable, "-m", "pytest", "-qx", "-p", "no:cacheprovider", tests]
+    try:
+        done = subprocess.run(command, env=env, capture_output=True, timeout=300, check=False)
+    except subprocess.TimeoutExpired:
+        return False
+    return done.returncode == 0
+
+
+def main():
+    survivors = 0
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder, PACKAGE.name)
+        shutil.copytree(PACKAGE, copy, ignore=shutil.ignore_patterns("__pycache__"))
+        for tests in {tests for *_, tests in mutations()}:
+            assert pass_with(copy, tests), f"{tests} fails with no change"
+        for file, wrong, source, tests in mutations():
+            (copy / file).write_text(source)
+            survives = pass_with(copy, tests)
+            shutil.copy(PACKAGE / file, copy / file)
+            survivors += 1 if survives else 0
+            print("SURVIVES" if survives else "noticed ", f"{file}: {wrong}", flush=True)
+    sys.exit(f"{survivors} wrong changes went unnoticed" if survivors else 0)
+
+
+if __name__ == "__main__":
+    main()
