@@ -86,8 +86,8 @@ def configuration() -> str:
         | `listen` | `:9477` and `[::]:9477` both take IPv4 and IPv6. In YAML, quote the second |
 
         A key or variable with no value keeps its default. But a blank `web_config_file`,
-        `namespace`, `pod`, `container` or `ROCM_EXPORTER_CONFIG` is refused, since it would turn
-        off the passwords or the tenant filter.
+        `namespace`, `pod` or `container` is refused, since it would turn off the passwords or the
+        tenant filter.
 
         An unknown or repeated key, a wrong value or a file above {MAX_BYTES >> 20} MiB is refused
         in one line, with exit status 2. Keep `interval` well below the scrape interval.

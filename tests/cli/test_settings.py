@@ -185,7 +185,7 @@ def test_a_wrong_command_line_gets_one_line(arguments, cause):
     assert cause in refusal(*arguments)
 
 
-@pytest.mark.parametrize("name", ["WEB_CONFIG_FILE", "POD", "NAMESPACE", "CONTAINER", "CONFIG"])
+@pytest.mark.parametrize("name", ["WEB_CONFIG_FILE", "POD", "NAMESPACE", "CONTAINER"])
 @pytest.mark.parametrize("blank", ["", " "])
 def test_an_empty_variable_opens_nothing_up(name, blank, monkeypatch):
     monkeypatch.setenv("ROCM_EXPORTER_INTERVAL", "")
@@ -193,6 +193,11 @@ def test_an_empty_variable_opens_nothing_up(name, blank, monkeypatch):
     monkeypatch.setenv(f"ROCM_EXPORTER_{name}", blank)
     with pytest.raises(SettingsError, match=f"ROCM_EXPORTER_{name}: .*must not be empty"):
         load_settings({})
+
+
+def test_an_empty_config_variable_means_no_file_as_it_did_when_released(monkeypatch):
+    monkeypatch.setenv("ROCM_EXPORTER_CONFIG", "")
+    assert load_settings({}).interval == 5
 
 
 @pytest.mark.parametrize("key", ["web_config_file", "pod", "namespace", "container"])

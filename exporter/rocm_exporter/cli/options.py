@@ -79,12 +79,10 @@ def _node_source(settings: ServeSettings) -> Source:
 
 
 def _config_path(flag: str | None) -> str | None:
-    origin = "ROCM_EXPORTER_CONFIG" if flag is None else "--config"
-    path = os.environ.get(origin) if flag is None else flag
     # The file that was meant may hold the passwords or the tenant filter.
-    if path is not None and not path.strip():
-        raise SettingsError(f"{origin}: must not be empty; to go without, leave it out")
-    return path
+    if flag is not None and not flag.strip():
+        raise SettingsError("--config: must not be empty; to go without, leave it out")
+    return flag or os.environ.get("ROCM_EXPORTER_CONFIG")
 
 
 def _read_config(path: str) -> dict[str, object]:
