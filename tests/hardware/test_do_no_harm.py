@@ -7,6 +7,7 @@ from collections import Counter
 
 import pytest
 
+from rocm_exporter.hardware.messages import Status
 from rocm_exporter.simulator import amdgpu, cards, tenants
 from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.gpu import Firmware
@@ -91,6 +92,22 @@ def test_no_register_is_read_in_a_reset(lockstep, watch, kernel, rocm, is_logged
         assert [[f.reason for f in gpu.health.findings] for gpu in snapshot.gpus] == expected
     bench.run(10)
     assert registers(opened()) == {"cu_occupancy", "pcie_replay_count"}
+
+
+def test_nor_when_a_gpu_returns_from_another_worker_as_a_reset_begins(lockstep, watch):
+    """The library then gives the table that it read before the GPU went, with no error."""
+    bench = lockstep(boards(cards.MI250X, 2))
+    opened = watch(*shared_by_jobs(bench, bench.gpu))
+    bench.run(10)
+    bench.hung = {bench.gpu.address: "a read of its sensors hangs"}
+    bench.run(10)
+    bench.hung = {}
+    for gpu in bench.node.gpus:
+        gpu.firmware = Firmware.IN_RESET
+    opened()
+    bench.sample()
+    assert not registers(opened())
+    assert [gpu.status for gpu in bench.reading.gpus] == [Status.RESETTING] * 2
 
 
 @pytest.mark.parametrize("sign", ["a peer's line", "an unnamed line", "a peer's refusal"])

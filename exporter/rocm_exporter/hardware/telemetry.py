@@ -29,7 +29,7 @@ class TelemetryReader:
     def __init__(self, gpu: PciGpu, sysfs: SysfsGpu, mark: progress.GpuMark) -> None:
         self.table_version: str | None = None
         self._gpu, self._sysfs, self._mark = gpu, sysfs, mark
-        self._table_clock = 0
+        self._table_clock: int | None = None
 
     def read(self, library: Library | str, hwmon: Hwmon, files: SensorFiles) -> Answer:
         """`library` is a string, the reason, where there is none to use."""
@@ -60,8 +60,9 @@ class TelemetryReader:
         self._mark(progress.LIBRARY_TABLE)
         table = library.table(self._gpu.address)
         # When the driver fails the read, the library gives its last table again, with no error.
+        # The library may be older than we are, so the first table too may be such a one.
         last_clock, self._table_clock = self._table_clock, table.system_clock_counter
-        if self._table_clock == last_clock and not files.table_version():
+        if last_clock in (None, self._table_clock) and not files.table_version():
             raise LibraryError("the driver gives no metrics table")
         header = table.common_header
         self.table_version = f"{header.format_revision}.{header.content_revision}"
