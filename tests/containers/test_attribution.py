@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 from pytest import approx
 
+from rocm_exporter.hardware import progress
 from rocm_exporter.simulator import cards, kfd, tenants
 from rocm_exporter.simulator.cards import GIB
 from rocm_exporter.simulator.faults import FAULTS
@@ -297,6 +298,40 @@ def test_gpu_ids_are_derived_where_the_topology_is_denied(lockstep, partitions):
     assert sample.labels["gpu"] == bench.node.gpus[1].address
     assert sample.labels.get("partition") == ("7" if partitions > 1 else None)
     assert bench.snapshot.exporter.features["processes"].up
+
+
+def test_a_hung_gpus_id_is_not_taken_for_an_idle_ones(lockstep):
+    bench = lockstep(boards(cards.MI300X, 2), rocm=None)
+    work = run(bench, "train", 0.5)
+    idle_id = bench.node.kfd_ids[bench.node.gpus[1], 0]
+    folder = bench.node.root / kfd.KFD / f"proc/{work.pid}"
+    for path in list(folder.glob(f"*_{idle_id}")):  # a container has only its own GPUs' files
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+    deny_topology(bench)
+    bench.hung = {bench.gpu.address: "a read of its sensors hangs"}
+    snapshot = bench.sample()
+    assert [gpu.processes_known for gpu in snapshot.gpus] == [False, True]
+    assert snapshot.exporter.features["processes"].up
+
+
+def test_without_fdinfo_nobody_is_billed_for_a_graphics_clients_work(radeon):
+    run(radeon, "llm", 0.05, vram_bytes=GIB)
+    run(radeon, "game", 0.9, kind="gfx", vram_bytes=GIB)
+    radeon.run(15)
+    before = radeon.scrape()
+    radeon.restart_worker()
+    during = radeon.scrape(left_out=frozenset({(progress.FDINFO, radeon.gpu.address)}))
+    assert [container.running for container in radeon.snapshot.containers] == [True, True]
+    assert shares(during, "memory_used_bytes") == {"llm": GIB}
+    for family in ("utilization_ratio", "power_watts", "energy_joules_total"):
+        assert shares(before, family).keys() == {"llm", "game"}
+        assert shares(during, family) == {}
+    board, unbilled = (
+        during.all(family)[0].value - before.all(family)[0].value
+        for family in ("energy_joules_total", "unattributed_energy_joules_total")
+    )
+    assert unbilled == approx(board)
+    assert board > 0
 
 
 def test_an_id_that_cannot_be_derived_is_unknown_rather_than_unused(lockstep):

@@ -6,7 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from rocm_exporter.containers.shares import Work, WorkMeter, divide, proportions, undivided_owners
+from rocm_exporter.containers.shares import (
+    Work,
+    WorkMeter,
+    divide,
+    has_unread,
+    proportions,
+    undivided_owners,
+)
 from rocm_exporter.hardware.messages import ProcessUse
 
 
@@ -57,6 +64,10 @@ class _Unit(NamedTuple):
     method: str | None
     shares: dict[int, float]
     billable: bool  # whether its users now are those of the whole step
+
+    @property
+    def may_be_in_use(self) -> bool:
+        return bool(self.shares) or self.gpu.uses is None or has_unread(self.works)
 
 
 class _Sight(NamedTuple):
@@ -140,6 +151,9 @@ def _divide_board(units: list[_Unit], busy: list[float | None], attribution: Att
         guessed = unit.load.utilization_ratio is None and len(power_parts) > 1
         method = "even" if guessed else unit.method
         undivided = undivided_owners(unit.works) if unit.load.utilization_ratio != 0 else set()
+        if is_untold := has_unread(unit.works):
+            watts = joules = busy_seconds = None
+        ratio = None if is_untold else unit.load.utilization_ratio
         for work in unit.works:
             share = unit.shares.get(work.use.pid, 0.0)
             # With engine time unknown or out of sight, "no share" may not mean "no work".
@@ -150,7 +164,7 @@ def _divide_board(units: list[_Unit], busy: list[float | None], attribution: Att
                     work=work,
                     gpu=unit.gpu.address,
                     method=method if work.is_user else None,
-                    utilization_ratio=_times(unit.load.utilization_ratio, share) if sure else None,
+                    utilization_ratio=_times(ratio, share) if sure else None,
                     watts=_times(watts, share) if sure else None,
                     joules=_times(joules, share) if counted else None,
                     busy_seconds=_times(busy_seconds, share) if counted else None,
@@ -165,7 +179,7 @@ def _parts(units: list[_Unit], loads: list[float | None]) -> dict[int, float]:
     """Each unit's part of the board: by load, or else equally among those that may be in use."""
     if len(units) > 1 and None not in loads and any(loads):
         return proportions({index: load or 0.0 for index, load in enumerate(loads)})
-    in_use = [index for index, unit in enumerate(units) if unit.shares or unit.gpu.uses is None]
+    in_use = [index for index, unit in enumerate(units) if unit.may_be_in_use]
     return proportions(dict.fromkeys(in_use, 1.0))
 
 

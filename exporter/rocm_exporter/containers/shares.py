@@ -61,10 +61,10 @@ class WorkMeter:
 
 
 def divide(works: Sequence[Work]) -> tuple[str | None, dict[int, float]]:
-    """The method, and each user's share by PID. The shares add up to 1 if there is any user."""
+    """The method, and each user's share by PID. The shares add up to 1 if there are any."""
     users = [work for work in works if work.is_user]
     by_owner = _users_by_owner(works)
-    if not users:
+    if not users or has_unread(works):
         return None, {}
     method, weights = _measure(users)
     if len(by_owner) == 1:
@@ -76,6 +76,11 @@ def divide(works: Sequence[Work]) -> tuple[str | None, dict[int, float]]:
         for own in by_owner.values()
         for pid, share in proportions(_measure(own)[1]).items()
     }
+
+
+def has_unread(works: Sequence[Work]) -> bool:
+    """Then nobody's share can be told."""
+    return any(work.use.is_unread for work in works)
 
 
 def undivided_owners(works: Sequence[Work]) -> set[str]:

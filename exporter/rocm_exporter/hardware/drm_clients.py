@@ -116,7 +116,7 @@ class DrmClients:
     ) -> Iterator[tuple[OpenFile, Fdinfo]]:
         """Each client of the GPU once, though several processes or descriptors may share it."""
         seen = set()
-        for file in self._by_gpu.get(gpu, ()):
+        for file in self.open_files(gpu):
             known = file.info
             if known and known.client_id in seen:
                 continue
@@ -127,6 +127,9 @@ class DrmClients:
                 seen.add(file.info.client_id)
                 if file.pid not in rocm_pids or file.info.engine_nanoseconds:
                     yield file, file.info
+
+    def open_files(self, gpu: str) -> list[OpenFile]:
+        return self._by_gpu.get(gpu, [])
 
     def _read(self, file: OpenFile, now: float) -> None:
         file.info, file.read_at = parse_fdinfo(f"{read_text(file.path)}\n"), now

@@ -95,6 +95,7 @@ class ProcessUse(Frozen, frozen=True, kw_only=True):
     has_queue: bool = False
     occupancy: int | None = None  # compute units' worth of waves, at this instant
     engine_nanoseconds: Mapping[int, int] = {}  # so far, by DRM client
+    is_unread: bool = False  # it has the GPU open, and its fdinfo is left out
 
 
 class RawGpu(Frozen, frozen=True, kw_only=True):

@@ -165,7 +165,9 @@ class NodeReader:
         self._mark(progress.PROCESSES, "")
         self._census_taker = self._census_taker or CensusTaker(request.sysfs, request.procfs)
         gpus = self._inventory.gpus | {a: reader.gpu for a, reader in self._readers.items()}
-        return self._census_taker.take(gpus.values(), self._clock())
+        # The ids of GPUs that other workers read are wanted too, or they might be any GPU's.
+        everyone = with_derived_nodes(list(gpus.values()), may_ask_mode=lambda _: False)
+        return self._census_taker.take(everyone, self._clock())
 
     def _read_gpu(self, address: str, request: Request) -> RawGpu:
         reader = self._readers[address]

@@ -10,7 +10,7 @@ from rocm_exporter.hardware import progress
 from rocm_exporter.hardware.census import Census
 from rocm_exporter.hardware.discovery import PciGpu
 from rocm_exporter.hardware.driver import Driver
-from rocm_exporter.hardware.drm_clients import Fdinfo
+from rocm_exporter.hardware.drm_clients import Fdinfo, OpenFile
 from rocm_exporter.hardware.messages import ProcessUse, RawGpu, Telemetry
 
 SWEEP_SECONDS = 60  # at most this between looks at every process's VRAM on a GPU
@@ -63,6 +63,8 @@ class UserReader:
             for place, infos in self._clients(census, uses if is_apu else ()).items():
                 if use := uses.get(place) or _new_use(census, place, infos):
                     uses[place] = _with_clients(use, infos, is_apu=is_apu)
+        else:
+            uses |= self._unread_clients(census, uses.values())
         return tuple(uses.values())
 
     def _rocm_uses(
@@ -97,9 +99,25 @@ class UserReader:
         compute_only = census.rocm.keys() - {pid for pid, _ in also}
         clients: dict[Place, list[Fdinfo]] = defaultdict(list)
         for file, info in census.drm.clients(self._gpu.address, census.taken_at, compute_only):
-            partition = None if self._partitions is None else self._partitions.get(file.node, 0)
-            clients[file.pid, partition].append(info)
+            clients[self._place_of(file)].append(info)
         return clients
+
+    def _unread_clients(
+        self, census: Census, rocm_uses: Iterable[ProcessUse]
+    ) -> dict[Place, ProcessUse]:
+        """Those of other cgroups that have the GPU open: any of its load may be theirs."""
+        known = {use.cgroups for use in rocm_uses}
+        unread = {}
+        for file in census.drm.open_files(self._gpu.address):
+            who = census.who.get(file.pid)
+            if who and file.pid not in census.rocm and who.cgroups not in known:
+                pid, partition = place = self._place_of(file)
+                use = ProcessUse(pid=pid, name=who.stat.name, cgroups=who.cgroups)
+                unread[place] = replace(use, partition=partition, is_unread=True)
+        return unread
+
+    def _place_of(self, file: OpenFile) -> Place:
+        return file.pid, None if self._partitions is None else self._partitions.get(file.node, 0)
 
 
 def _has_rivals(census: Census, pids: list[int], among: str) -> bool:
