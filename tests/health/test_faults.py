@@ -238,6 +238,7 @@ def test_an_idle_radeon_may_slow_and_narrow_its_link(lockstep):
     assert states(bench.run(60)) == ["healthy"] * 2
     work = bench.node.start(Workload(gpu=bench.gpu, demand=steady(0.9)))
     bench.sample()
+    assert [states(bench.sequel()) for _ in range(3)] == [["healthy"] * 2] * 3
     work.demand = steady(0)
     assert states(bench.run(30)) == ["healthy"] * 2
     work.demand = steady(0.9)

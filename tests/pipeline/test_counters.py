@@ -232,3 +232,12 @@ def test_a_busy_counter_in_another_unit_gives_way_to_utilization(lockstep, scale
     before = counters(bench).busy_seconds
     bench.run(100)
     assert counters(bench).busy_seconds - before == approx(60)
+
+
+def test_a_sample_counts_once_however_many_rounds_it_takes(lockstep):
+    bench = lockstep(boards(cards.MI300X, 2), rocm=None)
+    bench.hung = {bench.gpu.address: "a read of its sensors hangs"}
+    snapshots = [bench.sample(), bench.sequel(), bench.sequel(), bench.sample()]
+    assert [snapshot.sequence for snapshot in snapshots] == [1, 2, 3, 4]
+    assert [snapshot.exporter.samples for snapshot in snapshots] == [1, 1, 1, 2]
+    assert [snapshot.gpus[0].read_errors for snapshot in snapshots] == [1, 1, 1, 2]

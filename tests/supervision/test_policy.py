@@ -68,6 +68,12 @@ def test_four_slow_gpus_are_named_and_nothing_is_withheld(slow):
     assert len(world.living()) == 5
 
 
+def test_of_a_samples_rounds_all_but_the_first_are_sequels():
+    world = World([Fault(FIRMWARE, ALL[:4], 2, 20)]).run(104.9)
+    firsts = [outcome for _, outcome in world.rounds if not outcome.is_sequel]
+    assert len(world.rounds) > len(firsts) == 21
+
+
 @pytest.mark.parametrize("interval", [2, 5, 30])
 @pytest.mark.parametrize("hung", [ALL[:1], ALL[:7], ALL[1:]])
 def test_hung_gpus_are_blamed_and_the_rest_are_never_withheld(interval, hung):

@@ -113,6 +113,12 @@ class Lockstep:
         assert self.expects_errors or not (self.errors.by_kind or self.reading.misread)
         return self.snapshot
 
+    def sequel(self):
+        """A later round of the same sample, as a slow GPU's answer brings about."""
+        reading = msgspec.structs.replace(self.reading, gpus=())
+        outcome = Round(reading=reading, hung=self.hung, is_sequel=True)
+        return self._pipeline.update(outcome, self.now, EPOCH + self.now)
+
     def run(self, seconds, step=None):
         step = step or self.settings.interval
         for _ in range(round(seconds / step)):

@@ -170,19 +170,22 @@ def _throttling_in_log(gpu: Facts) -> Verdict:
 
 
 def pcie_width(gpu: Facts) -> Verdict:
-    if not gpu.readings or gpu.device.info.virtual_function:
+    if not gpu.raw or not gpu.readings or gpu.device.info.virtual_function:
         return NO_DATA
     sensors, expected = gpu.readings.sensors, gpu.readings.limits.pcie_lanes
     if not sensors.pcie_lanes or not expected:
         return NO_DATA
+    narrow_reads = gpu.past.narrow_reads
     if sensors.pcie_lanes >= expected:
-        gpu.past.narrow_samples = 0
+        narrow_reads.clear()
         return None
     # A Radeon also drops lanes to save power. An Instinct, which has FRU data and ECC, does not.
     keeps_lanes = gpu.device.has_ecc and gpu.device.info.part_number
-    loaded = (sensors.utilization_ratio or 0) >= LOADED_RATIO
-    gpu.past.narrow_samples = gpu.past.narrow_samples + 1 if loaded else 0
-    if not keeps_lanes and gpu.past.narrow_samples < NARROW_SAMPLES:
+    if (sensors.utilization_ratio or 0) < LOADED_RATIO:
+        narrow_reads.clear()
+    elif len(narrow_reads) < NARROW_SAMPLES:
+        narrow_reads.add(gpu.raw.read_at)
+    if not keeps_lanes and len(narrow_reads) < NARROW_SAMPLES:
         return NO_DATA
     return Evidence(f"the PCIe link has {sensors.pcie_lanes} of its {expected} lanes")
 

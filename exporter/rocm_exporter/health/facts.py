@@ -37,7 +37,7 @@ class Past:
     links_seen_up: set[str] = field(default_factory=set)
     most_links_in_hive: int = 0  # that were up on any one board like it
     throttling_lines: tuple[float, float] | None = None  # the first and the last of a run
-    narrow_samples: int = 0
+    narrow_reads: set[float] = field(default_factory=set)  # their times; rounds may repeat one
     ecc_seen: bool = False
 
 

@@ -3,6 +3,7 @@
 It does no I/O and reads no clock, so that a test can run an hour through it in seconds.
 """
 
+import itertools
 import os
 import socket
 from collections.abc import Sequence
@@ -49,6 +50,7 @@ class Pipeline:
         self._trackers: dict[str, GpuTracker] = {}
         self._node: RawNode | None = None  # the last reading
         self._node_read = False
+        self._sequence = itertools.count(1)
         self._errors = errors
         self._attributor = Attributor()
         self._ledger = Ledger(lookups, settings.max_containers)
@@ -89,7 +91,7 @@ class Pipeline:
         allocations = self._allocations(gpus, containers)
         self._state = self._next_state(node, outcome, wall)
         snapshot = Snapshot(
-            sequence=self._state.samples,
+            sequence=next(self._sequence),
             time=wall,
             interval_seconds=self._settings.interval,
             hostname=self._hostname,
@@ -117,6 +119,8 @@ class Pipeline:
         news = outcome.reading or RawNode()
         readings = {gpu.device.address: gpu for gpu in news.gpus}
         for address, tracker in self._trackers.items():
+            if not outcome.is_sequel:
+                tracker.begin_sample()
             if address in node.released:  # its counters go on if it comes back
                 tracker.lose(Status.RELEASED, now)
             elif address in node.unbound:
@@ -217,7 +221,7 @@ class Pipeline:
             start_time=state.start_time or wall,
             sample_seconds=outcome.seconds,
             last_success_time=wall if outcome.reading else state.last_success_time,
-            samples=state.samples + 1,
+            samples=state.samples if outcome.is_sequel else state.samples + 1,
             errors=outcome.errors,
             abandoned_workers=outcome.abandoned_workers,
             features=features,

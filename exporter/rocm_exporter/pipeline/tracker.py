@@ -29,7 +29,8 @@ class GpuTracker:
         self.readings: Readings | None = None
         self.added = Added()
         self.last_success_at: float | None = None
-        self.read_errors = 0
+        self.read_errors = 0  # at most one for each sample
+        self._has_failed_in_sample = False
         self._counters = GpuCounters(interval)
         self._longest_watch = max(FRESH_INTERVALS * interval, 2 * FROZEN_SECONDS)
         self._firmware_clock = _FirmwareClock(None, now)
@@ -41,6 +42,9 @@ class GpuTracker:
     @property
     def ecc_counts(self) -> EccCounts:
         return self._counters.ecc_counts
+
+    def begin_sample(self) -> None:
+        self._has_failed_in_sample = False
 
     def observe(self, raw: RawGpu | None) -> None:
         """Take this sample's reading. There is none, or the same again, if no read has ended."""
@@ -65,8 +69,9 @@ class GpuTracker:
     def _set_status(self, status: Status, now: float) -> None:
         if status is not self.status:
             self.status, self.status_since = status, now
-        if not self.up and status is not Status.RELEASED:
+        if not self.up and status is not Status.RELEASED and not self._has_failed_in_sample:
             self.read_errors += 1
+            self._has_failed_in_sample = True
 
     def _is_frozen(self, raw: RawGpu) -> bool:
         """A stuck firmware can leave a table that reads well and never changes."""

@@ -136,6 +136,7 @@ def _is_news_due(state: State) -> bool:
 
 
 def _round(state: State) -> Round:
+    is_sequel = state.news.is_sequel
     reading, library = state.news.take(), state.library
     if reading and library.problem and library.state is not LibraryState.IN_USE:
         features = {**reading.features, "amdsmi": Feature(False, library.problem)}
@@ -147,4 +148,5 @@ def _round(state: State) -> Round:
         errors=dict(state.news.errors),
         abandoned_workers=state.crew.abandoned(),
         seconds=state.watch.seconds - state.news.sample_began_at,
+        is_sequel=is_sequel,
     )

@@ -76,6 +76,7 @@ class Round:
     errors: Mapping[str, int] = field(default_factory=dict)
     abandoned_workers: int = 0
     seconds: float = 0.0  # since the sample began
+    is_sequel: bool = False  # no sample has fallen due since the last round
 
 
 Command = Ask | Kill | Log | Round

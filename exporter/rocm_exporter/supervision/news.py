@@ -22,6 +22,7 @@ class News:
         self.sample_began_at = 0.0
         self.due_at = math.inf
         self.is_first = True
+        self.is_sequel = False  # a round has been handed on since a sample last fell due
         self._readings: dict[str, RawGpu] = {}
         self._misread: dict[str, str] = {}
         self._has_answer = False
@@ -40,7 +41,7 @@ class News:
         self.errors[Mishap.ERROR.value] += len(answer.misread)
 
     def take(self) -> RawNode | None:
-        self.due_at, self.is_first = math.inf, False
+        self.due_at, self.is_first, self.is_sequel = math.inf, False, True
         if not self.node or not self._has_answer:
             return None
         node = replace(self.node, gpus=tuple(self._readings.values()), misread=self._misread)

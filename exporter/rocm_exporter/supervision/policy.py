@@ -65,7 +65,7 @@ def _on_sample_due(state: State, event: SampleDue) -> None:
     just_reset = state.request.resetting - event.resetting
     state.request = replace(state.request, resetting=event.resetting)
     state.ecc_wanted |= event.refresh_ecc
-    state.is_sample_due = True
+    state.is_sample_due, state.news.is_sequel = True, False
     for address, gpu in state.gpus.items():
         gpu.is_owed_a_read = True
         if address in just_reset:  # which is what we advise for a hung or deadly one
