@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST_FLAGS ?= --numprocesses 3 --dist loadfile
+# The tests start Python thousands of times, and without its cache each start takes a second.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint docs components
 demo: .venv/installed
