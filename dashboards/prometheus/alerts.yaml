@@ -3,244 +3,268 @@ groups:
 - name: amdgpu-health
   rules:
   - alert: AMDGPULost
-    expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="lost"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"ecc_uncorrectable|bad_page_limit"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="lost"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"ecc_uncorrectable|bad_page_limit"})
+    expr: count without (gpu) (max without (action) (amdgpu_health_finding{job="rocm-exporter", reason="lost"}) unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"ecc_uncorrectable|bad_page_limit"}) > 1 or ignoring (gpu) (max without (action) (amdgpu_health_finding{job="rocm-exporter", reason="lost"}) unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"ecc_uncorrectable|bad_page_limit"})
     for: 1m
     keep_firing_for: 5m
     labels:
       severity: critical
+      action: reboot
     annotations:
       summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''lost''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: gone from the PCI bus'
-      description: 'The GPU has left the PCI bus. If a power cycle does not bring it back, reseat it. {{ if eq $labels.action "reboot" }}Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.{{ else }}Another of its findings calls for more: `{{ $labels.action }}`. See the actions in the runbook.{{ end }}'
+      description: 'The GPU has left the PCI bus. If a power cycle does not bring it back, reseat it. {{ with printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''lost'',gpu=~%q,action!=''reboot''}" $labels.instance (or $labels.gpu ".*") | query }}Another of its findings calls for more: `{{ (first .).Labels.action }}`. See the actions in the runbook.{{ else }}Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.{{ end }}'
       runbook_url: docs/runbook.md#lost
   - alert: AMDGPUUnbound
-    expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="unbound"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"bad_page_limit"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="unbound"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"bad_page_limit"})
+    expr: count without (gpu) (max without (action) (amdgpu_health_finding{job="rocm-exporter", reason="unbound"}) unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"bad_page_limit"}) > 1 or ignoring (gpu) (max without (action) (amdgpu_health_finding{job="rocm-exporter", reason="unbound"}) unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"bad_page_limit"})
     for: 5m
     keep_firing_for: 5m
     labels:
       severity: critical
+      action: reboot
     annotations:
       summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''unbound''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: no driver'
-      description: 'An AMD GPU is on the bus with no driver; `dmesg` says why amdgpu gave up on it. One that was working gets two minutes for a driver reload, and any gets ten after boot. One that vfio-pci holds is ignored. {{ if eq $labels.action "reboot" }}Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.{{ else }}Another of its findings calls for more: `{{ $labels.action }}`. See the actions in the runbook.{{ end }}'
+      description: 'An AMD GPU is on the bus with no driver; `dmesg` says why amdgpu gave up on it. One that was working gets two minutes for a driver reload, and any gets ten after boot. One that vfio-pci holds is ignored. {{ with printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''unbound'',gpu=~%q,action!=''reboot''}" $labels.instance (or $labels.gpu ".*") | query }}Another of its findings calls for more: `{{ (first .).Labels.action }}`. See the actions in the runbook.{{ else }}Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.{{ end }}'
       runbook_url: docs/runbook.md#unbound
   - alert: AMDGPUUnresponsive
-    expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="unresponsive"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="unresponsive"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed"})
+    expr: count without (gpu) (max without (action) (amdgpu_health_finding{job="rocm-exporter", reason="unresponsive"}) unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed"}) > 1 or ignoring (gpu) (max without (action) (amdgpu_health_finding{job="rocm-exporter", reason="unresponsive"}) unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed"})
     for: 3m
     keep_firing_for: 5m
     labels:
       severity: critical
+      action: reset
     annotations:
       summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''unresponsive''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: reads hang'
-      description: 'A read of its sensors or ECC counts hung past `deadline`, or keeps killing the reader, as an oops in the driver does. {{ if eq $labels.action "reset" }}Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset --gpu {{ or $labels.gpu "ADDRESS" }}`.{{ else }}Another of its findings calls for more: `{{ $labels.action }}`. See the actions in the runbook.{{ end }}'
+      description: 'A read of its sensors or ECC counts hung past `deadline`, or keeps killing the reader, as an oops in the driver does. {{ with printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''unresponsive'',gpu=~%q,action!=''reset''}" $labels.instance (or $labels.gpu ".*") | query }}Another of its findings calls for more: `{{ (first .).Labels.action }}`. See the actions in the runbook.{{ else }}Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset --gpu {{ or $labels.gpu "ADDRESS" }}`.{{ end }}'
       runbook_url: docs/runbook.md#unresponsive
   - alert: AMDGPUResetFailed
-    expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="reset_failed"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="reset_failed"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit"})
+    expr: count without (gpu) (max without (action) (amdgpu_health_finding{job="rocm-exporter", reason="reset_failed"}) unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit"}) > 1 or ignoring (gpu) (max without (action) (amdgpu_health_finding{job="rocm-exporter", reason="reset_failed"}) unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit"})
     for: 2m
     keep_firing_for: 5m
     labels:
       severity: critical
+      action: reboot
     annotations:
       summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''reset_failed''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: reset failed'
-      description: 'A reset, a resume or the driver''s start failed, or one has not ended after five minutes. {{ if eq $labels.action "reboot" }}Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.{{ else }}Another of its findings calls for more: `{{ $labels.action }}`. See the actions in the runbook.{{ end }}'
+      description: 'A reset, a resume or the driver''s start failed, or one has not ended after five minutes. {{ with printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''reset_failed'',gpu=~%q,action!=''reboot''}" $labels.instance (or $labels.gpu ".*") | query }}Another of its findings calls for more: `{{ (first .).Labels.action }}`. See the actions in the runbook.{{ else }}Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.{{ end }}'
       runbook_url: docs/runbook.md#reset_failed
   - alert: AMDGPUEccUncorrectable
-    expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="ecc_uncorrectable"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"bad_page_limit"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="ecc_uncorrectable"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"bad_page_limit"})
+    expr: count without (gpu) (max without (action) (amdgpu_health_finding{job="rocm-exporter", reason="ecc_uncorrectable"}) unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"bad_page_limit"}) > 1 or ignoring (gpu) (max without (action) (amdgpu_health_finding{job="rocm-exporter", reason="ecc_uncorrectable"}) unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"bad_page_limit"})
     for: 1m
     keep_firing_for: 5m
     labels:
       severity: critical
+      action: reboot
     annotations:
       summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''ecc_uncorrectable''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: uncorrectable ECC errors'
-      description: 'The driver counts more uncorrectable ECC errors than `uncorrectable_errors`, corrupt data that an engine has used included. Results computed on it may be wrong. Replace a board that does this again. {{ if eq $labels.action "reboot" }}Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.{{ else }}Another of its findings calls for more: `{{ $labels.action }}`. See the actions in the runbook.{{ end }}'
+      description: 'The driver counts more uncorrectable ECC errors than `uncorrectable_errors`, corrupt data that an engine has used included. Results computed on it may be wrong. Replace a board that does this again. {{ with printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''ecc_uncorrectable'',gpu=~%q,action!=''reboot''}" $labels.instance (or $labels.gpu ".*") | query }}Another of its findings calls for more: `{{ (first .).Labels.action }}`. See the actions in the runbook.{{ else }}Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.{{ end }}'
       runbook_url: docs/runbook.md#ecc_uncorrectable
   - alert: AMDGPUBadPageLimit
-    expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="bad_page_limit"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="bad_page_limit"})
+    expr: count without (gpu) (max without (action) (amdgpu_health_finding{job="rocm-exporter", reason="bad_page_limit"})) > 1 or ignoring (gpu) (max without (action) (amdgpu_health_finding{job="rocm-exporter", reason="bad_page_limit"}))
     for: 1m
     keep_firing_for: 5m
     labels:
       severity: critical
+      action: replace
     annotations:
       summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''bad_page_limit''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: limit of bad pages reached'
-      description: 'The driver says that the GPU has reached its limit of bad memory pages. {{ if eq $labels.action "replace" }}Drain the node, and have the board replaced.{{ else }}Another of its findings calls for more: `{{ $labels.action }}`. See the actions in the runbook.{{ end }}'
+      description: 'The driver says that the GPU has reached its limit of bad memory pages. {{ with printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''bad_page_limit'',gpu=~%q,action!=''replace''}" $labels.instance (or $labels.gpu ".*") | query }}Another of its findings calls for more: `{{ (first .).Labels.action }}`. See the actions in the runbook.{{ else }}Drain the node, and have the board replaced.{{ end }}'
       runbook_url: docs/runbook.md#bad_page_limit
   - alert: AMDGPUTemperatureCritical
-    expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="temperature_critical"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="temperature_critical"})
+    expr: count without (gpu) (max without (action) (amdgpu_health_finding{job="rocm-exporter", reason="temperature_critical"})) > 1 or ignoring (gpu) (max without (action) (amdgpu_health_finding{job="rocm-exporter", reason="temperature_critical"}))
     for: 30s
     keep_firing_for: 5m
     labels:
       severity: critical
+      action: check_cooling
     annotations:
       summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''temperature_critical''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: about to power off from heat'
-      description: 'A sensor is within 2 C of the limit at which the driver powers the node off. {{ if eq $labels.action "check_cooling" }}Check fans, airflow, coolant and inlet temperature.{{ else }}Another of its findings calls for more: `{{ $labels.action }}`. See the actions in the runbook.{{ end }}'
+      description: 'A sensor is within 2 C of the limit at which the driver powers the node off. {{ with printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''temperature_critical'',gpu=~%q,action!=''check_cooling''}" $labels.instance (or $labels.gpu ".*") | query }}Another of its findings calls for more: `{{ (first .).Labels.action }}`. See the actions in the runbook.{{ else }}Check fans, airflow, coolant and inlet temperature.{{ end }}'
       runbook_url: docs/runbook.md#temperature_critical
   - alert: AMDGPUFirmwareFrozen
-    expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="firmware_frozen"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="firmware_frozen"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive"})
+    expr: count without (gpu) (max without (action) (amdgpu_health_finding{job="rocm-exporter", reason="firmware_frozen"}) unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive"}) > 1 or ignoring (gpu) (max without (action) (amdgpu_health_finding{job="rocm-exporter", reason="firmware_frozen"}) unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive"})
     for: 3m
     keep_firing_for: 5m
     labels:
       severity: critical
+      action: reset
     annotations:
       summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''firmware_frozen''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: firmware frozen'
-      description: 'The firmware''s metrics table has stopped changing. Its figures are withheld. {{ if eq $labels.action "reset" }}Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset --gpu {{ or $labels.gpu "ADDRESS" }}`.{{ else }}Another of its findings calls for more: `{{ $labels.action }}`. See the actions in the runbook.{{ end }}'
+      description: 'The firmware''s metrics table has stopped changing. Its figures are withheld. {{ with printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''firmware_frozen'',gpu=~%q,action!=''reset''}" $labels.instance (or $labels.gpu ".*") | query }}Another of its findings calls for more: `{{ (first .).Labels.action }}`. See the actions in the runbook.{{ else }}Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset --gpu {{ or $labels.gpu "ADDRESS" }}`.{{ end }}'
       runbook_url: docs/runbook.md#firmware_frozen
   - alert: AMDGPUFirmwareUnresponsive
-    expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="firmware_unresponsive"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="firmware_unresponsive"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen"})
+    expr: count without (gpu) (max without (action) (amdgpu_health_finding{job="rocm-exporter", reason="firmware_unresponsive"}) unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen"}) > 1 or ignoring (gpu) (max without (action) (amdgpu_health_finding{job="rocm-exporter", reason="firmware_unresponsive"}) unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen"})
     for: 5m
     keep_firing_for: 5m
     labels:
       severity: warning
+      action: reset
     annotations:
       summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''firmware_unresponsive''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: firmware does not answer'
-      description: 'The power management firmware does not answer: every sensor fails, or the kernel says so. {{ if eq $labels.action "reset" }}Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset --gpu {{ or $labels.gpu "ADDRESS" }}`.{{ else }}Another of its findings calls for more: `{{ $labels.action }}`. See the actions in the runbook.{{ end }}'
+      description: 'The power management firmware does not answer: every sensor fails, or the kernel says so. {{ with printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''firmware_unresponsive'',gpu=~%q,action!=''reset''}" $labels.instance (or $labels.gpu ".*") | query }}Another of its findings calls for more: `{{ (first .).Labels.action }}`. See the actions in the runbook.{{ else }}Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset --gpu {{ or $labels.gpu "ADDRESS" }}`.{{ end }}'
       runbook_url: docs/runbook.md#firmware_unresponsive
   - alert: AMDGPUEccDeferred
-    expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="ecc_deferred"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"ecc_uncorrectable|bad_page_limit"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="ecc_deferred"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"ecc_uncorrectable|bad_page_limit"})
+    expr: count without (gpu) (max without (action) (amdgpu_health_finding{job="rocm-exporter", reason="ecc_deferred"}) unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"ecc_uncorrectable|bad_page_limit"}) > 1 or ignoring (gpu) (max without (action) (amdgpu_health_finding{job="rocm-exporter", reason="ecc_deferred"}) unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"ecc_uncorrectable|bad_page_limit"})
     for: 2m
     keep_firing_for: 5m
     labels:
       severity: warning
+      action: reboot
     annotations:
       summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''ecc_deferred''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: deferred ECC errors'
-      description: 'The driver counts more deferred ECC errors than `deferred_errors`: data in memory was found corrupt before it was used. A reset keeps the count. {{ if eq $labels.action "reboot" }}Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.{{ else }}Another of its findings calls for more: `{{ $labels.action }}`. See the actions in the runbook.{{ end }}'
+      description: 'The driver counts more deferred ECC errors than `deferred_errors`: data in memory was found corrupt before it was used. A reset keeps the count. {{ with printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''ecc_deferred'',gpu=~%q,action!=''reboot''}" $labels.instance (or $labels.gpu ".*") | query }}Another of its findings calls for more: `{{ (first .).Labels.action }}`. See the actions in the runbook.{{ else }}Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.{{ end }}'
       runbook_url: docs/runbook.md#ecc_deferred
   - alert: AMDGPUHardwareError
-    expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="hardware_error"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="hardware_error"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen"})
+    expr: count without (gpu) (max without (action) (amdgpu_health_finding{job="rocm-exporter", reason="hardware_error"}) unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen"}) > 1 or ignoring (gpu) (max without (action) (amdgpu_health_finding{job="rocm-exporter", reason="hardware_error"}) unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen"})
     for: 3m
     keep_firing_for: 5m
     labels:
       severity: warning
+      action: watch
     annotations:
       summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''hardware_error''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: hardware error logged'
-      description: 'The kernel logged an uncorrectable error. The ECC counts are read at once, and decide whether the GPU is unhealthy. {{ if eq $labels.action "watch" }}Nothing to do now. Look into it if it comes back.{{ else }}Another of its findings calls for more: `{{ $labels.action }}`. See the actions in the runbook.{{ end }}'
+      description: 'The kernel logged an uncorrectable error. The ECC counts are read at once, and decide whether the GPU is unhealthy. {{ with printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''hardware_error'',gpu=~%q,action!=''watch''}" $labels.instance (or $labels.gpu ".*") | query }}Another of its findings calls for more: `{{ (first .).Labels.action }}`. See the actions in the runbook.{{ else }}Nothing to do now. Look into it if it comes back.{{ end }}'
       runbook_url: docs/runbook.md#hardware_error
   - alert: AMDGPUEccCorrectableRate
-    expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="ecc_correctable_rate"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"ecc_uncorrectable|bad_page_limit"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="ecc_correctable_rate"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"ecc_uncorrectable|bad_page_limit"})
+    expr: count without (gpu) (max without (action) (amdgpu_health_finding{job="rocm-exporter", reason="ecc_correctable_rate"}) unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"ecc_uncorrectable|bad_page_limit"}) > 1 or ignoring (gpu) (max without (action) (amdgpu_health_finding{job="rocm-exporter", reason="ecc_correctable_rate"}) unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"ecc_uncorrectable|bad_page_limit"})
     for: 15m
     keep_firing_for: 5m
     labels:
       severity: warning
+      action: watch
     annotations:
       summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''ecc_correctable_rate''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: many correctable ECC errors'
-      description: 'Correctable ECC errors rise faster than `correctable_errors_per_hour`. No data was lost, but the memory may be failing. An old, steady count is no fault. {{ if eq $labels.action "watch" }}Nothing to do now. Look into it if it comes back.{{ else }}Another of its findings calls for more: `{{ $labels.action }}`. See the actions in the runbook.{{ end }}'
+      description: 'Correctable ECC errors rise faster than `correctable_errors_per_hour`. No data was lost, but the memory may be failing. An old, steady count is no fault. {{ with printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''ecc_correctable_rate'',gpu=~%q,action!=''watch''}" $labels.instance (or $labels.gpu ".*") | query }}Another of its findings calls for more: `{{ (first .).Labels.action }}`. See the actions in the runbook.{{ else }}Nothing to do now. Look into it if it comes back.{{ end }}'
       runbook_url: docs/runbook.md#ecc_correctable_rate
   - alert: AMDGPUPagesPending
-    expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="pages_pending"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"ecc_uncorrectable|bad_page_limit|ecc_deferred"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="pages_pending"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"ecc_uncorrectable|bad_page_limit|ecc_deferred"})
+    expr: count without (gpu) (max without (action) (amdgpu_health_finding{job="rocm-exporter", reason="pages_pending"}) unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"ecc_uncorrectable|bad_page_limit|ecc_deferred"}) > 1 or ignoring (gpu) (max without (action) (amdgpu_health_finding{job="rocm-exporter", reason="pages_pending"}) unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"ecc_uncorrectable|bad_page_limit|ecc_deferred"})
     for: 15m
     keep_firing_for: 5m
     labels:
       severity: warning
+      action: reset
     annotations:
       summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''pages_pending''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: bad pages still in use'
-      description: 'Bad memory pages wait to be retired, or could not be. {{ if eq $labels.action "reset" }}Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset --gpu {{ or $labels.gpu "ADDRESS" }}`.{{ else }}Another of its findings calls for more: `{{ $labels.action }}`. See the actions in the runbook.{{ end }}'
+      description: 'Bad memory pages wait to be retired, or could not be. {{ with printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''pages_pending'',gpu=~%q,action!=''reset''}" $labels.instance (or $labels.gpu ".*") | query }}Another of its findings calls for more: `{{ (first .).Labels.action }}`. See the actions in the runbook.{{ else }}Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset --gpu {{ or $labels.gpu "ADDRESS" }}`.{{ end }}'
       runbook_url: docs/runbook.md#pages_pending
   - alert: AMDGPUPagesRetired
-    expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="pages_retired"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"bad_page_limit"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="pages_retired"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"bad_page_limit"})
+    expr: count without (gpu) (max without (action) (amdgpu_health_finding{job="rocm-exporter", reason="pages_retired"}) unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"bad_page_limit"}) > 1 or ignoring (gpu) (max without (action) (amdgpu_health_finding{job="rocm-exporter", reason="pages_retired"}) unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"bad_page_limit"})
     for: 15m
     keep_firing_for: 5m
     labels:
       severity: warning
+      action: replace
     annotations:
       summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''pages_retired''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: many bad pages'
-      description: 'More memory pages are bad than `retired_pages`. {{ if eq $labels.action "replace" }}Drain the node, and have the board replaced.{{ else }}Another of its findings calls for more: `{{ $labels.action }}`. See the actions in the runbook.{{ end }}'
+      description: 'More memory pages are bad than `retired_pages`. {{ with printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''pages_retired'',gpu=~%q,action!=''replace''}" $labels.instance (or $labels.gpu ".*") | query }}Another of its findings calls for more: `{{ (first .).Labels.action }}`. See the actions in the runbook.{{ else }}Drain the node, and have the board replaced.{{ end }}'
       runbook_url: docs/runbook.md#pages_retired
   - alert: AMDGPUTemperatureHigh
-    expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="temperature_high"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"temperature_critical"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="temperature_high"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"temperature_critical"})
+    expr: count without (gpu) (max without (action) (amdgpu_health_finding{job="rocm-exporter", reason="temperature_high"}) unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"temperature_critical"}) > 1 or ignoring (gpu) (max without (action) (amdgpu_health_finding{job="rocm-exporter", reason="temperature_high"}) unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"temperature_critical"})
     for: 5m
     keep_firing_for: 5m
     labels:
       severity: warning
+      action: check_cooling
     annotations:
       summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''temperature_high''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: too hot'
-      description: 'A sensor has reached the card''s own critical limit, less `temperature_margin_celsius`. An APU has no limit of its own, and is held to `apu_critical_celsius`. {{ if eq $labels.action "check_cooling" }}Check fans, airflow, coolant and inlet temperature.{{ else }}Another of its findings calls for more: `{{ $labels.action }}`. See the actions in the runbook.{{ end }}'
+      description: 'A sensor has reached the card''s own critical limit, less `temperature_margin_celsius`. An APU has no limit of its own, and is held to `apu_critical_celsius`. {{ with printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''temperature_high'',gpu=~%q,action!=''check_cooling''}" $labels.instance (or $labels.gpu ".*") | query }}Another of its findings calls for more: `{{ (first .).Labels.action }}`. See the actions in the runbook.{{ else }}Check fans, airflow, coolant and inlet temperature.{{ end }}'
       runbook_url: docs/runbook.md#temperature_high
   - alert: AMDGPUThermalThrottling
-    expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="thermal_throttling"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"temperature_critical|temperature_high"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="thermal_throttling"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"temperature_critical|temperature_high"})
+    expr: count without (gpu) (max without (action) (amdgpu_health_finding{job="rocm-exporter", reason="thermal_throttling"}) unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"temperature_critical|temperature_high"}) > 1 or ignoring (gpu) (max without (action) (amdgpu_health_finding{job="rocm-exporter", reason="thermal_throttling"}) unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"temperature_critical|temperature_high"})
     for: 10m
     keep_firing_for: 5m
     labels:
       severity: warning
+      action: check_cooling
     annotations:
       summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''thermal_throttling''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: slowed by heat'
-      description: 'Heat has slowed the GPU for more than `throttled_ratio` of the time, for `sustain_seconds`. Where the GPU does not measure that, as an MI300 on Linux 6.12, the kernel has kept logging it. Running at the power cap is no fault. {{ if eq $labels.action "check_cooling" }}Check fans, airflow, coolant and inlet temperature.{{ else }}Another of its findings calls for more: `{{ $labels.action }}`. See the actions in the runbook.{{ end }}'
+      description: 'Heat has slowed the GPU for more than `throttled_ratio` of the time, for `sustain_seconds`. Where the GPU does not measure that, as an MI300 on Linux 6.12, the kernel has kept logging it. Running at the power cap is no fault. {{ with printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''thermal_throttling'',gpu=~%q,action!=''check_cooling''}" $labels.instance (or $labels.gpu ".*") | query }}Another of its findings calls for more: `{{ (first .).Labels.action }}`. See the actions in the runbook.{{ else }}Check fans, airflow, coolant and inlet temperature.{{ end }}'
       runbook_url: docs/runbook.md#thermal_throttling
   - alert: AMDGPUPcieWidth
-    expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="pcie_width"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"lost"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="pcie_width"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"lost"})
+    expr: count without (gpu) (max without (action) (amdgpu_health_finding{job="rocm-exporter", reason="pcie_width"}) unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"lost"}) > 1 or ignoring (gpu) (max without (action) (amdgpu_health_finding{job="rocm-exporter", reason="pcie_width"}) unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"lost"})
     for: 10m
     keep_firing_for: 5m
     labels:
       severity: warning
+      action: reboot
     annotations:
       summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''pcie_width''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: PCIe lanes lost'
-      description: 'The PCIe link has fewer lanes than both the card and its slot have. A Radeon is judged only under load, and link speed never. If a reboot does not help, reseat the card. {{ if eq $labels.action "reboot" }}Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.{{ else }}Another of its findings calls for more: `{{ $labels.action }}`. See the actions in the runbook.{{ end }}'
+      description: 'The PCIe link has fewer lanes than both the card and its slot have. A Radeon is judged only under load, and link speed never. If a reboot does not help, reseat the card. {{ with printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''pcie_width'',gpu=~%q,action!=''reboot''}" $labels.instance (or $labels.gpu ".*") | query }}Another of its findings calls for more: `{{ (first .).Labels.action }}`. See the actions in the runbook.{{ else }}Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.{{ end }}'
       runbook_url: docs/runbook.md#pcie_width
   - alert: AMDGPUPcieError
-    expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="pcie_error"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="pcie_error"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen"})
+    expr: count without (gpu) (max without (action) (amdgpu_health_finding{job="rocm-exporter", reason="pcie_error"}) unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen"}) > 1 or ignoring (gpu) (max without (action) (amdgpu_health_finding{job="rocm-exporter", reason="pcie_error"}) unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen"})
     for: 3m
     keep_firing_for: 5m
     labels:
       severity: warning
+      action: watch
     annotations:
       summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''pcie_error''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: uncorrected PCIe error'
-      description: 'The kernel logged a PCIe error that the link could not correct, and may have reset the GPU for it. If it comes back, reseat the card. {{ if eq $labels.action "watch" }}Nothing to do now. Look into it if it comes back.{{ else }}Another of its findings calls for more: `{{ $labels.action }}`. See the actions in the runbook.{{ end }}'
+      description: 'The kernel logged a PCIe error that the link could not correct, and may have reset the GPU for it. If it comes back, reseat the card. {{ with printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''pcie_error'',gpu=~%q,action!=''watch''}" $labels.instance (or $labels.gpu ".*") | query }}Another of its findings calls for more: `{{ (first .).Labels.action }}`. See the actions in the runbook.{{ else }}Nothing to do now. Look into it if it comes back.{{ end }}'
       runbook_url: docs/runbook.md#pcie_error
   - alert: AMDGPUPcieReplays
-    expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="pcie_replays"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|pcie_width"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="pcie_replays"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|pcie_width"})
+    expr: count without (gpu) (max without (action) (amdgpu_health_finding{job="rocm-exporter", reason="pcie_replays"}) unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|pcie_width"}) > 1 or ignoring (gpu) (max without (action) (amdgpu_health_finding{job="rocm-exporter", reason="pcie_replays"}) unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|pcie_width"})
     for: 15m
     keep_firing_for: 5m
     labels:
       severity: warning
+      action: watch
     annotations:
       summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''pcie_replays''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: many PCIe replays'
-      description: 'PCIe replays rise faster than `pcie_replays_per_hour`, as with a bad riser or cable. {{ if eq $labels.action "watch" }}Nothing to do now. Look into it if it comes back.{{ else }}Another of its findings calls for more: `{{ $labels.action }}`. See the actions in the runbook.{{ end }}'
+      description: 'PCIe replays rise faster than `pcie_replays_per_hour`, as with a bad riser or cable. {{ with printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''pcie_replays'',gpu=~%q,action!=''watch''}" $labels.instance (or $labels.gpu ".*") | query }}Another of its findings calls for more: `{{ (first .).Labels.action }}`. See the actions in the runbook.{{ else }}Nothing to do now. Look into it if it comes back.{{ end }}'
       runbook_url: docs/runbook.md#pcie_replays
   - alert: AMDGPUXgmiLinkDown
-    expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="xgmi_link_down"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen|unbound"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="xgmi_link_down"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen|unbound"})
+    expr: count without (gpu) (max without (action) (amdgpu_health_finding{job="rocm-exporter", reason="xgmi_link_down"}) unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen|unbound"}) > 1 or ignoring (gpu) (max without (action) (amdgpu_health_finding{job="rocm-exporter", reason="xgmi_link_down"}) unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen|unbound"})
     for: 5m
     keep_firing_for: 5m
     labels:
       severity: warning
+      action: reboot
     annotations:
       summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''xgmi_link_down''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: XGMI link down'
-      description: 'An XGMI link that was up or has carried traffic is down, or the board has fewer links up than others of its hive. If a reboot does not help, have the boards at both ends checked. {{ if eq $labels.action "reboot" }}Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.{{ else }}Another of its findings calls for more: `{{ $labels.action }}`. See the actions in the runbook.{{ end }}'
+      description: 'An XGMI link that was up or has carried traffic is down, or the board has fewer links up than others of its hive. If a reboot does not help, have the boards at both ends checked. {{ with printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''xgmi_link_down'',gpu=~%q,action!=''reboot''}" $labels.instance (or $labels.gpu ".*") | query }}Another of its findings calls for more: `{{ (first .).Labels.action }}`. See the actions in the runbook.{{ else }}Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.{{ end }}'
       runbook_url: docs/runbook.md#xgmi_link_down
   - alert: AMDGPUReset
-    expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="reset"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"hardware_error|pcie_error"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="reset"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"hardware_error|pcie_error"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen"})
+    expr: count without (gpu) (max without (action) (amdgpu_health_finding{job="rocm-exporter", reason="reset"}) unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"hardware_error|pcie_error"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen"}) > 1 or ignoring (gpu) (max without (action) (amdgpu_health_finding{job="rocm-exporter", reason="reset"}) unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"hardware_error|pcie_error"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen"})
     for: 6m
     keep_firing_for: 5m
     labels:
       severity: warning
+      action: watch
     annotations:
       summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''reset''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: reset by the driver'
-      description: 'The driver reset the GPU, which ended the work on it. {{ if eq $labels.action "watch" }}Nothing to do now. Look into it if it comes back.{{ else }}Another of its findings calls for more: `{{ $labels.action }}`. See the actions in the runbook.{{ end }}'
+      description: 'The driver reset the GPU, which ended the work on it. {{ with printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''reset'',gpu=~%q,action!=''watch''}" $labels.instance (or $labels.gpu ".*") | query }}Another of its findings calls for more: `{{ (first .).Labels.action }}`. See the actions in the runbook.{{ else }}Nothing to do now. Look into it if it comes back.{{ end }}'
       runbook_url: docs/runbook.md#reset
   - alert: AMDGPURingTimeout
-    expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="ring_timeout"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen|reset|hardware_error"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="ring_timeout"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen|reset|hardware_error"})
+    expr: count without (gpu) (max without (action) (amdgpu_health_finding{job="rocm-exporter", reason="ring_timeout"}) unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen|reset|hardware_error"}) > 1 or ignoring (gpu) (max without (action) (amdgpu_health_finding{job="rocm-exporter", reason="ring_timeout"}) unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen|reset|hardware_error"})
     for: 3m
     keep_firing_for: 5m
     labels:
       severity: warning
+      action: check_application
     annotations:
       summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''ring_timeout''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: a job timed out'
-      description: 'A job did not finish in time on one of the GPU''s rings. {{ if eq $labels.action "check_application" }}Find the workload that was running; the hardware is probably sound.{{ else }}Another of its findings calls for more: `{{ $labels.action }}`. See the actions in the runbook.{{ end }}'
+      description: 'A job did not finish in time on one of the GPU''s rings. {{ with printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''ring_timeout'',gpu=~%q,action!=''check_application''}" $labels.instance (or $labels.gpu ".*") | query }}Another of its findings calls for more: `{{ (first .).Labels.action }}`. See the actions in the runbook.{{ else }}Find the workload that was running; the hardware is probably sound.{{ end }}'
       runbook_url: docs/runbook.md#ring_timeout
   - alert: AMDGPUQueueHang
-    expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="queue_hang"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"ring_timeout"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen|reset|hardware_error"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="queue_hang"} unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"ring_timeout"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen|reset|hardware_error"})
+    expr: count without (gpu) (max without (action) (amdgpu_health_finding{job="rocm-exporter", reason="queue_hang"}) unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"ring_timeout"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen|reset|hardware_error"}) > 1 or ignoring (gpu) (max without (action) (amdgpu_health_finding{job="rocm-exporter", reason="queue_hang"}) unless on (job, instance, gpu) amdgpu_health_finding{job="rocm-exporter", reason=~"ring_timeout"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen|reset|hardware_error"})
     for: 3m
     keep_firing_for: 5m
     labels:
       severity: warning
+      action: check_application
     annotations:
       summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''queue_hang''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: a queue hung'
-      description: 'A queue could not be stopped, or the GPU''s scheduler did not answer. {{ if eq $labels.action "check_application" }}Find the workload that was running; the hardware is probably sound.{{ else }}Another of its findings calls for more: `{{ $labels.action }}`. See the actions in the runbook.{{ end }}'
+      description: 'A queue could not be stopped, or the GPU''s scheduler did not answer. {{ with printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''queue_hang'',gpu=~%q,action!=''check_application''}" $labels.instance (or $labels.gpu ".*") | query }}Another of its findings calls for more: `{{ (first .).Labels.action }}`. See the actions in the runbook.{{ else }}Find the workload that was running; the hardware is probably sound.{{ end }}'
       runbook_url: docs/runbook.md#queue_hang
   - alert: AMDGPUNoData
-    expr: count without (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="no_data"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen"}) > 1 or ignoring (gpu) (amdgpu_health_finding{job="rocm-exporter", reason="no_data"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen"})
+    expr: count without (gpu) (max without (action) (amdgpu_health_finding{job="rocm-exporter", reason="no_data"}) unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen"}) > 1 or ignoring (gpu) (max without (action) (amdgpu_health_finding{job="rocm-exporter", reason="no_data"}) unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost|ecc_uncorrectable|bad_page_limit|reset_failed|unresponsive|firmware_frozen"})
     for: 10m
     keep_firing_for: 5m
     labels:
       severity: warning
+      action: watch
     annotations:
       summary: '{{ $labels.instance }}, {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs{{ range printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''no_data''}" $labels.instance | query | sortByLabel "gpu" }} {{ .Labels.gpu }}{{ end }}{{ end }}: cannot be read'
-      description: 'The GPU could not be read, and no other rule says why. {{ if eq $labels.action "watch" }}Nothing to do now. Look into it if it comes back.{{ else }}Another of its findings calls for more: `{{ $labels.action }}`. See the actions in the runbook.{{ end }}'
+      description: 'The GPU could not be read, and no other rule says why. {{ with printf "amdgpu_health_finding{job=''rocm-exporter'',instance=%q,reason=''no_data'',gpu=~%q,action!=''watch''}" $labels.instance (or $labels.gpu ".*") | query }}Another of its findings calls for more: `{{ (first .).Labels.action }}`. See the actions in the runbook.{{ else }}Nothing to do now. Look into it if it comes back.{{ end }}'
       runbook_url: docs/runbook.md#no_data
   - alert: AMDGPUMissing
     expr: amdgpu_node_health_finding{job="rocm-exporter", reason="gpus_missing"} unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", reason=~"lost"}
@@ -315,7 +339,7 @@ groups:
       description: Resets, ring timeouts and queue hangs of the node's GPUs go unseen.
       runbook_url: docs/alerts.md#amdgpukernellogunread
   - alert: AMDGPUExporterWorkerFailing
-    expr: sum without (kind) (increase(amdgpu_exporter_errors_total{job="rocm-exporter"}[15m])) > 3 and on (job, instance) changes(amdgpu_exporter_last_success_timestamp_seconds{job="rocm-exporter"}[5m]) > 0 unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", state="unhealthy"}
+    expr: sum without (kind) (increase(amdgpu_exporter_errors_total{job="rocm-exporter", kind=~"worker_.*"}[15m])) > 3 and on (job, instance) changes(amdgpu_exporter_last_success_timestamp_seconds{job="rocm-exporter"}[5m]) > 0 unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", state="unhealthy"}
     for: 15m
     keep_firing_for: 5m
     labels:
@@ -324,6 +348,16 @@ groups:
       summary: '{{ $labels.instance }}: the process that reads the GPUs keeps failing'
       description: It hung, crashed or was killed more than three times in 15 minutes.
       runbook_url: docs/alerts.md#amdgpuexporterworkerfailing
+  - alert: AMDGPUExporterOwnErrors
+    expr: increase(amdgpu_exporter_errors_total{job="rocm-exporter", kind!~"worker_.*"}[15m]) > 3
+    for: 15m
+    keep_firing_for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.instance }}: a part of the exporter keeps failing ({{ $labels.kind }})'
+      description: A health rule, a figure or an output is missing. The exporter's log has the error.
+      runbook_url: docs/alerts.md#amdgpuexporterownerrors
   - alert: AMDGPUExporterStale
     expr: (time() - amdgpu_exporter_last_success_timestamp_seconds{job="rocm-exporter"} > 3 * amdgpu_exporter_sample_interval_seconds{job="rocm-exporter"} and changes(amdgpu_exporter_last_success_timestamp_seconds{job="rocm-exporter"}[2m]) == 0 or amdgpu_exporter_sample_interval_seconds{job="rocm-exporter"} unless amdgpu_exporter_last_success_timestamp_seconds{job="rocm-exporter"}) unless on (job, instance) amdgpu_health_finding{job="rocm-exporter", state="unhealthy"}
     for: 5m

@@ -20,6 +20,7 @@ class Case(NamedTuple):
     labels: Mapping[str, str]
     series: Series
     misses: Mapping[str, Series]  # by what they show; each replaces or adds to `series`
+    graver_action: str = ""  # that another finding of the GPU calls for
 
 
 _RULES = {rule.reason: rule for rule in RULES}
@@ -55,6 +56,7 @@ _POD = ', namespace="lab", pod="notebook"'
 _PART = ', partition="3"'
 _MISSING = 'amdgpu_node_health_finding{reason="gpus_missing"}'
 _CRASHES = 'amdgpu_exporter_errors_total{kind="worker_crash"}'
+_RULE_ERRORS = 'amdgpu_exporter_errors_total{kind="rule_error"}'
 _OTHER_NODE = 'up{instance="node-2"}'
 _INTERVAL = "amdgpu_exporter_sample_interval_seconds"
 
@@ -66,8 +68,13 @@ CASES = (
          {"gpu": A, "reason": "temperature_critical"},
          {_finding("temperature_critical"): "1", _finding("ecc_uncorrectable"): "1"}, {}),
     Case("AMDGPUPcieReplays", 16, f"node-1, GPU {A}: many PCIe replays",
-         {"gpu": A, "reason": "pcie_replays", "action": "replace"},
-         {_finding("pcie_replays", action="replace"): "1", _finding("pages_retired"): "1"}, {}),
+         {"gpu": A, "reason": "pcie_replays"},
+         {_finding("pcie_replays"): "1x9 stale",
+          _finding("pcie_replays", action="replace"): "_x10 1x9",
+          _finding("pages_retired"): "_x10 1x9"}, {}, "replace"),  # it is one alert throughout
+    Case("AMDGPUResetFailed", 3, f"node-1, GPUs {A} {B}: reset failed", {"reason": "reset_failed"},
+         {_finding("reset_failed", action="replace"): "1", _finding("reset_failed", B): "1"},
+         {}, "replace"),
     Case("AMDGPULost", 7, f"node-1, GPU {A}: gone from the PCI bus", {"gpu": A, "reason": "lost"},
          {_finding("lost"): "1x5 stale _ 1x9"}, {}),  # it outlasts missed scrapes
     Case("AMDGPUMissing", 6, "node-1: has fewer GPUs than expected", {"reason": "gpus_missing"},
@@ -116,7 +123,11 @@ CASES = (
          "node-1: the process that reads the GPUs keeps failing", {},
          {_CRASHES: "0+1x30", LAST_READ: "0+60x30"},
          {"it failed once": {_CRASHES: "0x5 1x30"},
-          "a sick GPU is to blame": {'amdgpu_health_finding{state="unhealthy"}': "1"}}),
+          "a sick GPU is to blame": {'amdgpu_health_finding{state="unhealthy"}': "1"},
+          "the errors are no worker's": {_CRASHES: "0", _RULE_ERRORS: "1+1x30"}}),
+    Case("AMDGPUExporterOwnErrors", 25, "node-1: a part of the exporter keeps failing (rule_error)",
+         {"kind": "rule_error"}, {_RULE_ERRORS: "1+1x30", _CRASHES: "0+1x30"},
+         {"it failed once": {_RULE_ERRORS: "1"}}),
     Case("AMDGPUExporterStale", 15, "node-1: none of its GPUs is being read", {},
          {LAST_READ: "0+60x5 300x20", _INTERVAL: "5"},
          {"its clock is slow": {LAST_READ: "-900+60x30"},
@@ -159,10 +170,9 @@ def tests(docs: str) -> dict[str, Any]:
         labels = {**TARGET, **case.labels, **rule["labels"]}
         annotations = rule["annotations"] | {"summary": case.summary}
         if health_rule := _RULES.get(labels.get("reason", "")):
-            action = labels.setdefault("action", health_rule.action)
-            words = advice(action, labels.get("gpu", "ADDRESS"))
-            if action != health_rule.action:
-                words = alerts.GRAVER_ACTION.format(action)
+            words = advice(health_rule.action, labels.get("gpu", "ADDRESS"))
+            if case.graver_action:
+                words = alerts.GRAVER_ACTION.format(case.graver_action)
             annotations["description"] = f"{health_rule.meaning} {words}"
         alert = {
             "exp_labels": {name: value for name, value in labels.items() if value},

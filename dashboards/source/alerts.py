@@ -29,6 +29,7 @@ class Alert(NamedTuple):
     summary: str
     description: str
     expression: str
+    action: str | None = None  # of a health rule
 
 
 # Each of these can take a whole hive with it, and already has its node drained.
@@ -84,6 +85,7 @@ _HAS_GPUS = f"on ({NODE}) amdgpu_exporter_gpus > 0"
 _SICK_NODE = f'on ({NODE}) amdgpu_health_finding{{state="{UNHEALTHY}"}}'
 _BLIND = """amdgpu_exporter_feature_up{
     feature=~"processes|docker|kubelet_logs|kubelet_socket|container_limit"} == 0"""
+_OWN_FINDINGS = "amdgpu_health_finding{{job='" + JOB + "',instance=%q,{}}}"  # for a template
 LAST_READ = "amdgpu_exporter_last_success_timestamp_seconds"
 
 OTHERS = (
@@ -119,8 +121,13 @@ OTHERS = (
     Alert("AMDGPUExporterWorkerFailing", "warning", "15m",
           _NODE + ": the process that reads the GPUs keeps failing",
           "It hung, crashed or was killed more than three times in 15 minutes.",
-          f"""sum without (kind) (increase(amdgpu_exporter_errors_total[15m])) > 3
+          f"""sum without (kind) (
+                increase(amdgpu_exporter_errors_total{{kind=~"worker_.*"}}[15m])) > 3
               and on ({NODE}) changes({LAST_READ}[5m]) > 0 unless {_SICK_NODE}"""),
+    Alert("AMDGPUExporterOwnErrors", "warning", "15m",
+          _NODE + ": a part of the exporter keeps failing ({{ $labels.kind }})",
+          "A health rule, a figure or an output is missing. The exporter's log has the error.",
+          'increase(amdgpu_exporter_errors_total{kind!~"worker_.*"}[15m]) > 3'),
     # The node's clock may be wrong, so the time must also have stopped changing.
     Alert("AMDGPUExporterStale", "critical", "5m",
           _NODE + ": none of its GPUs is being read",
@@ -152,17 +159,20 @@ def _findings(*reasons: str) -> str:
 def _advice(rule: Rule) -> str:
     """A finding carries its GPU's most severe action, which may not be its rule's."""
     own = advice(rule.action, '{{ or $labels.gpu "ADDRESS" }}')
-    graver = GRAVER_ACTION.format("{{ $labels.action }}")
-    return f'{{{{ if eq $labels.action "{rule.action}" }}}}{own}{{{{ else }}}}{graver}{{{{ end }}}}'
+    graver = GRAVER_ACTION.format("{{ (first .).Labels.action }}")
+    query = _OWN_FINDINGS.format(f"reason='{rule.reason}',gpu=~%q,action!='{rule.action}'")
+    found = f'printf "{query}" $labels.instance (or $labels.gpu ".*") | query'
+    return f"{{{{ with {found} }}}}{graver}{{{{ else }}}}{own}{{{{ end }}}}"
 
 
 def _of_fault(rule: Rule, fault: Fault) -> Alert:
-    found = f'amdgpu_health_finding{{reason="{rule.reason}"}}'
+    # The action changes with the GPU's other findings, and that must not make it a new alert.
+    found = f'max without (action) (amdgpu_health_finding{{reason="{rule.reason}"}})'
     for scope, reasons in ((GPU, fault.on_gpu), (NODE, fault.on_node)):
         if reasons:
             found += f" unless on ({scope}) {_findings(*reasons)}"
     # The same fault on several GPUs of a node is one alert, which has no gpu label and lists them.
-    query = f"amdgpu_health_finding{{job='{JOB}',instance=%q,reason='{rule.reason}'}}"
+    query = _OWN_FINDINGS.format(f"reason='{rule.reason}'")
     gpus = (
         "{{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs"
         f'{{{{ range printf "{query}" $labels.instance | query | sortByLabel "gpu" }}}}'
@@ -175,6 +185,7 @@ def _of_fault(rule: Rule, fault: Fault) -> Alert:
         f"{_NODE}, {gpus}: {fault.words}",
         f"{rule.meaning} {_advice(rule)}",
         f"count without (gpu) ({found}) > 1 or ignoring (gpu) ({found})",
+        rule.action,
     )
 
 
@@ -191,12 +202,13 @@ _MISSING = Alert(
 
 def groups(docs: str = DOCS) -> list[dict[str, Any]]:
     def rule(alert: Alert, entry: str) -> dict[str, Any]:
+        action = {"action": alert.action} if alert.action else {}
         return {
             "alert": alert.name,
             "expr": scoped(alert.expression),
             "for": alert.hold,
             "keep_firing_for": KEEP_FIRING,
-            "labels": {"severity": alert.severity},
+            "labels": {"severity": alert.severity, **action},
             "annotations": {
                 "summary": alert.summary,
                 "description": alert.description,

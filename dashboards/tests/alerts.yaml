@@ -1009,10 +1009,12 @@ tests:
 - interval: 1m
   name: AMDGPUPcieReplays fires
   input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="pcie_replays", action="watch"}
+    values: 1x9 stale
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="pcie_replays", action="replace"}
-    values: 1x16
+    values: _x10 1x9
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="pages_retired", action="replace"}
-    values: 1x16
+    values: _x10 1x9
   alert_rule_test:
   - eval_time: 16m
     alertname: AMDGPUPcieReplays
@@ -1022,12 +1024,33 @@ tests:
         instance: node-1
         gpu: '0000:05:00.0'
         reason: pcie_replays
-        action: replace
         severity: warning
+        action: watch
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: many PCIe replays'
         description: 'PCIe replays rise faster than `pcie_replays_per_hour`, as with a bad riser or cable. Another of its findings calls for more: `replace`. See the actions in the runbook.'
         runbook_url: docs/runbook.md#pcie_replays
+- interval: 1m
+  name: AMDGPUResetFailed fires
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="reset_failed", action="replace"}
+    values: 1x3
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", reason="reset_failed", action="reboot"}
+    values: 1x3
+  alert_rule_test:
+  - eval_time: 3m
+    alertname: AMDGPUResetFailed
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        reason: reset_failed
+        severity: critical
+        action: reboot
+      exp_annotations:
+        summary: 'node-1, GPUs 0000:05:00.0 0000:23:00.0: reset failed'
+        description: 'A reset, a resume or the driver''s start failed, or one has not ended after five minutes. Another of its findings calls for more: `replace`. See the actions in the runbook.'
+        runbook_url: docs/runbook.md#reset_failed
 - interval: 1m
   name: AMDGPULost fires
   input_series:
@@ -1449,6 +1472,50 @@ tests:
   alert_rule_test:
   - eval_time: 25m
     alertname: AMDGPUExporterWorkerFailing
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUExporterWorkerFailing is quiet when the errors are no worker's
+  input_series:
+  - series: amdgpu_exporter_errors_total{job="rocm-exporter", instance="node-1", kind="worker_crash"}
+    values: '0x25'
+  - series: amdgpu_exporter_last_success_timestamp_seconds{job="rocm-exporter", instance="node-1"}
+    values: 0+60x30
+  - series: amdgpu_exporter_errors_total{job="rocm-exporter", instance="node-1", kind="rule_error"}
+    values: 1+1x30
+  alert_rule_test:
+  - eval_time: 25m
+    alertname: AMDGPUExporterWorkerFailing
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUExporterOwnErrors fires
+  input_series:
+  - series: amdgpu_exporter_errors_total{job="rocm-exporter", instance="node-1", kind="rule_error"}
+    values: 1+1x30
+  - series: amdgpu_exporter_errors_total{job="rocm-exporter", instance="node-1", kind="worker_crash"}
+    values: 0+1x30
+  alert_rule_test:
+  - eval_time: 25m
+    alertname: AMDGPUExporterOwnErrors
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        kind: rule_error
+        severity: warning
+      exp_annotations:
+        summary: 'node-1: a part of the exporter keeps failing (rule_error)'
+        description: A health rule, a figure or an output is missing. The exporter's log has the error.
+        runbook_url: docs/alerts.md#amdgpuexporterownerrors
+- interval: 1m
+  name: AMDGPUExporterOwnErrors is quiet when it failed once
+  input_series:
+  - series: amdgpu_exporter_errors_total{job="rocm-exporter", instance="node-1", kind="rule_error"}
+    values: 1x25
+  - series: amdgpu_exporter_errors_total{job="rocm-exporter", instance="node-1", kind="worker_crash"}
+    values: 0+1x30
+  alert_rule_test:
+  - eval_time: 25m
+    alertname: AMDGPUExporterOwnErrors
     exp_alerts: []
 - interval: 1m
   name: AMDGPUExporterStale fires
