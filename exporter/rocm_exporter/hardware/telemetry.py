@@ -1,5 +1,6 @@
 """Asks one GPU's firmware: through libamd_smi where that works, through sysfs where it does not."""
 
+import os
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -59,10 +60,8 @@ class TelemetryReader:
             raise LibraryError("the driver gives no metrics table")
         self._mark(progress.LIBRARY_TABLE)
         table = library.table(self._gpu.address)
-        # When the driver fails the read, the library gives its last table again, with no error.
-        # The library may be older than we are, so the first table too may be such a one.
         last_clock, self._table_clock = self._table_clock, table.system_clock_counter
-        if last_clock in (None, self._table_clock) and not files.table_version():
+        if self._may_be_stale(last_clock) and not files.table_version():
             raise LibraryError("the driver gives no metrics table")
         header = table.common_header
         self.table_version = f"{header.format_revision}.{header.content_revision}"
@@ -70,6 +69,12 @@ class TelemetryReader:
         if not has_any(telemetry.sensors):
             raise LibraryError(f"libamd_smi {library.version} found nothing in the metrics table")
         return telemetry
+
+    def _may_be_stale(self, last_clock: int | None) -> bool:
+        """When the driver fails the read, the library gives its last table again, with no error."""
+        if last_clock is None:  # the library may be older than we are; a capture may lack the file
+            return os.path.exists(f"{self._gpu.folder}/gpu_metrics")
+        return last_clock == self._table_clock
 
     def _read_files(self, files: SensorFiles) -> Sensors:
         sensors = files.sensors()
