@@ -2,11 +2,13 @@
 
 import ctypes
 import os
+import shutil
 import struct
 from collections import Counter
 
 import pytest
 
+from rocm_exporter.capture.recorder import record
 from rocm_exporter.hardware.messages import Status
 from rocm_exporter.simulator import amdgpu, cards, tenants
 from rocm_exporter.simulator.faults import FAULTS
@@ -241,3 +243,40 @@ def test_proc_is_not_searched_on_every_sample(lockstep, watch):
     opened = watch(*(bench.node.root / f"proc/{pid}" for pid in range(10_000, 11_000)))
     bench.run(20)
     assert 0 < opened()["fd"] <= 200
+
+
+@pytest.mark.parametrize("firmware", [Firmware.AFTER_FATAL_ERROR, Firmware.OFF_THE_BUS])
+def test_a_dead_gpu_is_not_asked_for_its_partition_mode(lockstep, watch, firmware):
+    bench = lockstep(boards(cards.MI300X, 1), rocm=None)
+    opened = watch(*shared_by_jobs(bench, bench.gpu))
+    shutil.rmtree(bench.node.root / KFD / "topology/nodes")  # so that the ids must be derived
+    bench.gpu.firmware = firmware
+    assert not bench.sample().gpus[0].up
+    assert not registers(opened())
+
+
+@pytest.mark.parametrize(
+    ("case", "expected"),
+    [
+        ("all is well", {"cu_occupancy", "pcie_replay_count", "current_compute_partition"}),
+        ("occupancy is off", {"pcie_replay_count", "current_compute_partition"}),
+        ("a peer refuses", set()),
+        ("a peer logs a reset", set()),
+        ("it has just died", set()),
+    ],
+)
+def test_a_capture_takes_the_same_care(lockstep, watch, case, expected):
+    occupancy = "off" if case == "occupancy is off" else "containers"
+    bench = lockstep(boards(cards.MI300X, 2), rocm=None, occupancy=occupancy)
+    folders, peer = shared_by_jobs(bench, bench.gpu), bench.node.gpus[1]
+    if case == "a peer refuses":
+        peer.firmware = Firmware.IN_RESET
+    snapshot = bench.sample()
+    if case == "a peer logs a reset":
+        bench.node.log(peer, "[drm] GPU reset begin!")
+    if case == "it has just died":
+        bench.gpu.firmware = Firmware.AFTER_FATAL_ERROR
+    bench.node.step(1)
+    opened = watch(*folders)
+    record(bench.settings, snapshot)
+    assert registers(opened()) == expected

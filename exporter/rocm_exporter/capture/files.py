@@ -8,6 +8,8 @@ import time
 from collections.abc import Callable, Iterable
 from functools import partial
 
+import msgspec
+
 from rocm_exporter.hardware.discovery import AMD, PciGpu, discover, with_derived_nodes
 from rocm_exporter.hardware.files import list_names, read_bytes, read_hex, read_text
 from rocm_exporter.hardware.sensor_files import Hwmon, SensorFiles
@@ -39,12 +41,19 @@ _SENSORS = """max_link_* current_link_* ras/features ras/gpu_vram_bad_pages
 _KFD_PROCESS = "queues queues/*/gpuid vram_* context_*/queues/*/gpuid context_*/vram_*"
 
 
+class Caution(msgspec.Struct):
+    """What the sampler would leave unread, and a capture must too."""
+
+    spared_gpus: list[str]  # a reset may be open in their hives
+    reads_occupancy: bool
+
+
 class Copier:
     """Walks sysfs and /proc, and reports each file as it goes. It keeps nothing."""
 
-    def __init__(self, sysfs: str, procfs: str, report: Report) -> None:
+    def __init__(self, sysfs: str, procfs: str, caution: Caution, report: Report) -> None:
         self._sysfs, self._procfs = os.path.realpath(sysfs), os.path.realpath(procfs)
-        self._report = report
+        self._caution, self._report = caution, report
 
     def jobs(self, pids: Iterable[int]) -> list[Callable[[], None]]:
         """To be run side by side, so that one that hangs costs only its own files."""
@@ -86,11 +95,13 @@ class Copier:
 
     def _registers(self, gpu: PciGpu) -> None:
         """The driver does not guard these files against a reset, as it does the sensors."""
-        if_unsafe = partial(_if_not_answering, gpu.folder)
+        if_unsafe = partial(self._if_unsafe, gpu)
         self._copy(gpu.folder, "current_*_partition", if_unsafe)
         if gpu.is_virtual_function:
             return
         self._copy(gpu.folder, "pcie_replay_count", if_unsafe)
+        if not self._caution.reads_occupancy:
+            return
         (gpu,) = with_derived_nodes([gpu], lambda _: not if_unsafe())
         own_ids = {str(node.kfd_id) for node in gpu.nodes}
         processes = f"{self._sysfs}/{_KFD}/proc"
@@ -99,6 +110,13 @@ class Copier:
             ids = {read_text(f"{folder}/queues/{queue}/gpuid") for queue in queues}
             for kfd_id in ids & own_ids:
                 self._copy(folder, f"stats_{kfd_id}/cu_occupancy", if_unsafe)
+
+    def _if_unsafe(self, gpu: PciGpu) -> str | None:
+        if gpu.address in self._caution.spared_gpus:
+            return "a GPU of its hive was in a reset, or did not answer"
+        if reason := _if_asleep(gpu.folder):
+            return reason
+        return None if SensorFiles(Hwmon(gpu.folder)).answers() else "its sensors did not answer"
 
     def _processes(self, pids: Iterable[str]) -> None:
         drm_files = []
@@ -144,9 +162,3 @@ class Copier:
 
 def _if_asleep(gpu_folder: str) -> str | None:
     return "the card was asleep" if SysfsGpu(gpu_folder).is_suspended() else None
-
-
-def _if_not_answering(gpu_folder: str) -> str | None:
-    if reason := _if_asleep(gpu_folder):
-        return reason
-    return None if SensorFiles(Hwmon(gpu_folder)).answers() else "its sensors did not answer"

@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from rocm_exporter.capture.files import PAUSE_SECONDS, Copier, Report
+from rocm_exporter.capture.files import PAUSE_SECONDS, Caution, Copier, Report
 from rocm_exporter.capture.format import Answers
 from rocm_exporter.hardware.discovery import drm_node
 from rocm_exporter.hardware.library import Library, LibraryError
@@ -23,6 +23,7 @@ class CopyFiles(msgspec.Struct, tag=True):
     sysfs: str
     procfs: str
     pids: list[int]
+    caution: Caution
 
 
 class AskLibrary(msgspec.Struct, tag=True):
@@ -32,7 +33,7 @@ class AskLibrary(msgspec.Struct, tag=True):
 
 
 def _copy_files(order: CopyFiles, report: Report) -> None:
-    jobs = Copier(order.sysfs, order.procfs, report).jobs(order.pids)
+    jobs = Copier(order.sysfs, order.procfs, order.caution, report).jobs(order.pids)
     with ThreadPoolExecutor(len(jobs)) as threads:
         for outcome in [threads.submit(job) for job in jobs]:
             outcome.result()

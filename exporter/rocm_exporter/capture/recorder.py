@@ -24,6 +24,7 @@ from rocm_exporter.capture.format import (
 )
 from rocm_exporter.capture.probe import AskLibrary, CopyFiles
 from rocm_exporter.health.events import EventHistory
+from rocm_exporter.health.facts import LONGEST_RESET_SECONDS
 from rocm_exporter.health.kernel_log import KernelLog
 from rocm_exporter.model import Container, Snapshot
 from rocm_exporter.settings import SamplerSettings
@@ -36,7 +37,11 @@ def record(settings: SamplerSettings, snapshot: Snapshot) -> Capture:
     """`snapshot` tells who is on the node, and which GPUs the library can safely be asked about."""
     capture, disguise = Capture(exporter_version=__version__), Disguise()
     pids = sorted({process.pid for process in snapshot.processes})
-    for line in _probe(CopyFiles(settings.sysfs, settings.procfs, pids), settings.deadline):
+    events = EventHistory()
+    capture.kernel_log = asyncio.run(_FaultLines(settings.kmsg, events).so_far())
+    caution = files.Caution(_spared_gpus(snapshot, events), settings.occupancy != "off")
+    copying = CopyFiles(settings.sysfs, settings.procfs, pids, caution)
+    for line in _probe(copying, settings.deadline):
         _add(capture, disguise, *msgspec.json.decode(line, type=tuple[str, str, bytes]))
     capture.folders.sort()
     if version := snapshot.exporter.library_version:
@@ -51,8 +56,15 @@ def record(settings: SamplerSettings, snapshot: Snapshot) -> Capture:
             answers.uuid = disguise.uuid(answers.uuid)
             capture.library.gpus[address] = answers
     capture.containers = list(_containers(snapshot, disguise))
-    capture.kernel_log = asyncio.run(_FaultLines(settings.kmsg).so_far())
     return capture
+
+
+def _spared_gpus(snapshot: Snapshot, events: EventHistory) -> list[str]:
+    """One fault resets a whole hive, and a GPU that does not answer may be in that reset."""
+    resetting = events.open_resets(time.monotonic() - LONGEST_RESET_SECONDS)
+    hives = {gpu.address: gpu.info.hive or gpu.address for gpu in snapshot.gpus}
+    unsafe = {hives[g.address] for g in snapshot.gpus if g.address in resetting or not g.up}
+    return [address for address, hive in hives.items() if hive in unsafe or None in resetting]
 
 
 def _probe(order: CopyFiles | AskLibrary, patience: float) -> list[bytes]:
@@ -120,10 +132,10 @@ def _containers(snapshot: Snapshot, disguise: Disguise) -> Iterator[Names]:
 
 
 class _FaultLines(KernelLog):
-    """The exporter's own reader, which here keeps the lines instead of judging them."""
+    """The exporter's own reader, which here also keeps the lines."""
 
-    def __init__(self, path: str) -> None:
-        super().__init__(path, EventHistory(), on_ras=lambda _gpu: None)
+    def __init__(self, path: str, history: EventHistory) -> None:
+        super().__init__(path, history, on_ras=lambda _gpu: None)
         self._lines: deque[LogLine] = deque(maxlen=LOG_LINES)
 
     async def so_far(self) -> list[LogLine] | None:
@@ -134,6 +146,7 @@ class _FaultLines(KernelLog):
         return list(self._lines) if self._history.is_log_read else None
 
     def _take(self, record: re.Match[bytes], now: float, wall: float, backlog: bool) -> None:
+        super()._take(record, now, wall, backlog)
         microseconds, text = record.groups()
         if line := log_line(text.decode(errors="replace")):
             self._lines.append(LogLine(round(max(0.0, now - int(microseconds) / 1e6), 6), line))

@@ -145,9 +145,11 @@ class NodeReader:
     def _add_readers(self, wanted: list[str], request: Request) -> None:
         def may_ask_mode(gpu: PciGpu) -> bool:
             self._mark(progress.SENSORS, gpu.address)
-            if not os.path.exists(f"{gpu.folder}/current_compute_partition"):
+            hwmon = Hwmon(gpu.folder)
+            has_modes = os.path.exists(f"{gpu.folder}/current_compute_partition")
+            if not has_modes or hwmon.has_no_sensor():
                 return False
-            if self._is_hive_in_reset(gpu, request) or not SensorFiles(Hwmon(gpu.folder)).answers():
+            if self._is_hive_in_reset(gpu, request) or not SensorFiles(hwmon).answers():
                 self._guessed.add(gpu.address)
             return gpu.address not in self._guessed
 

@@ -65,10 +65,10 @@ class SensorFiles:
         self._before_each = before_each
 
     def answers(self) -> bool:
-        """Ask one sensor."""
-        if self._ratio("gpu_busy_percent", is_vital=True) is None:
-            self._channels("temp", "input", 1000, is_vital=True)
-        return self.stop is None
+        """Whether the firmware is there. A dead one may still give a load of 0."""
+        load = self._ratio("gpu_busy_percent", is_vital=True)
+        celsius = self._channels("temp", "input", 1000, is_vital=True)
+        return not self.stop and (bool(_plausible(celsius)) if celsius else load is not None)
 
     def table_version(self) -> str | None:
         """From the header that all versions share. We parse no more of the table than that."""
