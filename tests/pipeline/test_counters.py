@@ -5,12 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from rocm_exporter.pipeline.meters import EnergyMeter
+from rocm_exporter.pipeline.meters import BusyTrial, EnergyMeter, Gain, Meter
 from rocm_exporter.pipeline.totals import Totals
 from rocm_exporter.simulator import cards, tenants
 from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.gpu import Firmware
-from rocm_exporter.simulator.profiles import boards
+from rocm_exporter.simulator.profiles import PROFILES, boards
 from rocm_exporter.simulator.workloads import Workload, bursts, steady
 
 
@@ -228,10 +228,58 @@ def test_a_busy_counter_in_another_unit_gives_way_to_utilization(lockstep, scale
     gpus[0].busy_ticks_scale = scale
     bench = lockstep(gpus)
     bench.node.start(Workload(gpu=bench.gpu, demand=steady(0.6)))
-    bench.run(20)
+    bench.run(40)
     before = counters(bench).busy_seconds
     bench.run(100)
     assert counters(bench).busy_seconds - before == approx(60)
+
+
+@pytest.mark.parametrize("hits", [(), (10,), (10, 300, 301)])
+def test_short_bursts_that_samples_seldom_meet_do_not_discredit_it(hits):
+    meter = Meter(BusyTrial(15), 15)
+    for step in range(720):  # a request of 50 ms in every step
+        meter.step(5 * step, 1.0 if step in hits else 0.0, Gain(0.05))
+    assert (meter.total, meter.method) == (approx(36), "counter")
+
+
+@pytest.fixture
+def two_dies(lockstep):
+    """One MI250X, whose first die has the power reading of both."""
+    bench = lockstep(PROFILES["mi250x"]()[:2], rocm="stand_in")
+    for job, die in enumerate(bench.node.gpus, 1):
+        bench.node.start(Workload(gpu=die, demand=steady(1), cgroup=tenants.slurm_job(job)))
+    bench.run(30)
+    return bench
+
+
+def bills(bench):
+    return {c.id: c.usage[0].energy_joules for c in bench.snapshot.containers if c.usage}
+
+
+def test_nor_is_a_newcomer_billed_for_a_gap_of_the_other_die(two_dies):
+    bench, second_die = two_dies, two_dies.node.gpus[1]
+    before = counters(bench)
+    bench.hung[bench.gpu.address] = "it hung"
+    bench.run(600)
+    bench.node.stop(bench.node.workloads[1].pid)
+    bench.node.start(Workload(gpu=second_die, demand=steady(1), cgroup=tenants.slurm_job(3)))
+    bench.sample()
+    bench.hung.clear()
+    bench.sample()
+    assert bills(bench)["job_3"] == 0
+    unattributed = counters(bench).unattributed_energy_joules - before.unattributed_energy_joules
+    assert unattributed == approx((counters(bench).energy_joules - before.energy_joules) / 2)
+
+
+@pytest.mark.parametrize("prompt_die", [0, 1])
+def test_dies_with_equal_loads_pay_alike_however_often_each_is_read(two_dies, prompt_die):
+    before = bills(two_dies)
+    for _ in range(30):
+        two_dies.sample(only=two_dies.node.gpus[prompt_die].address)
+        two_dies.sample()
+    first, second = (bills(two_dies)[job] - before[job] for job in ("job_1", "job_2"))
+    assert first == approx(second)
+    assert first > 0
 
 
 def test_a_sample_counts_once_however_many_rounds_it_takes(lockstep):

@@ -63,7 +63,11 @@ class _Unit(NamedTuple):
     works: list[Work]
     method: str | None
     shares: dict[int, float]
-    billable: bool  # whether its users now are those of the whole step
+    same_tenants_since: float
+
+    def saw_all_since(self, gap_began_at: float | None) -> bool:
+        """Nobody saw who ran during a gap, so it is billed only if the same tenants span it."""
+        return gap_began_at is None or self.same_tenants_since <= gap_began_at
 
     @property
     def may_be_in_use(self) -> bool:
@@ -78,13 +82,37 @@ class _Sight(NamedTuple):
     same_tenants_since: float = math.inf
 
 
+class _MeanLoad:
+    """A unit's load since its board's last energy reading.
+
+    One die has the board's energy, and the other's readings may come more often or less.
+    """
+
+    def __init__(self, read_at: float) -> None:
+        self._since = self._read_at = read_at
+        self._busy_seconds = 0.0
+        self._ratio: float | None = None
+
+    def add(self, read_at: float, busy_seconds: float) -> None:
+        if read_at > self._read_at:
+            self._read_at = read_at
+            self._busy_seconds += busy_seconds
+
+    def take(self) -> float | None:
+        """With no new reading, the last mean stands."""
+        if self._read_at > self._since:
+            self._ratio = self._busy_seconds / (self._read_at - self._since)
+            self._since, self._busy_seconds = self._read_at, 0.0
+        return self._ratio
+
+
 class Attributor:
     """Remembers who was on each GPU, and divides each sample among those who are."""
 
     def __init__(self) -> None:
         self._meters: dict[str, WorkMeter] = defaultdict(WorkMeter)
         self._sights: dict[str, _Sight] = defaultdict(_Sight)
-        self._unpaid_busy: dict[tuple[str, int | None], float] = {}  # by GPU and partition
+        self._means: dict[tuple[str, int | None], _MeanLoad] = {}  # by GPU and partition
 
     def divide(self, gpus: Sequence[GpuLoad]) -> Attribution:
         boards: dict[str, list[_Unit]] = defaultdict(list)
@@ -92,20 +120,22 @@ class Attributor:
             boards[gpu.board] += self._units(gpu)
         attribution = Attribution()
         for units in boards.values():
-            _divide_board(units, self._busy_since_last_energy(units), attribution)
+            _divide_board(units, self._mean_loads(units), attribution)
         return attribution
 
-    def _busy_since_last_energy(self, units: list[_Unit]) -> list[float | None]:
-        """One die has the board's energy, and a slow one's reading comes in another round."""
+    def _mean_loads(self, units: list[_Unit]) -> list[float | None]:
         has_energy = any(unit.gpu.joules for unit in units)
-        busy: list[float | None] = []
+        loads: list[float | None] = []
         for unit in units:
-            place, seconds = (unit.gpu.address, unit.load.partition), unit.load.busy_seconds
-            earlier = self._unpaid_busy.pop(place, 0.0)
-            busy.append(None if seconds is None else earlier + seconds)
-            if seconds is not None and not has_energy:
-                self._unpaid_busy[place] = earlier + seconds
-        return busy
+            read_at, seconds = unit.gpu.read_at, unit.load.busy_seconds
+            if read_at is None or seconds is None:
+                loads.append(None)
+                continue
+            place = unit.gpu.address, unit.load.partition
+            mean = self._means.setdefault(place, _MeanLoad(read_at))
+            mean.add(read_at, seconds)
+            loads.append(mean.take() if has_energy else None)
+        return loads
 
     def _units(self, gpu: GpuLoad) -> list[_Unit]:
         works: Sequence[Work] = ()
@@ -117,13 +147,11 @@ class Attributor:
                 since = sight.same_tenants_since if is_same else gpu.read_at
                 sight = self._sights[gpu.address] = _Sight(gpu.read_at, works, since)
             works = sight.works
-        # Nobody saw who ran during a gap, so it is billed only if the same tenants span it.
-        billable = gpu.unseen_since is None or sight.same_tenants_since <= gpu.unseen_since
         by_partition: dict[int | None, list[Work]] = defaultdict(list)
         for work in works:
             by_partition[work.use.partition].append(work)
         return [
-            _Unit(gpu, load, own, *divide(own), billable)
+            _Unit(gpu, load, own, *divide(own), sight.same_tenants_since)
             for load in gpu.units
             for own in [by_partition[load.partition]]
         ]
@@ -133,20 +161,23 @@ def _tenants(works: Sequence[Work]) -> set[tuple[str, int | None]]:
     return {(work.owner.id, work.use.partition) for work in works if work.is_user}
 
 
-def _divide_board(units: list[_Unit], busy: list[float | None], attribution: Attribution) -> None:
+def _divide_board(units: list[_Unit], means: list[float | None], attribution: Attribution) -> None:
     gpus = {unit.gpu.address: unit.gpu for unit in units}.values()
     all_watts = [gpu.watts for gpu in gpus if gpu.watts is not None]
     all_joules = {gpu.address: gpu.joules for gpu in gpus if gpu.joules is not None}
     power_parts = _parts(units, [unit.load.utilization_ratio for unit in units])
-    energy_parts = _parts(units, busy)
+    energy_parts = _parts(units, means)
+    gaps = [gpu.unseen_since for gpu in gpus if gpu.joules and gpu.unseen_since is not None]
+    energy_gap = min(gaps, default=None)
     unbilled = 1.0
     for index, unit in enumerate(units):
-        energy_part = energy_parts.get(index, 0.0) if unit.billable else 0.0
+        energy_part = energy_parts.get(index, 0.0) if unit.saw_all_since(energy_gap) else 0.0
         if unit.shares:
             unbilled -= energy_part
         watts = sum(all_watts) * power_parts.get(index, 0.0) if all_watts else None
         joules = sum(all_joules.values()) * energy_part if all_joules else None
-        busy_seconds = _times(unit.load.busy_seconds, 1.0 if unit.billable else 0.0)
+        is_busy_time_theirs = unit.saw_all_since(unit.gpu.unseen_since)
+        busy_seconds = _times(unit.load.busy_seconds, 1.0 if is_busy_time_theirs else 0.0)
         # With no load to go by, even a unit's only user gets a guess at its part of the board.
         guessed = unit.load.utilization_ratio is None and len(power_parts) > 1
         method = "even" if guessed else unit.method

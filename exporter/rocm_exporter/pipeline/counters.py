@@ -42,7 +42,7 @@ class GpuCounters:
         self._has_energy = False
         self._last: RawGpu | None = None  # the last one with sensors
         self._busy: dict[int | None, Meter] = defaultdict(
-            lambda: Meter(BusyTrial(), self._longest_step)
+            lambda: Meter(BusyTrial(self._longest_step), self._longest_step)
         )
         self._busy_counts: dict[int | None, _BusyCount] = {}
         self._throttled_seconds: dict[str, float] = defaultdict(float)

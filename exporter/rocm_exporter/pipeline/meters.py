@@ -7,7 +7,10 @@ STEPS_FOR_A_VERDICT = 2
 STEPS_IN_AN_ENERGY_TRIAL = 60
 # Samples of a bursty load can be far off, but not as far as a counter in another unit: 100 times.
 BUSY_AGREEMENT = 30
-BUSY_MEMORY_SECONDS = 60  # of busy time; older evidence counts for less
+# Busy time, in longest steps. A sample that lands on a burst, or a few that miss, prove little.
+BUSY_SAMPLED_FOR_A_VERDICT = 1
+BUSY_COUNTED_FOR_A_VERDICT = 4
+BUSY_MEMORY = 8  # older evidence counts for less
 CEILING = 2.0  # no step averages more than this times the cap, or the highest power seen
 
 
@@ -42,7 +45,7 @@ class EnergyTrial:
         self._steps, self._counted, self._estimated = 0, 0.0, 0.0
 
     def weigh(self, counted: float, estimated: float) -> None:
-        if self.is_trusted:
+        if self.is_trusted or not estimated:
             return
         if self._steps == STEPS_IN_AN_ENERGY_TRIAL:
             self._steps, self._counted, self._estimated = 0, 0.0, 0.0
@@ -56,19 +59,20 @@ class EnergyTrial:
 class BusyTrial:
     """AMD's documents differ on the unit. Ours is the kernel's, so it stands until disproved."""
 
-    def __init__(self) -> None:
+    def __init__(self, longest_step: float) -> None:
         self.is_trusted = True
-        self._steps, self._counted, self._estimated = 0, 0.0, 0.0
+        self._longest_step = longest_step
+        self._counted, self._sampled = 0.0, 0.0
 
     def weigh(self, counted: float, estimated: float) -> None:
-        if self._estimated > BUSY_MEMORY_SECONDS:
+        if max(self._counted, self._sampled) > BUSY_MEMORY:
             self._counted /= 2
-            self._estimated /= 2
-        self._steps += 1
-        self._counted += counted
-        self._estimated += estimated
-        if self._steps >= STEPS_FOR_A_VERDICT:
-            self.is_trusted = _agree(self._counted, self._estimated, BUSY_AGREEMENT)
+            self._sampled /= 2
+        self._counted += counted / self._longest_step
+        self._sampled += estimated / self._longest_step
+        counted, sampled = self._counted, self._sampled
+        if sampled >= BUSY_SAMPLED_FOR_A_VERDICT or counted >= BUSY_COUNTED_FOR_A_VERDICT:
+            self.is_trusted = _agree(counted, sampled, BUSY_AGREEMENT)
 
 
 class Meter:
@@ -116,7 +120,7 @@ class Meter:
         if self._gap_began_at is None:
             if self._estimated:  # samples have covered it all, and those were billed
                 return None
-            if estimate:
+            if estimate is not None:
                 self._trial.weigh(gain.amount, estimate)
         return gain.amount if self._trial.is_trusted and gain.is_possible else None
 
