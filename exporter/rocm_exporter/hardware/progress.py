@@ -69,6 +69,9 @@ class Progress:
         # One copy, so that a reader never finds the note blank.
         self._memory[:] = _LAYOUT.pack(time.monotonic(), step.encode(), gpu.encode())
 
+    def close(self) -> None:
+        self._memory.close()
+
     def current(self) -> Step:
         started_at, step, gpu = _LAYOUT.unpack(self._memory[:])
         return Step(step.decode(), gpu.decode(), started_at)

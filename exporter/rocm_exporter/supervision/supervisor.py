@@ -111,7 +111,7 @@ class Supervisor:
         if self._next_look:
             self._next_look.cancel()
         self._next_look = None
-        self._workers = {
-            n: w for n, w in self._workers.items() if not (w.is_closed and w.has_exited)
-        }
+        for number, worker in list(self._workers.items()):
+            if worker.is_closed and worker.has_exited:
+                self._workers.pop(number).release()
         self._events.put_nowait(Looked({n: worker.step for n, worker in self._workers.items()}))

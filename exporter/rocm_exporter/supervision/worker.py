@@ -70,6 +70,10 @@ class Worker:
         self.is_closed = True
         self._channel.close()
 
+    def release(self) -> None:
+        """Once it is closed and has exited, nobody asks for its step."""
+        self._progress.close()
+
     async def _receive(self, size: int) -> bytearray:
         loop, received = asyncio.get_running_loop(), bytearray()
         while len(received) < size:
