@@ -68,6 +68,13 @@ def test_four_slow_gpus_are_named_and_nothing_is_withheld(slow):
     assert len(world.living()) == 5
 
 
+@pytest.mark.parametrize(("step", "limit"), [(progress.PROCESSES, 15), (progress.FDINFO, 7.5)])
+def test_a_longer_deadline_waits_for_slow_processes_too(step, limit):
+    for seconds, is_read in ((limit - 0.5, True), (limit + 0.5, False)):
+        world = World([Fault((step,), ("", "gpu0"), seconds)], deadline=30).run(100)
+        assert {raw.uses_complete for _, raw in world.readings()["gpu0"]} == {is_read}
+
+
 def test_of_a_samples_rounds_all_but_the_first_are_sequels():
     world = World([Fault(FIRMWARE, ALL[:4], 2, 20)]).run(104.9)
     firsts = [outcome for _, outcome in world.rounds if not outcome.is_sequel]

@@ -7,6 +7,7 @@ LONGEST_LOOK_GAP = 0.5  # in a longer one we were stopped, and the workers may h
 GATHER_SECONDS = 0.25  # a reading waits so long for others to share its snapshot
 PYTHON_START_SECONDS = 30  # on a busy node
 LIBRARY_START_DEADLINES = 4  # it opens every GPU and partition
+USUAL_DEADLINE = 5  # a longer one is for a slow node, and lengthens the waits for its processes too
 
 # Each of these reads memory, or takes a lock that is seldom held. A GPU is well read without them.
 QUICK_CALLS = (
@@ -26,6 +27,7 @@ class Patience:
     def __init__(self, interval: float, deadline: float) -> None:
         self.deadline = deadline
         self.turn = min(deadline, max(1.0, interval / 4))  # that one GPU may keep others waiting
+        self._turn_for_processes = self.turn * max(deadline, USUAL_DEADLINE) / USUAL_DEADLINE
         self.prompt_read = self.turn / 2
         self.for_other_answers = min(GATHER_SECONDS, interval / 4)
         self.library_in_background = LIBRARY_START_DEADLINES * deadline
@@ -40,8 +42,10 @@ class Patience:
         if step == progress.WORKER_START:
             return PYTHON_START_SECONDS
         if step in QUICK_CALLS:
-            return self.turn
-        if step in (progress.PROCESSES, progress.LIBRARY_START):
+            return min(self.deadline, self._turn_for_processes)
+        if step == progress.PROCESSES:
+            return min(self.deadline, 2 * self._turn_for_processes)
+        if step == progress.LIBRARY_START:
             return min(self.deadline, 2 * self.turn)
         if step in DOUBTFUL_CALLS:
             return min(self.deadline, 3 * self.turn)
