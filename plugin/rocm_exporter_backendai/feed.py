@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterable
 
 from rocm_exporter import Snapshot
-from rocm_exporter.embedding import SettingsError, Source, local_source, remote_source
+from rocm_exporter.embedding import UNKNOWN, SettingsError, Source, local_source, remote_source
 from rocm_exporter_backendai.boards import Board
 from rocm_exporter_backendai.log import log
 from rocm_exporter_backendai.settings import PluginSettings
@@ -69,8 +69,12 @@ class Feed:
                 log.info("%s is back, and the ROCm plugin reads it again", url)
 
     def _problem(self, snapshot: Snapshot) -> str | None:
-        if snapshot.stale or not snapshot.gpus:
+        # A GPU that is known to be sick is an answer too: our own sampler would fare no better.
+        tells = any(gpu.readings or gpu.health.state != UNKNOWN for gpu in snapshot.gpus)
+        if snapshot.stale or not tells:
             return "gives no fresh readings"
+        if not snapshot.node_read:
+            return "has not read every GPU yet"
         gpus = {gpu.address: gpu for gpu in snapshot.gpus}
         for board in self._boards():
             if not all(address in gpus and board.has(gpus[address]) for address in board.addresses):

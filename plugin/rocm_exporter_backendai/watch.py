@@ -36,7 +36,8 @@ class Watch:
         for task in self._tasks:
             task.add_done_callback(_log_failure)
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(until(self._has_been_read), FIRST_READING_SECONDS)
+            async with asyncio.timeout(FIRST_READING_SECONDS):
+                await until(lambda: self.feed.snapshot.node_read)
 
     async def stop(self) -> None:
         tasks, self._tasks = self._tasks, []
@@ -56,10 +57,6 @@ class Watch:
 
     def _boards_in_use(self) -> list[Board]:
         return [b for key, b in self.availability.present.items() if key in self.slots.offered]
-
-    def _has_been_read(self) -> bool:
-        judged = {g.address for g in self.feed.snapshot.gpus if g.readings or g.health.findings}
-        return all(judged.issuperset(board.addresses) for board in self._boards_in_use())
 
     async def _follow(self) -> None:
         before: Layout = set()

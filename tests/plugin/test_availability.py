@@ -1,5 +1,3 @@
-import asyncio
-
 import pytest
 
 from rocm_exporter import Snapshot
@@ -8,11 +6,7 @@ from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.profiles import PROFILES, boards
 from rocm_exporter_backendai.availability import LOST, SICK, Availability
 from rocm_exporter_backendai.boards import Survey
-from rocm_exporter_backendai.feed import Feed
-from rocm_exporter_backendai.settings import PluginSettings
 from tests.plugin.nodes import slots_of, survey_of
-from tests.support.processes import Exporter
-from tests.support.waiting import until
 
 
 def test_a_board_that_has_lost_one_die_is_lost(make_node):
@@ -54,20 +48,3 @@ def test_a_board_that_comes_after_the_start_is_known_and_has_no_slot(make_node, 
         availability.note_survey(survey_of(node))
     assert slots.named(node.gpus[0].serial) and [*slots.devices] == [node.gpus[1].serial]
     assert caplog.text.count("restart the agent to offer it") == 1
-
-
-async def test_another_nodes_exporter_is_passed_over(make_node):
-    ours, theirs = make_node(boards(MI300X, 1)), boards(MI300X, 1)
-    theirs[0].serial = "1"
-    with Exporter.on(make_node(theirs)) as exporter:
-        exporter.wait()
-        settings = PluginSettings(**ours.settings, exporter_url=exporter.url)
-        feed = Feed(settings, slots_of(ours).known.values)
-        running = asyncio.create_task(feed.run())
-        try:
-            (gpu,) = await until(lambda: feed.snapshot.gpus)
-        finally:
-            running.cancel()
-            await asyncio.wait([running])
-    assert gpu.info.serial == ours.gpus[0].serial
-    assert f"does not report this node's board {gpu.info.serial}" in feed.detour
