@@ -15,7 +15,7 @@ _GONE = {"lost", "unbound"}  # reasons of findings
 
 
 class Availability:
-    """Joins the latest survey and the latest known health of each board, and logs each change."""
+    """Owns the latest survey and the latest known fault of each board, and logs each change."""
 
     def __init__(self, slots: Slots, *, withhold_unhealthy: bool = False) -> None:
         self._slots = slots

@@ -8,6 +8,8 @@ from rocm_exporter_backendai.boards import Board
 
 
 class Device(NamedTuple):
+    """A board as one survey found it, or the partition of it with that number."""
+
     board: Board
     partition: int | None = None
 

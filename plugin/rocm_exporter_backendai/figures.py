@@ -43,6 +43,12 @@ class Die(NamedTuple):
             return [None] if own in (None, 0) else []
         return [part.index for part in self.gpu.partitions if own in (None, part.index)]
 
+    @property
+    def hides_partition(self) -> bool:
+        """Whether the device is a partition, and the snapshot does not say how the GPU is split."""
+        mode_known = self.gpu.partitions or self.gpu.info.compute_partition == "SPX"
+        return self.device.partition is not None and not mode_known
+
     def percent(self, partition: int | None = None) -> float | None:
         """The load of one partition, or of the whole GPU."""
         if self.gpu.asleep:  # its sensors are not read, but it is sure to do no work

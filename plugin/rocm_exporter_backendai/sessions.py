@@ -47,11 +47,19 @@ _UNKNOWN = _Part(dict.fromkeys(SHARED), dict.fromkeys(SHARED))
 
 @dataclass
 class _Session:
+    """What is remembered of one container."""
+
     seen_at: float = 0.0
     held: Sequence[Device] = ()
     devices: Sequence[Device] = ()  # held or used, at the last report
     parts: dict[tuple[str, str], _Part] = field(default_factory=dict)  # by device id and address
     basis: Basis = Basis.OWN_SHARE
+    given: int = 0  # how many devices the agent gave it
+
+    @property
+    def unlisted(self) -> int:
+        """Those of them that no survey has found since the agent started."""
+        return max(0, self.given - len(self.held))
 
 
 class Sessions:
@@ -63,10 +71,11 @@ class Sessions:
     def __contains__(self, container: str) -> bool:
         return container in self._sessions
 
-    def note(self, container: str, held: Sequence[Device], now: float) -> None:
+    def note(self, container: str, held: Sequence[Device], now: float, given: int = 0) -> None:
         """A container's devices never change, so to be told of none changes nothing."""
         session = self._sessions.setdefault(container, _Session())
         session.seen_at, session.held = now, joined(session.held, held)
+        session.given = max(session.given, given)
 
     def report(
         self, figures: Figures, held: Mapping[str, Sequence[Device]], now: float
@@ -81,7 +90,7 @@ class Sessions:
         for container in held:
             session = self._sessions[container]
             session.devices = _devices(session, figures, shares, container)
-            if session.devices:
+            if session.devices or session.unlisted:
                 _note_basis(session, container, _update(session, figures, shares, container))
                 enter(table, container, *_totals(session))
         return table
@@ -110,6 +119,9 @@ def _update(session: _Session, figures: Figures, shares: Shares, container: str)
                 part = _Part(_over(part.values, values), _over(part.capacities, die.capacities()))
             session.parts[device.id, address] = part
             bases.append(Basis.ASSUMED_BUSY if part.values[UTILIZATION] is None else basis)
+    for number in range(session.unlisted):
+        session.parts["", str(number)] = _UNKNOWN
+        bases.append(Basis.ASSUMED_BUSY)
     return max(bases)
 
 

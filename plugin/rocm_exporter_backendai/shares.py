@@ -10,6 +10,7 @@ from rocm_exporter.embedding import HOST, Process, Usage
 from rocm_exporter_backendai.figures import (
     MEMORY,
     POWER,
+    SHARED,
     UTILIZATION,
     Die,
     Values,
@@ -61,6 +62,8 @@ class Shares:
         return self._by_container.get(container, [])
 
     def of(self, container: str, die: Die) -> Share:
+        if die.hides_partition:
+            return _at_most(die)
         partitions = die.partitions
         there = [t for t in self._by_gpu[die.gpu.address] if t.usage.partition in partitions]
         possible = [tenant for tenant in there if self._may_be(container, tenant)]
@@ -120,3 +123,12 @@ class Shares:
         if not die.gpu.processes_known or not tenants:
             return True
         return any(t.usage.partition == partition and self._may_be(container, t) for t in tenants)
+
+
+def _at_most(die: Die) -> Share:
+    """All of the GPU's load may be in this one partition."""
+    values: Values = dict.fromkeys(SHARED)
+    if (whole := die.percent()) is None:
+        return Share(values, Basis.LAST_VALUE)
+    values[UTILIZATION] = min(100, whole * (die.device.board.partitions or 1))
+    return Share(values, Basis.DEVICE_READING)

@@ -10,6 +10,11 @@ _PARTITION_ID = re.compile(r"(?P<board>.+)-p(?P<partition>[0-9]{1,3})")
 
 
 class Slots:
+    """Owns the list of boards: those known, those offered after the mask, and their devices.
+
+    Only `known` grows after the start. What is free, or withheld just now, is not kept here.
+    """
+
     def __init__(
         self, boards: Iterable[Board] = (), device_mask: str = "", *, by_partition: bool = False
     ) -> None:

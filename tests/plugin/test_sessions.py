@@ -10,11 +10,12 @@ from msgspec.structs import replace as changed
 from rocm_exporter import Snapshot
 from rocm_exporter.simulator.cards import GIB, MI300X
 from rocm_exporter.simulator.faults import FAULTS
+from rocm_exporter.simulator.kfd import KFD
 from rocm_exporter.simulator.profiles import PROFILES, boards
 from rocm_exporter.simulator.workloads import Workload, steady
 from rocm_exporter_backendai.figures import MEMORY, POWER, UTILIZATION, Figures
 from rocm_exporter_backendai.sessions import FORGET_SECONDS, Sessions
-from tests.plugin.nodes import ONE, TWO, by_container, slots_of, start, stray_load
+from tests.plugin.nodes import ONE, TWO, by_container, slots_of, start, stray_load, survey_of
 
 NO_SNAPSHOT = Snapshot(interval_seconds=5)
 
@@ -218,6 +219,28 @@ def test_after_a_change_of_mode_a_session_has_what_its_render_node_opens(lockste
     rig.node.repartition(rig.gpu, 1)
     start(rig.node, "one", rig.gpu, 0.7)
     assert (passes.percent(rig.run(10)), passes.percent(rig.snapshot, TWO)) == (70, 0)
+
+
+@pytest.mark.parametrize("partition", [0, 5])
+def test_a_partition_that_the_sampler_cannot_see_may_have_all_its_boards_load(lockstep, partition):
+    rig = lockstep(partitioned())
+    passes = Passes(rig.node, {ONE: [f"{rig.gpu.serial}-p{partition}"]}, by_partition=True)
+    rig.node.tree.remove(f"{KFD}/topology/nodes")  # as for an exporter in a container
+    rig.gpu.partition_mode_known = False
+    assert passes.percent(rig.run(10)) == 0
+    start(rig.node, "one", rig.gpu, 0.8, partition=partition)
+    snapshot = rig.run(10)
+    assert (snapshot.gpus[0].partitions, passes.percent(snapshot)) == ((), 80)
+
+
+def test_a_board_that_no_survey_has_found_counts_as_busy_until_one_does(lockstep):
+    rig = lockstep(boards(MI300X, 2))
+    with FAULTS["gpus_missing"](rig.node, rig.gpu):
+        passes = Passes(rig.node, {ONE: serials(rig.node)})
+        passes.sessions.note(ONE, [], now=0, given=2)
+        assert passes.table(rig.run(10))[UTILIZATION] == {ONE: (100, 200)}
+    passes.slots.learn(survey_of(rig.node).boards)
+    assert passes.table(rig.run(10))[UTILIZATION] == {ONE: (0, 200)}
 
 
 def test_each_change_of_basis_is_logged_once(lockstep, caplog):

@@ -4,7 +4,7 @@ import pytest
 
 from rocm_exporter.simulator.cards import MI300X
 from rocm_exporter.simulator.profiles import boards
-from tests.plugin.in_agent.agent import NO_ROOM, agent_on, eventually
+from tests.plugin.in_agent.agent import NO_ROOM, agent_on, eventually, pair
 
 
 @pytest.mark.parametrize("fault", ["lost", "gpus_missing", "unbound"])
@@ -45,10 +45,26 @@ async def test_it_counts_over_a_restart_of_the_agent_too(make_node):
         async with agent_on(node) as agent:
             await agent.adopt(unlucky)
             assert (await agent.slots(), agent.taken) == (3, [])
+            assert pair((await agent.container_stats(unlucky))["rocm_util"]) == (100, 100)
             await agent.end(await agent.create_session(2))
             assert await agent.slots() == 3
             await agent.end(unlucky)
             assert await agent.slots() == 2
+
+
+async def test_a_session_keeps_a_figure_if_the_survey_fails_as_the_agent_starts(
+    make_node, monkeypatch, caplog
+):
+    node = make_node(boards(MI300X, 2))
+    async with agent_on(node) as agent:
+        busy, cpu_only = await agent.create_session(2), await agent.create_session(0)
+    monkeypatch.setattr("rocm_exporter_backendai.boards.SURVEY_SECONDS", 0)
+    async with agent_on(node) as agent:
+        assert "the ROCm plugin is off: listing the GPUs took" in caplog.text
+        await agent.adopt(busy)
+        await agent.adopt(cpu_only)
+        assert pair((await agent.container_stats(busy))["rocm_util"]) == (200, 200)
+        assert (await agent.container_stats(cpu_only), await agent.slots()) == ({}, 2)
 
 
 @pytest.mark.parametrize(("settings", "offered"), [({}, 2), ({"withhold_unhealthy": "true"}, 1)])

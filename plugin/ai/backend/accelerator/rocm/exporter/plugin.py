@@ -29,6 +29,7 @@ from rocm_exporter_backendai.boards import Survey, find_boards
 from rocm_exporter_backendai.devices import Device
 from rocm_exporter_backendai.figures import POWER, Figures
 from rocm_exporter_backendai.health import judge
+from rocm_exporter_backendai.log import log
 from rocm_exporter_backendai.sessions import Sessions
 from rocm_exporter_backendai.settings import read_settings
 from rocm_exporter_backendai.slots import Slots
@@ -44,7 +45,6 @@ if TYPE_CHECKING:
     )
     from ai.backend.agent.types import Container, MountInfo
     from ai.backend.common.types import AcceleratorMetadata, DeviceModelInfo, HardwareMetadata
-from rocm_exporter_backendai.log import log
 
 KEY = DeviceName("rocm")
 # ROCm places host memory on a GPU's NUMA node. Docker's profile allows the rest of what it calls.
@@ -52,6 +52,12 @@ SYSTEM_CALLS = ("get_mempolicy", "mbind", "set_mempolicy")
 
 
 class RocmPlugin(AbstractComputePlugin):
+    """Owns the settings, the watch on the node, the allocation maps and the record of sessions.
+
+    It only translates between those and the agent's types. One instance serves all the agents
+    of a node.
+    """
+
     key = KEY
     slot_types = ((SLOT, SlotTypes.COUNT),)
     exclusive_slot_types = {str(SLOT)}  # noqa: RUF012 - the agent declares it so
@@ -148,7 +154,7 @@ class RocmPlugin(AbstractComputePlugin):
         slots = self._slots.taken_by(held)
         if set(slots) != set(ids) and container.id not in self._sessions:
             log.warning("container %.12s has ROCm ids %s, taken as %s", container.id, ids, slots)
-        self._sessions.note(container.id, held, time.monotonic())
+        self._sessions.note(container.id, held, time.monotonic(), given=len(ids))
         alloc_map.apply_allocation(allocation_of(slots))
         for own in self._maps:
             if own.alloc_map is alloc_map:
