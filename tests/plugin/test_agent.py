@@ -36,14 +36,20 @@ def servers(tmp_path_factory):
         yield [f"ETCD_PORT={etcd_port}", f"VALKEY_PORT={valkey_port}"]
 
 
+@pytest.fixture(scope="module")
+def bytecode(tmp_path_factory):
+    """Or each run would compile the agent, and each survey and worker all that it imports."""
+    return ["PYTHONDONTWRITEBYTECODE=", f"PYTHONPYCACHEPREFIX={tmp_path_factory.mktemp('pyc')}"]
+
+
 @pytest.fixture
-def run_in_agent(wheel, servers, new_root, tmp_path):
+def run_in_agent(wheel, servers, bytecode, new_root, tmp_path):
     def run(module):
         root = new_root()
         for folder in ("sys", "dev"):
             (root / folder).mkdir()
         env = [*servers, f"NODE_ROOT={root}", f"DOCKER_HOST=unix://{root}/engine.sock"]
-        command = [*env, *install(wheel, tmp_path), "-m", "pytest", IN_AGENT / module]
+        command = [*env, *bytecode, *install(wheel, tmp_path), "-m", "pytest", IN_AGENT / module]
         done = subprocess.run(on_real_library(root, *command), cwd=tmp_path, check=False)
         assert done.returncode == 0, "see the captured output"
 
