@@ -227,7 +227,8 @@ def test_options_of_rules_and_dashboards(cluster, install, tmp_path):
     rules = release["PrometheusRule"]
     alerts = {r["alert"]: r for g in rules["spec"]["groups"] for r in g["rules"] if "alert" in r}
     assert "AMDGPUHeldButIdle" not in alerts
-    assert alerts["AMDGPULost"]["labels"] == {"severity": "critical", "team": "gpu"}
+    labels = {"severity": "critical", "action": "reboot", "team": "gpu"}
+    assert alerts["AMDGPULost"]["labels"] == labels
     link = alerts["AMDGPULost"]["annotations"]["runbook_url"]
     assert link == "https://wiki.example/gpus/runbook.md#lost"
     promtool("check", "rules", write_yaml(tmp_path / "rules.yaml", rules["spec"]))
