@@ -31,6 +31,8 @@ from tests.support.scrape import Scrape
 
 UPTIME = 100_000.0  # the monotonic clock when the node is made
 EPOCH = 1_800_000_000.0 - UPTIME
+# The library keeps a table for a real millisecond, in which the fake clock can pass a whole sample.
+NO_TABLE_CACHE = "AMDSMI_GPU_METRICS_CACHE_MS=0"
 NODE_OPTIONS = {"kernel", "has_kfd", "seed"}
 
 
@@ -133,7 +135,7 @@ class Lockstep:
             with mock.patch.dict(os.environ), mock.patch.object(sys, "path", [*sys.path]):
                 return self._local.read(request)
         if not self._reader:
-            command = ["env", *self._env, sys.executable, "-m", __name__]
+            command = ["env", NO_TABLE_CACHE, *self._env, sys.executable, "-m", __name__]
             command = on_real_library(self.node.root, *command, rocm=self._rocm)
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
             env = os.environ | with_troubled_reads()
