@@ -203,6 +203,15 @@ def test_the_first_round_waits_for_a_slow_library_but_not_past_the_deadline():
     assert slower.rounds[0][0] == approx(5.4, abs=LOOK)
 
 
+@pytest.mark.parametrize(("seconds", "is_waited_for"), [(2.4, True), (2.5 + LOOK, False)])
+def test_a_library_that_restarts_as_a_gpu_leaves_is_waited_for_two_turns(seconds, is_waited_for):
+    world = World([Fault((progress.LIBRARY_START,), None, seconds, 19)]).run(19)
+    world.bound = ALL[1:]
+    assert world.run(60).is_all_well()
+    assert bool(logged_at(world, "did not answer in 2.5 s")) is not is_waited_for
+    assert max(world.oldest_served()[gpu] for gpu in ALL[1:]) < 10
+
+
 def test_a_deadly_gpu_is_blamed_counted_and_tried_ever_more_seldom():
     world = World([Fault((progress.ECC,), ("gpu1",), Mishap.KILLED, 9)], interval=10).run(400)
     assert gaps(strikes(world)) == approx([0, 20, 30, 50, 90, 170], abs=0.3)  # at the next tick

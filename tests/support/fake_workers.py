@@ -53,6 +53,7 @@ class _Worker:
     step: Step
     steps: object = None  # the rest of its request
     has_library: bool | None = None  # None until its first request
+    bound: tuple = ()  # the GPUs that it last saw
     has_census: bool = False
     stuck_until: float = 0
     died_idle: bool = False  # which nobody knows until it is asked
@@ -208,6 +209,9 @@ class World:
             if worker.has_library:
                 yield progress.LIBRARY_START, ""
         yield progress.DISCOVERY, ""
+        if worker.has_library and worker.bound not in ((), self.bound):
+            yield progress.LIBRARY_START, ""
+        worker.bound = self.bound
         others = request.skip | request.done
         unread = [gpu for gpu in self.bound if gpu not in others and request.only in (None, gpu)]
         gpus = []
