@@ -211,6 +211,7 @@ def test_no_worker_outlives_the_exporter_even_in_a_hung_read(node, number):
     with serving(node, deadline=600) as exporter:
         exporter.wait(all_well)
         with injected(node, "unresponsive", node.gpus[0]):
+            wait_for(lambda: len(children(exporter.process.pid)) == 2)  # the hung one and the next
             exporter.wait(lambda s: sources(s) == [False] + ["amdsmi"] * 3)
             workers = children(exporter.process.pid)
             assert len(workers) == 2
