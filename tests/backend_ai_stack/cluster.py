@@ -37,6 +37,8 @@ kernel-uid = 1100
 kernel-gid = 1100
 bind-host = "127.0.0.1"
 sandbox-type = "docker"
+# Docker can take longer to give a container's CPU use than the 2 s that the agent waits for it.
+stats-type = "cgroup"
 scratch-type = "hostdir"
 scratch-root = "scratches"
 [resource]
