@@ -21,7 +21,7 @@ CPU_ONLY = 'SCRATCH_SIZE=0m\nMOUNTS=\nSLOTS={"cpu":"1"}\nCPU_SHARES=0:1\n'
 def as_the_old_plugin_left_it(ids, render_minors):
     """A session's resource.txt and HostConfig."""
     text = (
-        "SCRATCH_SIZE=0m\nMOUNTS=/vfroot/data:/home/work/data:rw\n"
+        "SCRATCH_SIZE=0m\nMOUNTS=/vfroot/data:/mnt/data:rw\n"
         f'SLOTS={{"cpu":"4","mem":"8589934592","rocm.device":"{len(ids)}"}}\n'
         f"ROCM.DEVICE_SHARES={','.join(f'{key}:1' for key in ids)}\n"
         "CPU_SHARES=0:1,1:1,2:1,3:1\nMEM_SHARES=root:8589934592\n"
