@@ -5,17 +5,26 @@ import re
 import textwrap
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import get_args
+
+from msgspec import inspect
 
 from rocm_exporter._helpers.yaml_file import MAX_BYTES
 from rocm_exporter.health.kernel_messages import EVENTS
 from rocm_exporter.health.rules import ACTIONS, GPUS_MISSING, RULES
 from rocm_exporter.metrics.catalogue import SECTIONS
 from rocm_exporter.metrics.process import PROCESS_METRICS
-from rocm_exporter.settings import ServeSettings
-from rocm_exporter.settings_parser import declared
+from rocm_exporter.settings import DAY, SamplerSettings, ServeSettings
+from rocm_exporter.settings_parser import Setting, declared
 
 DOCS = Path(__file__).parent
 CHART_SCHEMA = "../helm/rocm-exporter/values.schema.json"
+SETTING_GROUPS = {
+    "sampling": "Sampling",
+    "health": "Health thresholds",
+    "rest": "Serving",
+    "remote": "Reading another exporter",
+}
 
 
 def page(source: str, *parts: str) -> str:
@@ -36,25 +45,33 @@ def metrics() -> str:
     introduction = f"""
         # Metrics
 
-        Names have the prefix `amdgpu_`. Units are base units, ratios run from 0 to 1, and names
-        that end in `_total` are counters, which never fall while the exporter lives.
+        Every name below has the prefix `amdgpu_`. Values are in base units, such as bytes and
+        seconds, and ratios run from 0 to 1. A name that ends in `_total` is a counter, which never
+        falls while the exporter runs. The [glossary](glossary.md) explains the hardware's terms.
 
-        - **A reading that is missing or older than three intervals is absent**, never 0.
-          `amdgpu_up` and the health series stay.
-        - `gpu` is the PCI address. A label with no value, such as `partition` on an unpartitioned
-          board, is left out.
-        - Power and energy are the package's: an MI250X has them on its first die only.
-        - Some firmware pins utilization at 100 % on an idle GPU, so alert on it only together with
-          power or processes.
+        - **A reading that is missing, or older than three intervals, is left out.** It is never
+          reported as 0. `amdgpu_up` and the health series are still there.
+        - Power and energy are those of the whole package. An MI250X reports them on its first die
+          only.
+        - Some firmware reports 100 % utilization on an idle GPU. If you alert on utilization, also
+          check the GPU's power or its processes.
+        - From the MI350 on, the first GPU of a hive reports the node's and the baseboard's power.
+        - Throttling, XGMI, PCIe traffic and each partition's load are available only where the
+          exporter [can read the GPU's metrics table](install.md#libamd_smi).
+
+        To leave metrics out, list patterns in [`exclude_metrics`](configuration.md). A pattern must
+        match a metric's whole name, with the prefix, or its OpenTelemetry name. The exporter logs a
+        pattern that matches nothing.
+
+        ## Labels
+
+        A label with no value is left out, as `partition` is on a GPU that has no partitions.
+
+        - `gpu` is the GPU's PCI address.
         - `cause` is `power`, `current`, `thermal`, `memory_thermal`, `vr_thermal` or `prochot`. For
-          time below the clock limit it is `power`, `thermal` or `low_utilization`.
-        - `link` is an XGMI port's number, or `all` where the firmware counts them together.
-        - Node and baseboard power are on the first GPU of a hive, from MI350 on.
+          time below the clock limit, it is `power`, `thermal` or `low_utilization`.
+        - `link` is the number of an XGMI port, or `all` if the firmware counts the ports together.
         - `event` is one of {code(*EVENTS)}.
-        - Throttling, XGMI, PCIe traffic and partition load come only from
-          [the metrics table](install.md#libamd_smi).
-        - [`exclude_metrics`](configuration.md) leaves families out. A pattern matches a family's
-          whole name, prefix included, or its OpenTelemetry name. One that matches none is logged.
         """
     sections = [
         part
@@ -75,13 +92,81 @@ def metrics() -> str:
     return page("metrics/catalogue.py", introduction, *sections, *process)
 
 
+def in_words(value: object, setting: Setting) -> str:
+    """A default or a limit, spelt as the config file takes it."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if not isinstance(value, int | float):
+        return str(value)
+    if not is_duration(setting):
+        return f"{value:g}"
+    units = (("d", DAY), ("h", 3600), ("m", 60))
+    whole = (f"{value / size:g}{unit}" for unit, size in units if value and value % size == 0)
+    return next(whole, f"{value:g}s")
+
+
+def is_duration(setting: Setting) -> bool:
+    return setting.understand("1m") == 60
+
+
+def declared_type(setting: Setting) -> inspect.Type:
+    """With its limits. That a setting may be left out is no part of it."""
+    kind = inspect.type_info(ServeSettings)
+    for name in setting.path:
+        assert isinstance(kind, inspect.StructType)
+        kind = next(field.type for field in kind.fields if field.name == name)
+    assert isinstance(kind, inspect.Metadata)
+    return kind.type.types[0] if isinstance(kind.type, inspect.UnionType) else kind.type
+
+
+def number_range(kind: inspect.IntType | inspect.FloatType, setting: Setting) -> str:
+    least, above, most = (code(in_words(n, setting)) for n in (kind.ge, kind.gt, kind.le))
+    if kind.ge is not None:
+        return f", {least} or more" if kind.le is None else f", {least} to {most}"
+    if kind.gt is not None:
+        return f", above {above}" + ("" if kind.le is None else f" and up to {most}")
+    return "" if kind.le is None else f", up to {most}"
+
+
+def allowed_values(setting: Setting) -> str:
+    match kind := declared_type(setting):
+        case inspect.BoolType():
+            return "`true` or `false`"
+        case inspect.LiteralType():
+            *others, last = get_args(setting.kind)  # in the order of their declaration
+            return f"{code(*others)} or {code(last)}" if others else code(last)
+        case inspect.IntType():
+            return "whole number" + number_range(kind, setting)
+        case inspect.FloatType():
+            return ("duration" if is_duration(setting) else "number") + number_range(kind, setting)
+        case inspect.VarTupleType():
+            return f"list of up to {kind.max_length}"
+        case inspect.StrType():
+            return f"text that matches {code(kind.pattern)}" if kind.pattern else "text"
+    raise TypeError(f"{setting.key}: say here how to describe {kind}")
+
+
+def settings_table(settings: Iterable[Setting]) -> str:
+    def row(setting: Setting) -> tuple[str, ...]:
+        is_unset = setting.default in (None, ())
+        default = "" if is_unset else code(in_words(setting.default, setting))
+        name = code(setting.key, setting.flag)
+        return name, allowed_values(setting), default, setting.description
+
+    return table(("Key and flag", "Type and range", "Default", "Meaning"), map(row, settings))
+
+
 def configuration() -> str:
     introduction = f"""
         # Configuration
 
-        The exporter needs none. A flag beats a variable, which beats the file that `--config` or
-        `ROCM_EXPORTER_CONFIG` names. Each key is also a variable: `health.retired_pages` is
-        `ROCM_EXPORTER_HEALTH_RETIRED_PAGES`, and a list is written with commas.
+        The exporter runs with no configuration. You can give a setting in three ways, and the first
+        of them wins:
+
+        1. As a flag, if the tables below show one.
+        2. As an environment variable. For example, `health.retired_pages` is
+           `ROCM_EXPORTER_HEALTH_RETIRED_PAGES`. Separate the items of a list with commas.
+        3. As a key in the YAML file that `--config` or `ROCM_EXPORTER_CONFIG` names.
 
         ```yaml
         version: 1
@@ -92,39 +177,44 @@ def configuration() -> str:
           retired_pages: 256
         ```
 
-        | Setting | May be written as |
+        Keep `interval` well below Prometheus's scrape interval. Restart the exporter to apply a
+        change.
+
+        The exporter refuses an unknown or repeated key, a wrong value, or a file larger than
+        {MAX_BYTES >> 20} MiB. It prints one line that says why, and exits with status 2.
+
+        A key or variable with no value keeps its default. The exceptions are `web_config_file`,
+        `namespace`, `pod` and `container`. A blank one of those is refused, because it would turn
+        off the passwords or show other tenants.
+
+        ## How to write values
+
+        | Value | How to write it |
         | --- | --- |
-        | A key of `health` or `remote` | nested, or on one line: `health.retired_pages: 256` |
-        | A time in seconds | `5`, `.5`, `500ms`, `5s`, `1m30s`, `2h`, `1d` or `1w` |
-        | `off` | also `false`, `no`, `none` or `disabled`, in any case. `on` gives the default |
-        | A socket | a path, with or without `unix://` |
-        | `listen` | `:9477` and `[::]:9477` both take IPv4 and IPv6. In YAML, quote the second |
-
-        A key or variable with no value keeps its default. But a blank `web_config_file`,
-        `namespace`, `pod` or `container` is refused, since it would turn off the passwords or the
-        tenant filter.
-
-        An unknown or repeated key, a wrong value or a file above {MAX_BYTES >> 20} MiB is refused
-        in one line, with exit status 2. Keep `interval` well below the scrape interval.
+        | A key of `health` or `remote` | Nested, or on one line as `health.retired_pages: 256`. |
+        | A duration | In seconds, as `5` or `.5`, or as `500ms`, `5s`, `1m30s`, `2h`, `1d`, `1w`. |
+        | `off` | Also `false`, `no`, `none` or `disabled`, in any case. `on` gives the default. |
+        | A socket | As a path, with or without `unix://`. |
+        | `listen` | `:9477` and `[::]:9477` both serve IPv4 and IPv6. In YAML, quote the second. |
         """
-
-    def shown(default: object) -> str:
-        return "" if default == () else code(str(default).lower() if default is False else default)
-
-    rows = [
-        (code(s.key), code(s.flag), shown(s.default), s.description)
-        for s in declared(ServeSettings)
-    ]
-    return page("settings.py", introduction, table(("Key", "Flag", "Default", "Meaning"), rows))
+    groups: dict[str, list[Setting]] = {title: [] for title in SETTING_GROUPS.values()}
+    for setting in declared(ServeSettings):
+        is_sampling = setting.key in SamplerSettings.__struct_fields__
+        group = setting.path[0] if len(setting.path) > 1 else "sampling" if is_sampling else "rest"
+        groups[SETTING_GROUPS[group]].append(setting)
+    sections = [f"## {title}\n\n{settings_table(settings)}" for title, settings in groups.items()]
+    return page("settings.py", introduction, *sections)
 
 
 def runbook() -> str:
     introduction = """
         # Runbook
 
-        Find the `reason` of your alert or finding below. `rocm-exporter check --url NODE:9477`
-        prints the evidence. Names like `event_seconds` are [settings](configuration.md) under
-        `health`; [health.md](health.md) says how states are decided.
+        Find the `reason` of your alert or finding below. To see the evidence for it, run
+        `rocm-exporter check --url NODE:9477`.
+
+        Names such as `event_seconds` are [health thresholds](configuration.md#health-thresholds)
+        that you can set. [Health](health.md) explains how a GPU gets its state.
 
         ## Actions
         """
@@ -134,7 +224,7 @@ def runbook() -> str:
     findings = [
         f"### {rule.reason}\n\n{rule.meaning}\n\n"
         f"- State: **{rule.state}**\n- Action: `{rule.action}`. {ACTIONS[rule.action]}\n"
-        f"- Clears {rule.clears}."
+        f"- It clears {rule.clears}."
         for rule in (*RULES, GPUS_MISSING)
     ]
     return page("health/rules.py", introduction, actions, "## Findings", *findings)

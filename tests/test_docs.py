@@ -5,6 +5,7 @@ import pytest
 from docs.generate import DOCS, PAGES
 
 ALL_PAGES = [DOCS.parent / "README.md", *DOCS.glob("*.md")]
+SETTINGS_PAGE = PAGES["configuration.md"]()
 
 
 @pytest.mark.parametrize("name", PAGES)
@@ -20,3 +21,21 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+
+
+@pytest.mark.parametrize(
+    ("key", "allowed", "default"),
+    [
+        ("interval", "duration, `0.01s` to `1h`", "`5s`"),
+        ("health.event_seconds", "duration, above `0s` and up to `30d`", "`10m`"),
+        ("health.throttled_ratio", "number, `0` to `1`", "`0.1`"),
+        ("health.deferred_errors", "whole number, `0` or more", "`0`"),
+        ("container_labels", "list of up to 64", ""),
+        ("log_format", "`text` or `json`", "`text`"),
+        ("node_condition", "`true` or `false`", "`false`"),
+        ("url", "text", ""),
+    ],
+)
+def test_a_setting_is_listed_with_its_type_and_range(key, allowed, default):
+    (row,) = re.findall(rf"^\| `{key}`.*", SETTINGS_PAGE.partition("## Sampling")[2], re.MULTILINE)
+    assert row.split(" | ")[1:3] == [allowed, default]

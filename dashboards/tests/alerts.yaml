@@ -396,7 +396,7 @@ tests:
         action: replace
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: keeps failing'
-        description: This board has had an uncorrectable error, a failed reset or a loss on `recurring_faults` separate occasions, or `recurring_resets` resets that no application is named for. A reboot does not mend that. `rocm-exporter history` has the record for the vendor. Drain the node, and have the board replaced.
+        description: This board keeps failing, and a reboot will not mend it. It has had an uncorrectable error, failed a reset or been lost on `recurring_faults` separate occasions, or it has had `recurring_resets` resets that are not blamed on an application. `rocm-exporter history` prints the record for the vendor. Drain the node, and have the board replaced.
         runbook_url: docs/runbook.md#recurring
 - interval: 1m
   name: AMDGPURecurring is quiet when it passes at once
@@ -476,7 +476,7 @@ tests:
         action: reboot
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: no driver'
-        description: An AMD GPU is on the bus with no driver; `dmesg` says why amdgpu gave up on it. One that was working gets two minutes for a driver reload, and any gets ten after boot. One that vfio-pci holds is ignored. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
+        description: An AMD GPU is on the PCI bus, but has no driver. `dmesg` says why amdgpu gave up on it. This is not reported in the first ten minutes after a boot, or in the two minutes that a working GPU is allowed for a driver reload. A GPU that vfio-pci holds is ignored. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
         runbook_url: docs/runbook.md#unbound
 - interval: 1m
   name: AMDGPUUnbound is quiet when it passes at once
@@ -516,7 +516,7 @@ tests:
         action: reset
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: reads hang'
-        description: A read of its sensors or ECC counts hung past `deadline`, or keeps killing the reader, as an oops in the driver does. Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset --gpu 0000:05:00.0`.
+        description: The GPU does not answer. A read of its sensors or ECC counts has taken longer than `deadline`, or keeps killing the process that reads, as a crash in the driver does. Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset --gpu 0000:05:00.0`.
         runbook_url: docs/runbook.md#unresponsive
 - interval: 1m
   name: AMDGPUUnresponsive is quiet when it passes at once
@@ -556,7 +556,7 @@ tests:
         action: reboot
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: reset failed'
-        description: A reset, a resume or the driver's start failed, or one has not ended after five minutes. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
+        description: The driver failed to reset, wake or start the GPU, or a reset has not ended after five minutes. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
         runbook_url: docs/runbook.md#reset_failed
 - interval: 1m
   name: AMDGPUResetFailed is quiet when it passes at once
@@ -607,7 +607,7 @@ tests:
         action: reboot
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: uncorrectable ECC errors'
-        description: The driver counts more uncorrectable ECC errors than `uncorrectable_errors`, corrupt data that an engine has used included. Results computed on it may be wrong. Replace a board that does this again. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
+        description: The driver counts more uncorrectable ECC errors than `uncorrectable_errors` allows. That includes corrupt data that the GPU has already used, so results computed on it may be wrong. Replace the board if this happens again. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
         runbook_url: docs/runbook.md#ecc_uncorrectable
 - interval: 1m
   name: AMDGPUEccUncorrectable is quiet when it passes at once
@@ -705,7 +705,7 @@ tests:
         action: reset
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: firmware frozen'
-        description: The firmware's metrics table has stopped changing. Its figures are withheld. Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset --gpu 0000:05:00.0`.
+        description: The GPU's firmware has stopped updating its table of metrics, so the exporter withholds those figures. Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset --gpu 0000:05:00.0`.
         runbook_url: docs/runbook.md#firmware_frozen
 - interval: 1m
   name: AMDGPUFirmwareFrozen is quiet when it passes at once
@@ -745,7 +745,7 @@ tests:
         action: reset
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: firmware does not answer'
-        description: 'The power management firmware does not answer: every sensor fails, or the kernel says so. Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset --gpu 0000:05:00.0`.'
+        description: 'The GPU''s power management firmware does not answer: either every sensor fails, or the kernel log says so. Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset --gpu 0000:05:00.0`.'
         runbook_url: docs/runbook.md#firmware_unresponsive
 - interval: 1m
   name: AMDGPUFirmwareUnresponsive is quiet when it passes at once
@@ -785,7 +785,7 @@ tests:
         action: reboot
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: deferred ECC errors'
-        description: 'The driver counts more deferred ECC errors than `deferred_errors`: data in memory was found corrupt before it was used. A reset keeps the count. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.'
+        description: The driver counts more deferred ECC errors than `deferred_errors` allows. That means that corrupt data was found in memory before anything used it. A reset does not clear the count. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
         runbook_url: docs/runbook.md#ecc_deferred
 - interval: 1m
   name: AMDGPUEccDeferred is quiet when it passes at once
@@ -825,7 +825,7 @@ tests:
         action: watch
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: hardware error logged'
-        description: The kernel logged an uncorrectable error. The ECC counts are read at once, and decide whether the GPU is unhealthy. Nothing to do now. Look into it if it comes back.
+        description: The kernel logged an uncorrectable error. The exporter reads the ECC counts at once, and those decide whether the GPU is unhealthy. Nothing to do now. Look into it if it comes back.
         runbook_url: docs/runbook.md#hardware_error
 - interval: 1m
   name: AMDGPUHardwareError is quiet when it passes at once
@@ -865,7 +865,7 @@ tests:
         action: watch
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: many correctable ECC errors'
-        description: Correctable ECC errors rise faster than `correctable_errors_per_hour`. No data was lost, but the memory may be failing. An old, steady count is no fault. Nothing to do now. Look into it if it comes back.
+        description: Correctable ECC errors are rising faster than `correctable_errors_per_hour`. No data was lost, but the memory may be failing. An old count that does not rise is not a fault. Nothing to do now. Look into it if it comes back.
         runbook_url: docs/runbook.md#ecc_correctable_rate
 - interval: 1m
   name: AMDGPUEccCorrectableRate is quiet when it passes at once
@@ -905,7 +905,7 @@ tests:
         action: reset
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: bad pages still in use'
-        description: Bad memory pages wait to be retired, or could not be. Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset --gpu 0000:05:00.0`.
+        description: Some bad memory pages are still waiting to be taken out of use, or could not be. Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset --gpu 0000:05:00.0`.
         runbook_url: docs/runbook.md#pages_pending
 - interval: 1m
   name: AMDGPUPagesPending is quiet when it passes at once
@@ -945,7 +945,7 @@ tests:
         action: replace
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: many bad pages'
-        description: More memory pages are bad than `retired_pages`. Drain the node, and have the board replaced.
+        description: The GPU has more bad memory pages than `retired_pages` allows. Drain the node, and have the board replaced.
         runbook_url: docs/runbook.md#pages_retired
 - interval: 1m
   name: AMDGPUPagesRetired is quiet when it passes at once
@@ -985,7 +985,7 @@ tests:
         action: check_cooling
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: too hot'
-        description: A sensor has reached the card's own critical limit, less `temperature_margin_celsius`. An APU has no limit of its own, and is held to `apu_critical_celsius`. Check fans, airflow, coolant and inlet temperature.
+        description: A sensor has reached the card's own critical temperature, or is within `temperature_margin_celsius` of it. An APU reports no such limit, so `apu_critical_celsius` is used for it. Check fans, airflow, coolant and inlet temperature.
         runbook_url: docs/runbook.md#temperature_high
 - interval: 1m
   name: AMDGPUTemperatureHigh is quiet when it passes at once
@@ -1025,7 +1025,7 @@ tests:
         action: check_cooling
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: slowed by heat'
-        description: Heat has slowed the GPU for more than `throttled_ratio` of the time, for `sustain_seconds`. Where the GPU does not measure that, as an MI300 on Linux 6.12, the kernel has kept logging it. Running at the power cap is no fault. Check fans, airflow, coolant and inlet temperature.
+        description: Heat has slowed the GPU for more than `throttled_ratio` of the time, and this has lasted for `sustain_seconds`. On a GPU that does not measure that, such as an MI300 on Linux 6.12, it means that the kernel keeps logging throttling. Running at the power cap is not a fault. Check fans, airflow, coolant and inlet temperature.
         runbook_url: docs/runbook.md#thermal_throttling
 - interval: 1m
   name: AMDGPUThermalThrottling is quiet when it passes at once
@@ -1065,7 +1065,7 @@ tests:
         action: reboot
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: PCIe lanes lost'
-        description: The PCIe link has fewer lanes than both the card and its slot have. A Radeon is judged only under load, and link speed never. If a reboot does not help, reseat the card. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
+        description: The PCIe link is using fewer lanes than both the card and its slot have. A Radeon drops lanes to save power, so it is judged only under load. The link's speed is never judged. If a reboot does not help, reseat the card. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
         runbook_url: docs/runbook.md#pcie_width
 - interval: 1m
   name: AMDGPUPcieWidth is quiet when it passes at once
@@ -1105,7 +1105,7 @@ tests:
         action: watch
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: uncorrected PCIe error'
-        description: The kernel logged or counted a new PCIe error that the link could not correct, at the GPU, its bridges or its slot. It may have reset the GPU for it. If it comes back, reseat the card. Nothing to do now. Look into it if it comes back.
+        description: The kernel logged or counted a new PCIe error that the link could not correct, at the GPU, its bridges or its slot. The kernel may have reset the GPU to recover. If the error comes back, reseat the card. Nothing to do now. Look into it if it comes back.
         runbook_url: docs/runbook.md#pcie_error
 - interval: 1m
   name: AMDGPUPcieError is quiet when it passes at once
@@ -1145,7 +1145,7 @@ tests:
         action: watch
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: many PCIe replays'
-        description: PCIe replays rise faster than `pcie_replays_per_hour`, as with a bad riser or cable. Nothing to do now. Look into it if it comes back.
+        description: The PCIe link has to send packets again more often than `pcie_replays_per_hour` allows. A bad riser or cable can cause this. Nothing to do now. Look into it if it comes back.
         runbook_url: docs/runbook.md#pcie_replays
 - interval: 1m
   name: AMDGPUPcieReplays is quiet when it passes at once
@@ -1185,7 +1185,7 @@ tests:
         action: reboot
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: XGMI link down'
-        description: An XGMI link that was up or has carried traffic is down, or the board has fewer links up than others of its hive. If a reboot does not help, have the boards at both ends checked. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
+        description: An XGMI link to another GPU is down. Either it worked earlier, or this board has fewer links up than others in its hive. If a reboot does not help, have the boards at both ends checked. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
         runbook_url: docs/runbook.md#xgmi_link_down
 - interval: 1m
   name: AMDGPUXgmiLinkDown is quiet when it passes at once
@@ -1276,7 +1276,7 @@ tests:
         action: check_application
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: a job timed out'
-        description: A job did not finish in time on one of the GPU's rings. Find the workload that was running; the hardware is probably sound.
+        description: Work on one of the GPU's rings, which are its command queues, did not finish in time. Find the workload that was running; the hardware is probably sound.
         runbook_url: docs/runbook.md#ring_timeout
 - interval: 1m
   name: AMDGPURingTimeout is quiet when it passes at once
@@ -1316,7 +1316,7 @@ tests:
         action: check_application
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: a queue hung'
-        description: A queue could not be stopped, or the GPU's scheduler did not answer. Find the workload that was running; the hardware is probably sound.
+        description: The driver could not stop a queue of work, or the GPU's scheduler did not answer. Find the workload that was running; the hardware is probably sound.
         runbook_url: docs/runbook.md#queue_hang
 - interval: 1m
   name: AMDGPUQueueHang is quiet when it passes at once
@@ -1367,7 +1367,7 @@ tests:
         action: watch
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: cannot be read'
-        description: The GPU could not be read, and no other rule says why. Nothing to do now. Look into it if it comes back.
+        description: The GPU could not be read, and no other finding explains why. Nothing to do now. Look into it if it comes back.
         runbook_url: docs/runbook.md#no_data
 - interval: 1m
   name: AMDGPUNoData is quiet when it passes at once
@@ -1408,7 +1408,7 @@ tests:
         action: reset
       exp_annotations:
         summary: 'node-1, GPUs 0000:05:00.0 0000:23:00.0: reads hang'
-        description: A read of its sensors or ECC counts hung past `deadline`, or keeps killing the reader, as an oops in the driver does. Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset --gpu ADDRESS`.
+        description: The GPU does not answer. A read of its sensors or ECC counts has taken longer than `deadline`, or keeps killing the process that reads, as a crash in the driver does. Drain the GPU, or its whole XGMI hive, and run `amd-smi reset --gpureset --gpu ADDRESS`.
         runbook_url: docs/runbook.md#unresponsive
 - interval: 1m
   name: AMDGPUTemperatureCritical fires
@@ -1454,7 +1454,7 @@ tests:
         action: watch
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: many PCIe replays'
-        description: 'PCIe replays rise faster than `pcie_replays_per_hour`, as with a bad riser or cable. Another of its findings calls for more: `replace`. See the actions in the runbook.'
+        description: 'The PCIe link has to send packets again more often than `pcie_replays_per_hour` allows. A bad riser or cable can cause this. Another of its findings calls for more: `replace`. See the actions in the runbook.'
         runbook_url: docs/runbook.md#pcie_replays
 - interval: 1m
   name: AMDGPUResetFailed fires
@@ -1475,7 +1475,7 @@ tests:
         action: reboot
       exp_annotations:
         summary: 'node-1, GPUs 0000:05:00.0 0000:23:00.0: reset failed'
-        description: 'A reset, a resume or the driver''s start failed, or one has not ended after five minutes. Another of its findings calls for more: `replace`. See the actions in the runbook.'
+        description: 'The driver failed to reset, wake or start the GPU, or a reset has not ended after five minutes. Another of its findings calls for more: `replace`. See the actions in the runbook.'
         runbook_url: docs/runbook.md#reset_failed
 - interval: 1m
   name: AMDGPULost fires
@@ -1513,7 +1513,7 @@ tests:
         severity: critical
       exp_annotations:
         summary: 'node-1: has fewer GPUs than expected'
-        description: The node has fewer GPUs on its bus than `--expect-gpus`. This catches one that was gone before the exporter started. Each die of an MI250X counts, and so does a GPU that vfio-pci holds; partitions do not. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
+        description: The node has fewer GPUs on its PCI bus than `--expect-gpus`. This catches a GPU that was gone before the exporter started. Each die of an MI250X counts as a GPU, and so does a GPU that vfio-pci holds. Partitions do not count. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
         runbook_url: docs/runbook.md#gpus_missing
 - interval: 1m
   name: AMDGPUMissing is quiet when the lost GPU has the alert

@@ -30,68 +30,71 @@ class Section(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
 
 class Thresholds(Section, frozen=True, kw_only=True):
     uncorrectable_errors: Annotated[
-        int, about("Uncorrectable ECC errors that a healthy GPU may have.", ge=0)
+        int, about("How many uncorrectable ECC errors a healthy GPU may have.", ge=0)
     ] = 0
     deferred_errors: Annotated[
-        int, about("Deferred ECC errors that a healthy GPU may have.", ge=0)
+        int, about("How many deferred ECC errors a healthy GPU may have.", ge=0)
     ] = 0
     correctable_errors_per_hour: Annotated[
-        int, about("New correctable ECC errors that a healthy GPU may have in an hour.", ge=0)
+        int, about("How many new correctable ECC errors a healthy GPU may have in an hour.", ge=0)
     ] = 100
     retired_pages: Annotated[
-        int, about("Retired memory pages that a healthy GPU may have.", ge=0)
+        int, about("How many bad memory pages a healthy GPU may have.", ge=0)
     ] = 128  # the driver's own limit on MI200 and MI300X; one bad row takes 16
     pcie_replays_per_hour: Annotated[
-        int, about("New PCIe replays that a healthy link may have in an hour.", ge=0)
+        int, about("How many new PCIe replays a healthy link may have in an hour.", ge=0)
     ] = 500
     apu_critical_celsius: Annotated[
-        float, about("The critical limit of an APU, which reports none of its own.", gt=0, le=200)
+        float,
+        about("The critical temperature to assume for an APU, which reports none.", gt=0, le=200),
     ] = 105.0  # a Ryzen's firmware holds it at 95 or 100 C under load
     temperature_margin_celsius: Annotated[
-        float, about("How far below the card's critical limit counts as hot.", ge=0, le=50)
+        float,
+        about("How many degrees below its critical temperature a GPU counts as hot.", ge=0, le=50),
     ] = 0.0
     temperature_hysteresis_celsius: Annotated[
-        float, about("How far a hot card must cool for its finding to clear.", ge=0, le=50)
+        float, about("How many degrees a hot GPU must cool before its finding clears.", ge=0, le=50)
     ] = 5.0
     throttled_ratio: Annotated[
-        float, about("The part of the time that a GPU may be throttled by heat.", ge=0, le=1)
+        float, about("The fraction of the time for which heat may slow a healthy GPU.", ge=0, le=1)
     ] = 0.1
     sustain_seconds: Annotated[
-        float, about("How long thermal throttling must last to count.", ge=0, le=DAY)
+        float, about("How long heat must slow a GPU before that becomes a finding.", ge=0, le=DAY)
     ] = 60.0
     recovery_seconds: Annotated[
-        float, about("How long a fault that comes and goes must stay away to clear.", ge=0, le=DAY)
+        float,
+        about("How long a fault that comes and goes must be gone before it clears.", ge=0, le=DAY),
     ] = 60.0
     event_seconds: Annotated[
         float, about("How long a fault in the kernel log counts against a GPU.", gt=0, le=30 * DAY)
     ] = 600.0
     incident_seconds: Annotated[
         float,
-        about("Faults of one board within this of each other are one occasion.", ge=0, le=DAY),
+        about("A board's faults that are this close in time count as one occasion.", ge=0, le=DAY),
     ] = 600.0
     recurring_faults: Annotated[
         int,
         about(
-            "Occasions with an uncorrectable error, a failed reset or a loss that make a board "
-            "`recurring`. 0 turns this off.",
+            "On how many separate occasions a board must have an uncorrectable error, fail a reset "
+            "or be lost to get the finding `recurring`. 0 turns this off.",
             ge=0,
             le=MAX_OCCASIONS,
         ),
     ] = 2
     recurring_faults_seconds: Annotated[
-        float, about("The time that those must fall within.", gt=0, le=400 * DAY)
+        float, about("The period in which `recurring_faults` are counted.", gt=0, le=400 * DAY)
     ] = 30.0 * DAY
     recurring_resets: Annotated[
         int,
         about(
-            "Resets that no application is named for that make a board `recurring`. 0 turns this "
-            "off.",
+            "How many resets give a board the finding `recurring`. Resets that are blamed on an "
+            "application do not count. 0 turns this off.",
             ge=0,
             le=MAX_OCCASIONS,
         ),
     ] = 4  # one fault can bring three: the driver's, its retry, and the operator's
     recurring_resets_seconds: Annotated[
-        float, about("The time that those must fall within.", gt=0, le=400 * DAY)
+        float, about("The period in which `recurring_resets` are counted.", gt=0, le=400 * DAY)
     ] = 1.0 * DAY
 
 
@@ -99,10 +102,13 @@ class SamplerSettings(Section, frozen=True, kw_only=True):
     """The settings that sampling needs. They are the keywords of `Sampler`."""
 
     interval: Annotated[
-        float, about("Seconds between samples.", "--interval", "SECONDS", ge=0.01, le=3600)
+        float,
+        about(
+            "The time between two samples of the GPUs.", "--interval", "SECONDS", ge=0.01, le=3600
+        ),
     ] = 5.0
     deadline: Annotated[
-        float, about("Seconds after which a read counts as hung.", ge=0.1, le=600)
+        float, about("How long a read of a GPU may take before it counts as hung.", ge=0.1, le=600)
     ] = 5.0
     sysfs: Annotated[str, about("Where sysfs is mounted.", "--sysfs", "DIR")] = "/sys"
     procfs: Annotated[str, about("Where the host's procfs is mounted.", "--procfs", "DIR")] = (
@@ -111,7 +117,8 @@ class SamplerSettings(Section, frozen=True, kw_only=True):
     source: Annotated[
         Literal["auto", "sysfs"],
         about(
-            "`auto` reads through libamd_smi where it can, and `sysfs` never loads it.",
+            "How to read the GPUs. `auto` uses libamd_smi where it can. `sysfs` reads only the "
+            "driver's files, and never loads that library.",
             "--source",
             "auto|sysfs",
         ),
@@ -119,47 +126,74 @@ class SamplerSettings(Section, frozen=True, kw_only=True):
     rocm_path: Annotated[
         str | None,
         about(
-            "Where the ROCm that reads `sysfs` is installed. Unset, it is `$ROCM_PATH`, "
-            "`/opt/rocm` or the distribution's, and is used only if `sysfs` shows the real devices."
+            "The ROCm folder to load libamd_smi from. If this is not set, the exporter tries "
+            "`$ROCM_PATH`, `/opt/rocm` and the distribution's package. It then skips the library "
+            "if the setting `sysfs` shows other devices than `/sys`, the only place that the "
+            "library reads."
         ),
     ] = None
     kmsg: Annotated[
-        str, about("The kernel log, a FIFO or file of its records, or `off`.", "--kmsg", "PATH")
+        str,
+        about(
+            "Where to read the kernel log: the device, a FIFO or file with the same records, or "
+            "`off`.",
+            "--kmsg",
+            "PATH",
+        ),
     ] = "/dev/kmsg"
     expect_gpus: Annotated[
         int | None,
-        about("Report a fault if there are fewer GPUs.", "--expect-gpus", "COUNT"),
+        about("Report a fault if the node has fewer GPUs than this.", "--expect-gpus", "COUNT"),
     ] = None
-    docker_socket: Annotated[str, about("The Docker or Podman API socket, `auto` or `off`.")] = AUTO
-    kubelet_logs: Annotated[
-        str, about("The kubelet's folder of container logs, `auto` or `off`.")
+    docker_socket: Annotated[
+        str,
+        about(
+            "The path of Docker's or Podman's API socket, which gives containers' names. `auto` "
+            "tries the usual paths, and `off` goes without."
+        ),
     ] = AUTO
-    kubelet_socket: Annotated[str, about("The kubelet's PodResources socket, `auto` or `off`.")] = (
-        AUTO
-    )
+    kubelet_logs: Annotated[
+        str,
+        about(
+            "The kubelet's folder of container logs, whose file names give pods' names. `auto` "
+            "tries the usual paths, and `off` goes without."
+        ),
+    ] = AUTO
+    kubelet_socket: Annotated[
+        str,
+        about(
+            "The path of the kubelet's PodResources socket, which says which pod was given which "
+            "GPU. `auto` tries the usual paths, and `off` goes without."
+        ),
+    ] = AUTO
     container_labels: Annotated[
         tuple[str, ...],
-        about("Docker or Podman labels to put on `amdgpu_container_info`.", max_length=64),
+        about("The Docker or Podman labels to copy to `amdgpu_container_info`.", max_length=64),
     ] = ()
     cgroup_patterns: Annotated[
         tuple[str, ...],
         about(
-            "More cgroups to count as containers, as `/system.slice/train-*.service`. See "
+            "Further cgroups to count as containers, such as `/system.slice/train-*.service`. See "
             "[Containers](containers.md#a-pattern-of-your-own).",
             max_length=64,
         ),
     ] = ()
     max_containers: Annotated[
-        int, about("Containers past this many are summed under the id `other`.", ge=1)
+        int,
+        about(
+            "How many containers get series of their own. Any more are added together under the id "
+            "`other`.",
+            ge=1,
+        ),
     ] = 2000
     occupancy: Annotated[
         Literal["containers", "processes", "off"],
         about(
-            "Read CU occupancy where several `containers` share a GPU, where several `processes` "
-            "do, or never: `off`."
+            "When to read occupancy, by which a shared GPU's load is divided: when several "
+            "`containers` share the GPU, when several `processes` do, or never (`off`)."
         ),
     ] = "containers"
-    state_dir: Annotated[str, about("The folder that keeps history, `auto` or `off`.")] = OFF
+    state_dir: Annotated[str, about("The folder of the store, `auto` or `off`.")] = OFF
     simulated: Annotated[bool, about("Label the data as coming from a simulated node.")] = False
     health: Thresholds = Thresholds()
 
@@ -180,45 +214,57 @@ class SamplerSettings(Section, frozen=True, kw_only=True):
 class RemoteSettings(Section, frozen=True, kw_only=True):
     username: Annotated[str | None, about("The user name to give the exporter at `url`.")] = None
     password_file: Annotated[str | None, about("A file that holds that user's password.")] = None
-    ca_file: Annotated[str | None, about("The CA to trust, instead of the system's.")] = None
-    cert_file: Annotated[str | None, about("A client certificate to present.")] = None
+    ca_file: Annotated[
+        str | None, about("The CA certificate to trust, instead of the system's.")
+    ] = None
+    cert_file: Annotated[str | None, about("A client certificate to show that exporter.")] = None
     key_file: Annotated[str | None, about("The key of that certificate.")] = None
 
 
 class ServeSettings(SamplerSettings, frozen=True, kw_only=True):
     """All settings of the commands. They are the keys of the config file."""
 
-    version: Annotated[Literal[1], about("Version of the config file's format.")] = 1
+    version: Annotated[Literal[1], about("The version of the config file's format.")] = 1
     listen: Annotated[
         str, about("The address to serve HTTP on, or `off`.", "--listen", "HOST:PORT")
     ] = ":9477"
     state_dir: Annotated[
         str,
         about(
-            "The folder that keeps history, or `off`. `auto` is `$STATE_DIRECTORY`, else "
-            "`/var/lib/rocm-exporter` if it exists.",
+            "The folder of the store, which keeps faults and usage, or `off`. `auto` means "
+            "`$STATE_DIRECTORY` if that is set, or else `/var/lib/rocm-exporter` if that exists.",
             "--state-dir",
             "DIR|auto|off",
         ),
     ] = AUTO
     web_config_file: Annotated[
         str | None,
-        about("TLS and passwords, in Prometheus's web config format.", "--web.config.file", "FILE"),
+        about(
+            "A file that turns on TLS and passwords, in Prometheus's web config format.",
+            "--web.config.file",
+            "FILE",
+        ),
     ] = None
     otlp_endpoint: Annotated[
         str | None,
-        about("Push to this OTLP receiver, as `http://HOST:4318`.", "--otlp-endpoint", "URL"),
+        about(
+            "Push metrics to this OTLP receiver, such as `http://HOST:4318`.",
+            "--otlp-endpoint",
+            "URL",
+        ),
     ] = None
     otlp_names: Annotated[
         Literal["opentelemetry", "prometheus"],
         about(
-            "`prometheus` pushes the names and labels of `/metrics`, as the shipped rules need.",
+            "Which metric names to push. `prometheus` pushes the names and labels of `/metrics`, "
+            "which the supplied alerts and dashboards need.",
             "--otlp-names",
             "opentelemetry|prometheus",
         ),
     ] = "opentelemetry"
     url: Annotated[
-        str | None, about("Read the exporter running there, instead of the GPUs.", "--url", "URL")
+        str | None,
+        about("Read from the exporter at this URL, instead of from the GPUs.", "--url", "URL"),
     ] = None
     remote: RemoteSettings = RemoteSettings()
     namespace: Annotated[
@@ -233,32 +279,37 @@ class ServeSettings(SamplerSettings, frozen=True, kw_only=True):
     exclude_metrics: Annotated[
         tuple[str, ...],
         about(
-            "Families to leave out of `/metrics` and OTLP, as patterns such as `amdgpu_xgmi_*`.",
+            "The metrics to leave out of `/metrics` and OTLP, as patterns such as `amdgpu_xgmi_*`.",
             max_length=256,
         ),
     ] = ()
     amd_prefix: Annotated[
         str,
         about(
-            "A prefix for the names on `/metrics/amd`, as `amd_`.",
+            "A prefix for the metric names on `/metrics/amd`, such as `amd_`.",
             pattern=r"^([a-zA-Z_][a-zA-Z0-9_]*)?\Z",
         ),
     ] = ""
     device_plugin_socket: Annotated[
-        str | None, about("Serve GPU health to AMD's Kubernetes device plugin on this socket.")
+        str | None,
+        about(
+            "The path of a socket on which to tell AMD's Kubernetes device plugin which GPUs are "
+            "unhealthy."
+        ),
     ] = None
     node_condition: Annotated[
         bool,
         about(
-            "Publish the condition `AMDGPUUnhealthy`, and Events, on the Node `$NODE_NAME`.",
+            "Publish the condition `AMDGPUUnhealthy`, and Events, on the Kubernetes Node that "
+            "`$NODE_NAME` names.",
             "--node-condition",
         ),
     ] = False
     log_format: Annotated[
-        Literal["text", "json"], about("How the log is written.", "--log-format", "text|json")
+        Literal["text", "json"], about("The format of the log.", "--log-format", "text|json")
     ] = "text"
     log_level: Annotated[
-        Literal["debug", "info", "warning", "error"], about("The least that is logged.")
+        Literal["debug", "info", "warning", "error"], about("The lowest level of message to log.")
     ] = "info"
 
     def __post_init__(self) -> None:

@@ -16,10 +16,10 @@ ACTIONS = {
     "reboot": "Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.",
     "replace": "Drain the node, and have the board replaced.",
 }
-AFTER_EVENT = "`event_seconds` after the last such line"
-AFTER_COUNT = "when the driver's count is back within the threshold, as after a driver reload"
+AFTER_EVENT = "`event_seconds` after the kernel last logged it"
+AFTER_COUNT = "when the driver's count is within the threshold again, as after a reload"
 AFTER_RATE = "when the last hour's count is at most half the threshold"
-AFTER_COOLING = "once it has cooled by `temperature_hysteresis_celsius`"
+AFTER_COOLING = "once the GPU has cooled by `temperature_hysteresis_celsius`"
 WHEN_ANSWERING = "when the GPU answers again"
 
 
@@ -59,9 +59,10 @@ RECURRING = Rule(
     "recurring",
     UNHEALTHY,
     "replace",
-    "This board has had an uncorrectable error, a failed reset or a loss on `recurring_faults` "
-    "separate occasions, or `recurring_resets` resets that no application is named for. A reboot "
-    "does not mend that. `rocm-exporter history` has the record for the vendor.",
+    "This board keeps failing, and a reboot will not mend it. It has had an uncorrectable error, "
+    "failed a reset or been lost on `recurring_faults` separate occasions, or it has had "
+    "`recurring_resets` resets that are not blamed on an application. `rocm-exporter history` "
+    "prints the record for the vendor.",
     "when the board is replaced, or with `rocm-exporter ack` once it is repaired",
     None,
     outlasts_reboot=True,
@@ -77,27 +78,28 @@ RULES = (
     ),
     Rule(
         "unbound", UNHEALTHY, "reboot",
-        "An AMD GPU is on the bus with no driver; `dmesg` says why amdgpu gave up on it. One that "
-        "was working gets two minutes for a driver reload, and any gets ten after boot. One that "
-        "vfio-pci holds is ignored.",
-        "when a driver binds it", checks.unbound,
+        "An AMD GPU is on the PCI bus, but has no driver. `dmesg` says why amdgpu gave up on it. "
+        "This is not reported in the first ten minutes after a boot, or in the two minutes that a "
+        "working GPU is allowed for a driver reload. A GPU that vfio-pci holds is ignored.",
+        "when a driver takes the GPU", checks.unbound,
     ),
     Rule(
         "unresponsive", UNHEALTHY, "reset",
-        "A read of its sensors or ECC counts hung past `deadline`, or keeps killing the reader, as "
-        "an oops in the driver does.",
+        "The GPU does not answer. A read of its sensors or ECC counts has taken longer than "
+        "`deadline`, or keeps killing the process that reads, as a crash in the driver does.",
         WHEN_ANSWERING, checks.unresponsive,
     ),
     Rule(
         "reset_failed", UNHEALTHY, "reboot",
-        "A reset, a resume or the driver's start failed, or one has not ended after five minutes.",
+        "The driver failed to reset, wake or start the GPU, or a reset has not ended after five "
+        "minutes.",
         "when a later reset succeeds, or the driver is reloaded", checks.reset_failed,
     ),
     Rule(
         "ecc_uncorrectable", UNHEALTHY, "reboot",
-        "The driver counts more uncorrectable ECC errors than `uncorrectable_errors`, corrupt "
-        "data that an engine has used included. Results computed on it may be wrong. "
-        "Replace a board that does this again.",
+        "The driver counts more uncorrectable ECC errors than `uncorrectable_errors` allows. That "
+        "includes corrupt data that the GPU has already used, so results computed on it may be "
+        "wrong. Replace the board if this happens again.",
         AFTER_COUNT, checks.ecc_uncorrectable,
     ),
     Rule(
@@ -113,81 +115,89 @@ RULES = (
     ),
     Rule(
         "firmware_frozen", UNHEALTHY, "reset",
-        "The firmware's metrics table has stopped changing. Its figures are withheld.",
-        "when the table moves again", checks.firmware_frozen,
+        "The GPU's firmware has stopped updating its table of metrics, so the exporter withholds "
+        "those figures.",
+        "when the table changes again", checks.firmware_frozen,
     ),
     Rule(
         "firmware_unresponsive", DEGRADED, "reset",
-        "The power management firmware does not answer: every sensor fails, or the kernel says so.",
+        "The GPU's power management firmware does not answer: either every sensor fails, or the "
+        "kernel log says so.",
         f"when a sensor answers, and {AFTER_EVENT} or at a reset", checks.firmware_unresponsive,
     ),
     Rule(
         "ecc_deferred", DEGRADED, "reboot",
-        "The driver counts more deferred ECC errors than `deferred_errors`: data in memory was "
-        "found corrupt before it was used. A reset keeps the count.",
+        "The driver counts more deferred ECC errors than `deferred_errors` allows. That means that "
+        "corrupt data was found in memory before anything used it. A reset does not clear the "
+        "count.",
         AFTER_COUNT, checks.ecc_deferred,
     ),
     Rule(
         "hardware_error", DEGRADED, "watch",
-        "The kernel logged an uncorrectable error. The ECC counts are read at once, and decide "
-        "whether the GPU is unhealthy.",
+        "The kernel logged an uncorrectable error. The exporter reads the ECC counts at once, and "
+        "those decide whether the GPU is unhealthy.",
         AFTER_EVENT, checks.logged("ecc_uncorrectable"),
     ),
     Rule(
         "ecc_correctable_rate", DEGRADED, "watch",
-        "Correctable ECC errors rise faster than `correctable_errors_per_hour`. No data was lost, "
-        "but the memory may be failing. An old, steady count is no fault.",
+        "Correctable ECC errors are rising faster than `correctable_errors_per_hour`. No data was "
+        "lost, but the memory may be failing. An old count that does not rise is not a fault.",
         AFTER_RATE, checks.ecc_correctable_rate,
     ),
     Rule(
         "pages_pending", DEGRADED, "reset",
-        "Bad memory pages wait to be retired, or could not be.",
-        "when they are retired", checks.pages_pending,
+        "Some bad memory pages are still waiting to be taken out of use, or could not be.",
+        "when the driver has taken them out of use", checks.pages_pending,
     ),
     Rule(
         "pages_retired", DEGRADED, "replace",
-        "More memory pages are bad than `retired_pages`.",
-        "when the board is replaced, or the threshold raised", checks.pages_retired,
+        "The GPU has more bad memory pages than `retired_pages` allows.",
+        "when the board is replaced, or you raise the threshold", checks.pages_retired,
         outlasts_reboot=True,
     ),
     Rule(
         "temperature_high", DEGRADED, "check_cooling",
-        "A sensor has reached the card's own critical limit, less `temperature_margin_celsius`. "
-        "An APU has no limit of its own, and is held to `apu_critical_celsius`.",
+        "A sensor has reached the card's own critical temperature, or is within "
+        "`temperature_margin_celsius` of it. An APU reports no such limit, so "
+        "`apu_critical_celsius` is used for it.",
         AFTER_COOLING, checks.temperature_high,
     ),
     Rule(
         "thermal_throttling", DEGRADED, "check_cooling",
-        "Heat has slowed the GPU for more than `throttled_ratio` of the time, for "
-        "`sustain_seconds`. Where the GPU does not measure that, as an MI300 on Linux 6.12, the "
-        "kernel has kept logging it. Running at the power cap is no fault.",
-        "after `recovery_seconds` without it", checks.thermal_throttling,
+        "Heat has slowed the GPU for more than `throttled_ratio` of the time, and this has lasted "
+        "for `sustain_seconds`. On a GPU that does not measure that, such as an MI300 on Linux "
+        "6.12, it means that the kernel keeps logging throttling. Running at the power cap is not "
+        "a fault.",
+        "after `recovery_seconds` without throttling", checks.thermal_throttling,
         sustained=True, lingers=True,
     ),
     Rule(
         "pcie_width", DEGRADED, "reboot",
-        "The PCIe link has fewer lanes than both the card and its slot have. A Radeon is judged "
-        "only under load, and link speed never. If a reboot does not help, reseat the card.",
+        "The PCIe link is using fewer lanes than both the card and its slot have. A Radeon drops "
+        "lanes to save power, so it is judged only under load. The link's speed is never judged. "
+        "If a reboot does not help, reseat the card.",
         "after `recovery_seconds` at full width", checks.pcie_width,
         lingers=True, outlasts_reboot=True,
     ),
     Rule(
         "pcie_error", DEGRADED, "watch",
         "The kernel logged or counted a new PCIe error that the link could not correct, at the "
-        "GPU, its bridges or its slot. It may have reset the GPU for it. If it comes back, reseat "
-        "the card.",
+        "GPU, its bridges or its slot. The kernel may have reset the GPU to recover. If the error "
+        "comes back, reseat the card.",
         "`event_seconds` after the last such error", checks.pcie_error,
     ),
     Rule(
         "pcie_replays", DEGRADED, "watch",
-        "PCIe replays rise faster than `pcie_replays_per_hour`, as with a bad riser or cable.",
+        "The PCIe link has to send packets again more often than `pcie_replays_per_hour` allows. A "
+        "bad riser or cable can cause this.",
         AFTER_RATE, checks.pcie_replays,
     ),
     Rule(
         "xgmi_link_down", DEGRADED, "reboot",
-        "An XGMI link that was up or has carried traffic is down, or the board has fewer links up "
-        "than others of its hive. If a reboot does not help, have the boards at both ends checked.",
-        "after `recovery_seconds` up", checks.xgmi_link_down,
+        "An XGMI link to another GPU is down. Either it worked earlier, or this board has fewer "
+        "links up than others in its hive. If a reboot does not help, have the boards at both ends "
+        "checked.",
+        "once the link has been up for `recovery_seconds`", checks.xgmi_link_down,
         lingers=True, outlasts_reboot=True,
     ),
     Rule(
@@ -197,22 +207,22 @@ RULES = (
     ),
     Rule(
         "hive_reset", DEGRADED, "watch",
-        "Another GPU's fault reset the whole XGMI hive. This one is not to blame.",
+        "This GPU was reset with its whole XGMI hive, because of another GPU's fault.",
         "two minutes after the reset ends", checks.hive_reset,
     ),
     Rule(
         "ring_timeout", DEGRADED, "check_application",
-        "A job did not finish in time on one of the GPU's rings.",
+        "Work on one of the GPU's rings, which are its command queues, did not finish in time.",
         AFTER_EVENT, checks.logged("ring_timeout"),
     ),
     Rule(
         "queue_hang", DEGRADED, "check_application",
-        "A queue could not be stopped, or the GPU's scheduler did not answer.",
+        "The driver could not stop a queue of work, or the GPU's scheduler did not answer.",
         AFTER_EVENT, checks.logged("queue_hang"),
     ),
     Rule(
         "no_data", UNKNOWN, "watch",
-        "The GPU could not be read, and no other rule says why.",
+        "The GPU could not be read, and no other finding explains why.",
         WHEN_ANSWERING, checks.no_data,
     ),
 )  # fmt: skip
@@ -221,9 +231,9 @@ GPUS_MISSING = Rule(
     "gpus_missing",
     UNHEALTHY,
     "reboot",
-    "The node has fewer GPUs on its bus than `--expect-gpus`. This catches one that was gone "
-    "before the exporter started. Each die of an MI250X counts, and so does a GPU that "
-    "vfio-pci holds; partitions do not.",
+    "The node has fewer GPUs on its PCI bus than `--expect-gpus`. This catches a GPU that was gone "
+    "before the exporter started. Each die of an MI250X counts as a GPU, and so does a GPU that "
+    "vfio-pci holds. Partitions do not count.",
     "when there are enough",
     None,
 )
