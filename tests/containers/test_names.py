@@ -17,6 +17,7 @@ from rocm_exporter.simulator.scene import BACKEND_AI_LABELS
 from rocm_exporter.simulator.workloads import Workload, steady
 from tests.support.lockstep import Lockstep
 from tests.support.scrape import Scrape
+from tests.support.waiting import until
 
 ID, OTHER_ID = "3f" * 32, "a9" * 32
 
@@ -120,7 +121,7 @@ async def engine(path, answer):
     runner = web.ServerRunner(web.Server(handle), shutdown_timeout=0.1)
     await runner.setup()
     await web.UnixSite(runner, str(path)).start()
-    yield
+    yield runner.server
     await runner.cleanup()
 
 
@@ -164,6 +165,29 @@ async def test_a_time_out_and_a_restart(new_root, monkeypatch):
     async with engine(path, answering()):
         await docker.poll_once()
     assert (docker.feature.up, docker.found.names[ID].name) == (True, "first")
+
+
+async def test_polls_share_a_connection_that_outlasts_neither_end(new_root, monkeypatch):
+    monkeypatch.setattr(lookup, "SHORTEST_POLL_SECONDS", 0.01)
+    path = new_root() / "docker.sock"
+    docker = Docker(str(path), ())
+    polling = asyncio.create_task(docker.poll(0.01))
+
+    async def connections_of_three_polls(server):
+        seen = []
+        while len(seen) < 3:
+            last_answer = docker.found_at
+            await until(lambda: docker.found_at != last_answer)  # noqa: B023
+            seen.append(tuple(server.connections))
+        return {connection for connections in seen for connection in connections}
+
+    async with engine(path, answering()) as server:
+        assert len(await connections_of_three_polls(server)) == 1
+    await until(lambda: docker.found_at is None)
+    async with engine(path, answering()) as server:
+        assert len(await connections_of_three_polls(server)) == 1
+        polling.cancel()
+        await until(lambda: not server.connections)
 
 
 async def test_any_bytes_stay_text(bench):

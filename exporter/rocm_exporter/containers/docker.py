@@ -79,6 +79,7 @@ class Docker(Lookup):
         self._label_keys = label_keys
         self._inspected: dict[str, _Described] = {}  # outlasts a poll that times out midway
         self._wedged: dict[str, float] = {}
+        self._sessions: dict[str, aiohttp.ClientSession] = {}  # by path
 
     async def _fetch(self, paths: Sequence[str]) -> Found:
         self._wedged = {key: end for key, end in self._wedged.items() if end > time.monotonic()}
@@ -100,20 +101,26 @@ class Docker(Lookup):
             holdings=[Holding(device, each.names) for each in known for device in each.devices],
         )
 
+    async def _disconnect(self) -> None:
+        while self._sessions:
+            await self._sessions.popitem()[1].close()
+
     async def _inspect_running(self, path: str) -> set[str]:
-        async with aiohttp.ClientSession(connector=aiohttp.UnixConnector(path)) as session:
-            listed = await _get(session, "/containers/json", list[_Listed])
-            running = {item.id for item in listed if re.fullmatch("[0-9a-f]{64}", item.id)}
-            for key in sorted(running - self._inspected.keys() - self._wedged.keys()):
-                # It may have gone since the listing, or be broken. That costs only its own names.
-                try:
-                    async with asyncio.timeout(INSPECT_SECONDS):
-                        inspected = await _get(session, f"/containers/{key}/json", _Inspected)
-                    self._inspected[key] = self._describe(key, inspected)
-                except TimeoutError:
-                    self._wedged[key] = time.monotonic() + WEDGED_SECONDS
-                except (ValueError, RecursionError):
-                    pass
+        if path not in self._sessions:
+            self._sessions[path] = aiohttp.ClientSession(connector=aiohttp.UnixConnector(path))
+        session = self._sessions[path]
+        listed = await _get(session, "/containers/json", list[_Listed])
+        running = {item.id for item in listed if re.fullmatch("[0-9a-f]{64}", item.id)}
+        for key in sorted(running - self._inspected.keys() - self._wedged.keys()):
+            # It may have gone since the listing, or be broken. That costs only its own names.
+            try:
+                async with asyncio.timeout(INSPECT_SECONDS):
+                    inspected = await _get(session, f"/containers/{key}/json", _Inspected)
+                self._inspected[key] = self._describe(key, inspected)
+            except TimeoutError:
+                self._wedged[key] = time.monotonic() + WEDGED_SECONDS
+            except (ValueError, RecursionError):
+                pass
         return running
 
     def _describe(self, container_id: str, inspected: _Inspected) -> _Described:

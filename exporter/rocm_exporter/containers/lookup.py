@@ -61,15 +61,21 @@ class Lookup(ABC):
 
     async def poll(self, interval: float = POLL_SECONDS) -> None:
         seconds = min(max(interval, SHORTEST_POLL_SECONDS), POLL_SECONDS)
-        while True:
-            self._asked.clear()
-            await self.poll_once()
-            await asyncio.sleep(SOONEST_SECONDS)
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(seconds - SOONEST_SECONDS):
-                    await self._asked.wait()
+        try:
+            while True:
+                self._asked.clear()
+                await self.poll_once(stay_connected=True)
+                soonest_at = time.monotonic() + SOONEST_SECONDS
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(seconds):
+                        await self._asked.wait()
+                        await asyncio.sleep(soonest_at - time.monotonic())
+        finally:
+            await self._disconnect()
 
-    async def poll_once(self, clock: Callable[[], float] = time.monotonic) -> None:
+    async def poll_once(
+        self, clock: Callable[[], float] = time.monotonic, *, stay_connected: bool = False
+    ) -> None:
         asked_at = clock()
         self.feature = await self._ask() if self.enabled else None
         self.may_answer = self.feature is not None
@@ -78,10 +84,15 @@ class Lookup(ABC):
             self.found_at = asked_at
         elif self._failures >= FAILURES_TO_FORGET:
             self.found, self.found_at = Found(), None
+        if self._failures or not stay_connected:
+            await self._disconnect()
 
     @abstractmethod
     async def _fetch(self, paths: Sequence[str]) -> Found:
         """Ask at the paths, which exist."""
+
+    async def _disconnect(self) -> None:  # noqa: B027 - most lookups keep nothing open
+        """Close what `_fetch` keeps open from one poll to the next."""
 
     async def _ask(self) -> Feature | None:
         paths = sorted({os.path.realpath(path) for path in self._paths if os.path.exists(path)})
