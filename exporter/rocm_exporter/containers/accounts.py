@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar, cast
+from typing import TypeVar, cast
 
 from msgspec.structs import replace
 
@@ -61,7 +61,7 @@ class CarriedTotals(Frozen, frozen=True, array_like=True):
     evicted_by_pid: dict[int, int]
 
 
-class Spending(NamedTuple):
+class Spending(Frozen, frozen=True):
     """What one sample has added to a container's account, on one GPU or partition."""
 
     container_id: str

@@ -1,5 +1,6 @@
 """The names by which engines and schedulers know a GPU or partition."""
 
+import functools
 import posixpath
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -10,6 +11,7 @@ from rocm_exporter.model import Gpu
 Place = tuple[str, int | None]  # GPU and partition
 
 
+@functools.lru_cache(maxsize=1024)
 def spelling(device: str) -> str:
     return device and posixpath.normpath(device.replace("amdgpu_xcp.", "amdgpu_xcp_"))
 

@@ -1,13 +1,12 @@
 """What attribution is told of each GPU and partition."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from rocm_exporter.hardware.messages import ProcessUse
 from rocm_exporter.model import Frozen
 
 
-class UnitLoad(NamedTuple):
+class UnitLoad(Frozen, frozen=True):
     """A whole GPU, or one partition."""
 
     partition: int | None

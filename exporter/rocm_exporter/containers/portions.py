@@ -1,7 +1,6 @@
 """Each process's part of one board's figures, for one sample."""
 
 import math
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -26,7 +25,7 @@ class Portion(Frozen, frozen=True, kw_only=True):
     is_own: bool  # False if only the sum over its container's processes means anything
 
 
-class Unit(NamedTuple):
+class Unit(Frozen, frozen=True):
     gpu: GpuLoad
     load: UnitLoad
     division: Division

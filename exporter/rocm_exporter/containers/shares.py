@@ -3,7 +3,7 @@
 import operator
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from rocm_exporter.containers.cgroups import Owner, owner_of
 from rocm_exporter.hardware.messages import ProcessUse
@@ -64,7 +64,7 @@ class WorkMeter:
         return gain or (None if any(total and c not in known for c, total in times) else 0)
 
 
-class Division(NamedTuple):
+class Division(Frozen, frozen=True):
     """How one GPU or partition is divided."""
 
     works: Sequence[Work] = ()

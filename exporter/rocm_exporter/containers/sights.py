@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -21,7 +20,7 @@ class Company(Frozen, frozen=True, array_like=True):
     same_users_since: float | None = None
 
 
-class Sight(NamedTuple):
+class Sight(Frozen, frozen=True):
     """The last sight of a GPU's processes."""
 
     company: Company = Company()

@@ -3,19 +3,19 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from rocm_exporter.hardware.discovery import PciGpu
 from rocm_exporter.hardware.drm_clients import DrmClients
 from rocm_exporter.hardware.kfd_processes import KfdProcess, KfdProcesses
 from rocm_exporter.hardware.procfs import Stat, in_host_pid_namespace, read_cgroups, read_stat
-from rocm_exporter.model import Feature
+from rocm_exporter.model import Feature, Frozen
 
 CGROUP_SECONDS = 10  # a process can be moved, as when Slurm adopts it
 
 
-class Who(NamedTuple):
+class Who(Frozen, frozen=True):
     stat: Stat
+    started_at: float
     cgroups: tuple[str, ...]
     read_at: float
 
@@ -39,7 +39,11 @@ class Census:
         return [pid for pid in self.likely.get(kfd_id, ()) if kfd_id in self.rocm[pid].queued_ids]
 
     def has_queues(self, gpu: PciGpu) -> bool:
-        return any(self.queue_holders(node.kfd_id) for node in gpu.nodes)
+        return any(
+            node.kfd_id in self.rocm[pid].queued_ids
+            for node in gpu.nodes
+            for pid in self.likely.get(node.kfd_id, ())
+        )
 
 
 class CensusTaker:
@@ -84,7 +88,7 @@ class CensusTaker:
             stat = rocm[pid].stat if pid in rocm else read_stat(self._procfs, pid)
             who = known.get(pid)
             if stat and (not who or who.stat != stat or now - who.read_at >= CGROUP_SECONDS):
-                who = Who(stat, read_cgroups(self._procfs, pid), now)
+                who = Who(stat, stat.started_at, read_cgroups(self._procfs, pid), now)
             if stat and who and who.cgroups:
                 self._who[pid] = who
 

@@ -3,7 +3,6 @@
 import math
 import os
 from collections.abc import Callable
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -20,13 +19,13 @@ from rocm_exporter.hardware.sleep import Sleep
 from rocm_exporter.hardware.sysfs import SysfsGpu
 from rocm_exporter.hardware.telemetry import TelemetryReader, has_any
 from rocm_exporter.hardware.users import Occupancy, UserReader
-from rocm_exporter.model import Limits
+from rocm_exporter.model import Frozen, Limits
 
 SLOW_SECONDS = 30  # between reads of ECC, limits and sizes
 CALL_LEFT_OUT = "libamd_smi crashed or stalled on this GPU's metrics table, and is tried later"
 
 
-class Turn(NamedTuple):
+class Turn(Frozen, frozen=True):
     """What a GPU's read is given."""
 
     request: Request

@@ -1,7 +1,6 @@
 """Asks one GPU's firmware: through libamd_smi, else our own decoder, else the text files."""
 
 import os
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -16,13 +15,13 @@ from rocm_exporter.hardware.table.figures import figures_of
 from rocm_exporter.hardware.table.from_library import MISREAD_BLOCKS_VERSION, from_library
 from rocm_exporter.hardware.table.places import check_whole, version_of
 from rocm_exporter.hardware.table.raw import PARTITION_FIELDS, RawTable, TableError
-from rocm_exporter.model import Limits, Sensors
+from rocm_exporter.model import Frozen, Limits, Sensors
 
 HOTSPOT_MARGIN_CELSIUS = 5  # firmware that throttles for it holds the hotspot at its limit
 USUAL_HOTSPOT_LIMIT_CELSIUS = 100
 
 
-class Answer(NamedTuple):
+class Answer(Frozen, frozen=True):
     telemetry: Telemetry
     source: str
     source_note: str | None = None  # why not amdsmi, and why not the decoder either

@@ -95,17 +95,20 @@ class UserReader:
     def _add_clients(self, census: Census, uses: dict[Place, ProcessUse], *, is_apu: bool) -> None:
         """Of a ROCm process on a card with its own memory, fdinfo adds only the GTT."""
         compute_only = census.rocm.keys() - {pid for pid, _ in uses} if is_apu else census.rocm
-        clients: dict[Place, list[Fdinfo]] = defaultdict(list)
+        drawing: dict[Place, list[Fdinfo]] = defaultdict(list)
+        gtt_bytes: dict[Place, int] = defaultdict(int)
         for file, info in census.drm.clients(self._gpu.address, census.taken_at, compute_only):
-            clients[self._place_of(file)].append(info)
-        for place, infos in clients.items():
-            use, drawing = uses.get(place), infos
-            if place[0] in compute_only:
-                drawing = [info for info in infos if info.engine_nanoseconds]
-            if drawing and (use := use or _new_use(census, place, drawing)):
-                use = _with_clients(use, drawing, is_apu=is_apu)
-            if use:
-                uses[place] = replace(use, gtt_bytes=_gtt_bytes(infos))
+            place = self._place_of(file)
+            if info.engine_nanoseconds or file.pid not in compute_only:
+                drawing[place].append(info)
+            if info.gtt_bytes is not None:
+                gtt_bytes[place] += info.gtt_bytes
+        for place, infos in drawing.items():
+            if use := uses.get(place) or _new_use(census, place, infos):
+                uses[place] = _with_clients(use, infos, is_apu=is_apu)
+        for place, size in gtt_bytes.items():
+            if place in uses:
+                uses[place] = replace(uses[place], gtt_bytes=min(size, MAX_BYTES))
 
     def _unread_clients(
         self, census: Census, rocm_uses: Iterable[ProcessUse]
@@ -128,7 +131,8 @@ class UserReader:
 def _has_rivals(census: Census, pids: list[int], request: Request) -> bool:
     if len(pids) < 2 or request.occupancy == "off":
         return False
-    owners = {owner_of(census.who[pid].cgroups, request.cgroup_patterns).id for pid in pids}
+    all_cgroups = {census.who[pid].cgroups for pid in pids}
+    owners = {owner_of(cgroups, request.cgroup_patterns).id for cgroups in all_cgroups}
     return request.occupancy == "processes" or len(owners) > 1
 
 
@@ -146,7 +150,7 @@ def _rocm_use(
         pid=pid,
         name=who.stat.name,
         cgroups=who.cgroups,
-        started_at=who.stat.started_at,
+        started_at=who.started_at,
         partition=partition,
         vram_bytes=vram_bytes,
         evicted_milliseconds=process.evicted_milliseconds(kfd_id, census.taken_at),
@@ -164,14 +168,9 @@ def _new_use(census: Census, place: Place, infos: list[Fdinfo]) -> ProcessUse | 
         pid=pid,
         name=who.stat.name,
         cgroups=who.cgroups,
-        started_at=who.stat.started_at,
+        started_at=who.started_at,
         partition=partition,
     )
-
-
-def _gtt_bytes(infos: list[Fdinfo]) -> int | None:
-    sizes = [info.gtt_bytes for info in infos if info.gtt_bytes is not None]
-    return min(sum(sizes), MAX_BYTES) if sizes else None
 
 
 def _with_clients(use: ProcessUse, infos: list[Fdinfo], *, is_apu: bool) -> ProcessUse:

@@ -20,6 +20,9 @@ class _Reply(msgspec.Struct):
     skipped: dict[str, msgspec.Raw]
 
 
+_REPLY_DECODER = msgspec.msgpack.Decoder(_Reply | str)
+
+
 def frame(message: object) -> bytes:
     body = msgspec.msgpack.encode(message)
     return LENGTH.pack(len(body)) + body
@@ -34,7 +37,7 @@ def frame_reply(node: RawNode) -> bytes:
 
 def decode_reply(body: bytes | bytearray) -> RawNode | str:
     """A string is the traceback of a read that failed. Raises msgspec.DecodeError."""
-    reply: _Reply | str = msgspec.msgpack.decode(body, type=_Reply | str)
+    reply: _Reply | str = _REPLY_DECODER.decode(body)
     if isinstance(reply, str):
         return reply
     problems = dict(reply.node.misread)

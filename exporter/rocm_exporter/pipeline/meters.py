@@ -16,14 +16,14 @@ BUSY_MEMORY = 8  # older evidence counts for less
 CEILING = 2.0  # no step averages more than this times the cap, or the highest power seen
 
 
-class Gain(NamedTuple):
+class Gain(Frozen, frozen=True):
     """What a counter has gained since it was last read."""
 
     amount: float | None  # None if that cannot be told, as after a restart
     is_possible: bool = True
 
 
-class Increase(NamedTuple):
+class Increase(Frozen, frozen=True):
     amount: float = 0.0
     unseen_since: float | None = None  # set if it covers a gap in sampling, which began then
 

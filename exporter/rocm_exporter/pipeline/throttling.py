@@ -2,15 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from rocm_exporter.hardware.messages import RawGpu
+from rocm_exporter.model import Frozen
 from rocm_exporter.pipeline.ticks import SLACK, rise, ticks_between
 
 Residencies = Mapping[str, tuple[int, ...]]  # ticks by cause, of each throttler or XCC
 
 
-class HeldBack(NamedTuple):
+class HeldBack(Frozen, frozen=True):
     """Parts of one step, by cause."""
 
     throttled: Mapping[str, float] = {}  # or else the status bits

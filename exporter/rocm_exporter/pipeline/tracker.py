@@ -1,19 +1,18 @@
 """What is known of one GPU from sample to sample. It outlasts workers, and the GPU itself."""
 
 import math
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from rocm_exporter.hardware.messages import ANSWERING, Device, RawGpu, Status, Telemetry
 from rocm_exporter.history.records import Slot
-from rocm_exporter.model import FRESH_INTERVALS, GpuInfo, Readings
+from rocm_exporter.model import FRESH_INTERVALS, Frozen, GpuInfo, Readings
 from rocm_exporter.pipeline.counters import Added, EccCounts, GpuCounters
 
 FROZEN_SECONDS = 3.0  # the firmware's clock ticks every millisecond
 
 
-class _FirmwareClock(NamedTuple):
+class _FirmwareClock(Frozen, frozen=True):
     time: int | None
     since: float  # the end of the first read that gave this time
 

@@ -121,4 +121,7 @@ class HeldFile:
 
 def _is_at(opened: os.stat_result, path: Path) -> bool:
     """Someone may have deleted it."""
-    return path.exists() and os.path.samestat(opened, path.stat())
+    try:
+        return os.path.samestat(opened, path.stat())
+    except (FileNotFoundError, NotADirectoryError):
+        return False
