@@ -8,11 +8,14 @@ import subprocess
 
 import pytest
 from rich.cells import cell_len
+from rich.console import Console
 
+from rocm_exporter.cli.status_lines import render
 from rocm_exporter.simulator.cards import GIB
 from rocm_exporter.simulator.faults import FAULTS
-from rocm_exporter.simulator.tenants import pod
+from rocm_exporter.simulator.tenants import pod, slurm_job
 from rocm_exporter.simulator.workloads import Workload, steady
+from rocm_exporter.views.node import overview
 from tests.support.one_shot import run_command, run_on
 from tests.support.processes import COMMAND, Exporter, Running, animated, free_port, variables
 from tests.support.waiting import wait_for
@@ -39,10 +42,41 @@ def test_piped_it_shows_everything_cleanly_in_80_columns(make_node):
     assert text.replace("\n", "").isprintable()
     assert re.search(r"(?m)^  0  0000:05:00.0  unhealthy +0% +283 MiB +192 GiB +\d+ W", text)
     assert re.search(r"(?m)^  1  CPX NPS1( +0%){5} +60%( +0%){2}$", text)
-    assert re.search(r"(?m)^ +60% +3.0 GiB +\d+ W +4100 \?\[2J학습\?:x:$", text)
+    assert re.search(r"(?m)^ +60% of P5 +3.0 GiB +~\d+ W +PID 4100 \?\[2J학습\?:x:$", text)
     assert f"team/{long_name}/main" in "".join(text.split())
     for words in ("1 unhealthy, 7 healthy", "Simulated", "Action: reboot", "RECENT EVENTS"):
         assert words in text
+
+
+def test_it_marks_estimates_and_leaves_nothing_out_in_silence(lockstep):
+    bench = lockstep("mi250x", rocm=None, expect_gpus=9)
+    node = bench.node
+    idle, _, ending = (
+        node.start(Workload(gpu=node.gpus[index], cgroup=slurm_job(index), demand=steady(load)))
+        for index, load in enumerate((0, 0.9, 0.5))
+    )
+    bench.run(70)
+    node.stop(ending.pid)
+    for pid in range(7000, 7011):
+        node.log(bench.gpu, "[gfxhub0] no-retry page fault (src_id:0 ring:24 vmid:3 pasid:1)")
+        node.log(bench.gpu, node.kernel.process.format("python", pid))
+    with FAULTS["reset"](node, bench.gpu):
+        bench.sample()
+    lines = [line.plain for line in render(Console(width=80), overview(bench.run(10)))]
+    assert max(map(cell_len, lines)) <= 80
+    text = " ".join(" ".join(lines).split())
+    for words in (
+        "1 node finding, 8 degraded",
+        r"0000:05:00.0 degraded 0% .*? \d+ W\* .* \* The power of both dies\.",
+        rf"0% \S+ .iB ~0 W Slurm job 0 \(exclusive\) 0% \S+ .iB ~0 W PID {idle.pid} ",
+        "exclusive: It alone has work",
+        rf"reset, degraded Since 2027-\S+ \S+ UTC \(\d+ s ago\), serial {bench.gpu.serial}",
+        "HELD AND IDLE Slurm job 0 on GPU 0: held for",
+        "ENDED IN THE LAST 5 MINUTES Slurm job 2 on GPU 2",
+        r"UTC GPU 0 reset: .*? \(It has ended",
+        r"by PID 7002 python \.\.\. and 2 earlier",
+    ):
+        assert re.search(words, text), words
 
 
 def test_url_and_json(make_node):

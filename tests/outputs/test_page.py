@@ -3,38 +3,36 @@
 import os
 import re
 import signal
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 
+import grpc
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from rocm_exporter.simulator.cards import GIB
+from rocm_exporter.simulator.cards import GIB, MI300X
 from rocm_exporter.simulator.faults import FAULTS
+from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.simulator.tenants import pod
 from rocm_exporter.simulator.workloads import Workload, steady
-from tests.components.browser import launch_options
-from tests.support.components import require
-from tests.support.processes import COMMAND, Exporter, animated, variables
-from tests.support.waiting import LIMIT_SECONDS
+from tests.containers.test_names import devices
+from tests.containers.test_names import pod as pod_resources
+from tests.support.page import card_of, chromium, overflowing, watched_page
+from tests.support.processes import COMMAND, Exporter, animated, get, variables
 
 HOSTILE = '<img src=x onerror="document.title=1">&amp;`b`'
-expect.set_options(timeout=LIMIT_SECONDS * 1000)
 
 
 @pytest.fixture(scope="module")
 def browser():
-    options = launch_options(require("chromium"))
-    with sync_playwright() as playwright, playwright.chromium.launch(**options) as browser:
+    with chromium() as browser:
         yield browser
 
 
 @pytest.fixture
 def page(browser):
-    errors = []
-    with browser.new_page(viewport={"width": 1280, "height": 800}) as page:
-        page.on("pageerror", lambda error: errors.append(error.message))
-        page.on("console", lambda m: "Security Policy" in m.text and errors.append(m.text))
+    with watched_page(browser) as page:
         yield page
-    assert errors == []
 
 
 def test_it_follows_the_load_and_shows_a_fault(page, make_node):
@@ -45,7 +43,7 @@ def test_it_follows_the_load_and_shows_a_fault(page, make_node):
     page.on("request", lambda request: requested.add(request.url))
     with animated(node) as lock, Exporter.on(node) as exporter:
         page.goto(exporter.url)
-        card = page.locator(f'[data-gpu="{gpu.address}"]')
+        card = card_of(page, gpu)
         expect(card.locator(".utilization b")).to_have_text("25%")
         expect(card.locator(".memory .reading")).to_have_text("10.3 GiBof 192 GiB")
         expect(card.locator(".tenant summary")).to_contain_text("team/train-0/mainexclusive25%10.0")
@@ -97,10 +95,7 @@ def test_64_partitions_fit_the_screen(page, make_node, width, scheme):
     with animated(node, 0.5), Exporter.on(node, interval=1) as exporter:
         page.goto(exporter.url)
         expect(page.locator(".partition.held span")).to_have_text(["100%"] * 64)
-        overflowing = page.locator("html, .card, .row, .partition").evaluate_all(
-            "all => all.filter(e => e.scrollWidth > e.clientWidth).map(e => e.className)"
-        )
-        assert overflowing == []
+        assert overflowing(page) == []
         red = page.evaluate("+getComputedStyle(document.body).backgroundColor.match(/\\d+/)[0]")
         assert (red < 128) == (scheme == "dark")
 
@@ -109,6 +104,7 @@ def test_no_gpus_is_said_with_the_reason(page, make_node):
     with Exporter.on(make_node([]), rocm=None) as exporter:
         page.goto(exporter.url)
         expect(page.locator(".notice.empty")).to_contain_text("No GPUs: no AMD GPU found")
+        expect(page).to_have_title(re.compile("^no GPUs in view"))
 
 
 def test_stale_and_unreachable_are_plain_and_pass(page, make_node):
@@ -135,3 +131,55 @@ def test_stale_and_unreachable_are_plain_and_pass(page, make_node):
         expect(page.locator("main")).to_have_css("opacity", "0.45")
         page.context.set_offline(False)
         expect(page.locator("#unreachable")).to_be_hidden()
+
+
+@contextmanager
+def kubelet(socket, answer):
+    methods = {"List": grpc.unary_unary_rpc_method_handler(lambda *_: answer)}
+    service = grpc.method_handlers_generic_handler("v1.PodResourcesLister", methods)
+    server = grpc.server(ThreadPoolExecutor(1), [service])
+    server.add_insecure_port(f"unix:{socket}")
+    server.start()
+    try:
+        yield
+    finally:
+        server.stop(None).wait()
+
+
+def test_a_hung_gpu_names_the_pod_that_it_was_given_to_and_a_sidecar_no_other(page, make_node):
+    node = make_node(boards(MI300X, 2))
+    hung, sound = node.gpus
+    mine, _, _ = (
+        node.start(Workload(gpu=gpu, cgroup=pod(node, "team", name, "main"), demand=steady(0.3)))
+        for name, gpu in (("mine", hung), ("neighbour", hung), ("other", sound))
+    )
+    socket = node.root / "kubelet.sock"
+    given = pod_resources("mine", devices("amd.com/gpu", hung.address))
+    settings = {"kubelet_socket": socket, "state_dir": node.root / "state", "deadline": 1}
+    with (
+        kubelet(socket, given),
+        animated(node) as lock,
+        Exporter.on(node, rocm=None, source="sysfs", **settings) as exporter,
+        Exporter([COMMAND], variables(url=exporter.url, namespace="team", pod="mine")) as sidecar,
+        ExitStack() as faults,
+    ):
+        exporter.wait(lambda snapshot: snapshot.allocations)
+        page.goto(exporter.url)
+        card = card_of(page, hung)
+        for name in ("mine", "other"):
+            page.get_by_text(f"team/{name}/main").click()
+        with lock:
+            faults.enter_context(FAULTS["unresponsive"](node, hung))
+        expect(page.locator(".finding.unhealthy")).to_contain_text("unresponsive")
+        rows = [re.compile(r"^team/mine/mainallocatedseen \d+ s ago$"), re.compile("neighbour")]
+        expect(card.locator("summary")).to_have_text(rows)
+        expect(card.get_by_text(f"PID {mine.pid} {mine.name}")).to_be_visible()
+        expect(page.locator("[open] .name")).to_have_text(["team/mine/main", "team/other/main"])
+
+        page.goto(sidecar.url)
+        expect(page.locator(".tenant summary")).to_have_text(rows[:1])
+        assert not re.search("neighbour|team/other", get(f"{sidecar.url}/page/state").decode())
+        card.get_by_role("link", name="History").click()
+        expect(page.locator("pre")).to_contain_text("on the GPU: team/mine/main")
+        expect(page.locator("pre")).not_to_contain_text("neighbour")
+        assert page.goto(f"{sidecar.url}/page/history?gpu={sound.address}").status == 404

@@ -1,23 +1,31 @@
 """What the page and `status` are given to show."""
 
-from rocm_exporter.outputs.http.page.history import WINDOW_SECONDS, History
+import re
+
+from msgspec.structs import replace
+
+from rocm_exporter.model import Container, Limits
+from rocm_exporter.outputs.http.page.plots import WINDOW_SECONDS, PlotPoints
 from rocm_exporter.pipeline.freshness import aged
 from rocm_exporter.simulator.faults import FAULTS
-from rocm_exporter.simulator.tenants import slurm_job
+from rocm_exporter.simulator.tenants import pod, slurm_job
 from rocm_exporter.simulator.workloads import Workload, steady
+from rocm_exporter.sources.tenant import Tenant
+from rocm_exporter.views.names import display_name
 from rocm_exporter.views.node import overview
+from tests.support.holders import Kubelet
 
 
 def test_history_is_bounded_and_has_gaps_where_readings_were_withheld(lockstep):
     run = lockstep("mi300x", rocm=None)
     run.node.start(Workload(gpu=run.gpu, demand=steady(0.4)))
-    snapshot, history = run.sample(), History(interval=5)
+    snapshot, history = run.sample(), PlotPoints(interval=5)
     for now in range(0, 10_000, 5):
         history.add(snapshot, now)
     history.add(aged(snapshot, 60), 10_000)
     plots = history.plots(snapshot, 10_005)
     assert plots.ages == list(range(WINDOW_SECONDS, -1, -5))
-    assert [point[0] for point in plots.values[run.gpu.address][-3:]] == [0.4, None, 0.4]
+    assert [point and point[0] for point in plots.values[run.gpu.address][-3:]] == [0.4, None, 0.4]
 
 
 def test_totals_count_a_package_once_and_are_withheld_when_a_gpu_is(lockstep):
@@ -28,8 +36,11 @@ def test_totals_count_a_package_once_and_are_withheld_when_a_gpu_is(lockstep):
     with FAULTS["lost"](run.node, run.node.gpus[3]):
         node = overview(run.run(10))
     assert node.totals == {}
-    assert (node.cards[3].note, node.cards[3].unused) == ("no data", "")
-    assert list(node.states) == ["unhealthy", "healthy"]
+    assert (node.cards[3].note, node.cards[3].unused) == (
+        "no data",
+        "Who was last on it is not known",
+    )
+    assert [count.text for count in node.counts] == ["1 unhealthy", "7 healthy"]
 
 
 def test_a_card_that_is_left_unread_says_so(lockstep):
@@ -50,3 +61,60 @@ def test_only_estimated_shares_are_marked_and_ended_jobs_go(lockstep):
     run.node.stop(jobs[0].pid)
     (left,) = overview(run.run(10)).cards[0].tenants
     assert (left.share.name, left.share.utilization) == ("Slurm job 2", "30%")
+
+
+def test_a_plot_has_one_scale_though_a_limit_was_unknown_for_a_while(lockstep):
+    run = lockstep("mi300x", rocm=None)
+    snapshot, points = run.sample(), PlotPoints(interval=5)
+    gpu = snapshot.gpus[0]
+    unlimited = replace(gpu, readings=replace(gpu.readings, limits=Limits()))
+    for now, each in enumerate((unlimited, gpu, unlimited)):
+        points.add(replace(snapshot, gpus=(each,)), now)
+    levels = [point[2] for point in points.plots(aged(snapshot, 60), 3).values[gpu.address][:3]]
+    assert levels == [round(gpu.readings.sensors.power_watts / 750, 3)] * 3
+
+
+def test_a_sidecar_with_one_die_in_view_still_marks_its_power(lockstep):
+    run = lockstep("mi250x", rocm=None)
+    cgroup = pod(run.node, "lab", "mine", "main")
+    run.node.start(Workload(gpu=run.gpu, cgroup=cgroup, demand=steady(0.5)))
+    run.look_up()
+    [card] = overview(Tenant("lab", "mine", None).view(run.run(10))).cards
+    assert (card.figures[2].scope, card.tenants[0].share.power[0]) == ("both dies", "~")
+
+
+def test_only_a_containers_long_id_is_shortened():
+    assert display_name(Container(id="3f" * 32)) == "3f" * 6
+    assert display_name(Container(id="pbs_123456789.server")) == "pbs_123456789.server"
+
+
+def test_a_pause_is_not_idleness_and_nor_is_a_gpu_that_cannot_be_seen(lockstep):
+    run = lockstep("mi300x", rocm=None)
+    work = run.node.start(Workload(gpu=run.gpu, cgroup=slurm_job(1), demand=steady(1)))
+    run.run(100)
+    work.demand = steady(0)
+    assert overview(run.run(100)).idle == []
+    [idle] = overview(run.run(200)).idle
+    assert re.fullmatch(r"held for at least 6 min; busy for ~2[45]% of the last 6 min", idle.detail)
+    assert overview(run.sample(read_processes=False)).idle == []
+    work.demand = steady(0.5)
+    assert overview(run.run(10)).idle == []
+
+
+def test_a_pod_that_starts_has_not_ended_and_one_that_ends_is_listed_once(lockstep):
+    run = lockstep("mi300x", rocm=None)
+    kubelet = Kubelet(run)
+
+    def later():
+        for _ in range(4):
+            run.look_up()
+            kubelet.answer()
+            run.sample()
+        return overview(run.snapshot)
+
+    kubelet.give("train", run.gpu)
+    assert later().idle == []  # it has only just been given the GPU
+    pod(run.node, "lab", "train", "main")
+    assert later().ended == []
+    kubelet.take_back(run.gpu)
+    assert [(each.name, each.places) for each in later().ended] == [("lab/train/main", "GPU 0")]

@@ -2,21 +2,14 @@
 
 from collections.abc import Sequence
 
-from rocm_exporter.model import Acknowledged, Container, Occupant
+from rocm_exporter.model import Acknowledged, Occupant
 from rocm_exporter.views.figures import ago, date
-from rocm_exporter.views.tenants import display_name
+from rocm_exporter.views.names import container_of, display_name
 
 
 def describe(occupant: Occupant) -> str:
-    container = Container(
-        id=occupant.container_id,
-        name=occupant.container,
-        pod=occupant.pod,
-        namespace=occupant.namespace,
-        slurm_job_id=occupant.slurm_job_id,
-    )
     processes = ", ".join(f"{name} pid {pid}" for pid, name in occupant.processes.items())
-    return f"{display_name(container)} ({processes})"
+    return f"{display_name(container_of(occupant))} ({processes})"
 
 
 def last_used_by(occupants: Sequence[Occupant], now: float) -> str:

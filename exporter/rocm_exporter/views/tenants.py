@@ -1,91 +1,137 @@
 """Who is on each GPU, in words: containers with their shares and their processes."""
 
 from collections import defaultdict
+from collections.abc import Iterator, Mapping
 
-from rocm_exporter.model import Container, Frozen, Process, Snapshot, Usage
-from rocm_exporter.views.figures import ABSENT, percent, size, watts
+from msgspec.structs import replace
 
-_Place = tuple[str, int | None]  # GPU and partition
+from rocm_exporter.containers.holders import key_of
+from rocm_exporter.hardware.discovery import TWO_DIE_PACKAGES
+from rocm_exporter.model import Container, Frozen, Gpu, Process, Snapshot, Usage
+from rocm_exporter.views.figures import ABSENT, When, now_of, percent, size, watts, when
+from rocm_exporter.views.names import container_of, display_name, own_name
+
+MEMORY_ONLY = "memory only"
+UNUSED = "allocated, unused"
+ALLOCATED = "allocated"
+LAST_USER = "last user"
+# The snapshot's methods, then the words that stand in where there is no share.
+METHODS = {
+    "exclusive": "It alone has work on this GPU or partition, so all of that load is its own.",
+    "occupancy": "The load is divided by how many compute units each container occupies.",
+    "engine_time": "The load is divided by each container's time on graphics and video engines.",
+    "even": "Nothing tells who does the work, so it is divided equally. This is a guess.",
+    MEMORY_ONLY: "It keeps memory here, and no work of its own is seen.",
+    UNUSED: "It was given this GPU or partition, and has no process on it.",
+    ALLOCATED: "It was given this GPU or partition. Its use cannot be seen now.",
+    LAST_USER: "It was on the GPU before that stopped answering.",
+}
+_TWO_DIE_IDS = {f"{device_id:#06x}" for device_id in TWO_DIE_PACKAGES}
 
 
 class Share(Frozen, frozen=True):
     name: str
-    utilization: str  # as the power, it starts with ~ if it is an estimate
-    memory: str
-    power: str
+    utilization: str = ABSENT  # as the power, it starts with ~ if it is an estimate
+    memory: str = ABSENT
+    power: str = ABSENT
 
 
 class Tenant(Frozen, frozen=True, kw_only=True):
+    owner: str  # tells it from others of the same name
     share: Share
-    partition: int | None
-    ratio: float  # of the whole GPU's capacity
+    partition: int | None = None
+    ratio: float = 0  # of the whole GPU's capacity
     method: str
-    processes: list[Share]
+    last_seen: When | None = None  # only on a GPU that does not answer
+    processes: Mapping[int, Share] = {}  # by PID
 
 
-def display_name(container: Container) -> str:
-    name = _own_name(container)
-    if container.runtime == "slurm" and (container.pod or container.name):
-        return f"Slurm job {container.slurm_job_id} in {name}"
-    return name
+def is_one_of_two_dies(gpu: Gpu) -> bool:
+    """By its model, since a sidecar may not have the other die in view."""
+    return gpu.info.device_id in _TWO_DIE_IDS
 
 
-def _own_name(container: Container) -> str:
-    if container.pod:
-        return "/".join(filter(None, (container.namespace, container.pod, container.name)))
-    if container.slurm_job_id and not container.name:
-        return f"Slurm job {container.slurm_job_id}"
-    return container.name or container.id[:12]
-
-
-def tenants_by_gpu(snapshot: Snapshot) -> defaultdict[str, list[Tenant]]:
+def tenants_by_gpu(snapshot: Snapshot) -> dict[str, list[Tenant]]:
     """In an order that does not change with the load."""
-    parts = {gpu.address: len(gpu.partitions) or 1 for gpu in snapshot.gpus}
-    processes = defaultdict(list)
-    for process in snapshot.processes:
-        processes[process.container_id, process.gpu, process.partition].append(process)
-    tenants = defaultdict(list)
-    present: set[tuple[_Place, str]] = set()
-    for container in snapshot.containers:
-        for use in container.usage:
-            if not use.method and use.memory_used_bytes is None:  # only its counters are left
-                continue
-            own = processes[container.id, use.gpu, use.partition]
-            estimated = use.method != "exclusive"
-            tenant = Tenant(
-                share=_share(display_name(container), use, estimated),
-                partition=use.partition,
-                ratio=(use.utilization_ratio or 0) / parts.get(use.gpu, 1),
-                method=use.method or "memory only",
-                processes=[_share(f"{p.pid} {p.name}", p, estimated or len(own) > 1) for p in own],
-            )
-            tenants[use.gpu].append(tenant)
-            present.add(((use.gpu, use.partition), _own_name(container)))
-    known = {gpu.address for gpu in snapshot.gpus if gpu.processes_known}
-    for held in snapshot.allocations:
-        name = display_name(
-            Container(
-                id=held.container_id, name=held.container, pod=held.pod, namespace=held.namespace
-            )
-        )
-        if ((held.gpu, held.partition), name) not in present:
-            share = Share(name, ABSENT, ABSENT, ABSENT)
-            method = "allocated, unused" if held.gpu in known else "allocated"
-            tenants[held.gpu].append(
-                Tenant(share=share, partition=held.partition, ratio=0, method=method, processes=[])
-            )
-    for own_tenants in tenants.values():
-        own_tenants.sort(key=lambda t: (not t.processes, t.partition or 0, t.share.name))
+    tenants = {}
+    for gpu in snapshot.gpus:
+        users = list(_users(snapshot, gpu))
+        rows = [*(tenant for _, tenant in users), *_holders(snapshot, gpu, users)]
+        rows = _with_last_seen(rows, gpu, now_of(snapshot))
+        rows.sort(key=lambda t: (not t.processes, t.partition or 0, t.share.name, t.owner))
+        tenants[gpu.address] = rows
     return tenants
 
 
-def _share(name: str, use: Usage | Process, estimated: bool) -> Share:
-    def marked(text: str, value: float | None) -> str:
-        return f"~{text}" if estimated and value else text
+def _users(snapshot: Snapshot, gpu: Gpu) -> Iterator[tuple[Container, Tenant]]:
+    processes = defaultdict(list)
+    for process in snapshot.processes:
+        if process.gpu == gpu.address:
+            processes[process.container_id, process.partition].append(process)
+    for container in snapshot.containers:
+        for use in container.usage:
+            has_only_counters = not use.method and use.memory_used_bytes is None
+            if use.gpu == gpu.address and not has_only_counters:
+                yield container, _user(container, use, processes[container.id, use.partition], gpu)
 
-    return Share(
-        name,
-        marked(percent(use.utilization_ratio), use.utilization_ratio),
-        size(use.memory_used_bytes),
-        marked(watts(use.power_watts), use.power_watts),
+
+def _user(container: Container, use: Usage, processes: list[Process], gpu: Gpu) -> Tenant:
+    is_shared = use.method not in ("exclusive", None)
+    is_divided = is_shared or (bool(use.method) and len(processes) > 1)
+    return Tenant(
+        owner=container.id,
+        share=_share(display_name(container), use, gpu, is_estimate=is_shared),
+        partition=use.partition,
+        ratio=(use.utilization_ratio or 0) / (len(gpu.partitions) or 1),
+        method=use.method or MEMORY_ONLY,
+        processes={p.pid: _share(p.name, p, gpu, is_estimate=is_divided) for p in processes},
     )
+
+
+def _share(name: str, use: Usage | Process, gpu: Gpu, *, is_estimate: bool) -> Share:
+    load, power = percent(use.utilization_ratio), watts(use.power_watts)
+    if use.utilization_ratio is not None:
+        load = f"~{load}" if is_estimate else load
+        load = load if use.partition is None else f"{load} of P{use.partition}"
+    # A board has one power reading, which is divided among its partitions or dies by their load.
+    shares_a_meter = use.partition is not None or is_one_of_two_dies(gpu)
+    if use.power_watts is not None and (is_estimate or shares_a_meter):
+        power = f"~{power}"
+    return Share(name, load, size(use.memory_used_bytes), power)
+
+
+def _holders(
+    snapshot: Snapshot, gpu: Gpu, users: list[tuple[Container, Tenant]]
+) -> Iterator[Tenant]:
+    """Those that were given the GPU, and are not among its users."""
+    # An allocation may lack the id, and a job may use what the container around it was given.
+    present = {(t.partition, name) for user, t in users for name in (user.id, own_name(user))}
+    named = {hold.holder.id: hold.holder for hold in snapshot.holds if hold.holder.id}
+    for given in (each for each in snapshot.allocations if each.gpu == gpu.address):
+        holder = named.get(given.container_id) or Container(
+            id=given.container_id, name=given.container, pod=given.pod, namespace=given.namespace
+        )
+        if present.isdisjoint((given.partition, name) for name in (holder.id, own_name(holder))):
+            yield Tenant(
+                owner=key_of(holder),
+                share=Share(display_name(holder)),
+                partition=given.partition,
+                method=UNUSED if gpu.processes_known else ALLOCATED,
+            )
+
+
+def _with_last_seen(tenants: list[Tenant], gpu: Gpu, now: float) -> list[Tenant]:
+    """One that was also given the GPU has one row, which says both."""
+    for occupant in gpu.last_occupants:
+        share = Share(display_name(container_of(occupant)))
+        if all(tenant.owner != occupant.container_id for tenant in tenants):
+            tenants = [*tenants, Tenant(owner=occupant.container_id, share=share, method=LAST_USER)]
+        last_seen = when(occupant.last_seen, now)
+        processes = {pid: Share(name) for pid, name in occupant.processes.items()}
+        tenants = [
+            replace(tenant, last_seen=last_seen, processes=processes)
+            if tenant.owner == occupant.container_id and not tenant.processes
+            else tenant
+            for tenant in tenants
+        ]
+    return tenants

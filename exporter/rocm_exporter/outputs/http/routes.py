@@ -11,13 +11,14 @@ from aiohttp.typedefs import Handler, Middleware
 
 from rocm_exporter._helpers.error_counts import OUTPUT, ErrorCounts
 from rocm_exporter.accounting.report import Query
-from rocm_exporter.history.report import HistoryError, NoHistoryError, NoSuchGpuError
+from rocm_exporter.history.report import HistoryError
 from rocm_exporter.metrics.catalogue import CATALOGUE
 from rocm_exporter.metrics.metric import Metric
 from rocm_exporter.metrics.process import PROCESS_METRICS
 from rocm_exporter.metrics.selection import without
 from rocm_exporter.outputs.http.page.routes import add_page
 from rocm_exporter.outputs.http.prometheus import OPENMETRICS, TEXT, Exposition
+from rocm_exporter.outputs.http.refusals import history_refusal, refusal
 from rocm_exporter.settings import DAY, ServeSettings
 from rocm_exporter.sources.source import Source, history_of, status_of, usage_of
 
@@ -39,7 +40,7 @@ def add_routes(app: web.Application, source: Source, settings: ServeSettings) ->
         try:
             query = msgspec.convert({**usual_period, **request.query}, Query, strict=False)
         except msgspec.ValidationError as error:
-            return _refusal(400, error)
+            return refusal(400, error)
         return await _from_store(usage_of(source, query))
 
     async def alive(_: web.Request) -> web.Response:
@@ -86,13 +87,8 @@ async def _from_store(reading: Awaitable[object]) -> web.Response:
     try:
         found = await reading
     except HistoryError as error:
-        return _refusal(404 if isinstance(error, NoHistoryError | NoSuchGpuError) else 503, error)
+        return history_refusal(error)
     return web.Response(body=msgspec.json.encode(found), content_type="application/json")
-
-
-def _refusal(status: int, error: Exception) -> web.Response:
-    headers = {"X-Content-Type-Options": "nosniff"}  # it may quote the request
-    return web.Response(status=status, text=f"{error}\n", headers=headers)
 
 
 def _counting(errors: ErrorCounts) -> Middleware:

@@ -1,4 +1,7 @@
-"""The page's files, and the state that it polls for. Only `/` is promised to stay."""
+"""The page's files, and the state that it polls for. Only `/` is promised to stay.
+
+The views are imported at the first request, so that a page that nobody opens costs no memory.
+"""
 
 import asyncio
 import time
@@ -9,21 +12,24 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from rocm_exporter.outputs.http.page.history import History
-from rocm_exporter.sources.source import Source
+from rocm_exporter.history.report import HistoryError
+from rocm_exporter.outputs.http.page.plots import PlotPoints
+from rocm_exporter.outputs.http.refusals import history_refusal
+from rocm_exporter.sources.source import Source, history_of
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'none'",
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-cache",
 }
+_SCRIPTS = ("page.js", "cards.js", "colours.js", "dom.js")
 
 
 def add_page(app: web.Application, source: Source, interval: float) -> None:
-    history = History(interval)
+    points = PlotPoints(interval)
 
-    async def keep_history(_: web.Application) -> AsyncIterator[None]:
-        task = asyncio.create_task(history.follow(source))
+    async def keep_points(_: web.Application) -> AsyncIterator[None]:
+        task = asyncio.create_task(points.follow(source))
         yield
         task.cancel()
 
@@ -33,23 +39,45 @@ def add_page(app: web.Application, source: Source, interval: float) -> None:
         snapshot = source.snapshot
         answer = {
             "node": overview(snapshot),
-            "plots": history.plots(snapshot, time.monotonic()),
+            "plots": points.plots(snapshot, time.monotonic()),
             "interval": snapshot.interval_seconds,
         }
         body = msgspec.json.encode(answer)
         return web.Response(body=body, content_type="application/json", headers=_HEADERS)
 
-    app.cleanup_ctx.append(keep_history)
-    app.router.add_get("/", _file("index.html", "text/html"))
-    app.router.add_get("/page/page.css", _file("page.css", "text/css"))
-    app.router.add_get("/page/page.js", _file("page.js", "text/javascript"))
-    app.router.add_get("/page/icon.svg", _file("icon.svg", "image/svg+xml"))
-    app.router.add_get("/page/state", state)
+    async def runbook(_: web.Request) -> web.Response:
+        from rocm_exporter.outputs.http.page import documents
+
+        return _text(documents.runbook(), "text/html")
+
+    async def history(request: web.Request) -> web.Response:
+        from rocm_exporter.outputs.http.page import documents
+
+        try:
+            found = await history_of(source, request.query.get("gpu", ""))
+        except HistoryError as error:
+            return history_refusal(error)
+        return _text(documents.board_history(found), "text/html")
+
+    app.cleanup_ctx.append(keep_points)
+    get = app.router.add_get
+    get("/", _file("index.html", "text/html"))
+    get("/page/page.css", _file("page.css", "text/css"))
+    get("/page/icon.svg", _file("icon.svg", "image/svg+xml"))
+    for script in _SCRIPTS:
+        get(f"/page/{script}", _file(script, "text/javascript"))
+    get("/page/state", state)
+    get("/page/runbook", runbook)
+    get("/page/history", history)
 
 
 def _file(name: str, content_type: str) -> Handler:
     async def send(_: web.Request) -> web.Response:
         text = files("rocm_exporter.outputs.http.page").joinpath(name).read_text("utf-8")
-        return web.Response(text=text, content_type=content_type, headers=_HEADERS)
+        return _text(text, content_type)
 
     return send
+
+
+def _text(text: str, content_type: str) -> web.Response:
+    return web.Response(text=text, content_type=content_type, headers=_HEADERS)

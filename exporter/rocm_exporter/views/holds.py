@@ -1,0 +1,91 @@
+"""Who holds a GPU and leaves it idle, and who has lately let go of theirs."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from rocm_exporter.containers.holders import key_of
+from rocm_exporter.model import Container, Frozen, Hold, Snapshot, Usage
+from rocm_exporter.views.figures import duration, is_resting, now_of, percent
+from rocm_exporter.views.names import display_name, place_name
+from rocm_exporter.views.schedulable import Unit, units_of
+
+IDLE_RATIO = 0.01  # as in the alert AMDGPUHeldButIdle
+# These two keep a job that is starting, or between two steps, from being called idle.
+SHORTEST_SECONDS = 60
+MOSTLY_IDLE_RATIO = 0.3
+
+
+class Holding(Frozen, frozen=True, kw_only=True):
+    key: str
+    name: str
+    places: str
+    detail: str
+
+
+def held_and_idle(snapshot: Snapshot) -> list[Holding]:
+    idle = {_place(unit) for unit in units_of(snapshot) if _is_idle(unit)}
+    uses = {(c.id, use.gpu, use.partition): use for c in snapshot.containers for use in c.usage}
+    now, holdings = now_of(snapshot), []
+    for hold in snapshot.holds:
+        place = hold.gpu, hold.partition
+        if hold.has_ended or place not in idle or now - hold.start_time < SHORTEST_SECONDS:
+            continue
+        if words := _idleness(uses.get((hold.holder.id, *place)), now):
+            holdings.append(_holding(snapshot, [hold], words, key=f"{key_of(hold.holder)} {place}"))
+    return sorted(holdings, key=lambda holding: (holding.places, holding.key))
+
+
+def ended(snapshot: Snapshot) -> list[Holding]:
+    """A snapshot keeps a holding for five minutes after its end."""
+    by_name = defaultdict(list)  # since a pod's holding goes on under its id once it has started
+    for hold in snapshot.holds:
+        by_name[display_name(hold.holder)].append(hold)
+    running = {container.id for container in snapshot.containers if container.running}
+    return [
+        _holding(snapshot, holds, "", key=name)
+        for name, holds in sorted(by_name.items())
+        if all(hold.has_ended and hold.holder.id not in running for hold in holds)
+    ]
+
+
+def _place(unit: Unit) -> tuple[str, int | None]:
+    return unit.gpu.address, unit.partition.index if unit.partition else None
+
+
+def _is_idle(unit: Unit) -> bool:
+    gpu, load = unit.gpu, unit.load.utilization_ratio
+    if not gpu.up or not gpu.processes_known:
+        return False
+    return gpu.asleep or is_resting(gpu) or (load is not None and load < IDLE_RATIO)
+
+
+def _idleness(use: Usage | None, now: float) -> str:
+    """Empty unless the holder is known to have done little."""
+    if not use:
+        return "no process on it"
+    if use.busy_seconds is None or use.start_time is None:
+        return ""
+    seconds = now - use.start_time
+    if seconds < SHORTEST_SECONDS or use.busy_seconds >= MOSTLY_IDLE_RATIO * seconds:
+        return ""
+    # It may have shared the GPU earlier, and then its busy time is an estimate.
+    mark = "~" if use.busy_seconds else ""
+    return f"busy for {mark}{percent(use.busy_seconds / seconds)} of the last {duration(seconds)}"
+
+
+def _holding(snapshot: Snapshot, holds: Sequence[Hold], words: str, *, key: str) -> Holding:
+    in_order = sorted(holds, key=lambda hold: (hold.gpu, hold.partition or 0))
+    places = dict.fromkeys(place_name(snapshot, hold.gpu, hold.partition) for hold in in_order)
+    # Those who hold a GPU together get a part each, and the count may start with the exporter.
+    held = f"held for at least {duration(max(hold.held_seconds for hold in holds))}"
+    return Holding(
+        key=key,
+        name=_with_user(holds[0].holder),
+        places=", ".join(places),
+        detail=f"{held}; {words}" if words else held,
+    )
+
+
+def _with_user(holder: Container) -> str:
+    name = display_name(holder)
+    return f"{name} of {holder.slurm_user}" if holder.slurm_user else name
