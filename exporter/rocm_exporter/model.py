@@ -100,7 +100,14 @@ class Limits(Frozen, frozen=True, kw_only=True):
     pcie_transfers_per_second: float | None = None
 
 
-class Counters(Frozen, frozen=True, kw_only=True):
+class Counts(Frozen, frozen=True, kw_only=True):
+    """What the hardware counts, and we only keep from falling when it starts again."""
+
+    xgmi_read_bytes: Mapping[str, int] = {}  # by link
+    xgmi_written_bytes: Mapping[str, int] = {}
+
+
+class Counters(Counts, frozen=True, kw_only=True):
     """Totals that never fall while the exporter lives."""
 
     energy_joules: float | None = None
@@ -115,8 +122,6 @@ class Counters(Frozen, frozen=True, kw_only=True):
     ecc_errors: Mapping[str, Mapping[str, int]] = {}  # by block, then error type
     pcie_errors: Mapping[str, int] = {}  # by kind
     pcie_aer_errors: Mapping[str, int] = {}  # by error type
-    xgmi_read_bytes: Mapping[str, int] = {}  # by link
-    xgmi_written_bytes: Mapping[str, int] = {}
 
 
 class Readings(Frozen, frozen=True, kw_only=True):

@@ -6,6 +6,7 @@ import struct
 import subprocess
 import sys
 from dataclasses import replace
+from itertools import chain
 
 import pytest
 
@@ -14,7 +15,7 @@ from rocm_exporter.hardware.table import from_library
 from rocm_exporter.hardware.table.decoder import decode
 from rocm_exporter.hardware.table.figures import figures_of
 from rocm_exporter.hardware.table.layouts import ATTRIBUTES, LAYOUTS
-from rocm_exporter.hardware.table.places import places_of, shape_of
+from rocm_exporter.hardware.table.places import members_of
 from rocm_exporter.hardware.table.raw import RawTable, TableError
 from rocm_exporter.hardware.wire import LENGTH, decode_reply, frame_reply
 from rocm_exporter.simulator import cards
@@ -90,9 +91,9 @@ def test_random_tables_give_the_same_figures_from_both(make_node, rocm, version,
 def test_every_name_asked_of_the_library_is_in_its_wrapper(make_node):
     """A field that is not there is taken for one that an older wrapper lacks."""
     wanted = {
-        "amdsmi_gpu_metrics_t": [*from_library.SHORTS, *from_library.COUNTS, *from_library.ARRAYS],
-        "amdsmi_gpu_xcp_metrics_t": [*from_library.BLOCK_ARRAYS],
-        "amdsmi_apu_metrics_t": [*from_library.APU_SHORTS, *from_library.APU_COUNTS],
+        "amdsmi_gpu_metrics_t": list(chain(*from_library.OF_BOARD)),
+        "amdsmi_gpu_xcp_metrics_t": list(chain(*from_library.OF_BLOCK)),
+        "amdsmi_apu_metrics_t": list(chain(*from_library.OF_APU)),
     }
     program = (
         "import os, sys; sys.path.append(os.environ['ROCM_PATH'] + '/share/amd_smi')\n"
@@ -104,11 +105,9 @@ def test_every_name_asked_of_the_library_is_in_its_wrapper(make_node):
 
 
 def test_every_field_of_the_raw_table_is_in_some_layout():
-    tables = [metrics_table(gpus_with(version)[0]) for version in LAYOUTS]
-    names = {
-        place.name for table in tables for group in places_of(shape_of(table)) for place in group
-    }
-    assert names | {*ATTRIBUTES.values(), "version"} == set(RawTable.__struct_fields__)
+    """A misspelt one would never be filled."""
+    names = {place.name for version in LAYOUTS for group in members_of(version) for place in group}
+    assert set(RawTable.__struct_fields__) - names - {*ATTRIBUTES.values()} == {"version"}
 
 
 @needs_captures
@@ -116,7 +115,7 @@ def test_the_layouts_are_the_kernels():
     with (DATA / "gpu_metrics/layout.tsv").open() as file:
         rows = {(row["struct"], row["field"]): row for row in csv.DictReader(file, delimiter="\t")}
     for version in LAYOUTS:
-        own, *blocks = places_of(shape_of(metrics_table(gpus_with(version)[0])))
+        own, *blocks = members_of(version)
         name = f"gpu_metrics_v{version.replace('.', '_')}"
         expected = [(rows[name, place.name], 0, place) for place in own]
         for index, block in enumerate(blocks):
@@ -156,7 +155,7 @@ def test_a_figure_for_all_links_or_for_two_dies_is_not_taken_for_the_firsts():
     values = {**table_values(gpus_with("1.9")[0]), "xgmi_read_data_acc": 7}
     values |= {"pcie_bandwidth_inst": [5, 9], "current_uclk": [1100, 1200]}
     figures = figures_of(decode(tagged_table(values, WIDER)), [8])
-    assert figures.accumulators.xgmi_read_bytes == {"all": 7168}
+    assert figures.accumulators.counts.xgmi_read_bytes == {"all": 7168}
     assert figures.sensors.pcie_bytes_per_second is None
     assert figures.sensors.clock_hertz["memory"] == 1.1e9
 

@@ -4,7 +4,16 @@ import enum
 import math
 from collections.abc import Mapping
 
-from rocm_exporter.model import Feature, Frozen, GpuInfo, Limits, Memory, PartitionInfo, Sensors
+from rocm_exporter.model import (
+    Counts,
+    Feature,
+    Frozen,
+    GpuInfo,
+    Limits,
+    Memory,
+    PartitionInfo,
+    Sensors,
+)
 
 ALL_LINKS = "all"  # in place of an XGMI link's number
 
@@ -78,8 +87,7 @@ class Accumulators(Message, frozen=True, kw_only=True):
     below_limit_ticks: Mapping[str, tuple[int, ...]] = {}  # by cause, of each XCC's clock
     pcie_errors: Mapping[str, int] = {}
     from_register: bool = False  # those are the driver's count, and not the table's
-    xgmi_read_bytes: Mapping[str, int] = {}
-    xgmi_written_bytes: Mapping[str, int] = {}
+    counts: Counts = Counts()
 
 
 class Telemetry(Message, frozen=True, kw_only=True):

@@ -221,7 +221,8 @@ def xgmi_link_down(gpu: Facts) -> Verdict:
     if not gpu.raw or not (links := gpu.raw.telemetry.sensors.xgmi_link_up) or gpu.is_being_reset():
         return NO_DATA
     # Past traffic tells a link that went down before we started from one that was never wired.
-    traffic, seen_up = gpu.raw.telemetry.accumulators.xgmi_read_bytes, gpu.past.links_seen_up
+    traffic = gpu.raw.telemetry.accumulators.counts.xgmi_read_bytes
+    seen_up = gpu.past.links_seen_up
     up = {link for link, is_up in links.items() if is_up}
     seen_up |= up | {link for link, count in traffic.items() if count and link != ALL_LINKS}
     if down := seen_up - up:

@@ -2,10 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from msgspec.structs import asdict
 
 from rocm_exporter.hardware.messages import RawGpu, SlowReadings, Status
-from rocm_exporter.model import FRESH_INTERVALS, Counters, Frozen, PartitionReadings, Readings
+from rocm_exporter.model import (
+    FRESH_INTERVALS,
+    Counters,
+    Counts,
+    Frozen,
+    PartitionReadings,
+    Readings,
+)
 from rocm_exporter.pipeline.meters import (
     BusyTrial,
     CarriedMeter,
@@ -73,7 +82,8 @@ class GpuCounters:
         self._ecc_totals: EccCounts = {}
         self._ecc_read_at: float | None = None
         self._binding: int | None = None
-        self._pcie, self._xgmi_read, self._xgmi_written = Totals(), Totals(), Totals()
+        self._counts: dict[str, Totals] = defaultdict(Totals)  # by field of `Counts`
+        self._pcie = Totals()
         self._pcie_from_register: bool | None = None
         self._aer = DeviceSums()
         self._carried_since: float | None = None
@@ -176,9 +186,11 @@ class GpuCounters:
             pcie_errors=self._pcie.follow(
                 accumulators.pcie_errors, rebase=was_from_register != self._pcie_from_register
             ),
-            xgmi_read_bytes=self._xgmi_read.follow(accumulators.xgmi_read_bytes),
-            xgmi_written_bytes=self._xgmi_written.follow(accumulators.xgmi_written_bytes),
+            **self._follow_counts(accumulators.counts),
         )
+
+    def _follow_counts(self, counts: Counts) -> dict[str, Any]:
+        return {name: self._counts[name].follow(raw) for name, raw in asdict(counts).items()}
 
     def _follow_ecc(self, slow: SlowReadings) -> None:
         """One read of the counts comes with many samples, and must count as one."""

@@ -5,7 +5,7 @@ from typing import cast
 
 from rocm_exporter.hardware.messages import ALL_LINKS, Accumulators, Telemetry
 from rocm_exporter.hardware.table.raw import Array, RawTable
-from rocm_exporter.model import ANY_CAUSE, Sensors
+from rocm_exporter.model import ANY_CAUSE, Counts, Sensors
 
 JOULES_PER_COUNT = 2**-16  # amdsmi's own 15.3 uJ is 0.27 % high
 MAX_KILOBYTES = 2**53  # no link has carried 8 EiB, and more would not fit the worker's message
@@ -112,8 +112,10 @@ def _accumulators(table: RawTable, partition_xccs: Sequence[int]) -> Accumulator
         throttled_ticks={cause: (n,) for cause, n in throttlers.items() if n is not None},
         below_limit_ticks={cause: _set_items(xccs) for cause, xccs in below_limit.items() if xccs},
         pcie_errors={kind: count for kind, count in pcie_errors.items() if count is not None},
-        xgmi_read_bytes=_link_bytes(table.xgmi_read_data_acc),
-        xgmi_written_bytes=_link_bytes(table.xgmi_write_data_acc),
+        counts=Counts(
+            xgmi_read_bytes=_link_bytes(table.xgmi_read_data_acc),
+            xgmi_written_bytes=_link_bytes(table.xgmi_write_data_acc),
+        ),
     )
 
 

@@ -1,65 +1,57 @@
 """Fills the raw table from libamd_smi's struct, which has the fields of every version.
 
-Older wrappers lack the newer fields. A test holds each name here to the newest wrapper.
+It asks for each field of `RawTable`, and takes its width from the kernel's layouts. Older wrappers
+lack the newer fields. A test holds each name to the newest wrapper.
 """
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-from rocm_exporter.hardware.table.places import check_size
-from rocm_exporter.hardware.table.raw import RawTable, TableError, array_of
+from rocm_exporter.hardware.table.layouts import APU_VERSION, LAYOUTS
+from rocm_exporter.hardware.table.places import Place, check_size, places_of
+from rocm_exporter.hardware.table.raw import ARRAYS, RawTable, TableError, array_of
 
 U16, U32, U64 = 2**16 - 1, 2**32 - 1, 2**64 - 1
 
-SHORTS = (
-    "temperature_edge", "temperature_hotspot", "temperature_mem", "temperature_vrgfx",
-    "temperature_vrsoc", "temperature_vrmem", "average_gfx_activity", "average_umc_activity",
-    "average_mm_activity", "average_socket_power", "current_socket_power", "current_gfxclk",
-    "current_socclk", "current_uclk", "current_vclk0", "current_dclk0", "voltage_gfx",
-    "voltage_soc", "voltage_mem", "current_fan_speed", "pcie_link_width", "pcie_link_speed",
-    "xgmi_link_width", "xgmi_link_speed",
-)  # fmt: skip
-COUNTS = (
-    "system_clock_counter", "firmware_timestamp", "accumulation_counter", "gfx_activity_acc",
-    "energy_accumulator", "indep_throttle_status", "prochot_residency_acc", "ppt_residency_acc",
-    "socket_thm_residency_acc", "vr_thm_residency_acc", "hbm_thm_residency_acc",
-    "pcie_bandwidth_inst", "pcie_l0_to_recov_count_acc", "pcie_replay_count_acc",
-    "pcie_replay_rover_count_acc", "pcie_nak_sent_count_acc", "pcie_nak_rcvd_count_acc",
-)  # fmt: skip
-ARRAYS = {
-    "temperature_hbm": U16,
-    "temperature_hbm_stacks": U16,
-    "vcn_activity": U16,
-    "current_gfxclks": U16,
-    "xgmi_link_status": U16,
-    "xgmi_read_data_acc": U64,
-    "xgmi_write_data_acc": U64,
+# Where they differ from the kernel's. Of two that are both set, the later one stands.
+_LIBRARYS_NAMES = {
+    "curr_socket_power": ("current_socket_power",),
+    "current_gfxclk": ("current_gfxclks",),
+    "temperature_hbm": ("temperature_hbm", "temperature_hbm_stacks"),
+    "gfx_below_host_limit_total_acc": (
+        "gfx_below_host_limit_total_acc",
+        "gfx_below_host_limit_acc",
+    ),
 }
-BLOCK_ARRAYS = {
-    "gfx_busy_inst": U32,
-    "gfx_busy_acc": U64,
-    "vcn_busy": U16,
-    "gfx_below_host_limit_acc": U64,
-    "gfx_below_host_limit_ppt_acc": U64,
-    "gfx_below_host_limit_thm_acc": U64,
-    "gfx_low_utilization_acc": U64,
-    "gfx_below_host_limit_total_acc": U64,
-}
-APU_SHORTS = (
-    "temperature_gfx", "temperature_soc", "average_gfx_activity", "average_vcn_activity",
-    "average_gfxclk_frequency", "average_socclk_frequency", "average_uclk_frequency",
-)  # fmt: skip
-APU_COUNTS = (
-    "average_socket_power", "throttle_residency_prochot", "throttle_residency_spl",
-    "throttle_residency_fppt", "throttle_residency_sppt", "throttle_residency_thm_gfx",
-    "throttle_residency_thm_soc",
-)  # fmt: skip
-_KERNELS_NAMES = {
-    "current_socket_power": "curr_socket_power",
-    "current_gfxclks": "current_gfxclk",
-    "temperature_hbm_stacks": "temperature_hbm",
-    "gfx_below_host_limit_acc": "gfx_below_host_limit_total_acc",
-}
+
+
+class Wanted(NamedTuple):
+    """What we ask of one of the library's structs, by the library's names."""
+
+    shorts: list[str]
+    counts: list[str]
+    arrays: dict[str, int]  # each with the value that means unset
+
+
+def _wanted(places: Iterable[Place]) -> Wanted:
+    wanted = Wanted([], [], {})
+    for place in {place.name: place for place in places}.values():
+        for name in _LIBRARYS_NAMES.get(place.name, (place.name,)):
+            if place.name in ARRAYS:
+                wanted.arrays[name] = place.unset
+            elif place.unset == U16:
+                wanted.shorts.append(name)
+            else:
+                wanted.counts.append(name)
+    return wanted
+
+
+_OF_CARDS = [places_of(version) for version in LAYOUTS if version != APU_VERSION]
+OF_BOARD = _wanted(place for own, *_ in _OF_CARDS for place in own)
+OF_BLOCK = _wanted(place for _, *blocks in _OF_CARDS for block in blocks for place in block)
+# The library keeps an APU's clock in the outer struct.
+OF_APU = _wanted(p for p in places_of(APU_VERSION)[0] if p.name != "system_clock_counter")
+
 _TIMESTAMP_IN_NANOSECONDS = ("1.3", "1.4", "1.5", "1.6", "1.7")
 # libamd_smi 27.1 takes this table's partition blocks for 16 bytes longer than they are, so every
 # block after the first holds other fields' values.
@@ -76,19 +68,21 @@ def from_library(struct: Any, partitions: int) -> RawTable:
         return _apu_table(struct, version)
     if header.format_revision != 1:
         raise TableError("the units of table 2 differ from one APU to the next")
-    fields = _scalars(struct, SHORTS, COUNTS)
-    if "current_gfxclk" in fields:
-        fields["current_gfxclk"] = (fields["current_gfxclk"],)
+    fields = _fields(struct, OF_BOARD)
+    if "current_gfxclk" in _names(struct):  # table 1.3 has one clock, and no array of them
+        fields["current_gfxclk"] = array_of([struct.current_gfxclk], U16)
     if "firmware_timestamp" in fields and version in _TIMESTAMP_IN_NANOSECONDS:
         fields["firmware_timestamp"] //= 10
-    fields |= _arrays([struct], ARRAYS)
     if "xcp_stats" in _names(struct):
         _check_last_block(struct.xcp_stats[-1], version)
         blocks = 1 if version == MISREAD_BLOCKS_VERSION else max(1, partitions)
-        fields |= _arrays(struct.xcp_stats[:blocks], BLOCK_ARRAYS)
-    for theirs, ours in _KERNELS_NAMES.items():
-        if theirs in fields:
-            fields[ours] = fields.pop(theirs)
+        for block in struct.xcp_stats[:blocks]:
+            for name, array in _fields(block, OF_BLOCK).items():
+                fields[name] = fields.get(name, ()) + array
+    for ours, theirs in _LIBRARYS_NAMES.items():
+        for name in theirs:
+            if name in fields:
+                fields[ours] = fields.pop(name)
     return RawTable(version=version, **fields)
 
 
@@ -101,28 +95,23 @@ def _check_last_block(block: Any, version: str) -> None:
 def _apu_table(struct: Any, version: str) -> RawTable:
     if "apu_metrics" not in _names(struct) or not struct.apu_metrics:
         raise TableError("this libamd_smi has no fields for an APU's metrics table")
-    fields = _scalars(struct.apu_metrics.contents, APU_SHORTS, APU_COUNTS)
+    fields = _fields(struct.apu_metrics.contents, OF_APU)
     return RawTable(version=version, system_clock_counter=struct.system_clock_counter, **fields)
 
 
-def _scalars(struct: Any, shorts: Iterable[str], counts: Iterable[str]) -> dict[str, Any]:
-    has = _names(struct)
-    fields = {name: n for name in shorts if name in has and (n := getattr(struct, name)) != U16}
-    # The library widens 32-bit fields, and multiplies timestamps by 10, unset or not.
-    return fields | {
-        name: n
-        for name in counts
-        if name in has and (n := getattr(struct, name)) != U32 and n < U64 - 9
-    }
-
-
-def _arrays(structs: Iterable[Any], unset: Mapping[str, int]) -> dict[str, Any]:
-    fields: dict[str, Any] = {}
-    for struct in structs:
-        has = _names(struct)
-        for name, ones in unset.items():
-            if name in has and (array := array_of(getattr(struct, name)[:], ones)):
-                fields[name] = fields.get(name, ()) + array
+def _fields(struct: Any, wanted: Wanted) -> dict[str, Any]:
+    """Those that are set."""
+    has, fields = _names(struct), dict[str, Any]()
+    for name in wanted.shorts:
+        if name in has and (value := getattr(struct, name)) != U16:
+            fields[name] = value
+    for name in wanted.counts:
+        # The library widens 32-bit fields, and multiplies timestamps by 10, unset or not.
+        if name in has and (value := getattr(struct, name)) != U32 and value < U64 - 9:
+            fields[name] = value
+    for name, unset in wanted.arrays.items():
+        if name in has and (array := array_of(getattr(struct, name)[:], unset)):
+            fields[name] = array
     return fields
 
 

@@ -10,7 +10,7 @@ from rocm_exporter.hardware.table.layouts import (
     LAYOUTS,
     TAGGED_VERSION,
 )
-from rocm_exporter.hardware.table.raw import TableError
+from rocm_exporter.hardware.table.raw import FIELDS, TableError
 
 PARTITION_BLOCKS = 8
 _HEADER = struct.Struct("<HBB")  # size, format revision, content revision
@@ -63,7 +63,9 @@ def shape_of(content: bytes) -> Shape:
 
 
 def places_of(shape: Shape) -> tuple[Group, ...]:
-    return _fixed(shape) if isinstance(shape, str) else (_tagged(shape),)
+    """Of the members that `RawTable` has."""
+    groups = members_of(shape) if isinstance(shape, str) else (_tagged(shape),)
+    return tuple(tuple(place for place in group if place.name in FIELDS) for group in groups)
 
 
 def check_whole(content: bytes) -> int:
@@ -83,12 +85,13 @@ def check_size(version: str, size: int) -> None:
         raise TableError(f"table {version} has {size} bytes, and not {LAYOUTS[version].size}")
 
 
-def _fixed(version: str) -> tuple[Group, ...]:
+def members_of(version: str) -> tuple[Group, ...]:
+    """Those of the struct itself, and then those of each partition's block."""
     layout = LAYOUTS[version]
     groups = [_struct(layout.members, _HEADER.size)]
     for _ in range(PARTITION_BLOCKS if layout.partition_block else 0):
         groups.append(_struct(layout.partition_block, _aligned(groups[-1][-1].end, 8)))
-    return tuple(tuple(p for p in group if not p.name.startswith("_")) for group in groups)
+    return tuple(groups)
 
 
 def _struct(members: str, offset: int) -> Group:

@@ -1,7 +1,7 @@
 """A metrics table as plain numbers, whoever decoded it.
 
 Names and units are those of the kernel's kgd_pp_interface.h. A field that the table lacks, or that
-the firmware left unset, is None or empty.
+the firmware left unset, is None or empty. Both decoders fill every field that is declared here.
 """
 
 from collections.abc import Sequence
@@ -102,6 +102,7 @@ class RawTable(Frozen, frozen=True, kw_only=True):
     throttle_residency_thm_soc: int | None = None
 
 
+FIELDS = frozenset(RawTable.__struct_fields__)
 ARRAYS = frozenset(name for name, kind in RawTable.__annotations__.items() if kind == Array)
 PARTITION_FIELDS = (
     "gfx_busy_inst",
