@@ -210,8 +210,8 @@ def runbook() -> str:
     introduction = """
         # Runbook
 
-        Find the `reason` of your alert or finding below. To see the evidence for it, run
-        `rocm-exporter check --url NODE:9477`.
+        Find the `reason` of your alert or finding below. [Answer a page](on-call.md) shows how to
+        see the evidence for it, and who was affected.
 
         Names such as `event_seconds` are [health thresholds](configuration.md#health-thresholds)
         that you can set. [Health](health.md) explains how a GPU gets its state.
