@@ -14,7 +14,7 @@ COPY pyproject.toml README.md LICENSE /source/
 COPY exporter /source/exporter
 COPY plugin /source/plugin
 RUN python3 -m venv /opt/rocm-exporter \
- && /opt/rocm-exporter/bin/pip install --no-cache-dir '/source[grpc]' \
+ && /opt/rocm-exporter/bin/pip install --no-cache-dir '/source[grpc,migrate]' \
  && /opt/rocm-exporter/bin/pip uninstall --yes pip
 
 FROM runtime

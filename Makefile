@@ -25,7 +25,7 @@ components: .venv/installed
 
 .venv/installed: pyproject.toml
 	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet uv; }
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[grpc]' --group dev
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[grpc,migrate]' --group dev
 	touch $@
 
 # Parts of the project bring their own targets.

@@ -3,8 +3,11 @@
 import pytest
 from msgspec.structs import replace
 
+from rocm_exporter.health.kernel_messages import EVENTS
+from rocm_exporter.health.rules import BY_REASON
 from rocm_exporter.metrics.compat.amd import amd_metrics
 from rocm_exporter.metrics.compat.dcgm import dcgm_metrics
+from rocm_exporter.metrics.compat.xid import XIDS
 from rocm_exporter.model import Allocation
 from rocm_exporter.pipeline.freshness import aged
 from rocm_exporter.simulator.cards import GIB, MIB
@@ -139,7 +142,8 @@ def test_health_is_zero_only_when_unhealthy_and_absent_when_unknown(lockstep):
     stale = aged(snapshot, 60)
     assert amd(stale).by("gpu_id", "gpu_health") == {"0": 0, "1": 1}
     assert {sample.name for sample in amd(stale).samples} == {"gpu_health", "gpu_nodes_total"}
-    assert not dcgm(stale).samples
+    assert {sample.name for sample in dcgm(stale).samples} == {"amdgpu_nearest_xid"}
+    assert dcgm(stale).by("gpu", "amdgpu_nearest_xid") == {"0": 48, "1": 0}
 
 
 def test_a_partitioned_board_with_an_old_table_still_has_a_utilization(lockstep):
@@ -154,3 +158,79 @@ def test_a_sidecar_on_a_later_partition_has_its_boards_readings(lockstep):
     run.node.start(Workload(gpu=run.gpu, partition=3, demand=steady(0.8), cgroup=slurm_job(7)))
     own = Tenant(None, None, "job_7").view(run.sample())
     assert dcgm(own).value("DCGM_FI_DEV_POWER_USAGE") == round(run.gpu.watts)
+
+
+def test_dcgms_errors_and_throttling_are_in_its_units(lockstep):
+    run = lockstep("mi300x")
+    start(run, pod(run.node, "team", "train-0", "main"))
+    run.gpu.ecc.update({("umc", "ce"): 3, ("gfx", "ce"): 4, ("gfx", "ue"): 2, ("umc", "de"): 9})
+    run.gpu.bad_pages, run.gpu.pcie_lanes = "RRRPPPPPF", 8
+    run.gpu.throttled = {"ppt": 0.5, "socket_thm": 0.25, "hbm_thm": 1.0}
+    run.node.step(600)
+    run.sample()
+    scrape = dcgm(snapshot := run.run(20))
+    controller = snapshot.gpus[0].readings.sensors.memory_utilization_ratio
+    assert 0 < controller < 0.57
+    expected = {
+        "DEV_ECC_SBE_VOL_TOTAL_total": 7,
+        "DEV_ECC_DBE_VOL_TOTAL_total": 2,
+        "DEV_RETIRED_PENDING": 5,
+        "DEV_PCIE_LINK_WIDTH": 8,
+        "DEV_POWER_VIOLATION_total": pytest.approx(10e9, rel=0.01),
+        "DEV_THERMAL_VIOLATION_total": pytest.approx(5e9, rel=0.01),
+        "PROF_GR_ENGINE_ACTIVE": 0.57,
+        "PROF_DRAM_ACTIVE": pytest.approx(controller),
+    }
+    assert {name: scrape.value(f"DCGM_FI_{name}", gpu="0") for name in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("fault", "xid"),
+    {
+        "lost": 79,
+        "ecc_uncorrectable": 48,
+        "bad_page_limit": 64,
+        "firmware_frozen": 62,
+        "firmware_unresponsive": 119,
+        "xgmi_link_down": 74,
+        "ecc_deferred": 94,
+        "ecc_correctable_rate": 92,
+        "ring_timeout": 43,
+        "page_fault": 31,
+        "temperature_high": 0,
+    }.items(),
+)
+def test_a_fault_has_its_xid_on_the_same_series_though_the_workload_ends(lockstep, fault, xid):
+    run = lockstep("mi300x", rocm=None)
+    start(run, slurm_job(77))
+    before = dcgm(run.run(10)).all("amdgpu_nearest_xid")
+    assert [sample.value for sample in before] == [0] * 8
+    with FAULTS[fault](run.node, run.gpu):
+        for work in list(run.node.workloads):
+            run.node.stop(work.pid)
+        after = dcgm(run.run(20)).all("amdgpu_nearest_xid")
+    assert [sample.value for sample in after] == [xid] + [0] * 7
+    assert [sample.labels for sample in after] == [sample.labels for sample in before]
+
+
+def test_an_xid_that_only_the_log_shows_passes(lockstep):
+    run = lockstep("mi300x", rocm=None)
+    run.sample()
+    with FAULTS["page_fault"](run.node, run.gpu):
+        run.sample()
+    assert dcgm(run.sample(280)).value("amdgpu_nearest_xid", gpu="0") == 31
+    assert dcgm(run.sample(30)).value("amdgpu_nearest_xid", gpu="0") == 0
+
+
+def test_every_xid_stands_for_something_that_happens():
+    assert {reason for xid in XIDS for reason in xid.reasons} <= BY_REASON.keys()
+    assert {event for xid in XIDS for event in xid.events} <= set(EVENTS)
+
+
+@pytest.mark.parametrize("profile", ["mi300x-cpx", "radeon", "mi300x-vf"])
+def test_with_no_library_a_gpu_has_the_uuid_that_the_library_gives(lockstep, profile):
+    theirs = [gpu.info.uuid for gpu in lockstep(profile).sample().gpus]
+    assert all(theirs) != (profile == "mi300x-vf")
+    snapshot = lockstep(profile, rocm=None).sample()
+    assert [s.labels.get("UUID") for s in dcgm(snapshot).all("amdgpu_nearest_xid")] == theirs
+    assert [s.labels.get("gpu_uuid") for s in amd(snapshot).all("gpu_power_usage")] == theirs

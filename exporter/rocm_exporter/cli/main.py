@@ -10,7 +10,18 @@ from rocm_exporter.cli.lazy_group import LazyGroup
 from rocm_exporter.cli.streams import standard_streams
 from rocm_exporter.settings import SettingsError
 
-COMMANDS = ("serve", "demo", "status", "check", "history", "ack", "usage", "doctor", "slurm")
+COMMANDS = (
+    "serve",
+    "demo",
+    "status",
+    "check",
+    "history",
+    "ack",
+    "usage",
+    "doctor",
+    "slurm",
+    "migrate",
+)
 
 
 @click.group(

@@ -2,7 +2,16 @@
 
 from collections.abc import Callable, Iterator
 
-from rocm_exporter.metrics.compat.table import MHZ, MIB, PERCENT, PeerMetric, Selectors, entry
+from rocm_exporter.metrics.compat.table import (
+    MHZ,
+    MIB,
+    PERCENT,
+    PeerMetric,
+    Selectors,
+    ecc_total,
+    entry,
+    uuid_of,
+)
 from rocm_exporter.metrics.metric import Selector
 from rocm_exporter.model import ANY_CAUSE, UNHEALTHY, UNKNOWN, Gpu, Readings, Snapshot
 from rocm_exporter.views.schedulable import Load, Unit
@@ -11,7 +20,7 @@ Row = tuple[str, str, Selector]  # name, help, selector
 
 LABELS: dict[str, Callable[[Unit], object]] = {
     "gpu_id": lambda u: u.number,
-    "gpu_uuid": lambda u: u.gpu.info.uuid,
+    "gpu_uuid": lambda u: uuid_of(u.gpu.info),
     "card_model": lambda u: u.gpu.info.part_number,
     "card_series": lambda u: u.gpu.info.model,
     "serial_number": lambda u: u.gpu.info.serial,
@@ -162,20 +171,10 @@ def _link_rows(read: Selectors) -> Iterator[Row]:
 
 def _ecc_rows(read: Selectors) -> Iterator[Row]:
     for ours, theirs in _ERROR_TYPES.items():
-        yield f"gpu_ecc_{theirs}_total", f"All {ours} ECC errors.", read.board(_ecc(ours))
+        yield f"gpu_ecc_{theirs}_total", f"All {ours} ECC errors.", read.board(ecc_total(ours))
         for block in _ECC_BLOCKS:
             name = f"gpu_ecc_{theirs}_{block.removeprefix('pcie_')}"
-            yield name, f"The {ours} ECC errors of {block}.", read.board(_ecc(ours, block))
-
-
-def _ecc(error_type: str, only_block: str | None = None) -> Callable[[Readings], int | None]:
-    def total(readings: Readings) -> int | None:
-        blocks = readings.counters.ecc_errors
-        chosen = [blocks.get(only_block, {})] if only_block else blocks.values()
-        counts = [by_type[error_type] for by_type in chosen if error_type in by_type]
-        return sum(counts) if counts else None
-
-    return total
+            yield name, f"The {ours} ECC errors of {block}.", read.board(ecc_total(ours, block))
 
 
 def _count(snapshot: Snapshot) -> int | None:

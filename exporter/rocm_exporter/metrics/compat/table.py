@@ -6,7 +6,7 @@ from operator import attrgetter
 from typing import Literal
 
 from rocm_exporter.metrics.metric import GAUGE, Metric, Selector, Series, text
-from rocm_exporter.model import Gpu, Readings, Snapshot
+from rocm_exporter.model import Gpu, GpuInfo, Readings, Snapshot
 from rocm_exporter.views.schedulable import Load, Unit, units_of
 
 PERCENT, MIB, MHZ = 100, 2**-20, 1e-6  # factors from our base units
@@ -53,6 +53,15 @@ class Selectors:
         def series(snapshot: Snapshot) -> Iterable[Series]:
             self._label(snapshot)
             return [(labels, get(unit)) for labels, unit in self._units]
+
+        return Selector(self._names, series)
+
+    def of_gpu(self, get: Callable[[Snapshot, Gpu], float | None]) -> Selector:
+        """A figure of each board, which it has even with no readings."""
+
+        def series(snapshot: Snapshot) -> Iterable[Series]:
+            self._label(snapshot)
+            return [(labels, get(snapshot, unit.gpu)) for labels, unit in self._boards]
 
         return Selector(self._names, series)
 
@@ -128,6 +137,24 @@ def entry(path: str, key: str) -> Callable[[Readings], float | None]:
     """One value of a mapping in the readings."""
     get: Callable[[Readings], Mapping[str, float]] = attrgetter(path)
     return lambda readings: get(readings).get(key)
+
+
+def uuid_of(info: GpuInfo) -> str | None:
+    """Dashboards select by it. With no libamd_smi, it is put together as version 27 does that."""
+    if info.uuid or not info.unique_id or not info.device_id:
+        return info.uuid
+    chip, device = info.unique_id.zfill(16), info.device_id.removeprefix("0x")
+    return f"{chip[:2]}00{device}-0000-1000-80{chip[2:4]}-{chip[4:]}"
+
+
+def ecc_total(error_type: str, only_block: str | None = None) -> Callable[[Readings], int | None]:
+    def total(readings: Readings) -> int | None:
+        blocks = readings.counters.ecc_errors
+        chosen = [blocks.get(only_block, {})] if only_block else blocks.values()
+        counts = [by_type[error_type] for by_type in chosen if error_type in by_type]
+        return sum(counts) if counts else None
+
+    return total
 
 
 def _scaled(value: float | None, scale: float) -> float | None:

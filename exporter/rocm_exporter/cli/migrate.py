@@ -1,0 +1,73 @@
+"""`rocm-exporter migrate`."""
+
+import importlib.util
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+import msgspec
+
+from rocm_exporter.cli.terminal import harmless
+
+READY, BLOCKED, INCOMPLETE = 0, 1, 2
+
+
+@click.command()
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=Path)
+@click.option(
+    "--format", "form", type=click.Choice(["text", "json"]), default="text", show_default=True
+)
+@click.option(
+    "--write",
+    "folder",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Write copies there, with the mechanical changes made.",
+)
+@click.option(
+    "--target-label",
+    "target_labels",
+    metavar="NAME",
+    multiple=True,
+    help="A label that your scrape adds to our series. Give it once for each.",
+)
+def migrate(
+    paths: Sequence[Path], form: str, folder: Path | None, target_labels: Sequence[str]
+) -> int:
+    """Say which of your dashboards and alerts will work.
+
+    PATH is a Grafana dashboard, a Prometheus rule file, a Kubernetes manifest with either, or a
+    folder of them. None is changed. It exits 1 if there is a blocker, or else 2 if a file cannot
+    be read.
+    """
+    if not importlib.util.find_spec("promql_parser"):
+        raise click.UsageError("migrate: install rocm-exporter with its `migrate` extra")
+    from rocm_exporter.migration.copies import WriteError, write_copies
+    from rocm_exporter.migration.files import SUFFIXES, File, read_all
+    from rocm_exporter.migration.judge import Judge, Verdict
+    from rocm_exporter.migration.report import report
+    from rocm_exporter.views.migration import lines
+
+    if folder and os.path.realpath(folder) in map(os.path.realpath, paths):
+        raise click.UsageError(f"--write {folder}: that is an input; give another folder")
+    read = list(read_all(paths, but=folder))
+    if not read:
+        raise click.UsageError(f"found no file whose name ends in {', '.join(SUFFIXES)}")
+    files = [file for file in read if isinstance(file, File) and file.queries]
+    judge = Judge((query for file in files for query in file.queries), target_labels)
+    judged = {query: judge.judge(query) for file in files for query in file.queries}
+    found = report([(file, judged[query]) for file in files for query in file.queries], read)
+    if form == "json":
+        click.echo(json.dumps(msgspec.to_builtins(found), indent=2))  # it escapes what is no UTF-8
+    else:
+        click.echo("\n".join(map(harmless, lines(found))))
+    if folder:
+        try:
+            write_copies(files, judged, paths, folder)
+        except (WriteError, OSError) as error:
+            raise click.UsageError(f"--write: {error}") from None
+    if found.counts[Verdict.BLOCKER]:
+        return BLOCKED
+    return INCOMPLETE if found.unreadable or not files else READY

@@ -1,0 +1,52 @@
+"""`--write`: copies of the files, with the mechanical changes made."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from rocm_exporter.migration.documents import UnreadableError
+from rocm_exporter.migration.files import File
+from rocm_exporter.migration.judge import Judged
+from rocm_exporter.migration.queries import Query, find_queries
+from rocm_exporter.migration.scalars import Source, edited
+
+
+class WriteError(Exception):
+    """Its message is the cause, for people."""
+
+
+def write_copies(
+    files: Sequence[File], judged: Mapping[Query, Judged], given: Sequence[Path], folder: Path
+) -> None:
+    """They lie to each other as the originals do. Nothing is written unless all may be."""
+    tops = [os.path.abspath(path if path.is_dir() else path.parent) for path in given]
+    top = os.path.commonpath(tops)
+    copies = {
+        folder / os.path.relpath(file.path, top): _changed(file, judged).encode(file.encoding)
+        for file in files
+    }
+    for path, content in copies.items():
+        if os.path.lexists(path) and not (path.is_file() and path.read_bytes() == content):
+            raise WriteError(f"{path} exists already, and differs; give another folder")
+    for path, content in copies.items():
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+
+
+def _changed(file: File, judged: Mapping[Query, Judged]) -> str:
+    by_scalar = {  # rules may share one, through an alias
+        scalar: list(judged[query].edits)
+        for query in file.queries
+        if judged[query].edits
+        for scalar in (query.scalar, *query.copies)
+    }
+    edits = [edit for scalar, own in by_scalar.items() for edit in scalar.file_edits(own)]
+    text = edited(file.text, edits)
+    try:
+        read_back = [query.scalar.value for query in find_queries(Source(text), file.path.name)]
+    except UnreadableError:
+        read_back = []
+    if read_back != [judged[query].rewritten for query in file.queries]:
+        raise WriteError(f"a copy of {file.path} would not read back; make its changes by hand")
+    return text

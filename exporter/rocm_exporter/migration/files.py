@@ -1,0 +1,73 @@
+"""Reads the files and folders that `migrate` is given."""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from rocm_exporter.migration.documents import UnreadableError
+from rocm_exporter.migration.queries import Query, find_queries
+from rocm_exporter.migration.scalars import Source
+
+MAX_BYTES = 16 << 20
+SUFFIXES = (".json", ".yaml", ".yml", ".rules")
+
+
+class File(NamedTuple):
+    path: Path
+    text: str
+    encoding: str
+    queries: list[Query]
+
+
+class Unreadable(NamedTuple):
+    path: Path
+    cause: str
+
+
+def read_all(paths: Sequence[Path], but: Path | None = None) -> Iterator[File | Unreadable]:
+    """Each file once. Folders are searched, less the folder `but`."""
+    seen = set()
+    for path in paths:
+        for found in _in_folder(path, but) if os.path.isdir(path) else [path]:
+            if isinstance(found, Unreadable):
+                yield found
+            elif (real := os.path.realpath(found)) not in seen:
+                seen.add(real)
+                yield _read(found)
+
+
+def _in_folder(top: Path, but: Path | None) -> Iterator[Path | Unreadable]:
+    errors: list[OSError] = []
+    visited = {os.path.realpath(but)} if but else set()
+    for folder, folders, names in os.walk(top, onerror=errors.append, followlinks=True):
+        if (real := os.path.realpath(folder)) in visited:
+            folders.clear()
+            continue
+        visited.add(real)
+        # Hidden ones are git's, an editor's, or the second copy in a mounted ConfigMap.
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        for name in sorted(names):
+            if name.lower().endswith(SUFFIXES) and not name.startswith("."):
+                path = Path(folder, name)
+                yield path if os.path.isfile(path) else Unreadable(path, "not a regular file")
+    yield from (Unreadable(Path(error.filename), str(error.strerror)) for error in errors)
+
+
+def _read(path: Path) -> File | Unreadable:
+    try:
+        with open(path, "rb") as file:
+            content = file.read(MAX_BYTES + 1)
+        if len(content) > MAX_BYTES:
+            return Unreadable(path, f"larger than {MAX_BYTES >> 20} MiB")
+        encoding = json.detect_encoding(content)  # JSON and YAML allow the same three
+        text = content.decode(encoding)
+        return File(path, text, encoding, find_queries(Source(text), path.name))
+    except OSError as error:
+        return Unreadable(path, str(error.strerror))
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        return Unreadable(path, f"line {line}: not {error.encoding.upper()} text; save it as UTF-8")
+    except UnreadableError as error:
+        return Unreadable(path, str(error))

@@ -1,0 +1,108 @@
+"""Gives a query its verdict."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from enum import StrEnum
+from typing import NamedTuple
+
+from rocm_exporter.metrics.compat.amd_peer import AMD
+from rocm_exporter.metrics.compat.dcgm_peer import DCGM
+from rocm_exporter.migration import grafana
+from rocm_exporter.migration.labels import TARGET_LABELS, Need, Purpose
+from rocm_exporter.migration.outcome import Outcome, blocked, noted, total
+from rocm_exporter.migration.promql import MAX_LENGTH, OnlyVariablesError, ParseError, parse
+from rocm_exporter.migration.queries import Kind, Query
+from rocm_exporter.migration.rewrite import NotMechanicalError, rewrite
+from rocm_exporter.migration.scalars import Edit, edited
+from rocm_exporter.migration.tracing import Needs, RecordingRule, Tracer
+
+_COUNTED_TWICE = "It has both exporters' names. Scrape only one route, or a GPU may count twice."
+
+
+class Verdict(StrEnum):
+    AS_IS = "as_is"
+    MECHANICAL = "mechanical"
+    BLOCKER = "blocker"
+    UNRELATED = "unrelated"
+
+
+class Judged(NamedTuple):
+    query: Query
+    outcome: Outcome
+    edits: tuple[Edit, ...] = ()  # of its text; none if it only waits for a rule to be rewritten
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.outcome.blockers:
+            return Verdict.BLOCKER
+        if self.outcome.changes:
+            return Verdict.MECHANICAL
+        return Verdict.AS_IS if self.outcome.routes else Verdict.UNRELATED
+
+    @property
+    def rewritten(self) -> str:
+        return edited(self.query.scalar.value, self.edits)
+
+
+class Judge:
+    def __init__(self, queries: Iterable[Query], target_labels: Collection[str] = ()) -> None:
+        """`queries` are all of the team's, since any may use another file's recording rule."""
+        rules = defaultdict(list)
+        for query in queries:
+            if query.setting.kind is Kind.RECORDING:
+                rule = RecordingRule(query.scalar.value, query.setting.added_labels)
+                rules[query.setting.name].append(rule)
+        self._tracer = Tracer(dict(rules), (*TARGET_LABELS, *target_labels))
+
+    def judge(self, query: Query) -> Judged:
+        setting, text = query.setting, query.scalar.value
+        if not setting.speaks_promql:
+            return Judged(query, noted("Its data source is not Prometheus."))
+        if len(text) > MAX_LENGTH:
+            return Judged(query, blocked(f"It is longer than {MAX_LENGTH:,} characters."))
+        inner = grafana.unwrap(text) if setting.kind is Kind.VARIABLE else grafana.Unwrapped(text)
+        needs = frozenset(Need(label, Purpose.SHOWS) for label in setting.shown_labels)
+        if inner.listed_label:
+            needs |= {Need(inner.listed_label, Purpose.LISTS)}
+        outcome = self._with_each_value(inner.promql, query, needs)
+        if outcome.blockers or not outcome.changes:
+            return Judged(query, outcome)
+        try:
+            edits = self._edits(inner, query, needs)
+        except NotMechanicalError as error:
+            return Judged(query, Outcome(blockers=(*outcome.changes, str(error))) + outcome)
+        moved = (Edit(e.start + inner.offset, e.end + inner.offset, e.text) for e in edits)
+        return Judged(query, outcome, tuple(moved))
+
+    def _with_each_value(self, promql: str, query: Query, needs: Needs) -> Outcome:
+        expansions = grafana.expansions(promql, query.setting.variables)
+        if len(expansions) > grafana.MAX_EXPANSIONS:
+            return blocked(f"Its variables have more than {grafana.MAX_EXPANSIONS} values.")
+        return total(self._outcome(expansion, needs) for expansion in expansions)
+
+    def _outcome(self, promql: str, needs: Needs) -> Outcome:
+        try:
+            parsed = parse(promql)
+        except OnlyVariablesError:
+            return blocked("Its metric is in a variable with no set values.")
+        except ParseError as error:
+            why = f"It cannot be parsed as PromQL: {error}."
+            return blocked(why) if self._tracer.may_be_about_gpus(promql) else noted(why)
+        outcome = self._tracer.trace(parsed, needs)
+        return outcome + noted(_COUNTED_TWICE) if _has_both_routes(outcome) else outcome
+
+    def _edits(self, inner: grafana.Unwrapped, query: Query, needs: Needs) -> list[Edit]:
+        """They are made in the text as it was typed, and count only if they leave nothing to do."""
+        try:
+            parsed = parse(inner.promql)
+            edits = rewrite(parsed, self._tracer.trace(parsed, needs), inner.is_selector)
+        except ParseError:
+            edits = []
+        left = self._with_each_value(edited(inner.promql, edits), query, needs)
+        if left.blockers or left.renamed_labels or any(use.is_changed for use in left.uses):
+            raise NotMechanicalError("It must be changed by hand, in the query or in a variable.")
+        return edits
+
+
+def _has_both_routes(outcome: Outcome) -> bool:
+    return AMD.route in outcome.routes and DCGM.route in outcome.routes

@@ -1,0 +1,181 @@
+"""Finds the queries in a document.
+
+Grafana and Prometheus both call a query `expr`, so one walk finds them in any layout: rows, library
+panels, the API's wrapper, rule groups, Kubernetes objects and lists of them.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+
+from rocm_exporter.migration.documents import MAX_DEPTH, TOO_DEEP, UnreadableError, parse
+from rocm_exporter.migration.scalars import Scalar, Source
+
+Node = Mapping[str, object]
+_HOLDS_QUERIES = re.compile(r"""\bexpr\\*["']?\s*:|"templating"\s*:""")
+_SPEAKS_PROMQL = re.compile(r"prom|mimir|thanos|victoriametrics-(?!logs)|^datasource$|\$|^$")
+_IN_LEGEND = re.compile(r"\{\{\s*(\w+)\s*\}\}")
+_IN_ANNOTATION = re.compile(r"(?:\$labels|\.Labels)\.(\w+)")
+_FIXED_VARIABLES = ("custom", "constant", "textbox", "text")
+
+
+class Kind(StrEnum):
+    ALERT = "alert"
+    RECORDING = "recording"
+    PANEL = "panel"
+    VARIABLE = "variable"
+    ANNOTATION = "annotation"
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What the objects around a query say of it."""
+
+    kind: Kind = Kind.PANEL
+    name: str = ""
+    speaks_promql: bool = True
+    variables: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # those with set values
+    shown_labels: frozenset[str] = frozenset()  # in its legend or its annotations
+    added_labels: frozenset[str] = frozenset()  # by its rule
+
+
+@dataclass(frozen=True, eq=False)
+class Query:
+    scalar: Scalar
+    setting: Setting
+    copies: tuple[Scalar, ...] = ()  # Grafana keeps a variable's query twice
+
+
+def find_queries(source: Source, name: str) -> list[Query]:
+    return _Finder().in_source(source, name, depth=0)
+
+
+class _Finder:
+    def __init__(self) -> None:
+        self._seen: dict[int, object] = {}  # aliases share a node, and may do so a billion times
+
+    def in_source(self, source: Source, name: str, depth: int) -> list[Query]:
+        return list(self._walk(parse(source, name), Setting(), depth - 1))
+
+    def _walk(self, node: object, setting: Setting, depth: int) -> Iterator[Query]:
+        if depth > MAX_DEPTH:
+            raise UnreadableError(TOO_DEEP)
+        if not isinstance(node, list | dict) or not self._is_new(node):
+            return
+        if isinstance(node, list):
+            for child in node:
+                yield from self._walk(child, setting, depth + 1)
+            return
+        setting = _within(node, setting)
+        if query := _query_of(node, setting):
+            yield query
+        for name, held in _held_documents(node):
+            if self._is_new(held):
+                yield from self.in_source(Source(held.value, held), name, depth + 1)
+        for key, child in node.items():
+            if key in ("templating", "variables"):
+                yield from _variable_queries(node, setting)
+            elif key == "annotations":
+                yield from self._walk(child, replace(setting, kind=Kind.ANNOTATION), depth + 1)
+            else:
+                yield from self._walk(child, setting, depth + 1)
+
+    def _is_new(self, node: object) -> bool:
+        is_new = id(node) not in self._seen
+        self._seen[id(node)] = node
+        return is_new
+
+
+def _within(node: Node, outer: Setting) -> Setting:
+    setting = outer
+    if name := _text(node, "alert"):
+        setting = Setting(Kind.ALERT, name)
+    elif name := _text(node, "record"):
+        setting = Setting(Kind.RECORDING, name, added_labels=frozenset(_part(node, "labels")))
+    elif name := _text(node, "name" if outer.kind is Kind.ANNOTATION else "title"):
+        # One of Grafana's own alerts: a rule, or before Grafana 9 a part of a panel.
+        is_alert = "condition" in node or bool(_part(node, "alert"))
+        setting = replace(outer, name=name, kind=Kind.ALERT if is_alert else outer.kind)
+    if setting.kind is Kind.ALERT and (notes := _part(node, "annotations")):
+        shown = _IN_ANNOTATION.findall(" ".join(_text(notes, key) for key in notes))
+        setting = replace(setting, shown_labels=frozenset(shown))
+    if legend := _text(node, "legendFormat"):
+        setting = replace(setting, shown_labels=frozenset(_IN_LEGEND.findall(legend)))
+    if plugin := _plugin(node):
+        setting = replace(setting, speaks_promql=bool(_SPEAKS_PROMQL.search(plugin)))
+    if variables := _variables(node):
+        setting = replace(setting, variables=_set_values(variables))
+    return setting
+
+
+def _query_of(node: Node, setting: Setting) -> Query | None:
+    expr = node.get("expr")
+    if isinstance(expr, Scalar) and expr.value.strip():
+        return Query(expr, setting)
+    rule = node.get("alert") or node.get("record")
+    is_rule = "expr" in node or "for" in node or "labels" in node or len(node) == 1
+    if isinstance(rule, Scalar) and is_rule:
+        raise UnreadableError(f"line {rule.line}: the rule {rule.value} has no text as its `expr`")
+    return None
+
+
+def _held_documents(node: Node) -> Iterator[tuple[str, Scalar]]:
+    """Those of a ConfigMap, and the `json` of Grafana's operator and of its chart's values."""
+    held = _part(node, "data") if _text(node, "kind") == "ConfigMap" else {"json": node.get("json")}
+    for name, value in held.items():
+        if isinstance(value, Scalar) and _HOLDS_QUERIES.search(value.value):
+            yield name, value
+
+
+def _variables(dashboard: Node) -> list[tuple[str, Node]]:
+    """Each with its type. Grafana's second schema wraps them in `kind` and `spec`."""
+    listed = _part(dashboard, "templating").get("list") or dashboard.get("variables")
+    nodes = [node for node in listed if isinstance(node, dict)] if isinstance(listed, list) else []
+    return [
+        (_text(node, "type") or _text(node, "kind").removesuffix("Variable").lower(), own)
+        for node in nodes
+        if _text(own := _part(node, "spec") or node, "name")
+    ]
+
+
+def _set_values(variables: list[tuple[str, Node]]) -> dict[str, tuple[str, ...]]:
+    values = {}
+    for kind, variable in variables:
+        if kind in _FIXED_VARIABLES:
+            text = _text(variable, "query")
+            choices = re.split(r"(?<!\\),", text) if kind == "custom" else [text]
+            values[_text(variable, "name")] = tuple(
+                choice.split(" : ")[-1].strip().replace("\\,", ",") for choice in choices
+            )
+    return values
+
+
+def _variable_queries(dashboard: Node, outer: Setting) -> Iterator[Query]:
+    for kind, variable in _variables(dashboard):
+        wrapper = _part(variable, "query")
+        inner = _part(wrapper, "spec") or wrapper
+        places = (variable.get("query"), inner.get("query"), inner.get("__legacyStringValue"))
+        found = [place for place in places if isinstance(place, Scalar) and place.value.strip()]
+        if kind == "query" and found:
+            setting = _within(wrapper, _within(variable, outer))
+            setting = replace(setting, kind=Kind.VARIABLE, name=_text(variable, "name"))
+            copy = variable.get("definition")
+            copies = (copy,) if isinstance(copy, Scalar) and copy.value == found[0].value else ()
+            yield Query(found[0], setting, copies)
+
+
+def _plugin(node: Node) -> str:
+    """The type of the data source, where the node names one."""
+    is_second_schema = _text(node, "kind") == "DataQuery"
+    return _text(node, "group") if is_second_schema else _text(_part(node, "datasource"), "type")
+
+
+def _text(node: Node, key: str) -> str:
+    value = node.get(key)
+    return value.value if isinstance(value, Scalar) else ""
+
+
+def _part(node: Node, key: str) -> Node:
+    value = node.get(key)
+    return value if isinstance(value, dict) else {}
