@@ -4,7 +4,7 @@ import pytest
 
 from docs.generate import DOCS, PAGES
 
-ALL_PAGES = [DOCS.parent / "README.md", *DOCS.glob("*.md")]
+ALL_PAGES = [*DOCS.parent.glob("*.md"), *DOCS.glob("*.md")]
 SETTINGS_PAGE = PAGES["configuration.md"]()
 
 
