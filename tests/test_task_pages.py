@@ -27,7 +27,7 @@ from docs.generate import DOCS
 from tests.support.processes import COMMAND, Exporter
 from tests.support.waiting import LIMIT_SECONDS, wait_for
 
-TASK_PAGES = ["on-call.md", "billing.md"]
+TASK_PAGES = ["on-call.md", "billing.md", "migration.md"]
 
 STORE = r"/\S*/rocm-exporter-\w+/state"
 VARYING = {

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import textwrap
 
 import click
@@ -222,6 +223,24 @@ def test_a_file_that_cannot_be_read_is_named_and_the_rest_go_on(tmp_path):
     assert {name: why for name, why in causes.items() if expected[name] not in why} == {}
     assert [entry["query"] for entry in result["queries"]] == ["up", UTIL]
     assert result["without_queries"] == [str(tmp_path / "values.yaml")]
+
+
+def test_a_part_that_cannot_be_read_costs_only_itself(tmp_path):
+    documents = [
+        config_map('{"expr": '),
+        {"kind": "GrafanaDashboard", "spec": {"gzipJson": "H4sI"}},
+        {"route": {"match": {"alert": "Alertmanager's"}}},
+        {"rules": [{"alert": "Partial", "expr": f"{XID} == 95 or {UTIL} > 99"}]},
+        {"triggers": [{"metadata": {"serverAddress": "prometheus", "query": XID}}]},
+    ]
+    (path := tmp_path / "rendered.yaml").write_text(yaml.safe_dump_all(documents))
+    result = report(path)
+    assert [each["why"].split(": ")[1] for each in result["unreadable"]] == [
+        "not JSON",
+        "a dashboard is encoded; give its JSON instead",
+    ]
+    assert [entry["verdict"] for entry in result["queries"]] == ["as_is", "mechanical"]
+    assert re.search(r"silent on AMD nodes:\n  Partial \(.*\): in part\n", run(path).stdout)
 
 
 def test_the_exit_status(tmp_path):

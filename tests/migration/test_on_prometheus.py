@@ -244,7 +244,7 @@ def test_a_folder_of_other_teams_files(fleet):
             lacks = [text for text in gpu_selectors(query, recorded) if not on_amd(fleet, text)]
         except (urllib.error.HTTPError, promql.ParseError) as error:
             lacks = [repr(error)]
-        if entry["verdict"] != "blocker" and lacks and "A part finds nothing" not in entry["why"]:
+        if entry["verdict"] != "blocker" and lacks and not has_fallback(entry):
             wrong.append((entry["verdict"], query, lacks))
         if (
             entry["verdict"] == "blocker"
@@ -255,6 +255,13 @@ def test_a_folder_of_other_teams_files(fleet):
     print(found["counts"], *wrong, sep="\n")
     assert entries
     assert not wrong
+
+
+def has_fallback(entry):
+    """A part that finds nothing is said to, or is there for NVIDIA nodes beside AMD's names."""
+    return entry.get("is_partial") or (
+        "DCGM_" in entry["query"] and "/metrics/amd" in entry["routes"]
+    )
 
 
 def gpu_selectors(query, recorded):

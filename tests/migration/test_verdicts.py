@@ -44,6 +44,29 @@ CASES = [
     ("as_is", f"{DBE} > 0 and on (UUID) {UTIL} > 0", "deferred"),
     ("as_is", '{__name__=~"DCGM_FI_DEV_(GPU|MEMORY)_TEMP"}', "hotspot"),
     ("as_is", '{__name__=~"DCGM_FI_DEV_FB_.*"}', "finds only"),
+    ("as_is", f'{UTIL}{{modelName=~".*300.*"}}', "Check `modelName"),
+    ("as_is", f"{UTIL} < 5 and DCGM_FI_DEV_GPU_TEMP > 80", "nothing on a partitioned GPU"),
+    ("as_is", f"{UTIL} * on (Hostname, gpu) DCGM_FI_DEV_FB_USED", "also joins on `GPU_I_ID`"),
+    ("as_is", 'DCGM_FI_DEV_POWER_USAGE{pod!=""}', "on partitions it names no workload"),
+    ("as_is", f"sum without (exported_pod, pod) ({UTIL})", "dcgm"),
+    ("as_is", f"{DBE} and ignoring (pod, namespace, container, hpc_job) {UTIL}", "dcgm"),
+    ("as_is", f"sum by (gpu, gpu_id) (gpu_gfx_activity or {UTIL})", "count twice"),
+    ("as_is", "DCGM_FI_DEV_GPU_TEMP{rack=~'a|'}", "lets every series pass"),
+    ("mechanical", f"{XID} > 0 unless {XID} == 68", "stands in"),
+    ("blocker", f'{XID}{{err_code!~"0|13"}}', "== 79"),
+    ("blocker", f"95 == {XID}", "No fault has the XID"),
+    ("blocker", f"sum without (exported_pod) ({UTIL})", "leaves it out"),
+    ("blocker", f"{DBE} > 0 and ignoring (pod) {UTIL}", "no series pair up"),
+    ("blocker", f'{UTIL}{{device="nvidia$gpu"}}', "card0"),
+    ("blocker", f'{UTIL}{{modelName=~"MI300X|NVIDIA H100"}}', "Add yours"),
+    ("blocker", f'{UTIL}{{DCGM_FI_DRIVER_VERSION=~"535.*"}}', "6.16.6"),
+    ("blocker", f'absent({UTIL}{{exported_pod="a"}})', "two selectors"),
+    ("blocker", "sum by (Hostname) (gpu_power_usage)", "`Hostname`"),
+    ("blocker", '{__name__=~".*XID_ERRORS"} > 0', "matches no name"),
+    ("blocker", "sum($q) + up", "variable"),
+    ("blocker", 'up{job="dcgm-exporter"} == 0', "Add our job"),
+    ("blocker", f'sum({UTIL}) / sum(kube_x{{resource="nvidia_com_gpu"}})', "amd_com_gpu"),
+    ("blocker", f'{UTIL}{{a=~"{"(|)" * 40}\\\\b"}}', "`a`"),
     ("mechanical", f"{XID} == 79 or {XID} == 95", "A part finds nothing"),
     ("mechanical", f'{UTIL}{{exported_namespace!="kube-system"}}', "is `namespace` here"),
     ("blocker", f"sum({TENSOR}) or vector(0)", "Nearest: `DCGM_FI_PROF_GR_ENGINE_ACTIVE`"),
@@ -53,7 +76,7 @@ CASES = [
     ("blocker", f'{XID}{{err_code="79"}}', "== 79"),
     ("blocker", f"{XID} * on (pod) group_left kube_pod_info", "names no workload"),
     ("blocker", f"{DBE} > 0 and {UTIL} > 0", "no series pair up"),
-    ("blocker", f'{UTIL}{{modelName=~".*A100.*"}}', "no AMD model"),
+    ("blocker", f'{UTIL}{{modelName=~".*A100.*"}}', "Add yours"),
     ("blocker", f'{UTIL}{{device="nvidia0"}}', "card0"),
     ("blocker", f'{UTIL}{{namespace="gpu-operator"}}', "exporter's own pod"),
     ("blocker", f'{UTIL}{{team="a"}}', "--target-label"),
@@ -78,7 +101,7 @@ CASES = [
     ("blocker", f"{UTIL} > \ud800", "cannot be parsed"),
     ("blocker", "(" * 301 + UTIL + ")" * 301, "more than 300 operations"),
     ("blocker", UTIL + " " * 20_000, "longer than 20,000"),
-    ("unrelated", 'kube_pod_container_resource_requests{resource="nvidia_com_gpu"}', "no GPU"),
+    ("unrelated", 'kube_pod_container_resource_requests{resource="nvidia_com_gpu"}', "amd_com"),
     ("unrelated", "gpu_operator_gpu_nodes_total", "no GPU"),
     ("unrelated", f'{REMAP}{{device!~"card.*"}}', "no GPU"),
     ("unrelated", "rate(up)", "cannot be parsed"),
@@ -108,6 +131,9 @@ REWRITES = {
         'DCGM_FI_DEV_FB_USED+(DCGM_FI_DEV_FB_RESERVED{device!~"card.*"} or '
         '0 * DCGM_FI_DEV_FB_TOTAL{device=~"card.*"})'
     ),
+    "dcgm_gpu_temp > 50": (
+        '(dcgm_gpu_temp{device!~"card.*"} or DCGM_FI_DEV_GPU_TEMP{device=~"card.*"}) > 50'
+    ),
     "sum by (exported_pod) (${p}gpu_health)": (
         'sum by (exported_pod) (label_replace(${p}gpu_health, "exported_pod", "$1", "pod", "(.*)"))'
     ),
@@ -123,6 +149,9 @@ def test_a_rewrite_leaves_the_rest_as_typed_and_then_works_as_it_is(judged, quer
 def test_a_label_that_the_scrape_adds_can_be_declared(judged):
     query = f'sum by (rack) ({UTIL}{{exported_pod="a"}})'
     assert judged(query, "--target-label=rack", "--target-label=exported_pod")["verdict"] == "as_is"
+    # A fault's series has no `pod` to copy it from.
+    query = f'{DBE}{{exported_pod="a"}}'
+    assert judged(query, "--target-label=exported_pod")["verdict"] == "blocker"
 
 
 @pytest.mark.parametrize(
@@ -180,7 +209,13 @@ def test_the_teams_recording_rules_are_followed_across_files(tmp_path):
     rules = [{"record": name, "expr": query} for name, query in recorded.items()]
     rules += [{"record": "either", "expr": query} for query in (TENSOR, "gpu_gfx_activity")]
     rules += [{"record": "tagged", "expr": UTIL, "labels": {"rack": "a"}}]
+    for kind, query in (("remap", REMAP), ("ecc", DBE)):
+        rules.append({"record": "fault", "expr": query, "labels": {"kind": kind}})
     expected = {
+        "fault > 0": "blocker",
+        'fault{kind="remap"} > 0': "blocker",
+        'fault{kind!~"remap|other"} > 0': "as_is",
+        '{__name__=~"tensor|up"}': "blocker",
         "load < 5": "as_is",
         "either": "as_is",
         'tagged{rack="a"}': "as_is",
@@ -208,6 +243,15 @@ def test_a_long_chain_of_rules_is_followed_or_refused(tmp_path):
     entries = report(path)["queries"]
     assert "too deeply" in entries[0]["why"]
     assert entries[-40]["verdict"] == "as_is"
+
+
+def test_rules_that_ask_ever_more_of_each_other_are_refused(tmp_path):
+    rules = [
+        {"record": f"r{n}", "expr": f'r{n + 1}{{gpu="a{n}"}} + r{n + 1}{{gpu="b{n}"}}'}
+        for n in range(22)
+    ]
+    entries = report(rule_file(tmp_path / "r.yaml", *rules))["queries"]
+    assert "too deeply" in entries[0]["why"]
 
 
 @pytest.mark.parametrize("peer", [AMD, DCGM], ids=lambda peer: peer.route)

@@ -7,6 +7,7 @@ from rocm_exporter.health.kernel_messages import EVENTS
 from rocm_exporter.health.rules import BY_REASON
 from rocm_exporter.metrics.compat.amd import amd_metrics
 from rocm_exporter.metrics.compat.dcgm import dcgm_metrics
+from rocm_exporter.metrics.compat.dcgm_peer import DCGM
 from rocm_exporter.metrics.compat.xid import XIDS
 from rocm_exporter.model import Allocation
 from rocm_exporter.pipeline.freshness import aged
@@ -119,6 +120,7 @@ def test_partitions_have_their_own_load_and_the_board_is_counted_once(lockstep):
     scrape = dcgm(snapshot)
     assert scrape.by("GPU_I_ID", "DCGM_FI_DEV_GPU_UTIL", hpc_job="77", gpu="1") == {"3": 57}
     assert [s.labels.get("GPU_I_ID") for s in scrape.all("DCGM_FI_DEV_POWER_USAGE")] == [None] * 8
+    assert {s.name for s in scrape.samples if "GPU_I_ID" in s.labels} == DCGM.by_partition
 
 
 def test_a_shared_gpu_has_one_series_and_blames_no_single_pod(lockstep):
@@ -176,6 +178,8 @@ def test_dcgms_errors_and_throttling_are_in_its_units(lockstep):
         "DEV_ECC_DBE_VOL_TOTAL_total": 2,
         "DEV_RETIRED_PENDING": 5,
         "DEV_PCIE_LINK_WIDTH": 8,
+        "DEV_ENFORCED_POWER_LIMIT": 750,
+        "DEV_FB_USED_PERCENT": (2048 + 283) * MIB / run.gpu.card.memory_bytes,
         "DEV_POWER_VIOLATION_total": pytest.approx(10e9, rel=0.01),
         "DEV_THERMAL_VIOLATION_total": pytest.approx(5e9, rel=0.01),
         "PROF_GR_ENGINE_ACTIVE": 0.57,

@@ -45,7 +45,7 @@ def migrate(
     if not importlib.util.find_spec("promql_parser"):
         raise click.UsageError("migrate: install rocm-exporter with its `migrate` extra")
     from rocm_exporter.migration.copies import WriteError, write_copies
-    from rocm_exporter.migration.files import SUFFIXES, File, read_all
+    from rocm_exporter.migration.files import SUFFIXES, read_all
     from rocm_exporter.migration.judge import Judge, Verdict
     from rocm_exporter.migration.report import report
     from rocm_exporter.views.migration import lines
@@ -55,7 +55,7 @@ def migrate(
     read = list(read_all(paths, but=folder))
     if not read:
         raise click.UsageError(f"found no file whose name ends in {', '.join(SUFFIXES)}")
-    files = [file for file in read if isinstance(file, File) and file.queries]
+    files = [file for file in read if file.queries]
     judge = Judge((query for file in files for query in file.queries), target_labels)
     judged = {query: judge.judge(query) for file in files for query in file.queries}
     found = report([(file, judged[query]) for file in files for query in file.queries], read)

@@ -44,9 +44,11 @@ def _changed(file: File, judged: Mapping[Query, Judged]) -> str:
     edits = [edit for scalar, own in by_scalar.items() for edit in scalar.file_edits(own)]
     text = edited(file.text, edits)
     try:
-        read_back = [query.scalar.value for query in find_queries(Source(text), file.path.name)]
+        read_back = find_queries(Source(text), file.path.name).queries
     except UnreadableError:
         read_back = []
-    if read_back != [judged[query].rewritten for query in file.queries]:
+    if [query.scalar.value for query in read_back] != [
+        judged[query].rewritten for query in file.queries
+    ]:
         raise WriteError(f"a copy of {file.path} would not read back; make its changes by hand")
     return text

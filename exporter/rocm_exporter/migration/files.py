@@ -16,29 +16,29 @@ SUFFIXES = (".json", ".yaml", ".yml", ".rules")
 
 class File(NamedTuple):
     path: Path
-    text: str
-    encoding: str
-    queries: list[Query]
+    text: str = ""
+    encoding: str = ""
+    queries: Sequence[Query] = ()
+    problems: Sequence[str] = ()  # why it, or a part of it, could not be read
 
 
-class Unreadable(NamedTuple):
-    path: Path
-    cause: str
+def _unreadable(path: Path, cause: str) -> File:
+    return File(path, problems=[cause])
 
 
-def read_all(paths: Sequence[Path], but: Path | None = None) -> Iterator[File | Unreadable]:
+def read_all(paths: Sequence[Path], but: Path | None = None) -> Iterator[File]:
     """Each file once. Folders are searched, less the folder `but`."""
     seen = set()
     for path in paths:
         for found in _in_folder(path, but) if os.path.isdir(path) else [path]:
-            if isinstance(found, Unreadable):
+            if isinstance(found, File):
                 yield found
             elif (real := os.path.realpath(found)) not in seen:
                 seen.add(real)
                 yield _read(found)
 
 
-def _in_folder(top: Path, but: Path | None) -> Iterator[Path | Unreadable]:
+def _in_folder(top: Path, but: Path | None) -> Iterator[Path | File]:
     errors: list[OSError] = []
     visited = {os.path.realpath(but)} if but else set()
     for folder, folders, names in os.walk(top, onerror=errors.append, followlinks=True):
@@ -51,23 +51,25 @@ def _in_folder(top: Path, but: Path | None) -> Iterator[Path | Unreadable]:
         for name in sorted(names):
             if name.lower().endswith(SUFFIXES) and not name.startswith("."):
                 path = Path(folder, name)
-                yield path if os.path.isfile(path) else Unreadable(path, "not a regular file")
-    yield from (Unreadable(Path(error.filename), str(error.strerror)) for error in errors)
+                yield path if os.path.isfile(path) else _unreadable(path, "not a regular file")
+    yield from (_unreadable(Path(error.filename), str(error.strerror)) for error in errors)
 
 
-def _read(path: Path) -> File | Unreadable:
+def _read(path: Path) -> File:
     try:
         with open(path, "rb") as file:
             content = file.read(MAX_BYTES + 1)
         if len(content) > MAX_BYTES:
-            return Unreadable(path, f"larger than {MAX_BYTES >> 20} MiB")
+            return _unreadable(path, f"larger than {MAX_BYTES >> 20} MiB")
         encoding = json.detect_encoding(content)  # JSON and YAML allow the same three
         text = content.decode(encoding)
-        return File(path, text, encoding, find_queries(Source(text), path.name))
+        return File(path, text, encoding, *find_queries(Source(text), path.name))
     except OSError as error:
-        return Unreadable(path, str(error.strerror))
+        return _unreadable(path, str(error.strerror))
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
-        return Unreadable(path, f"line {line}: not {error.encoding.upper()} text; save it as UTF-8")
+        return _unreadable(
+            path, f"line {line}: not {error.encoding.upper()} text; save it as UTF-8"
+        )
     except UnreadableError as error:
-        return Unreadable(path, str(error))
+        return _unreadable(path, str(error))

@@ -8,13 +8,14 @@ from typing import NamedTuple
 from rocm_exporter.metrics.compat.amd_peer import AMD
 from rocm_exporter.metrics.compat.dcgm_peer import DCGM
 from rocm_exporter.migration import grafana
-from rocm_exporter.migration.labels import TARGET_LABELS, Need, Purpose
+from rocm_exporter.migration.labels import TARGET_LABELS
+from rocm_exporter.migration.needs import Need, Needs, Purpose, needing
 from rocm_exporter.migration.outcome import Outcome, blocked, noted, total
 from rocm_exporter.migration.promql import MAX_LENGTH, OnlyVariablesError, ParseError, parse
 from rocm_exporter.migration.queries import Kind, Query
 from rocm_exporter.migration.rewrite import NotMechanicalError, rewrite
 from rocm_exporter.migration.scalars import Edit, edited
-from rocm_exporter.migration.tracing import Needs, RecordingRule, Tracer
+from rocm_exporter.migration.tracing import RecordingRule, Tracer
 
 _COUNTED_TWICE = "It has both exporters' names. Scrape only one route, or a GPU may count twice."
 
@@ -61,7 +62,7 @@ class Judge:
         if len(text) > MAX_LENGTH:
             return Judged(query, blocked(f"It is longer than {MAX_LENGTH:,} characters."))
         inner = grafana.unwrap(text) if setting.kind is Kind.VARIABLE else grafana.Unwrapped(text)
-        needs = frozenset(Need(label, Purpose.SHOWS) for label in setting.shown_labels)
+        needs = needing(setting.shown_labels, Purpose.SHOWS)
         if inner.listed_label:
             needs |= {Need(inner.listed_label, Purpose.LISTS)}
         outcome = self._with_each_value(inner.promql, query, needs)

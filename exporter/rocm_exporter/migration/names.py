@@ -1,5 +1,6 @@
 """What a metric's name means to us."""
 
+import functools
 import re
 from fnmatch import fnmatchcase
 from typing import NamedTuple
@@ -9,7 +10,7 @@ from rocm_exporter.metrics.compat.amd_peer import AMD
 from rocm_exporter.metrics.compat.dcgm_peer import DCGM
 from rocm_exporter.metrics.compat.peer import Peer
 from rocm_exporter.metrics.metric import Metric
-from rocm_exporter.migration.promql import UNKNOWN
+from rocm_exporter.migration.promql import UNKNOWN, Selector
 
 OWN = Peer("rocm-exporter", "/metrics", {metric.prometheus_name: metric for metric in CATALOGUE})
 PEERS = (AMD, DCGM, OWN)
@@ -29,12 +30,17 @@ class Served(NamedTuple):
     prefix: str = ""  # of AMD's exporter
     is_stand_in: bool = False  # the query names another
 
+    @property
+    def routes(self) -> tuple[str, ...]:
+        return (self.peer.route,)
+
 
 class Lacking(NamedTuple):
     why: str
     routes: tuple[str, ...] = ()  # where the peer's other metrics are
 
 
+@functools.lru_cache(maxsize=4096)
 def meaning(name: str) -> Served | Lacking | None:
     """None for a metric that is no GPU exporter's."""
     for peer in (OWN, DCGM):
@@ -58,12 +64,12 @@ def shown(text: str) -> str:
     return text.replace(UNKNOWN, "$…")
 
 
-def names_in(pattern: str) -> list[str] | None:
-    """The names that a pattern for `__name__` lists, with `*` for any text. None if it is harder.
+def listed_by(selector: Selector) -> list[str] | None:
+    """The names that its pattern lists, with `*` for any text. None if the pattern is harder.
 
     The user's pattern is never run, since Python's engine can take for ever on one.
     """
-    patterns = [pattern]
+    patterns = [selector.name_pattern]
     while len(patterns) <= MAX_ALTERNATIVES:
         index = next((i for i, each in enumerate(patterns) if _GROUP.search(each)), None)
         if index is None:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from rocm_exporter.metrics.compat.dcgm_peer import PARTITION, WORKLOAD
 from rocm_exporter.migration.names import Served
 from rocm_exporter.migration.promql import Selector
 
@@ -19,12 +20,20 @@ class Use(NamedTuple):
     def is_changed(self) -> bool:
         return self.is_zero or self.served.is_stand_in
 
+    @property
+    def uneven_labels(self) -> frozenset[str]:
+        """Those that some of our families have and others lack, which upsets a join."""
+        peer, metric = self.served.peer, self.served.metric
+        labels = WORKLOAD.intersection(metric.selector.labels)
+        return labels | {PARTITION} if metric.name in peer.by_partition else labels
+
 
 @dataclass(frozen=True)
 class Outcome:
     blockers: tuple[str, ...] = ()
     changes: tuple[str, ...] = ()  # why it, or a rule that it uses, must be rewritten
     notes: tuple[str, ...] = ()
+    idle_parts: tuple[str, ...] = ()  # why a part finds nothing, though another part does
     routes: tuple[str, ...] = ()
     prefixes: tuple[str, ...] = ()  # that AMD's names have in it
     uses: tuple[Use, ...] = ()
@@ -38,10 +47,6 @@ class Outcome:
     @property
     def finds_series(self) -> bool:
         return bool(self.routes) and not self.blockers
-
-    def as_unused_choice(self) -> "Outcome":
-        """Another choice gives the series that this one cannot."""
-        return Outcome(notes=tuple(f"A part finds nothing: {why}" for why in self.blockers))
 
     def in_another_query(self) -> "Outcome":
         return replace(self, uses=(), renamed_labels=())

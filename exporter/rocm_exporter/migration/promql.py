@@ -4,6 +4,7 @@ promql-parser knows neither variables nor places in the text. So a scan finds th
 gives each a numbered name, and the parser's tree refers back to them by that.
 """
 
+import functools
 import json
 import re
 from dataclasses import dataclass, field
@@ -52,7 +53,7 @@ class ParseError(Exception):
 
 
 class OnlyVariablesError(ParseError):
-    """It has no selector, and a variable may hold one."""
+    """A variable stands where a selector should."""
 
 
 class Token(NamedTuple):
@@ -84,6 +85,10 @@ class Selector:
     name: str = ""  # empty if it has none, or a pattern
     matchers: list[Matcher] = field(default_factory=list)
 
+    @property
+    def name_pattern(self) -> str:
+        return next((m.value for m in self.matchers if m[:2] == ("__name__", "=~")), "")
+
 
 class Parsed(NamedTuple):
     text: str
@@ -96,16 +101,23 @@ def tokens_of(text: str) -> list[Token]:
     return [token for token in found if token.kind != "comment"]
 
 
+@functools.lru_cache(maxsize=1024)
 def parse(text: str) -> Parsed:
     if len(text) > MAX_LENGTH:
         raise ParseError(f"it is longer than {MAX_LENGTH:,} characters")
     scan = _Scan(tokens_of(text))
     scan.run()
-    if not scan.selectors and re.search(r"\$\{?(?!__)[A-Za-z_]|\[\[", text):
+    has_variable = re.search(r"\$\{?(?!__)[A-Za-z_]|\[\[", text)  # not one of Grafana's own
+    if has_variable and not scan.selectors:
         raise OnlyVariablesError
     for selector in scan.selectors.values():
         _read_matchers(selector)
-    return Parsed(text, _tree(edited(text, scan.edits)), scan.selectors)
+    try:
+        return Parsed(text, _tree(edited(text, scan.edits)), scan.selectors)
+    except ParseError as error:
+        if has_variable and str(error).endswith("got scalar"):
+            raise OnlyVariablesError from None
+        raise
 
 
 def _tree(text: str) -> promql_parser.Expr:

@@ -8,13 +8,14 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from typing import NamedTuple
 
 from rocm_exporter.migration.documents import MAX_DEPTH, TOO_DEEP, UnreadableError, parse
 from rocm_exporter.migration.scalars import Scalar, Source
 
 Node = Mapping[str, object]
 _HOLDS_QUERIES = re.compile(r"""\bexpr\\*["']?\s*:|"templating"\s*:""")
-_SPEAKS_PROMQL = re.compile(r"prom|mimir|thanos|victoriametrics-(?!logs)|^datasource$|\$|^$")
+_OTHER_LANGUAGE = re.compile(r"(?i)loki|logs|sql|postgres|clickhouse|influx|elastic|tempo|graphite")
 _IN_LEGEND = re.compile(r"\{\{\s*(\w+)\s*\}\}")
 _IN_ANNOTATION = re.compile(r"(?:\$labels|\.Labels)\.(\w+)")
 _FIXED_VARIABLES = ("custom", "constant", "textbox", "text")
@@ -37,7 +38,7 @@ class Setting:
     speaks_promql: bool = True
     variables: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # those with set values
     shown_labels: frozenset[str] = frozenset()  # in its legend or its annotations
-    added_labels: frozenset[str] = frozenset()  # by its rule
+    added_labels: Mapping[str, str] = field(default_factory=dict)  # by its rule
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,12 +48,19 @@ class Query:
     copies: tuple[Scalar, ...] = ()  # Grafana keeps a variable's query twice
 
 
-def find_queries(source: Source, name: str) -> list[Query]:
-    return _Finder().in_source(source, name, depth=0)
+class Found(NamedTuple):
+    queries: list[Query]
+    problems: list[str]  # with parts that may have had more
+
+
+def find_queries(source: Source, name: str) -> Found:
+    finder = _Finder()
+    return Found(finder.in_source(source, name, depth=0), finder.problems)
 
 
 class _Finder:
     def __init__(self) -> None:
+        self.problems: list[str] = []
         self._seen: dict[int, object] = {}  # aliases share a node, and may do so a billion times
 
     def in_source(self, source: Source, name: str, depth: int) -> list[Query]:
@@ -68,11 +76,16 @@ class _Finder:
                 yield from self._walk(child, setting, depth + 1)
             return
         setting = _within(node, setting)
-        if query := _query_of(node, setting):
-            yield query
+        self.problems += _problems(node)
+        expr = node.get("query" if "serverAddress" in node else "expr")  # the first is KEDA's
+        if isinstance(expr, Scalar) and expr.value.strip():
+            yield Query(expr, setting)
         for name, held in _held_documents(node):
             if self._is_new(held):
-                yield from self.in_source(Source(held.value, held), name, depth + 1)
+                try:
+                    yield from self.in_source(Source(held.value, held), name, depth + 1)
+                except UnreadableError as error:
+                    self.problems.append(f"{name}, {error}")
         for key, child in node.items():
             if key in ("templating", "variables"):
                 yield from _variable_queries(node, setting)
@@ -92,32 +105,32 @@ def _within(node: Node, outer: Setting) -> Setting:
     if name := _text(node, "alert"):
         setting = Setting(Kind.ALERT, name)
     elif name := _text(node, "record"):
-        setting = Setting(Kind.RECORDING, name, added_labels=frozenset(_part(node, "labels")))
+        setting = Setting(Kind.RECORDING, name, added_labels=_texts(node, "labels"))
     elif name := _text(node, "name" if outer.kind is Kind.ANNOTATION else "title"):
         # One of Grafana's own alerts: a rule, or before Grafana 9 a part of a panel.
         is_alert = "condition" in node or bool(_part(node, "alert"))
         setting = replace(outer, name=name, kind=Kind.ALERT if is_alert else outer.kind)
-    if setting.kind is Kind.ALERT and (notes := _part(node, "annotations")):
-        shown = _IN_ANNOTATION.findall(" ".join(_text(notes, key) for key in notes))
+    if setting.kind is Kind.ALERT and ("annotations" in node or "labels" in node):
+        texts = [*_texts(node, "annotations").values(), *_texts(node, "labels").values()]
+        shown = _IN_ANNOTATION.findall(" ".join(texts))
         setting = replace(setting, shown_labels=frozenset(shown))
     if legend := _text(node, "legendFormat"):
         setting = replace(setting, shown_labels=frozenset(_IN_LEGEND.findall(legend)))
     if plugin := _plugin(node):
-        setting = replace(setting, speaks_promql=bool(_SPEAKS_PROMQL.search(plugin)))
+        setting = replace(setting, speaks_promql=not _OTHER_LANGUAGE.search(plugin))
     if variables := _variables(node):
         setting = replace(setting, variables=_set_values(variables))
     return setting
 
 
-def _query_of(node: Node, setting: Setting) -> Query | None:
-    expr = node.get("expr")
-    if isinstance(expr, Scalar) and expr.value.strip():
-        return Query(expr, setting)
-    rule = node.get("alert") or node.get("record")
-    is_rule = "expr" in node or "for" in node or "labels" in node or len(node) == 1
-    if isinstance(rule, Scalar) and is_rule:
-        raise UnreadableError(f"line {rule.line}: the rule {rule.value} has no text as its `expr`")
-    return None
+def _problems(node: Node) -> Iterator[str]:
+    rule, is_rule = node.get("alert") or node.get("record"), {"expr", "for", "labels"} & node.keys()
+    if isinstance(rule, Scalar) and is_rule and not _text(node, "expr").strip():
+        yield f"line {rule.line}: the rule {rule.value} has no text as its `expr`"
+    packed = [value for name, value in _part(node, "binaryData").items() if ".json" in name]
+    for value in (*packed, node.get("gzipJson")):
+        if isinstance(value, Scalar):
+            yield f"line {value.line}: a dashboard is encoded; give its JSON instead"
 
 
 def _held_documents(node: Node) -> Iterator[tuple[str, Scalar]]:
@@ -166,14 +179,19 @@ def _variable_queries(dashboard: Node, outer: Setting) -> Iterator[Query]:
 
 
 def _plugin(node: Node) -> str:
-    """The type of the data source, where the node names one."""
-    is_second_schema = _text(node, "kind") == "DataQuery"
-    return _text(node, "group") if is_second_schema else _text(_part(node, "datasource"), "type")
+    """The type of the data source, or in an old dashboard its name, where the node has one."""
+    if _text(node, "kind") == "DataQuery":  # Grafana's second schema
+        return _text(node, "group")
+    return _text(_part(node, "datasource"), "type") or _text(node, "datasource")
 
 
 def _text(node: Node, key: str) -> str:
     value = node.get(key)
     return value.value if isinstance(value, Scalar) else ""
+
+
+def _texts(node: Node, key: str) -> dict[str, str]:
+    return {name: _text(_part(node, key), name) for name in _part(node, key)}
 
 
 def _part(node: Node, key: str) -> Node:

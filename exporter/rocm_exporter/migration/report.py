@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import msgspec
 
-from rocm_exporter.migration.files import File, Unreadable
+from rocm_exporter.migration.files import File
 from rocm_exporter.migration.judge import Judged, Verdict
 from rocm_exporter.migration.queries import Kind
 
@@ -21,10 +21,13 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     reasons: tuple[str, ...]  # the parts of `why`
     routes: tuple[str, ...]
     rewritten: str | None = None
+    is_partial: bool = False  # a part of it finds nothing
 
     @property
     def goes_silent(self) -> bool:
-        return self.kind is Kind.ALERT and self.verdict in (Verdict.MECHANICAL, Verdict.BLOCKER)
+        return self.kind is Kind.ALERT and (
+            self.is_partial or self.verdict in (Verdict.MECHANICAL, Verdict.BLOCKER)
+        )
 
 
 class Problem(msgspec.Struct, frozen=True):
@@ -42,7 +45,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     queries: list[Entry]
 
 
-def report(judged: Sequence[tuple[File, Judged]], read: Sequence[File | Unreadable]) -> Report:
+def report(judged: Sequence[tuple[File, Judged]], read: Sequence[File]) -> Report:
     counts = Counter(each.verdict for _, each in judged)
     ready = counts[Verdict.AS_IS] + counts[Verdict.MECHANICAL]
     related = ready + counts[Verdict.BLOCKER]
@@ -51,8 +54,8 @@ def report(judged: Sequence[tuple[File, Judged]], read: Sequence[File | Unreadab
         counts={verdict: counts[verdict] for verdict in Verdict},
         amd_prefixes=_sorted(each.outcome.prefixes for _, each in judged),
         unknown_labels=_sorted(each.outcome.unknown_labels for _, each in judged),
-        unreadable=[Problem(str(f.path), f.cause) for f in read if isinstance(f, Unreadable)],
-        without_queries=[str(f.path) for f in read if isinstance(f, File) and not f.queries],
+        unreadable=[Problem(str(file.path), cause) for file in read for cause in file.problems],
+        without_queries=[str(file.path) for file in read if not (file.queries or file.problems)],
         queries=[_entry(file, each) for file, each in judged],
     )
 
@@ -60,9 +63,10 @@ def report(judged: Sequence[tuple[File, Judged]], read: Sequence[File | Unreadab
 def _entry(file: File, judged: Judged) -> Entry:
     query, outcome, verdict = judged.query, judged.outcome, judged.verdict
     scrape = f"Scrape {' and '.join(f'`{route}`' for route in sorted(outcome.routes))}."
+    notes = (*(f"A part finds nothing: {why}" for why in outcome.idle_parts), *outcome.notes)
     reasons = {
-        Verdict.AS_IS: (scrape, *outcome.notes),
-        Verdict.MECHANICAL: (*outcome.changes, scrape, *outcome.notes),
+        Verdict.AS_IS: (scrape, *notes),
+        Verdict.MECHANICAL: (*outcome.changes, scrape, *notes),
         Verdict.BLOCKER: outcome.blockers,
         Verdict.UNRELATED: outcome.notes or ("It uses no GPU exporter's metric.",),
     }[verdict]
@@ -77,6 +81,7 @@ def _entry(file: File, judged: Judged) -> Entry:
         reasons=reasons,
         routes=() if verdict is Verdict.BLOCKER else tuple(sorted(outcome.routes)),
         rewritten=judged.rewritten if verdict is Verdict.MECHANICAL else None,
+        is_partial=bool(outcome.idle_parts),
     )
 
 

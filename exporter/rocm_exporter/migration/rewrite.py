@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from rocm_exporter.metrics.compat import xid
 from rocm_exporter.metrics.compat.dcgm_peer import DCGM, OUR_DEVICES
 from rocm_exporter.migration.outcome import Outcome, Use
 from rocm_exporter.migration.promql import Parsed, Selector, label_tokens, tokens_of
@@ -31,7 +32,9 @@ def rewrite(query: Parsed, outcome: Outcome, must_stay_a_selector: bool) -> list
             continue
         if not use.selector.name:
             raise NotMechanicalError("A selector with no single name cannot be rewritten.")
-        if not (renames or use.is_zero):
+        # Listing both names would also take in the NVIDIA nodes that have the stand-in.
+        is_only_ours = use.served.metric.name == xid.NAME
+        if not (renames or use.is_zero) and (is_only_ours or must_stay_a_selector):
             both = f'__name__=~"{use.selector.name}|{use.served.metric.name}"'
             edits += _with_name_matcher(use.selector, both)
         elif must_stay_a_selector:
@@ -68,8 +71,8 @@ def _with_twin(text: str, use: Use, renames: Mapping[str, str]) -> list[Edit]:
 def _smallest_vector(selector: Selector) -> tuple[int, int]:
     """`or` and `label_replace` take no range, and would give `timestamp` another time."""
     call = selector.call
-    if call and call.function == "absent_over_time":
-        raise NotMechanicalError(f"`absent_over_time` cannot take two selectors. {RELABEL_INSTEAD}")
+    if call and call.function.startswith("absent"):
+        raise NotMechanicalError(f"`{call.function}` cannot take two selectors. {RELABEL_INSTEAD}")
     if call and (selector.has_range or call.function == "timestamp"):
         return call.start, call.end
     return selector.tokens[0].start, selector.end

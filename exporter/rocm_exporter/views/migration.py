@@ -13,6 +13,11 @@ from rocm_exporter.migration.report import Entry, Report
 WIDTH = 100
 LONGEST_QUERY_SHOWN = 400
 _TITLES = {Verdict.BLOCKER: "Blocker", Verdict.MECHANICAL: "Mechanical", Verdict.AS_IS: "As it is"}
+_SILENT = {
+    Verdict.BLOCKER: "blocked",
+    Verdict.MECHANICAL: "until it is rewritten",
+    Verdict.AS_IS: "in part",
+}
 
 
 def lines(report: Report) -> Iterator[str]:
@@ -34,8 +39,7 @@ def _summary(report: Report) -> Iterator[str]:
         f"{counts[Verdict.BLOCKER]} blocked; {counts[Verdict.UNRELATED]} unrelated"
     )
     silent = [
-        f"{entry.name} ({entry.file}:{entry.line}): "
-        + ("blocked" if entry.verdict is Verdict.BLOCKER else "until it is rewritten")
+        f"{entry.name} ({entry.file}:{entry.line}): {_SILENT[entry.verdict]}"
         for entry in report.queries
         if entry.goes_silent
     ]

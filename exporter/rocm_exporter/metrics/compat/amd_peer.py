@@ -59,8 +59,9 @@ _LABEL_GAPS = (
              "No series carries a PID. `rocm-exporter status` lists the processes."),
 )  # fmt: skip
 _FOREIGN_VALUES = (
-    ForeignValues(("clock_type",), r"^(?!.*(system|memory|soc|video|data))",
-                  "Its values are `system`, `memory`, `soc`, `video` and `data`."),
+    ForeignValues(("clock_type",), r"gpu_clock_type|fabric|dce|pcie",
+                  "Its values are `system`, `memory`, `soc`, `video` and `data`.",
+                  ours=r"(?<!_)(system|memory|soc|video|data)"),
     ForeignValues(("pod", "container", "namespace"), r"metrics-exporter|kube-amd-gpu",
                   "It names the workload, never the exporter's own pod."),
 )  # fmt: skip

@@ -50,8 +50,11 @@ def dcgm_metrics() -> list[PeerMetric]:
         ("DEV_FB_USED", "VRAM in use, in MiB.", read.load("memory_used_bytes", MIB)),
         ("DEV_FB_FREE", "VRAM not in use, in MiB.", read.load("memory_free_bytes", MIB)),
         ("DEV_FB_TOTAL", "VRAM size, in MiB.", read.load("memory_size_bytes", MIB)),
+        ("DEV_FB_USED_PERCENT", "VRAM in use, from 0 to 1.", read.of_unit(_memory_ratio)),
         ("DEV_POWER_USAGE", "Power of the package, in watts.", read.board("sensors.power_watts")),
         ("DEV_POWER_MGMT_LIMIT", "The power limit in force, in watts.",
+         read.board("limits.power_cap_watts")),
+        ("DEV_ENFORCED_POWER_LIMIT", "The power limit in force, in watts.",
          read.board("limits.power_cap_watts")),
         ("DEV_TOTAL_ENERGY_CONSUMPTION", "Energy since the exporter started, in millijoules.",
          read.board("counters.energy_joules", 1000)),
@@ -97,6 +100,11 @@ def dcgm_metrics() -> list[PeerMetric]:
 def _whole_board(unit: Unit) -> Unit:
     """A partitioned board's own readings belong to none of its partitions."""
     return unit._replace(partition=None, holder=Holder()) if unit.partition else unit
+
+
+def _memory_ratio(unit: Unit) -> float | None:
+    used, size = unit.load.memory_used_bytes, unit.load.memory_size_bytes
+    return used / size if used is not None and size else None
 
 
 def _die_temperature(readings: Readings) -> float | None:

@@ -6,6 +6,8 @@ from rocm_exporter.metrics.compat.peer import Caveat, ForeignValues, Gap, LabelG
 
 RESERVED_MEMORY = "DCGM_FI_DEV_FB_RESERVED"
 OUR_DEVICES = "card.*"  # the label `device`, which on NVIDIA nodes is like nvidia0
+PARTITION = "GPU_I_ID"
+WORKLOAD = frozenset(("pod", "namespace", "container", "hpc_job"))
 _DEV, _PROF = "DCGM_FI_DEV_", "DCGM_FI_PROF_"
 
 
@@ -17,8 +19,8 @@ _CAVEATS = (
     Caveat(_dev("GPU_TEMP"),
            "On MI300 and later it is the hotspot, as there is no edge sensor. That runs hotter, "
            "so review any threshold."),
-    Caveat(_dev("FB_USED"), "It includes the driver's own few hundred MiB."),
-    Caveat(_dev("POWER_USAGE", "POWER_MGMT_LIMIT"),
+    Caveat(_dev("FB_USED*"), "It includes the driver's own few hundred MiB."),
+    Caveat(_dev("POWER_USAGE", "*POWER*_LIMIT"),
            "It is the whole package's, and an MI250X has it on its first die only. Review any "
            "threshold in watts."),
     Caveat(_dev("TOTAL_ENERGY_CONSUMPTION"),
@@ -62,12 +64,19 @@ _GAPS = (
         "`amdgpu_health_state`"),
     Gap(_dev("SLOWDOWN_TEMP", "SHUTDOWN_TEMP", "*_MAX_OP_TEMP"),
         "An AMD GPU has limits for each sensor.", "`amdgpu_temperature_limit_celsius`"),
+    Gap(_dev("POWER_*"), "An AMD GPU has one figure of power, and one limit.",
+        f"`{_DEV}POWER_USAGE` and `{_DEV}POWER_MGMT_LIMIT`"),
+    Gap(_dev("PCIE_*LINK_*"), "We serve a link's speed instead of its generation.",
+        "`amdgpu_pcie_link_transfers_per_second` and `amdgpu_pcie_link_max_lanes`"),
+    Gap(_dev("*_CLOCK", "PSTATE"), "An AMD GPU has other clocks.", "`amdgpu_clock_hertz`"),
+    Gap(_dev("FAN_SPEED"), "We serve a fan's duty cycle and its rpm.", "`amdgpu_fan_duty_ratio`"),
+    Gap(_dev("COUNT"), "We serve it once for the node.", "`amdgpu_exporter_gpus`"),
     Gap(_dev("VGPU_*"), "AMD GPUs need no licence.", "nothing; the query can stay NVIDIA's"),
 )  # fmt: skip
 _LABEL_GAPS = (
     LabelGap(("GPU_I_PROFILE",), "A partition has only `GPU_I_ID`.", is_detail=True),
     LabelGap(("err_code", "err_msg"), "The XID is the value, so compare that, as in `== 79`.",
-             is_detail=True),
+             is_detail=True, tells_the_value=True),
     LabelGap(("vgpu", "dra_*"), "It is for NVIDIA's ways of sharing a GPU.", is_detail=True),
     LabelGap(("GPU_I_ID",), "A fault is the whole board's.", is_detail=True),
     LabelGap(("pod", "namespace", "container", "hpc_job"),
@@ -77,11 +86,14 @@ _LABEL_GAPS = (
     LabelGap(("DCGM_FI_*",), "`amdgpu_info` has a GPU's serial and versions."),
 )  # fmt: skip
 _FOREIGN_VALUES = (
-    ForeignValues(("modelName",), r"(?i)^(?!.*(amd|instinct|radeon|mi\d))",
-                  "It names no AMD model. Add yours, with thresholds that suit it."),
-    ForeignValues(("device",), r"^(?!.*card)", "Its values are like `card0`. Select by `gpu`."),
+    ForeignValues(("modelName",), r"nvidia|tesla|geforce|quadro|rtx|\b(g?[bh]|[alptv])\d",
+                  "Its values are like `AMD Instinct MI300X`. Add yours, with its own thresholds.",
+                  ours=r"amd|\.[*+](instinct|radeon|mi\d)"),
+    ForeignValues(("device",), r"nvidia", "Its values are like `card0`. Select by `gpu`.",
+                  ours=r"card"),
     ForeignValues(("UUID",), r"(GPU|MIG)-", "An AMD GPU's UUID has no `GPU-` in front."),
-    ForeignValues(("pod", "container", "namespace"), r"dcgm-exporter|gpu-operator",
+    ForeignValues(("DCGM_FI_DRIVER_VERSION",), r"^\W*\d{3}", "Its values are like `6.16.6`."),
+    ForeignValues(("pod", "container", "namespace"), r"dcgm|gpu-operator|^exporter$",
                   "It names the workload, never the exporter's own pod."),
 )  # fmt: skip
 _STAND_INS = {
@@ -129,5 +141,11 @@ DCGM = Peer(
     foreign_values=_FOREIGN_VALUES,
     stand_ins=_STAND_INS,
     renamed_labels=_RENAMED_LABELS,
+    by_partition=frozenset(
+        (
+            *_dev("GPU_UTIL", "FB_USED", "FB_FREE", "FB_TOTAL", "FB_USED_PERCENT"),
+            f"{_PROF}GR_ENGINE_ACTIVE",
+        )
+    ),
     telling_labels=frozenset(("modelName", "GPU_I_ID", "GPU_I_PROFILE", "DCGM_FI_DRIVER_VERSION")),
 )

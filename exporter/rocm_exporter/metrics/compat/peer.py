@@ -6,6 +6,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import cached_property
 from typing import NamedTuple
 
 from rocm_exporter.metrics.metric import Metric
@@ -32,14 +33,16 @@ class LabelGap(NamedTuple):
     labels: tuple[str, ...]
     why: str
     is_detail: bool = False  # grouping by it still gives each GPU its right figure
+    tells_the_value: bool = False  # so a matcher on it is a condition, and cannot be left out
 
 
 class ForeignValues(NamedTuple):
     """Values that a label has only on the peer."""
 
     labels: tuple[str, ...]
-    pattern: str  # found in a matcher's text, it means that none of our series can match
+    theirs: str  # a pattern; found in a matcher's text, it means that none of our series match
     why: str
+    ours: str = ""  # unless this one is found too
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +56,12 @@ class Peer:
     foreign_values: Sequence[ForeignValues] = ()
     stand_ins: Mapping[str, str] = field(default_factory=dict)  # their name, and the served one
     renamed_labels: Mapping[str, str] = field(default_factory=dict)  # theirs, and ours
+    by_partition: frozenset[str] = frozenset()  # where the other metrics lack the partition's label
     telling_labels: frozenset[str] = frozenset()  # a selector with no name is theirs if it has one
+
+    @cached_property
+    def labels(self) -> frozenset[str]:
+        return frozenset(label for each in self.metrics.values() for label in each.selector.labels)
 
     def caveats_of(self, name: str) -> list[str]:
         return [caveat.words for caveat in self.caveats if _is_among(name, caveat.names)]
