@@ -10,11 +10,11 @@ RUN apt-get update \
 
 FROM runtime AS build
 RUN apt-get update && apt-get install --yes --no-install-recommends python3-venv
-COPY pyproject.toml README.md LICENSE /source/
+COPY pyproject.toml README.md LICENSE locks/image.txt /source/
 COPY exporter /source/exporter
 COPY plugin /source/plugin
 RUN python3 -m venv /opt/rocm-exporter \
- && /opt/rocm-exporter/bin/pip install --no-cache-dir '/source[grpc,migrate]' \
+ && /opt/rocm-exporter/bin/pip install --no-cache-dir -c /source/image.txt '/source[grpc,migrate]' \
  && /opt/rocm-exporter/bin/pip uninstall --yes pip
 
 FROM runtime

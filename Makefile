@@ -4,7 +4,7 @@ PYTEST_FLAGS ?= --numprocesses 3 --dist loadfile
 # The tests start Python thousands of times, and without its cache each start takes a second.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint docs components
+.PHONY: demo test lint docs components lock
 demo: .venv/installed
 	$(BIN)/rocm-exporter demo
 
@@ -23,9 +23,18 @@ docs: .venv/installed
 components: .venv/installed
 	$(BIN)/python -m tests.support.components
 
-.venv/installed: pyproject.toml
-	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet uv; }
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[grpc,migrate]' --group dev
+# Locks what pyproject.toml now needs. With LOCK_FLAGS=--upgrade, it takes the newest of everything.
+LOCK := $(BIN)/uv pip compile pyproject.toml --extra grpc --extra migrate --quiet --universal \
+	--python-version 3.11 --no-header --no-annotate $(LOCK_FLAGS)
+lock:
+	$(LOCK) --group dev --output-file locks/tools.txt
+	$(LOCK) --constraints locks/tools.txt --output-file locks/image.txt
+	rm -rf .cache/image_sources
+
+.venv/installed: pyproject.toml locks/tools.txt
+	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet -c locks/tools.txt uv; }
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraints locks/tools.txt \
+		--editable '.[grpc,migrate]' --group dev
 	touch $@
 
 # Parts of the project bring their own targets.

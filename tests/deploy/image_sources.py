@@ -41,8 +41,7 @@ def image_sources(folder):
         *(UV, "tool", "run", "--python", sys.executable, "pip", "download"),
         *("--dest", folder / "mirror/wheels", "--python-version", python, "--only-binary", ":all:"),
         *project["build-system"]["requires"],
-        *project["project"]["dependencies"],
-        *project["project"]["optional-dependencies"]["grpc"],
+        *("--requirement", CHECKOUT / "locks/image.txt"),
     )
 
 
