@@ -1,10 +1,12 @@
 import os
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
 from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.profiles import PROFILES
 from rocm_exporter.simulator.scene import Scene
+from rocm_exporter.simulator.tree import Tree
 from tests.support.processes import COMMAND, Exporter
 
 REASONS = {"ecc_hang": "unresponsive"}  # the finding that shows a fault, where it has another name
@@ -64,3 +66,20 @@ def test_tenants_come_go_and_share(lockstep):
         methods |= {use.method for container in containers for use in container.usage}
     assert (running[0], running[7], running[10]) == (True, False, True)
     assert {"exclusive", "occupancy"} <= methods
+
+
+def test_a_hang_on_a_pipe_outlasts_the_renewal_of_leases(tmp_path, monkeypatch):
+    monkeypatch.setattr("rocm_exporter.simulator.tree.LEASE_RENEWAL_SECONDS", 0)
+    tree = Tree(tmp_path)
+    tree.hangs_on_pipes = True
+    tree.write("gpu", {"power": 5})
+    tree.hang("gpu/power")
+    with ThreadPoolExecutor() as pool:
+        reading = pool.submit((tmp_path / "gpu/power").read_text)
+        for value in range(6, 9):
+            tree.write("gpu", {"power": value})
+            tree.renew_hangs()
+            waiting = wait([reading], timeout=0.05).not_done
+        tree.release("gpu/power")
+    assert waiting
+    assert (tmp_path / "gpu/power").read_text() == "5\n"

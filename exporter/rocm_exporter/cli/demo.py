@@ -85,6 +85,7 @@ def _node_folder() -> Iterator[Path]:
 
 async def _simulate(node: Node, faults: Sequence[str], settings: ServeSettings) -> None:
     settings = replace(settings, **node.settings, source="sysfs", expect_gpus=len(node.gpus))
+    node.tree.hangs_on_pipes = True
     scene = Scene(node)
     scene.advance()
     node.step(30)  # warm

@@ -39,6 +39,9 @@ class Tree:
         self._written: dict[str, dict[str, Content]] = {}
         self._troubles: dict[Path, Trouble] = {}
         self._leases: dict[Path, tuple[int, float]] = {}
+        self._pipes: dict[Path, bytes] = {}  # with the content of the file that each replaces
+        # A lease lets its reader go when it is renewed. A pipe does not, but libamd_smi skips it.
+        self.hangs_on_pipes = False
 
     def write(self, folder: str, files: Files) -> None:
         """Write the files whose content has changed."""
@@ -47,7 +50,7 @@ class Tree:
             if written.get(name) == content:
                 continue
             path = self.root / folder / name
-            if path in self._leases:
+            if path in self._leases or path in self._pipes:
                 continue
             if name not in written:
                 path.parent.mkdir(parents=True, exist_ok=True)
@@ -93,11 +96,23 @@ class Tree:
         self._replace(path, path.read_bytes(), trouble)
 
     def hang(self, name: str) -> None:
-        """Make every open of the file block, by holding a write lease on it."""
-        self._lease(self.root / name, (self.root / name).read_bytes())
+        """Make every open of the file block, by holding a write lease on it or making it a pipe."""
+        path = self.root / name
+        if self.hangs_on_pipes:
+            self._pipes[path] = path.read_bytes()
+            os.mkfifo(self.root / ".pipe")
+            (self.root / ".pipe").replace(path)
+        else:
+            self._lease(path, path.read_bytes())
 
     def release(self, name: str) -> None:
-        os.close(self._leases.pop(self.root / name)[0])
+        path = self.root / name
+        if path in self._pipes:
+            writer = os.open(path, os.O_RDWR)  # which lets a waiting reader in
+            self._replace(path, self._pipes.pop(path), None)
+            os.close(writer)
+        else:
+            os.close(self._leases.pop(path)[0])
 
     def renew_hangs(self) -> None:
         for path, (held, since) in list(self._leases.items()):
