@@ -18,7 +18,7 @@ lint: .venv/installed
 
 # Rewrites the generated pages; the tests fail when one has drifted from its source.
 docs: .venv/installed
-	$(BIN)/python docs/generate.py
+	$(BIN)/python -m docs.generate
 
 components: .venv/installed
 	$(BIN)/python -m tests.support.components

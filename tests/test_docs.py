@@ -2,7 +2,8 @@ import re
 
 import pytest
 
-from docs.generate import DOCS, PAGES
+from docs.generate import DOCS, PAGES, WITH_VERSION, with_version
+from rocm_exporter import __version__
 
 ALL_PAGES = [*DOCS.parent.glob("*.md"), *DOCS.glob("*.md")]
 SETTINGS_PAGE = PAGES["configuration.md"]()
@@ -11,6 +12,13 @@ SETTINGS_PAGE = PAGES["configuration.md"]()
 @pytest.mark.parametrize("name", PAGES)
 def test_a_generated_page_has_not_drifted(name):
     assert (DOCS / name).read_text() == PAGES[name](), "run `make docs`"
+
+
+@pytest.mark.parametrize("name", WITH_VERSION)
+def test_a_new_version_reaches_every_copy_of_it(name, monkeypatch):
+    monkeypatch.setattr("docs.generate.__version__", "9.8.7")
+    assert "9.8.7" in with_version(name)
+    assert __version__ not in with_version(name)
 
 
 @pytest.mark.parametrize("page", ALL_PAGES, ids=lambda page: page.name)

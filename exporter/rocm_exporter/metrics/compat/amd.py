@@ -90,7 +90,7 @@ def _load_rows(read: Selectors) -> list[Row]:
          read.load("utilization_ratio", PERCENT)),
         ("gpu_umc_activity", "Memory controller activity, in percent.",
          read.board("sensors.memory_utilization_ratio", PERCENT)),
-        ("gpu_mma_activity", "Video activity before MI300, in percent.",
+        ("gpu_mma_activity", "Video activity, in percent.",
          read.board("sensors.video_utilization_ratio", PERCENT, _is_before_mi300)),
         ("gpu_vcn_busy_instantaneous", "Mean activity of the video engines, in percent.",
          read.board("sensors.video_utilization_ratio", PERCENT, _is_since_mi300)),
@@ -106,9 +106,9 @@ def _load_rows(read: Selectors) -> list[Row]:
 def _sensor_rows(read: Selectors) -> Iterator[Row]:
     # AMD's dashboards add these two up, so a board must have only one of them.
     yield from (
-        ("gpu_package_power", "Power of the package, from MI300 on, in watts.",
+        ("gpu_package_power", "Power of the package, in watts.",
          read.board("sensors.power_watts", only=_is_since_mi300)),
-        ("gpu_average_package_power", "Power of the package, before MI300, in watts.",
+        ("gpu_average_package_power", "Power of the package, in watts.",
          read.board("sensors.power_watts", only=_is_before_mi300)),
         ("gpu_power_usage", "Power of the package, in watts.", read.board("sensors.power_watts")),
         ("gpu_energy_consumed", "Energy that the exporter has counted, in microjoules.",

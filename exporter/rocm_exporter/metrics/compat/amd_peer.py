@@ -17,7 +17,7 @@ _CAVEATS = (
     Caveat(("gpu_*_power", "gpu_power_usage"),
            "Later partitions, and the second die of an MI250X, have no series instead of a 0."),
     Caveat(("gpu_energy_consumed",),
-           "It counts from the exporter's start, so use `increase()` rather than `delta()`."),
+           "It starts again from 0 at a reboot, so use `increase()` rather than `delta()`."),
     Caveat(("gpu_gfx_busy_instantaneous",),
            "It is the mean of the XCCs. A partition has it only from metrics table 1.6 on."),
     Caveat(("gpu_vcn_busy_instantaneous",), "It is the mean of the board's video engines."),

@@ -24,7 +24,7 @@ _CAVEATS = (
            "It is the whole package's, and an MI250X has it on its first die only. Review any "
            "threshold in watts."),
     Caveat(_dev("TOTAL_ENERGY_CONSUMPTION"),
-           "It counts from the exporter's start, so use `increase()` rather than `delta()`."),
+           "It starts again from 0 at a reboot, so use `increase()` rather than `delta()`."),
     Caveat(_dev("POWER_VIOLATION"), "A busy Instinct often runs at its power limit."),
     Caveat(_dev("THERMAL_VIOLATION"),
            "It leaves out the heat of memory and regulators, which "

@@ -1,0 +1,28 @@
+"""docs/runbook.md, from the health rules."""
+
+from docs.source.markdown import code, page, table
+from rocm_exporter.health.rules import ACTIONS, GPUS_MISSING, RULES
+
+
+def runbook() -> str:
+    introduction = """
+        # Runbook
+
+        Find the `reason` of your alert or finding below. [Answer a page](on-call.md) shows how to
+        see the evidence for it, and who was affected.
+
+        Names such as `event_seconds` are [health thresholds](configuration.md#health-thresholds)
+        that you can set. [Health](health.md) explains how a GPU gets its state.
+
+        ## Actions
+        """
+    actions = table(
+        ("Action", "What to do"), [(code(name), words) for name, words in ACTIONS.items()]
+    )
+    findings = [
+        f"### {rule.reason}\n\n{rule.meaning}\n\n"
+        f"- State: **{rule.state}**\n- Action: `{rule.action}`. {ACTIONS[rule.action]}\n"
+        f"- It clears {rule.clears}."
+        for rule in (*RULES, GPUS_MISSING)
+    ]
+    return page("health/rules.py", introduction, actions, "## Findings", *findings)
