@@ -294,3 +294,14 @@ def test_a_board_that_hangs_from_the_start_still_has_its_partitions(lockstep):
     bench.hung[bench.gpu.address] = "it hung"
     (gpu,) = bench.sample().gpus
     assert (gpu.health.findings[0].reason, len(gpu.partitions)) == ("unresponsive", 8)
+
+
+def test_ecc_counts_that_a_reset_withheld_are_read_as_soon_as_they_return(lockstep):
+    bench = lockstep(boards(cards.MI300X, 1), rocm=None, interval=1)
+    bench.sample()
+    bench.gpu.ras_ready = False  # its sensors are back before its counts are
+    with FAULTS["ecc_uncorrectable"](bench.node, bench.gpu):
+        assert bench.sample().gpus[0].health.state == "degraded"
+        bench.sample()
+        bench.gpu.ras_ready = True
+        assert bench.sample().gpus[0].health.state == "unhealthy"

@@ -22,6 +22,7 @@ from rocm_exporter.hardware.users import Occupancy, UserReader
 from rocm_exporter.model import Frozen, Limits
 
 SLOW_SECONDS = 30  # between reads of ECC, limits and sizes
+ECC_RETRIES = 3  # after a reset or a logged error, the driver may take a while to give its counts
 CALL_LEFT_OUT = "libamd_smi crashed or stalled on this GPU's metrics table, and is tried later"
 
 
@@ -65,6 +66,7 @@ class GpuReader:
         self._describe_at = self._slow_at = -math.inf
         self._last: RawGpu | None = None  # of the card while awake
         self._was_stopped = False
+        self._ecc_retries = 0
 
     def read(self, turn: Turn) -> RawGpu:
         started = self._clock()
@@ -172,9 +174,10 @@ class GpuReader:
         now, was_asked = self._clock(), self.gpu.address in turn.request.refresh_ecc
         # MI300's ECC counts come from the firmware too, so a hung one is asked only for a reason.
         spare_it = files.stop is Stop.TIMED_OUT and not was_asked
+        is_retry = self._ecc_retries > 0 and status is Status.OK and not turn.hive_in_reset
         if spare_it or status not in (Status.OK, Status.SILENT):
             self._slow, self._slow_at = SlowReadings(limits=self._slow.limits), -math.inf
-        elif is_due or was_asked:
+        elif is_due or was_asked or is_retry:
             limits = self._read_limits(files) if status is Status.OK else self._slow.limits
             self._mark(progress.ECC)
             ecc_errors, ecc_complete = ras.read_ecc(self.gpu.folder)
@@ -186,6 +189,12 @@ class GpuReader:
                 retired_pages=ras.read_retired_pages(self.gpu.folder, self._driver),
             )
             self._slow_at = now + SLOW_SECONDS
+            if ecc_complete:
+                self._ecc_retries = 0
+            elif was_asked or turn.hive_in_reset:
+                self._ecc_retries = ECC_RETRIES
+            elif is_retry:
+                self._ecc_retries -= 1
 
     def _read_limits(self, files: SensorFiles) -> Limits:
         limits = files.limits()
