@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from rocm_exporter.sources.sampler import Sampler
 
 __all__ = ["Sampler", "Snapshot"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 
 def __getattr__(name: str) -> object:
