@@ -26,13 +26,16 @@ components: .venv/installed
 # Locks what pyproject.toml now needs. With LOCK_FLAGS=--upgrade, it takes the newest of everything.
 LOCK := $(BIN)/uv pip compile pyproject.toml --extra grpc --extra migrate --quiet --universal \
 	--python-version 3.11 --no-header --no-annotate $(LOCK_FLAGS)
-lock:
+lock: $(BIN)/uv
 	$(LOCK) --group dev --output-file locks/tools.txt
 	$(LOCK) --constraints locks/tools.txt --output-file locks/image.txt
 	rm -rf .cache/image_sources
 
-.venv/installed: pyproject.toml locks/tools.txt
-	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet -c locks/tools.txt uv; }
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -c locks/tools.txt uv
+
+.venv/installed: pyproject.toml locks/tools.txt | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraints locks/tools.txt \
 		--editable '.[grpc,migrate]' --group dev
 	touch $@

@@ -172,6 +172,8 @@ class Occupant(Frozen, frozen=True, kw_only=True):
     slurm_job_id: str = ""
     backendai_session_id: str = ""
     processes: Mapping[int, str] = {}  # names by PID, of the first few
+    partitions: Mapping[int, int] = {}  # by PID, of those same processes
+    more_processes: int = 0
     first_seen: float
     last_seen: float
 
@@ -287,6 +289,7 @@ class Event(Frozen, frozen=True, kw_only=True):
     message: str
     gpu: str | None = None
     count: int = 1  # a storm of the same event is one entry, with the time of the last
+    first_time: float | None = None  # of a storm
     pid: int | None = None
     process: str | None = None
     container_id: str | None = None

@@ -7,6 +7,7 @@ from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.profiles import PROFILES
 from rocm_exporter.simulator.scene import Scene
 from rocm_exporter.simulator.tree import Tree
+from tests.support.one_shot import run_command
 from tests.support.processes import COMMAND, Exporter
 
 REASONS = {"ecc_hang": "unresponsive"}  # the finding that shows a fault, where it has another name
@@ -83,3 +84,9 @@ def test_a_hang_on_a_pipe_outlasts_the_renewal_of_leases(tmp_path, monkeypatch):
         tree.release("gpu/power")
     assert waiting
     assert (tmp_path / "gpu/power").read_text() == "5\n"
+
+
+def test_its_help_gives_its_own_defaults():
+    words = " ".join(run_command("demo", "--help").stdout.split())
+    assert "[default: 127.0.0.1:9477]" in words
+    assert "[default: 2.0]" in words

@@ -17,7 +17,7 @@ from rocm_exporter.simulator.tenants import pod
 from rocm_exporter.simulator.workloads import Workload, steady
 from tests.containers.test_names import devices
 from tests.containers.test_names import pod as pod_resources
-from tests.support.page import card_of, chromium, overflowing, watched_page
+from tests.support.page import card_of, chromium, overflowing, selected, watched_page
 from tests.support.processes import COMMAND, Exporter, animated, get, variables
 
 HOSTILE = '<img src=x onerror="document.title=1">&amp;`b`'
@@ -168,12 +168,14 @@ def test_a_hung_gpu_names_the_pod_that_it_was_given_to_and_a_sidecar_no_other(pa
         card = card_of(page, hung)
         for name in ("mine", "other"):
             page.get_by_text(f"team/{name}/main").click()
+        card.get_by_text(str(mine.pid), exact=True).click()
         with lock:
             faults.enter_context(FAULTS["unresponsive"](node, hung))
         expect(page.locator(".finding.unhealthy")).to_contain_text("unresponsive")
         rows = [re.compile(r"^team/mine/mainallocatedseen \d+ s ago$"), re.compile("neighbour")]
         expect(card.locator("summary")).to_have_text(rows)
         expect(card.get_by_text(f"PID {mine.pid} {mine.name}")).to_be_visible()
+        assert selected(page) == str(mine.pid)
         expect(page.locator("[open] .name")).to_have_text(["team/mine/main", "team/other/main"])
 
         page.goto(sidecar.url)

@@ -103,9 +103,10 @@ def test_rows_are_open_and_focused_again_after_a_gap_and_a_restart(page, show, b
     show(bench)
     summary = page.locator(".tenant summary", has_text="lab/open/main")
     summary.press("Enter")
-    for gap in (aged(bench.snapshot, 60), replace(bench.snapshot, sequence=0, gpus=())):
+    stale, starting = aged(bench.snapshot, 60), replace(bench.snapshot, sequence=0, gpus=())
+    for gap, methods in ((stale, ["last user"] * 2), (starting, [])):
         bench.snapshot = gap
-        expect(page.locator(".tenant")).to_have_count(0)
+        expect(page.locator(".tenant .method")).to_have_text(methods)
         bench.restart_exporter()
         bench.sample()
         expect(page.locator(".tenant[open] .name")).to_have_text(["lab/open/main"])
@@ -266,6 +267,9 @@ def test_a_finding_leads_to_the_runbook_and_the_history_and_can_be_acknowledged(
     bench.sample()
     page.get_by_role("link", name="Back to the node").click()
     expect(page.locator(".states .badge")).to_have_text(["2 healthy", "1 acknowledged"])
+    expect(page.locator(".card a.acknowledged")).to_have_count(1)
+    card_of(page, bench.gpu).get_by_role("link", name="acknowledged").click()
+    expect(page.locator(":target")).to_contain_text("Acknowledged findings")
     expect(page.locator(".finding")).to_contain_text(
         re.compile("bad_page_limit.*acknowledged by operator at .*: <img src=x> ticket 41")
     )
@@ -293,3 +297,21 @@ def test_a_job_is_listed_while_it_holds_an_idle_gpu_and_after_its_end(page, show
         ["Slurm job 7 of adaGPU 0, GPU 1held for at least 2 min"]
     )
     expect(page.locator(".idle")).to_have_count(0)
+
+
+def test_a_partitions_row_stays_open_when_its_board_is_lost(page, show, lockstep):
+    bench = lockstep(PROFILES["mi300x-cpx"]()[:1], rocm=None)
+    _, second = start(bench, "train", partition=2), start(bench, "train", partition=5)
+    for _ in range(16):
+        start(bench, "train", partition=7)
+    bench.run(10)
+    show(bench)
+    page.locator("summary", has_text="P5").click()
+    page.get_by_text(str(second.pid), exact=True).click()
+    with FAULTS["lost"](bench.node, bench.gpu):
+        bench.sample()
+        expect(page.locator("summary .seen")).to_have_count(3)
+    expect(page.locator("[open] .name")).to_have_text("P5 lab/train/main")
+    expect(page.locator("[open] .pid")).to_have_text([str(second.pid)])
+    expect(page.locator("[open] .more")).to_have_text("It had 2 more on this GPU.")
+    assert selected(page) == str(second.pid)

@@ -4,6 +4,9 @@ import re
 
 from msgspec.structs import replace
 
+from rocm_exporter import Snapshot
+from rocm_exporter.health.events import EventHistory
+from rocm_exporter.health.kernel_messages import classify
 from rocm_exporter.model import Container, Limits
 from rocm_exporter.outputs.http.page.plots import WINDOW_SECONDS, PlotPoints
 from rocm_exporter.pipeline.freshness import aged
@@ -13,6 +16,7 @@ from rocm_exporter.simulator.workloads import Workload, steady
 from rocm_exporter.sources.tenant import Tenant
 from rocm_exporter.views.names import display_name
 from rocm_exporter.views.node import overview
+from rocm_exporter.views.troubles import events_of
 from tests.support.holders import Kubelet
 
 
@@ -118,3 +122,18 @@ def test_a_pod_that_starts_has_not_ended_and_one_that_ends_is_listed_once(lockst
     assert later().ended == []
     kubelet.take_back(run.gpu)
     assert [(each.name, each.places) for each in later().ended] == [("lab/train/main", "GPU 0")]
+
+
+def test_an_event_keeps_its_key_when_an_older_one_drops_out_or_it_repeats():
+    history, message = EventHistory(), classify("amdgpu 0000:05:00.0: amdgpu: ring gfx timeout, x")
+
+    def keys_after(*times):
+        for time in times:
+            history.add(message, time, time)
+        snapshot = Snapshot(interval_seconds=5, events=history.recent())
+        return [event.key for event in events_of(snapshot)]
+
+    before = keys_after(*range(100, 10_100, 100))
+    after = keys_after(10_100)
+    assert (len(set(after)), after[1:]) == (100, before[:-1])
+    assert keys_after(10_120, 10_140) == after

@@ -29,3 +29,15 @@ def test_readings_expire_after_three_intervals_though_no_sample_comes(lockstep):
     assert set(scrape.by("gpu", "up").values()) == {0}
     assert [gpu.health.state for gpu in stale.gpus[:3]] == ["unknown", "unhealthy", "unknown"]
     assert scrape.value("exporter_last_success_timestamp_seconds") == snapshot.time
+
+
+def test_a_reading_that_expires_leaves_word_of_who_was_on_the_gpu(lockstep):
+    bench = lockstep("mi300x", rocm=None)
+    work = bench.node.start(Workload(gpu=bench.gpu, demand=steady(0.5)))
+    snapshot = bench.sample()
+    assert aged(snapshot, 15).gpus[0].last_occupants == ()
+    first, second, *_ = aged(snapshot, 16).gpus
+    assert [(o.processes, o.last_seen) for o in first.last_occupants] == [
+        ({work.pid: work.name}, snapshot.time)
+    ]
+    assert second.last_occupants == ()

@@ -47,7 +47,15 @@ RESET_SECONDS = 10.0
     metavar="FILE",
     help="Serve the node that `doctor --capture` saved, instead of a profile.",
 )
-@setting_flags("listen", "interval", "otlp_endpoint", "otlp_names", "web_config_file", "log_format")
+@setting_flags(
+    "listen",
+    "interval",
+    "otlp_endpoint",
+    "otlp_names",
+    "web_config_file",
+    "log_format",
+    defaults=DEFAULTS,
+)
 def demo(profile: str, faults: Sequence[str], replay: Path | None, **flags: str | None) -> None:
     """Serve a simulated node. It needs no GPU and no root."""
     chose_profile = click.get_current_context().get_parameter_source("profile")

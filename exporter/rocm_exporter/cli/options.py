@@ -26,7 +26,9 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 _SETTINGS = {setting.key: setting for setting in declared(ServeSettings)}
 
 
-def setting_flags(*keys: str) -> Callable[[Command], Command]:
+def setting_flags(
+    *keys: str, defaults: Mapping[str, object] | None = None
+) -> Callable[[Command], Command]:
     """Give a command --config and the flags of these settings, or with no keys of all."""
 
     def decorate(command: Command) -> Command:
@@ -38,7 +40,8 @@ def setting_flags(*keys: str) -> Callable[[Command], Command]:
                 )
                 command = option(command)
             elif setting.flag:
-                default = "" if setting.default is None else f" [default: {setting.default}]"
+                value = (defaults or {}).get(setting.key, setting.default)
+                default = "" if value is None else f" [default: {value}]"
                 words = setting.description.replace("`", "") + default
                 option = click.option(
                     setting.flag, setting.key, metavar=setting.metavar, help=words

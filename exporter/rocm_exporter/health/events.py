@@ -185,9 +185,10 @@ class EventHistory:
         self._recent.pop()
         if event.count > 1:
             self._recent.append(replace(event, count=event.count - 1))
-        named = self._with_process(replace(event, count=1), message)
+        alone = replace(event, count=1, first_time=None)
+        named = self._with_process(alone, message)
         self._append(named)
-        if self._untold and self._untold[-1].event == replace(event, count=1):
+        if self._untold and self._untold[-1].event == alone:
             self._untold[-1] = self._untold[-1]._replace(event=named)
 
     def _with_process(self, event: Event, message: Message) -> Event:
@@ -201,7 +202,9 @@ class EventHistory:
             if event.time - earlier.time > STORM_SECONDS:
                 break
             if (earlier.event, earlier.gpu, earlier.pid) == (event.event, event.gpu, event.pid):
-                event = replace(event, count=self._recent.pop(index).count + 1)
+                del self._recent[index]
+                first_time = earlier.first_time or earlier.time
+                event = replace(event, count=earlier.count + 1, first_time=first_time)
                 break
         self._recent.append(event)
         del self._recent[:-RECENT_EVENTS]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from rocm_exporter.model import Container, Occupant, Process
 
 RECENT_SECONDS = 60  # a fault often ends a process before the next sample
-MAX_OCCUPANTS, MAX_PROCESSES = 16, 4
+MAX_OCCUPANTS, MAX_PROCESSES = 16, 16
 
 
 @dataclass(slots=True)
@@ -57,6 +57,7 @@ def present_at(time: float, occupants: Sequence[Occupant], interval: float) -> t
 
 def _occupant(stay: _Stay) -> Occupant:
     container = stay.container
+    named = {process.pid: process for process in stay.processes[:MAX_PROCESSES]}
     return Occupant(
         container_id=container.id,
         container=container.name,
@@ -64,7 +65,9 @@ def _occupant(stay: _Stay) -> Occupant:
         namespace=container.namespace,
         slurm_job_id=container.slurm_job_id,
         backendai_session_id=container.backendai_session_id,
-        processes={process.pid: process.name for process in stay.processes[:MAX_PROCESSES]},
+        processes={pid: process.name for pid, process in named.items()},
+        partitions={pid: p.partition for pid, p in named.items() if p.partition is not None},
+        more_processes=len({process.pid for process in stay.processes} - named.keys()),
         first_seen=stay.first_seen,
         last_seen=stay.last_seen,
     )

@@ -2,13 +2,14 @@
 
 from msgspec.structs import replace
 
-from rocm_exporter.model import FRESH_INTERVALS, HEALTHY, UNKNOWN, Gpu, Snapshot
+from rocm_exporter.history.occupants import Occupancy
+from rocm_exporter.model import FRESH_INTERVALS, HEALTHY, UNKNOWN, Gpu, Occupant, Snapshot
 
 
 def aged(snapshot: Snapshot, seconds: float) -> Snapshot:
     """The snapshot as it may be served so many seconds later."""
     limit = FRESH_INTERVALS * snapshot.interval_seconds
-    gpus = tuple(_aged_gpu(gpu, seconds, limit) for gpu in snapshot.gpus)
+    gpus = tuple(_aged_gpu(snapshot, gpu, seconds, limit) for gpu in snapshot.gpus)
     snapshot = replace(snapshot, age_seconds=snapshot.age_seconds + seconds, gpus=gpus)
     if snapshot.stale:
         return replace(snapshot, containers=(), allocations=(), holds=(), processes=())
@@ -25,7 +26,7 @@ def aged(snapshot: Snapshot, seconds: float) -> Snapshot:
     )
 
 
-def _aged_gpu(gpu: Gpu, seconds: float, limit: float) -> Gpu:
+def _aged_gpu(snapshot: Snapshot, gpu: Gpu, seconds: float, limit: float) -> Gpu:
     if gpu.age_seconds is None:
         return gpu
     age = gpu.age_seconds + seconds
@@ -41,4 +42,12 @@ def _aged_gpu(gpu: Gpu, seconds: float, limit: float) -> Gpu:
         readings=None,
         processes_known=False,
         health=health,
+        last_occupants=gpu.last_occupants or _occupants(snapshot, gpu),
     )
+
+
+def _occupants(snapshot: Snapshot, gpu: Gpu) -> tuple[Occupant, ...]:
+    """Its processes are about to be withheld, and whoever drains it needs to know them."""
+    occupancy, own = Occupancy(), (p for p in snapshot.processes if p.gpu == gpu.address)
+    occupancy.note(snapshot.containers, own, gpu.last_success_time or snapshot.time)
+    return occupancy.last_on(gpu.address)

@@ -6,10 +6,14 @@ from rocm_exporter.model import Acknowledged, Occupant
 from rocm_exporter.views.figures import ago, date
 from rocm_exporter.views.names import container_of, display_name
 
+NAMED_PROCESSES = 4  # in one line
+
 
 def describe(occupant: Occupant) -> str:
-    processes = ", ".join(f"{name} pid {pid}" for pid, name in occupant.processes.items())
-    return f"{display_name(container_of(occupant))} ({processes})"
+    processes = [f"{name} pid {pid}" for pid, name in occupant.processes.items()]
+    more = len(processes[NAMED_PROCESSES:]) + occupant.more_processes
+    listed = ", ".join(processes[:NAMED_PROCESSES]) + (f" and {more} more" if more else "")
+    return f"{display_name(container_of(occupant))} ({listed})"
 
 
 def last_used_by(occupants: Sequence[Occupant], now: float) -> str:

@@ -44,6 +44,7 @@ class Tenant(Frozen, frozen=True, kw_only=True):
     method: str
     last_seen: When | None = None  # only on a GPU that does not answer
     processes: Mapping[int, Share] = {}  # by PID
+    more_processes: int = 0  # of its container on this GPU, whose PIDs were not kept
 
 
 def is_one_of_two_dies(gpu: Gpu) -> bool:
@@ -121,17 +122,20 @@ def _holders(
 
 
 def _with_last_seen(tenants: list[Tenant], gpu: Gpu, now: float) -> list[Tenant]:
-    """One that was also given the GPU has one row, which says both."""
+    """One that was also given the GPU or partition has one row, which says both."""
+    rows = {(tenant.owner, tenant.partition): tenant for tenant in tenants}
     for occupant in gpu.last_occupants:
-        share = Share(display_name(container_of(occupant)))
-        if all(tenant.owner != occupant.container_id for tenant in tenants):
-            tenants = [*tenants, Tenant(owner=occupant.container_id, share=share, method=LAST_USER)]
-        last_seen = when(occupant.last_seen, now)
-        processes = {pid: Share(name) for pid, name in occupant.processes.items()}
-        tenants = [
-            replace(tenant, last_seen=last_seen, processes=processes)
-            if tenant.owner == occupant.container_id and not tenant.processes
-            else tenant
-            for tenant in tenants
-        ]
-    return tenants
+        owner, share = occupant.container_id, Share(display_name(container_of(occupant)))
+        by_partition: dict[int | None, dict[int, Share]] = defaultdict(dict)
+        for pid, name in occupant.processes.items():
+            by_partition[occupant.partitions.get(pid)][pid] = Share(name)
+        for partition, processes in by_partition.items():
+            new = Tenant(owner=owner, share=share, partition=partition, method=LAST_USER)
+            if not (row := rows.get((owner, partition), new)).processes:
+                rows[owner, partition] = replace(
+                    row,
+                    last_seen=when(occupant.last_seen, now),
+                    processes=processes,
+                    more_processes=occupant.more_processes,
+                )
+    return list(rows.values())

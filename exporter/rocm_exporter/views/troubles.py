@@ -1,7 +1,5 @@
 """What is wrong and what has happened: findings, those acknowledged, and the kernel's events."""
 
-from collections import Counter
-
 from msgspec.structs import replace
 
 from rocm_exporter.health.rules import BY_REASON, advice
@@ -74,16 +72,13 @@ def acknowledged_of(snapshot: Snapshot) -> list[Problem]:
 def events_of(snapshot: Snapshot) -> list[Happening]:
     """The newest first."""
     containers = {container.id: container for container in snapshot.containers}
-    seen: Counter[str] = Counter()
     happenings = []
     for event in snapshot.events:
-        kind = f"{event.gpu} {event.event} {event.pid}"
-        seen[kind] += 1
         culprit = event.process or "process"
         if own_id := event.container_id:
             culprit += f" in {display_name(containers.get(own_id, Container(id=own_id)))}"
         happening = Happening(
-            key=f"{kind} {seen[kind]}",
+            key=f"{event.gpu} {event.event} {event.pid} {event.first_time or event.time}",
             time=when(event.time, now_of(snapshot)),
             subject=place_name(snapshot, event.gpu) if event.gpu else "node",
             event=f"{event.event} ({event.count} times)" if event.count > 1 else event.event,

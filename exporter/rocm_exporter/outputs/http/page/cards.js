@@ -68,7 +68,8 @@ function shareBar(tenants) {
 const cells = ({ utilization, memory, power }) =>
   el("span", "numbers", [utilization, memory, power].map((text) => el("span", "number", text)));
 
-function tenant({ owner, share, partition, method, last_seen, processes }, methods) {
+function tenant(row, methods) {
+  const { owner, share, partition, method, last_seen, processes, more_processes } = row;
   const pids = Object.keys(processes);
   const place = partition === null ? "" : `P${partition} `;
   const swatch = canvas("swatch", el("rect", { fill: colour(owner), width: 100, height: 100 }));
@@ -83,6 +84,7 @@ function tenant({ owner, share, partition, method, last_seen, processes }, metho
       last_seen ? el("span", "seen", `seen ${last_seen.age}`) : pids.length && cells(share),
     ),
     pids.map(process),
+    more_processes && el("p", "more", `It had ${more_processes} more on this GPU.`),
     last_seen &&
       el("p", "caution", "Last seen ", time(last_seen), ". Check a PID before you use it."),
     el("p", "meaning", methods[method]),
@@ -96,6 +98,9 @@ function tenantList({ tenants, unused }, methods) {
   );
 }
 
+export const acknowledgedLink = (text = "acknowledged") =>
+  el("a", { class: "badge acknowledged", href: "#set-aside" }, text);
+
 export function historyLink(address) {
   const href = `page/history?gpu=${encodeURIComponent(address)}`;
   return el("a", { class: "history", href, "aria-label": `History of ${address}` }, "History");
@@ -107,6 +112,7 @@ export function card(gpu, node, { ages, values }) {
     el("header", "",
       el("h2", "", `GPU ${gpu.index}`),
       gpu.note && badge("note", gpu.note),
+      node.acknowledged.some((found) => found.gpu === gpu.address) && acknowledgedLink(),
       badge(gpu.state),
     ),
     el("p", "identity", [gpu.model, gpu.address, gpu.mode].filter(Boolean).join(" · ")),

@@ -1,14 +1,18 @@
 // Polls page/state, and draws what it describes.
 
-import { card, historyLink, plotSeconds } from "./cards.js";
+import { acknowledgedLink, card, historyLink, plotSeconds } from "./cards.js";
 import { assignColours } from "./colours.js";
 import { badge, el, folded, pid, time, update } from "./dom.js";
 
 const TIMEOUT_MS = 5000;
 const SHOWN_ROWS = 10;
 
+// A line may break between a command's words, but not after the dashes of a flag.
+const command = (text) =>
+  el("code", "", text.split(/( )/).map((word) => (word === " " ? word : el("span", "", word))));
+
 // Our own advice and notices put commands in backticks.
-const withCode = (text) => text.split("`").map((part, i) => (i % 2 ? el("code", "", part) : part));
+const withCode = (text) => text.split("`").map((part, i) => (i % 2 ? command(part) : part));
 
 const notice = ({ kind, text }) =>
   el("p", { class: `notice ${kind}`, "data-key": kind }, withCode(text));
@@ -64,7 +68,8 @@ function heading(node) {
   return el("header", "top",
     el("h1", "", node.hostname || "rocm-exporter"),
     el("div", "states",
-      node.counts.map(({ state, text }) => badge(state, text)),
+      node.counts.map(({ state, text }) =>
+        state === "acknowledged" ? acknowledgedLink(text) : badge(state, text)),
       node.idle.length &&
         el("a", { class: "badge", href: "#idle" }, `${node.idle.length} held and idle`),
     ),
