@@ -225,7 +225,8 @@ async def test_a_silent_receiver_times_out_and_nothing_piles_up(receiver, protoc
     async with listening(receiver, protocol) as url, pushing(url, protocol, TIMEOUT="30") as state:
         await until(lambda: state().otlp.failures >= 20)
         gc.collect()
-        assert sum(type(thing) is Batch for thing in gc.get_objects()) <= 2
+        # grpcio 1.66 holds on to a failed call or two, however many have failed.
+        assert sum(type(thing) is Batch for thing in gc.get_objects()) <= 5
     assert "no answer in 0.03 s" in caplog.messages[0]
 
 
