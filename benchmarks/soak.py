@@ -56,6 +56,7 @@ class Soak:
         self._counters: dict[str, float] = {}
         self._killed = 0
         self._stepped_at = time.monotonic()
+        self._is_worker_up = False
 
     def run(self, samples: int, containers: int, restarts: int) -> None:
         done = self.outcome.done
@@ -66,7 +67,8 @@ class Soak:
             due = min(1, done["samples"] / samples)
             while done["containers"] < due * containers:
                 self._replace_a_container()
-            if done["restarts"] < due * restarts:
+            # Killing each worker before it has answered would only lengthen the back-off.
+            if done["restarts"] < due * restarts and self._is_worker_up:
                 self._kill_the_worker()
             if done["faults"] < done["samples"] // SAMPLES_PER_FAULT:
                 self._change_the_fault()
@@ -98,6 +100,7 @@ class Soak:
         self.outcome.done["samples"] = int(values.get("amdgpu_exporter_samples_total", 0))
         killed = values.get('amdgpu_exporter_errors_total{kind="worker_killed"}', 0)
         self.outcome.done["restarts"] = int(killed)
+        self._is_worker_up = bool(values.get('amdgpu_exporter_feature_up{feature="worker"}'))
 
     def _replace_a_container(self) -> None:
         node, done = self._node, self.outcome.done
