@@ -18,7 +18,7 @@ class WriteError(Exception):
 def write_copies(
     files: Sequence[File], judged: Mapping[Query, Judged], given: Sequence[Path], folder: Path
 ) -> None:
-    """They lie to each other as the originals do. Nothing is written unless all may be."""
+    """They keep the originals' folders. Nothing is written unless all may be."""
     tops = [os.path.abspath(path if path.is_dir() else path.parent) for path in given]
     top = os.path.commonpath(tops)
     copies = {
@@ -41,6 +41,8 @@ def _changed(file: File, judged: Mapping[Query, Judged]) -> str:
         if judged[query].edits
         for scalar in (query.scalar, *query.copies)
     }
+    if not by_scalar:
+        return file.text
     edits = [edit for scalar, own in by_scalar.items() for edit in scalar.file_edits(own)]
     text = edited(file.text, edits)
     try:

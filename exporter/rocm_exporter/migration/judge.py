@@ -14,7 +14,7 @@ from rocm_exporter.migration.outcome import Outcome, blocked, noted, total
 from rocm_exporter.migration.promql import MAX_LENGTH, OnlyVariablesError, ParseError, parse
 from rocm_exporter.migration.queries import Kind, Query
 from rocm_exporter.migration.rewrite import NotMechanicalError, rewrite
-from rocm_exporter.migration.scalars import Edit, edited
+from rocm_exporter.migration.scalars import Edit, edited, shifted
 from rocm_exporter.migration.tracing import RecordingRule, Tracer
 
 _COUNTED_TWICE = "It has both exporters' names. Scrape only one route, or a GPU may count twice."
@@ -72,8 +72,7 @@ class Judge:
             edits = self._edits(inner, query, needs)
         except NotMechanicalError as error:
             return Judged(query, Outcome(blockers=(*outcome.changes, str(error))) + outcome)
-        moved = (Edit(e.start + inner.offset, e.end + inner.offset, e.text) for e in edits)
-        return Judged(query, outcome, tuple(moved))
+        return Judged(query, outcome, tuple(shifted(edits, inner.offset)))
 
     def _with_each_value(self, promql: str, query: Query, needs: Needs) -> Outcome:
         expansions = grafana.expansions(promql, query.setting.variables)

@@ -1,12 +1,12 @@
 """The mechanical changes, as small edits that leave the rest of a query as it was typed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from rocm_exporter.metrics.compat import xid
 from rocm_exporter.metrics.compat.dcgm_peer import DCGM, OUR_DEVICES
 from rocm_exporter.migration.outcome import Outcome, Use
 from rocm_exporter.migration.promql import Parsed, Selector, label_tokens, tokens_of
-from rocm_exporter.migration.scalars import Edit, edited
+from rocm_exporter.migration.scalars import Edit, edited, shifted
 
 RELABEL_INSTEAD = (
     "Give our series that label when you scrape them, and say so with `--target-label`. "
@@ -60,7 +60,7 @@ def _with_twin(text: str, use: Use, renames: Mapping[str, str]) -> list[Edit]:
     own += _with_matcher(selector, f'device=~"{OUR_DEVICES}"')
     if use.served.metric.name != selector.name:
         own += _with_name(selector, use.served.metric.name)
-    twin = _on_one_line(edited(text[start:end], _moved(own, -start)))
+    twin = _on_one_line(edited(text[start:end], shifted(own, -start)))
     return [
         Edit(start, start, "("),
         *_with_matcher(selector, f'device!~"{OUR_DEVICES}"'),
@@ -116,7 +116,3 @@ def _on_one_line(text: str) -> str:
     ends = [tokens[0].start, *(token.end for token in tokens)]
     spaced = zip(tokens, ends, strict=False)
     return "".join((" " if token.start > end else "") + token.text for token, end in spaced)
-
-
-def _moved(edits: Sequence[Edit], by: int) -> list[Edit]:
-    return [Edit(edit.start + by, edit.end + by, edit.text) for edit in edits]

@@ -36,6 +36,10 @@ def edited(text: str, edits: Iterable[Edit]) -> str:
     return "".join([*parts, text[done:]])
 
 
+def shifted(edits: Iterable[Edit], by: int) -> list[Edit]:
+    return [Edit(edit.start + by, edit.end + by, edit.text) for edit in edits]
+
+
 class Style(Enum):
     PLAIN = auto()
     PLAIN_IN_BRACES = auto()  # YAML's flow style, where a comma or a brace would end it
