@@ -17,22 +17,10 @@ from rocm_exporter.simulator.tenants import pod
 from rocm_exporter.simulator.workloads import Workload, steady
 from tests.containers.test_names import devices
 from tests.containers.test_names import pod as pod_resources
-from tests.support.page import card_of, chromium, overflowing, selected, watched_page
+from tests.support.page import card_of, overflowing, selected
 from tests.support.processes import COMMAND, Exporter, animated, get, variables
 
 HOSTILE = '<img src=x onerror="document.title=1">&amp;`b`'
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def page(browser):
-    with watched_page(browser) as page:
-        yield page
 
 
 def test_it_follows_the_load_and_shows_a_fault(page, make_node):

@@ -18,20 +18,8 @@ from rocm_exporter.simulator.workloads import Workload, steady
 from rocm_exporter.views.figures import date
 from tests.support.holders import Hooks
 from tests.support.lockstep import Lockstep
-from tests.support.page import card_of, chromium, overflowing, selected, served, watched_page
+from tests.support.page import card_of, overflowing, selected, served
 from tests.support.remembered import ack, inflict
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def page(browser):
-    with watched_page(browser) as page:
-        yield page
 
 
 @pytest.fixture(autouse=True)
