@@ -11,7 +11,7 @@ from rocm_exporter import Sampler
 from rocm_exporter.containers.attribution import Attributor
 from rocm_exporter.containers.docker import Docker
 from rocm_exporter.hardware.messages import Device, RawGpu, RawNode, Status
-from rocm_exporter.hardware.wire import LENGTH, decode_reply, frame_reply
+from rocm_exporter.hardware.wire import LENGTH, ReplyDecoder, frame_reply
 from rocm_exporter.health import kernel_log, monitor
 from rocm_exporter.model import Memory
 from rocm_exporter.outputs.http.server import HttpServer
@@ -54,7 +54,7 @@ def bench(lockstep):
 def test_a_wrong_value_from_the_worker_costs_its_gpu(wrong):
     good = RawGpu(device=Device(address="good"), status=Status.OK, read_at=1)
     bad = replace(good, device=Device(address="bad"), memory=Memory(used_bytes=wrong))
-    node = decode_reply(frame_reply(RawNode(gpus=(bad, good)))[LENGTH.size :])
+    node = ReplyDecoder().decode(frame_reply(RawNode(gpus=(bad, good)))[LENGTH.size :])
     assert (node.gpus, list(node.misread)) == ((good,), ["bad"])
 
 

@@ -1,13 +1,14 @@
 """Every metric, declared once. The outputs and docs/metrics.md come from this table."""
 
 from rocm_exporter.metrics import series
-from rocm_exporter.metrics.metric import (
-    Metric,
+from rocm_exporter.metrics.metric import Metric
+from rocm_exporter.metrics.selectors import (
     gpu_label,
     of_container,
     of_exporter,
     of_exporter_by,
     of_gpu,
+    of_gpu_by,
     of_partition,
     of_pushes,
     of_readings,
@@ -75,7 +76,7 @@ SECTIONS: dict[str, tuple[Metric, ...]] = {
                of_readings("counters.energy_joules"), "hw.energy"),
         Metric("energy_method_info", "1",
                "Whether energy comes from the hardware's counter or is summed from sampled power.",
-               series.energy_method),
+               gpu_label("method", "readings.counters.energy_method")),
         Metric("temperature_celsius", "Cel", "Temperature at the last sample.",
                of_readings_by("sensor", "sensors.temperature_celsius"), "hw.temperature"),
         Metric("temperature_limit_celsius", "Cel",
@@ -132,11 +133,11 @@ SECTIONS: dict[str, tuple[Metric, ...]] = {
                of_readings_by("error_type", "counters.pcie_aer_errors")),
         Metric("xgmi_link_up", "1",
                "Whether an XGMI link is up. A port that was never wired has no series.",
-               series.xgmi_links),
+               of_readings_by("link", "sensors.xgmi_link_up")),
         Metric("xgmi_link_lanes", "{lane}", "Width of the XGMI links.",
                of_readings("sensors.xgmi_lanes")),
         Metric("xgmi_lane_bytes_per_second", "By/s", "Speed of an XGMI lane.",
-               of_readings("sensors.xgmi_bits_per_second", 1 / 8)),
+               series.xgmi_lane_speed),
         Metric("xgmi_read_bytes_total", "By", "Data read over an XGMI link.",
                of_readings_by("link", "counters.xgmi_read_bytes")),
         Metric("xgmi_written_bytes_total", "By", "Data written over an XGMI link.",
@@ -207,7 +208,7 @@ SECTIONS: dict[str, tuple[Metric, ...]] = {
                "Whether the kernel holds a crash dump of the GPU. It keeps one for a few minutes.",
                of_readings("crash_dump_waiting")),
         Metric("events_total", "{event}", "Faults in the kernel log since the exporter started.",
-               series.events),
+               of_gpu_by("event", "event_counts")),
         Metric("node_events_total", "{event}",
                "Faults in the kernel log that name no GPU, since the exporter started.",
                of_exporter_by("event", "node_event_counts")),

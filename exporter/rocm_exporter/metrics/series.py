@@ -1,10 +1,20 @@
 """The catalogue's selectors that serve one metric each."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from operator import attrgetter
 
 from rocm_exporter.metrics.metric import CONTAINER_LABELS, Selector, Series, text
-from rocm_exporter.model import ANY_CAUSE, STATES, GpuInfo, Snapshot
+from rocm_exporter.metrics.selectors import GPUS, READ_GPUS
+from rocm_exporter.model import (
+    ANY_CAUSE,
+    STATES,
+    Finding,
+    GpuInfo,
+    Limits,
+    PartitionInfo,
+    Snapshot,
+)
 from rocm_exporter.settings import label_name
 
 _INFO = (
@@ -17,6 +27,7 @@ _CONTAINER_INFO = (
     "backendai_session_id", "backendai_user_id", "backendai_project_id", "slurm_user",
     "slurm_account", "slurm_partition", "slurm_array_job_id", "slurm_array_task_id",
 )  # fmt: skip
+_fixed_labels = attrgetter(*_CONTAINER_INFO)
 
 
 def _labelled(*labels: str) -> Callable[[Callable[[Snapshot], Iterable[Series]]], Selector]:
@@ -46,75 +57,54 @@ def table_info(snapshot: Snapshot) -> Iterator[Series]:
             yield (gpu.address, gpu.table_version, "" if is_used else "true"), 1
 
 
-@_labelled("gpu", "component", "version")
-def firmware(snapshot: Snapshot) -> Iterator[Series]:
-    for gpu in snapshot.gpus:
-        for component, version in gpu.firmware.items():
-            yield (gpu.address, component, version), 1
+@GPUS.spreading("firmware", "component", "version")
+def firmware(versions: Mapping[str, str]) -> Iterator[Series]:
+    for component, version in versions.items():
+        yield (component, version), 1
 
 
-@_labelled("gpu", "cause")
-def below_clock_limit(snapshot: Snapshot) -> Iterator[Series]:
-    for gpu in snapshot.gpus:
-        if gpu.readings:
-            for cause, seconds in gpu.readings.counters.below_clock_limit_seconds.items():
-                if cause != ANY_CAUSE:
-                    yield (gpu.address, cause), seconds
+@READ_GPUS.spreading("readings.counters.below_clock_limit_seconds", "cause")
+def below_clock_limit(by_cause: Mapping[str, float]) -> Iterator[Series]:
+    for cause, seconds in by_cause.items():
+        if cause != ANY_CAUSE:
+            yield (cause,), seconds
 
 
-@_labelled("gpu")
-def below_clock_limit_overall(snapshot: Snapshot) -> Iterator[Series]:
-    for gpu in snapshot.gpus:
-        if gpu.readings:
-            yield (gpu.address,), gpu.readings.counters.below_clock_limit_seconds.get(ANY_CAUSE)
+@READ_GPUS.spreading("readings.counters.below_clock_limit_seconds")
+def below_clock_limit_overall(by_cause: Mapping[str, float]) -> Iterator[Series]:
+    yield (), by_cause.get(ANY_CAUSE)
 
 
-@_labelled("gpu", "sensor", "limit")
-def temperature_limits(snapshot: Snapshot) -> Iterator[Series]:
-    for gpu in snapshot.gpus:
-        if gpu.readings:
-            for sensor, celsius in gpu.readings.limits.critical_celsius.items():
-                yield (gpu.address, sensor, "critical"), celsius
-            for sensor, celsius in gpu.readings.limits.emergency_celsius.items():
-                yield (gpu.address, sensor, "emergency"), celsius
+@READ_GPUS.spreading("readings.limits", "sensor", "limit")
+def temperature_limits(limits: Limits) -> Iterator[Series]:
+    for sensor, celsius in limits.critical_celsius.items():
+        yield (sensor, "critical"), celsius
+    for sensor, celsius in limits.emergency_celsius.items():
+        yield (sensor, "emergency"), celsius
 
 
-@_labelled("gpu", "block", "error_type")
-def ecc_errors(snapshot: Snapshot) -> Iterator[Series]:
-    for gpu in snapshot.gpus:
-        if gpu.readings:
-            for block, counts in gpu.readings.counters.ecc_errors.items():
-                for error_type, count in counts.items():
-                    yield (gpu.address, block, error_type), count
+@READ_GPUS.spreading("readings.counters.ecc_errors", "block", "error_type")
+def ecc_errors(by_block: Mapping[str, Mapping[str, int]]) -> Iterator[Series]:
+    for block, counts in by_block.items():
+        for error_type, count in counts.items():
+            yield (block, error_type), count
 
 
-@_labelled("gpu", "method")
-def energy_method(snapshot: Snapshot) -> Iterator[Series]:
-    for gpu in snapshot.gpus:
-        if gpu.readings and gpu.readings.counters.energy_method:
-            yield (gpu.address, gpu.readings.counters.energy_method), 1
+@READ_GPUS.spreading("readings.sensors.xgmi_bits_per_second")
+def xgmi_lane_speed(bits_per_second: float | None) -> Iterator[Series]:
+    yield (), None if bits_per_second is None else bits_per_second / 8
 
 
-@_labelled("gpu", "link")
-def xgmi_links(snapshot: Snapshot) -> Iterator[Series]:
-    for gpu in snapshot.gpus:
-        if gpu.readings:
-            for link, up in gpu.readings.sensors.xgmi_link_up.items():
-                yield (gpu.address, link), up
+@GPUS.spreading("partitions", "partition", "render_node", "compute_units")
+def partition_info(partitions: Sequence[PartitionInfo]) -> Iterator[Series]:
+    for part in partitions:
+        yield tuple(map(text, (part.index, part.render_node, part.compute_units))), 1
 
 
-@_labelled("gpu", "partition", "render_node", "compute_units")
-def partition_info(snapshot: Snapshot) -> Iterator[Series]:
-    for gpu in snapshot.gpus:
-        for part in gpu.partitions:
-            yield (gpu.address, *map(text, (part.index, part.render_node, part.compute_units))), 1
-
-
-@_labelled("gpu", "partition")
-def partition_sizes(snapshot: Snapshot) -> Iterator[Series]:
-    for gpu in snapshot.gpus:
-        for part in gpu.partitions if gpu.readings else ():
-            yield (gpu.address, str(part.index)), part.memory_size_bytes
+@READ_GPUS.spreading("partitions", "partition")
+def partition_sizes(partitions: Sequence[PartitionInfo]) -> Iterator[Series]:
+    for part in partitions:
+        yield (str(part.index),), part.memory_size_bytes
 
 
 @_labelled("gpu", "partition", "container_id", "method")
@@ -142,9 +132,8 @@ def held_seconds(snapshot: Snapshot) -> Iterator[Series]:
 def _container_info(snapshot: Snapshot) -> Iterator[Series]:
     holders = {hold.holder.id: hold.holder for hold in snapshot.holds if hold.holder.id}
     for container in (holders | {c.id: c for c in snapshot.containers if c.named}).values():
-        fixed = [getattr(container, name) for name in _CONTAINER_INFO]
         chosen = [container.labels.get(key, "") for key in snapshot.exporter.container_labels]
-        yield (container.id, container.name, *fixed, *chosen), 1
+        yield (container.id, container.name, *_fixed_labels(container), *chosen), 1
 
 
 container_info = Selector(
@@ -154,18 +143,16 @@ container_info = Selector(
 )
 
 
-@_labelled("gpu", "state")
-def health_states(snapshot: Snapshot) -> Iterator[Series]:
-    for gpu in snapshot.gpus:
-        for state in STATES:
-            yield (gpu.address, state), state == gpu.health.state
+@GPUS.spreading("health.state", "state")
+def health_states(current: str) -> Iterator[Series]:
+    for state in STATES:
+        yield (state,), state == current
 
 
-@_labelled("gpu", "reason", "state", "action")
-def findings(snapshot: Snapshot) -> Iterator[Series]:
-    for gpu in snapshot.gpus:
-        for finding in gpu.health.findings:
-            yield (gpu.address, finding.reason, finding.state, finding.action), 1
+@GPUS.spreading("health.findings", "reason", "state", "action")
+def findings(own: Sequence[Finding]) -> Iterator[Series]:
+    for finding in own:
+        yield (finding.reason, finding.state, finding.action), 1
 
 
 @_labelled("gpu", "reason", "state")
@@ -178,13 +165,6 @@ def acknowledged(snapshot: Snapshot) -> Iterator[Series]:
 def node_findings(snapshot: Snapshot) -> Iterator[Series]:
     for finding in snapshot.node_findings:
         yield (finding.reason, finding.state, finding.action), 1
-
-
-@_labelled("gpu", "event")
-def events(snapshot: Snapshot) -> Iterator[Series]:
-    for gpu in snapshot.gpus:
-        for event, count in gpu.event_counts.items():
-            yield (gpu.address, event), count
 
 
 @_labelled("version", "library_version", "simulated")

@@ -4,21 +4,19 @@ prometheus_client writes each header and each series' name and labels, once. Aft
 only fills in values, which costs a tenth of having the library write everything each time.
 """
 
-import gzip
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from isal import igzip
 from prometheus_client import exposition
 from prometheus_client.metrics_core import Metric as Family
 from prometheus_client.openmetrics import exposition as openmetrics
 
 from rocm_exporter._helpers.error_counts import OUTPUT, ErrorCounts
-from rocm_exporter.metrics.metric import COUNTER, Metric, Series
+from rocm_exporter.metrics.metric import COUNTER, Labels, Metric, Part, Series
 from rocm_exporter.model import Snapshot
-
-Labels = tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -52,18 +50,18 @@ class _FamilyText:
         self._starts: dict[Labels, str] = {}  # of each line, by label values
         self._labels: Sequence[Labels] = ()
         self._template = ""  # the family's text, with a place for each series' value
-        self._series: list[Series] = []
-        self._text = ""
+        self._made_of: tuple[list[Part], Labels] = [], ()
+        self._text = b""
 
-    def render(self, snapshot: Snapshot) -> str:
-        names = self._metric.label_names(snapshot)
-        series = list(self._metric.selector.series(snapshot))
-        if series != self._series or names != self._names:  # most families seldom change
-            self._text = self._filled(names, series)
-            self._series = series
+    def render(self, snapshot: Snapshot) -> bytes:
+        selector = self._metric.selector
+        made_of = parts, extra = list(selector.parts(snapshot)), selector.extra_labels(snapshot)
+        if made_of != self._made_of:  # most families seldom change
+            self._text = self._filled(selector.labels + extra, selector.spread(parts)).encode()
+            self._made_of = made_of
         return self._text
 
-    def _filled(self, names: Labels, series: list[Series]) -> str:
+    def _filled(self, names: Labels, series: Iterable[Series]) -> str:
         known = [each for each in series if each[1] is not None]
         labels, values = zip(*known, strict=True) if known else ((), ())
         if labels != self._labels or names != self._names:
@@ -117,7 +115,9 @@ class Exposition:
             self._version, self._bodies = version, {}
         if (form, compress) not in self._bodies:
             self._bodies[form, compress] = (
-                gzip.compress(self.render(snapshot, form), compresslevel=1)
+                igzip.compress(
+                    self.render(snapshot, form), compresslevel=1
+                )  # zlib takes 4 times as long
                 if compress
                 else self._text(snapshot, form)
             )
@@ -132,4 +132,4 @@ class Exposition:
                 parts.append(family.render(snapshot))
             except Exception as error:
                 self._errors.add(OUTPUT, f"the metric {metric.prometheus_name}", error)
-        return "".join([*parts, form.ending]).encode()
+        return b"".join([*parts, form.ending.encode()])

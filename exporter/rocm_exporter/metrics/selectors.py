@@ -1,0 +1,102 @@
+"""The common ways in which the catalogue's rows take their series from a snapshot."""
+
+from collections.abc import Callable, Iterable, Mapping
+from operator import attrgetter
+from typing import Any
+
+from rocm_exporter.metrics.metric import CONTAINER_LABELS, Labels, Part, Selector, Series, text
+from rocm_exporter.model import Snapshot
+
+Spread = Callable[[Any], Iterable[Series]]  # one value's series, with only their further labels
+
+
+class Scope:
+    """The things that have series, such as GPUs. It lists them once for all of their metrics."""
+
+    def __init__(self, labels: Labels, members: Callable[[Snapshot], list[Part]]) -> None:
+        self._labels, self._members = labels, members
+        self._listed: tuple[Snapshot | None, list[Labels], list[object]] = None, [], []
+
+    def select(self, path: str) -> Selector:
+        """One series for each member."""
+        get = attrgetter(path)
+
+        def parts(snapshot: Snapshot) -> Iterable[Part]:
+            listed = self._listed
+            _, labels, members = listed if listed[0] is snapshot else self._list(snapshot)
+            return zip(labels, map(get, members))  # noqa: B905 - they were listed together
+
+        return Selector(self._labels, parts)
+
+    def spreading(self, path: str, *labels: str) -> Callable[[Spread], Selector]:
+        """A decorator, for a function that makes series of each member's value."""
+        return lambda spread: self.select(path)._replace(
+            labels=self._labels + labels,
+            spread=lambda parts: [
+                (first + further, value) for first, own in parts for further, value in spread(own)
+            ],
+        )
+
+    def select_by(self, label: str, path: str) -> Selector:
+        """One series for each key of each member's mapping."""
+        return self.spreading(path, label)(lambda own: zip(zip(own), own.values(), strict=True))
+
+    def _list(self, snapshot: Snapshot) -> tuple[Snapshot, list[Labels], list[object]]:
+        members, earlier = self._members(snapshot), self._listed[1]
+        labels = [each[0] for each in members]
+        # The same objects again are much quicker to compare.
+        listed = snapshot, earlier if labels == earlier else labels, [each[1] for each in members]
+        self._listed = listed
+        return listed
+
+
+GPUS = Scope(("gpu",), lambda s: [((gpu.address,), gpu) for gpu in s.gpus])
+READ_GPUS = Scope(("gpu",), lambda s: [((gpu.address,), gpu) for gpu in s.gpus if gpu.readings])
+_PARTITIONS = Scope(
+    ("gpu", "partition"),
+    lambda s: [
+        ((gpu.address, str(part.index)), part)
+        for gpu in s.gpus
+        if gpu.readings
+        for part in gpu.readings.partitions
+    ],
+)
+_USAGE = Scope(
+    CONTAINER_LABELS,
+    lambda s: [
+        ((use.gpu, text(use.partition), c.id, c.name, c.pod, c.namespace), use)
+        for c in s.containers
+        if c.named
+        for use in c.usage
+    ],
+)
+
+of_gpu, of_gpu_by = GPUS.select, GPUS.select_by
+of_partition, of_container = _PARTITIONS.select, _USAGE.select
+
+
+def of_readings(path: str) -> Selector:
+    return READ_GPUS.select(f"readings.{path}")
+
+
+def of_readings_by(label: str, path: str) -> Selector:
+    return READ_GPUS.select_by(label, f"readings.{path}")
+
+
+def gpu_label(label: str, path: str) -> Selector:
+    """An info series, for a GPU that has readings."""
+    return READ_GPUS.spreading(path, label)(lambda word: [((word,), 1)] if word else [])
+
+
+def of_exporter(path: str) -> Selector:
+    get = attrgetter(path)
+    return Selector((), lambda s: [((), get(s))])
+
+
+def of_exporter_by(label: str, path: str) -> Selector:
+    get: Callable[[object], Mapping[str, float]] = attrgetter(path)
+    return Selector((label,), lambda s: [((key,), value) for key, value in get(s).items()])
+
+
+def of_pushes(name: str) -> Selector:
+    return Selector((), lambda s: [((), getattr(s.exporter.otlp, name))] if s.exporter.otlp else [])
