@@ -1,7 +1,6 @@
 """A source of names or allocations, polled in the background so that it delays no sample."""
 
 import asyncio
-import contextlib
 import logging
 import os
 import time
@@ -9,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from rocm_exporter._helpers.alarm import Alarm
 from rocm_exporter.model import Container, Feature
 from rocm_exporter.settings import AUTO, OFF
 
@@ -50,11 +50,11 @@ class Lookup(ABC):
         self.may_answer = self.enabled
         self._setting = setting
         self._paths = self.USUAL_PATHS if setting == AUTO else [setting]
-        self._asked = asyncio.Event()
+        self._alarm = Alarm()
         self._failures = 0
 
     def ask_soon(self) -> None:
-        self._asked.set()
+        self._alarm.ring()
 
     def missing(self) -> Feature:
         return Feature(False, f"not found: {' or '.join(self._paths)}")
@@ -63,13 +63,10 @@ class Lookup(ABC):
         seconds = min(max(interval, SHORTEST_POLL_SECONDS), POLL_SECONDS)
         try:
             while True:
-                self._asked.clear()
+                self._alarm.reset()
                 await self.poll_once(stay_connected=True)
-                soonest_at = time.monotonic() + SOONEST_SECONDS
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(seconds):
-                        await self._asked.wait()
-                        await asyncio.sleep(soonest_at - time.monotonic())
+                now = time.monotonic()
+                await self._alarm.sleep(now + seconds, at_least_until=now + SOONEST_SECONDS)
         finally:
             await self._disconnect()
 
@@ -95,7 +92,9 @@ class Lookup(ABC):
         """Close what `_fetch` keeps open from one poll to the next."""
 
     async def _ask(self) -> Feature | None:
-        paths = sorted({os.path.realpath(path) for path in self._paths if os.path.exists(path)})
+        paths = [path for path in self._paths if os.path.exists(path)]
+        if len(paths) > 1:  # /var/run is a link to /run
+            paths = sorted(set(map(os.path.realpath, paths)))
         if not paths:  # one that has gone is down; one that was never there is not on this node
             return self.missing() if self._setting != AUTO or self.feature else None
         try:

@@ -2,48 +2,45 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
 
 from rocm_exporter.hardware.discovery import PciGpu
-from rocm_exporter.hardware.drm_clients import DrmClients
+from rocm_exporter.hardware.drm_clients import DrmClients, OpenFile
 from rocm_exporter.hardware.kfd_processes import KfdProcess, KfdProcesses
 from rocm_exporter.hardware.procfs import Stat, in_host_pid_namespace, read_cgroups, read_stat
 from rocm_exporter.model import Feature, Frozen
 
 CGROUP_SECONDS = 10  # a process can be moved, as when Slurm adopts it
 
+_Pids = dict[int | None, list[int]]  # by KFD id
+
 
 class Who(Frozen, frozen=True):
     stat: Stat
     started_at: float
     cgroups: tuple[str, ...]
-    read_at: float
 
 
-@dataclass(frozen=True, kw_only=True)
-class Census:
+class Roll(Frozen, frozen=True):
+    """Who is where. It stays the same object for as long as none of that changes."""
+
+    who: Mapping[int, Who] = {}  # by PID
+    likely: Mapping[int | None, list[int]] = {}  # by KFD id, the PIDs with a queue or VRAM there
+    queue_holders: Mapping[int | None, list[int]] = {}  # of those, the ones with a queue
+    open_files: Mapping[str | None, list[OpenFile]] = {}  # by GPU
+
+
+class Census(Frozen, frozen=True, kw_only=True):
     """The processes of one sample."""
 
     taken_at: float
+    roll: Roll
     rocm: Mapping[int, KfdProcess]  # by PID
-    likely: Mapping[int | None, list[int]]  # by KFD id, the PIDs that have a queue or VRAM there
     drm: DrmClients
-    who: Mapping[int, Who]
     untold: Collection[str]  # GPUs whose users cannot be told
-
-    @property
-    def sees_all(self) -> bool:
-        return self.drm.denied <= {1}  # init may be closed even to root, and uses no GPU
-
-    def queue_holders(self, kfd_id: int | None) -> list[int]:
-        return [pid for pid in self.likely.get(kfd_id, ()) if kfd_id in self.rocm[pid].queued_ids]
+    sees_all: bool
 
     def has_queues(self, gpu: PciGpu) -> bool:
-        return any(
-            node.kfd_id in self.rocm[pid].queued_ids
-            for node in gpu.nodes
-            for pid in self.likely.get(node.kfd_id, ())
-        )
+        return any(node.kfd_id in self.roll.queue_holders for node in gpu.nodes)
 
 
 class CensusTaker:
@@ -54,7 +51,8 @@ class CensusTaker:
         self._procfs = procfs
         self._kfd = KfdProcesses(sysfs, procfs)
         self._drm = DrmClients(procfs)
-        self._who: dict[int, Who] = {}
+        self._roll = Roll()
+        self._cgroups_due_at: dict[int, float] = {}  # by PID
 
     def take(self, gpus: Collection[PciGpu], now: float) -> Census | None:
         """None where no process can be seen. `features` says why."""
@@ -62,17 +60,18 @@ class CensusTaker:
             self.features = {"processes": Feature(False, problem)}
             return None
         rocm = self._kfd.scan(now)
-        likely, stirred = _by_kfd_id(rocm)
-        node_owners = {node: gpu.address for gpu in gpus for node in gpu.drm_nodes()}
-        self._drm.scan(now, node_owners, rocm.keys(), stirred)
-        self._identify({*rocm, *self._drm.pids}, rocm, now)
+        likely, queue_holders, stirred = _by_kfd_id(rocm)
+        self._drm.scan(now, gpus, rocm.keys(), stirred)
+        roll = Roll(self._identify(rocm, now), likely, queue_holders, self._drm.by_gpu)
+        if roll != self._roll:
+            self._roll = roll
         census = Census(
             taken_at=now,
+            roll=self._roll,
             rocm=rocm,
-            likely=likely,
             drm=self._drm,
-            who=self._who,
             untold=_untold(gpus, rocm.values()),
+            sees_all=self._drm.denied <= {1},  # init may be closed even to root, and uses no GPU
         )
         self.features = _features(census)
         return census
@@ -82,29 +81,38 @@ class CensusTaker:
             return f"{self._procfs} does not show the host's processes; share its PID namespace"
         return "KFD's list of processes may not be read" if self._kfd.is_denied() else None
 
-    def _identify(self, pids: Iterable[int], rocm: Mapping[int, KfdProcess], now: float) -> None:
-        known, self._who = self._who, {}
-        for pid in pids:
-            stat = rocm[pid].stat if pid in rocm else read_stat(self._procfs, pid)
+    def _identify(self, rocm: Mapping[int, KfdProcess], now: float) -> dict[int, Who]:
+        known, due_at, found = self._roll.who, self._cgroups_due_at, {}
+        for pid in rocm.keys() | self._drm.pids:
+            if not (stat := rocm[pid].stat if pid in rocm else read_stat(self._procfs, pid)):
+                continue
             who = known.get(pid)
-            if stat and (not who or who.stat != stat or now - who.read_at >= CGROUP_SECONDS):
-                who = Who(stat, stat.started_at, read_cgroups(self._procfs, pid), now)
-            if stat and who and who.cgroups:
-                self._who[pid] = who
+            if not who or who.stat != stat or now >= due_at[pid]:
+                who = Who(stat, stat.started_at, read_cgroups(self._procfs, pid))
+                due_at[pid] = now + CGROUP_SECONDS
+            if who.cgroups:
+                found[pid] = who
+        if len(due_at) > len(found):
+            self._cgroups_due_at = {pid: due_at[pid] for pid in found}
+        return found
 
 
-def _by_kfd_id(rocm: Mapping[int, KfdProcess]) -> tuple[dict[int | None, list[int]], list[int]]:
-    """The PIDs on each GPU or partition, and those that have just taken one up or left one."""
-    likely: dict[int | None, list[int]] = defaultdict(list)
+def _by_kfd_id(rocm: Mapping[int, KfdProcess]) -> tuple[_Pids, _Pids, list[int]]:
+    """The PIDs on each GPU or partition, those with a queue there, and those that have just taken
+    one up or left one."""
+    likely: _Pids = defaultdict(list)
+    queue_holders: _Pids = defaultdict(list)
     stirred = []
     for pid, process in rocm.items():
         ids = process.queued_ids | process.holding_ids
         if ids != process.searched_ids:
             stirred.append(pid)
-        process.searched_ids = ids
+            process.searched_ids = ids
         for kfd_id in ids:
             likely[kfd_id].append(pid)
-    return likely, stirred
+        for kfd_id in process.queued_ids:
+            queue_holders[kfd_id].append(pid)
+    return likely, queue_holders, stirred
 
 
 def _untold(gpus: Collection[PciGpu], processes: Iterable[KfdProcess]) -> set[str]:

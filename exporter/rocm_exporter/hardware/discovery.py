@@ -53,11 +53,14 @@ class Inventory:
     driver: Feature
 
 
-def fingerprint(sysfs: str) -> object:
-    """Changes when a GPU comes or goes, the driver is reloaded, or a partition mode changes."""
+def bus_fingerprint(sysfs: str) -> object:
+    """Changes when a device comes or goes, or vfio-pci takes one. It lists hundreds of them."""
+    return list_names(f"{sysfs}/bus/pci/devices"), list_names(f"{sysfs}/bus/pci/drivers/vfio-pci")
+
+
+def driver_fingerprint(sysfs: str) -> object:
+    """Changes when amdgpu takes a GPU or lets one go, is reloaded, or changes a partition mode."""
     return (
-        list_names(f"{sysfs}/bus/pci/devices"),
-        list_names(f"{sysfs}/bus/pci/drivers/vfio-pci"),
         list_inodes(f"{sysfs}/bus/pci/drivers/amdgpu"),
         # The driver binds a GPU as it starts to set it up, and adds these when it has finished.
         [name for name in list_names(f"{sysfs}/class/drm") if name.startswith("renderD")],

@@ -13,7 +13,9 @@ from collections.abc import Collection, Iterator, Mapping
 from collections.abc import Set as AbstractSet
 from dataclasses import dataclass
 
+from rocm_exporter.hardware.discovery import PciGpu
 from rocm_exporter.hardware.files import list_inodes, parse_int, read_text
+from rocm_exporter.model import Frozen
 
 LISTING_SECONDS = 10
 LOOKS_AT_A_NEW_PROCESS = 3  # it may take a while to open the GPU
@@ -25,8 +27,7 @@ _UNITS = {"": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30}
 _LINE = re.compile(r"^drm-([\w-]+):[ \t]+(\S+) ?(\w*)\n", re.MULTILINE)
 
 
-@dataclass(frozen=True)
-class Fdinfo:
+class Fdinfo(Frozen, frozen=True):
     client_id: int
     gpu: str | None
     vram_bytes: int | None
@@ -34,7 +35,7 @@ class Fdinfo:
     engine_nanoseconds: int
 
 
-@dataclass
+@dataclass(eq=False, slots=True)
 class OpenFile:
     pid: int
     path: str  # of its fdinfo
@@ -74,25 +75,25 @@ class DrmClients:
 
     def __init__(self, procfs: str) -> None:
         self.denied: set[int] = set()  # processes whose files we may not see
+        self.by_gpu: dict[str | None, list[OpenFile]] = {}
         self._procfs = procfs
         self._files: dict[int, dict[str, OpenFile]] = {}  # by PID and descriptor
-        self._by_gpu: dict[str | None, list[OpenFile]] = {}
         self._inodes: dict[int, int] = {}
         self._young: dict[int, int] = {}  # PID to the looks that it has left
         self._turns: deque[int] = deque()
         self._to_search: dict[int, None] = {}
         self._list_at = -math.inf
-        self._sorted_for: AbstractSet[int] = set()  # the ROCm processes when `_by_gpu` was made
+        self._sorted_for: AbstractSet[int] = set()  # the ROCm processes when `by_gpu` was made
         self._has_moved = False  # whether a file has since turned out to be another GPU's, or gone
 
     @property
-    def pids(self) -> Collection[int]:
+    def pids(self) -> AbstractSet[int]:
         return self._files.keys()
 
     def scan(
         self,
         now: float,
-        node_owners: Mapping[str, str],
+        gpus: Collection[PciGpu],
         rocm_pids: AbstractSet[int],
         stirred_pids: Collection[int],
     ) -> None:
@@ -106,6 +107,7 @@ class DrmClients:
         if not self._to_search and rocm_pids == self._sorted_for and not self._has_moved:
             return
         self._sorted_for, self._has_moved = set(rocm_pids), False
+        node_owners = {node: gpu.address for gpu in gpus for node in gpu.drm_nodes()}
         deadline = time.monotonic() + SEARCH_BUDGET_SECONDS
         for pid in list(self._to_search):
             self._search(pid, node_owners)
@@ -113,10 +115,10 @@ class DrmClients:
             if time.monotonic() > deadline:
                 break
         # A forked child inherits its parent's client. The ROCm process is the one that uses it.
-        self._by_gpu = defaultdict(list)
+        self.by_gpu = defaultdict(list)
         for pid in sorted(self._files, key=lambda pid: (pid not in rocm_pids, -pid)):
             for file in self._files[pid].values():
-                self._by_gpu[file.gpu].append(file)
+                self.by_gpu[file.gpu].append(file)
 
     def clients(
         self, gpu: str, now: float, rocm_pids: Collection[int]
@@ -135,7 +137,7 @@ class DrmClients:
                 yield file, file.info
 
     def open_files(self, gpu: str) -> list[OpenFile]:
-        return self._by_gpu.get(gpu, [])
+        return self.by_gpu.get(gpu, [])
 
     def _read(self, file: OpenFile, now: float) -> None:
         file.info, file.read_at = parse_fdinfo(f"{read_text(file.path)}\n"), now

@@ -12,14 +12,16 @@ RESTAT_SECONDS = 10  # for a new name, or an end that its parent has not collect
 EVICTION_SECONDS = 4.5  # at least this between reads of a total that seldom rises
 
 
-@dataclass
+@dataclass(slots=True)
 class KfdProcess:
     """What is remembered of one process's folder in KFD, so that little is read again."""
 
+    pid: int
     folder: str
     inode: int
+    procfs_folder: str
     stat: Stat | None  # None once it has ended: KFD's folder can outlast it, and its PID be reused
-    procfs_inode: int | None  # of its folder in /proc, when `stat` was read
+    procfs_inode: int | None  # of its `procfs_folder`, when `stat` was read
     restat_at: float
     secondary_contexts: list[str] = field(default_factory=list)  # their folders
     queue_folders: list[str] = field(default_factory=list)
@@ -87,42 +89,44 @@ class KfdProcesses:
         self._folder = f"{sysfs}/class/kfd/kfd/proc"
         self._procfs = procfs
         self._seen: dict[str, KfdProcess] = {}  # by folder name
+        self._inodes: dict[str, int] = {}  # of those folders
 
     def is_denied(self) -> bool:
         return not os.access(self._folder, os.R_OK | os.X_OK) and os.path.isdir(self._folder)
 
     def scan(self, now: float) -> dict[int, KfdProcess]:
         """The live ones, by PID."""
-        known, self._seen = self._seen, {}
-        for name, inode in list_inodes(self._folder).items():
-            process = known.get(name)
-            if process and process.inode == inode:
-                self._check_alive(process, name, now)
-            elif parse_int(name):
-                process = self._meet(name, inode, now)
-            else:
-                continue
-            self._seen[name] = process
-            if process.stat:
+        if (inodes := list_inodes(self._folder)) != self._inodes:
+            known, self._seen, self._inodes = self._seen, {}, inodes
+            for name, inode in inodes.items():
+                if name in known and known[name].inode == inode:
+                    self._seen[name] = known[name]
+                elif pid := parse_int(name):
+                    self._seen[name] = self._meet(pid, inode, now)
+        live = {}
+        for process in self._seen.values():
+            if process.stat and self._is_alive(process, process.stat, now):
+                live[process.pid] = process
                 process.find_queues(now)
                 if now >= process.relist_at or not process.queued_ids <= process.visible_ids:
                     process.relist()
                     process.find_queues(now)
                     process.relist_at = now + RELIST_SECONDS if process.visible_ids else now
-        return {int(name): process for name, process in self._seen.items() if process.stat}
+        return live
 
-    def _meet(self, name: str, inode: int, now: float) -> KfdProcess:
-        folder = os.path.realpath(f"{self._folder}/{name}")
-        procfs_inode, stat = _inode(f"{self._procfs}/{name}"), read_stat(self._procfs, int(name))
-        return KfdProcess(folder, inode, stat, procfs_inode, now + RESTAT_SECONDS)
+    def _meet(self, pid: int, inode: int, now: float) -> KfdProcess:
+        folder, in_procfs = os.path.realpath(f"{self._folder}/{pid}"), f"{self._procfs}/{pid}"
+        procfs_inode, stat = _inode(in_procfs), read_stat(self._procfs, pid)
+        return KfdProcess(pid, folder, inode, in_procfs, stat, procfs_inode, now + RESTAT_SECONDS)
 
-    def _check_alive(self, process: KfdProcess, name: str, now: float) -> None:
+    def _is_alive(self, process: KfdProcess, known: Stat, now: float) -> bool:
         """The kernel walks every thread for `stat`. A later process has another inode in /proc."""
-        procfs_inode = _inode(f"{self._procfs}/{name}")
-        if process.stat and (procfs_inode != process.procfs_inode or now >= process.restat_at):
-            stat = read_stat(self._procfs, int(name))
-            process.stat = stat if stat and stat.start_ticks == process.stat.start_ticks else None
+        procfs_inode = _inode(process.procfs_folder)
+        if procfs_inode != process.procfs_inode or now >= process.restat_at:
+            stat = read_stat(self._procfs, process.pid)
+            process.stat = stat if stat and stat.start_ticks == known.start_ticks else None
             process.procfs_inode, process.restat_at = procfs_inode, now + RESTAT_SECONDS
+        return process.stat is not None
 
 
 def _inode(path: str) -> int | None:

@@ -11,8 +11,9 @@ from rocm_exporter.hardware.census import Census, CensusTaker
 from rocm_exporter.hardware.discovery import (
     Inventory,
     PciGpu,
+    bus_fingerprint,
     discover,
-    fingerprint,
+    driver_fingerprint,
     with_derived_nodes,
 )
 from rocm_exporter.hardware.driver import Driver, find_driver
@@ -41,7 +42,7 @@ class NodeReader:
         self._publish_step = mark
         self._step = progress.IDLE
         self._clock = clock
-        self._fingerprint: object = None
+        self._fingerprints: tuple[object, object] = None, None  # the bus's and the driver's
         self._inventory = Inventory(gpus={}, unbound=(), released=(), driver=Feature(False))
         self._readers: dict[str, GpuReader] = {}
         self._library: Library | str = ""  # or why there is none
@@ -56,9 +57,11 @@ class NodeReader:
         self._follow_devices(request)
         harvest = self._read_gpus(request) if request.read_gpus else _Harvest()
         # Had the devices changed meanwhile, a reading might be another GPU's.
-        if harvest.gpus and self._follow_devices(request):
+        if harvest.gpus and self._has_driver_moved(request):
+            self._follow_devices(request)
             harvest = self._read_gpus(request)
-            if self._follow_devices(request):
+            if self._has_driver_moved(request):
+                self._follow_devices(request)
                 harvest = _Harvest()
         inventory, library = self._inventory, self._library
         features = {"driver": inventory.driver}
@@ -93,11 +96,14 @@ class NodeReader:
         self._step = step
         self._publish_step(step, gpu)
 
-    def _follow_devices(self, request: Request) -> bool:
-        """Returns whether they have changed."""
+    def _has_driver_moved(self, request: Request) -> bool:
         self._mark(progress.DISCOVERY, "")
-        current = fingerprint(request.sysfs)
-        changed, self._fingerprint = current != self._fingerprint, current
+        return driver_fingerprint(request.sysfs) != self._fingerprints[1]
+
+    def _follow_devices(self, request: Request) -> None:
+        self._mark(progress.DISCOVERY, "")
+        current = bus_fingerprint(request.sysfs), driver_fingerprint(request.sysfs)
+        changed, self._fingerprints = current != self._fingerprints, current
         if changed:
             self._inventory, self._readers, self._census = discover(request.sysfs), {}, None
             self._driver = find_driver(request.sysfs, request.procfs)
@@ -106,7 +112,6 @@ class NodeReader:
             self._mark(progress.LIBRARY_START, "")
             self._library = self._restart_library(request)
             self._library_retry_at = self._clock() + LIBRARY_RETRY_SECONDS
-        return changed
 
     def _restart_library(self, request: Request) -> Library | str:
         if isinstance(self._library, Library):

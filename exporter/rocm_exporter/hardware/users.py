@@ -7,17 +7,33 @@ from msgspec.structs import replace
 
 from rocm_exporter.containers.cgroups import owner_of
 from rocm_exporter.hardware import progress
-from rocm_exporter.hardware.census import Census
+from rocm_exporter.hardware.census import Census, Roll
 from rocm_exporter.hardware.discovery import PciGpu
 from rocm_exporter.hardware.driver import Driver
 from rocm_exporter.hardware.drm_clients import Fdinfo, OpenFile
 from rocm_exporter.hardware.messages import ProcessUse, RawGpu, Request, Telemetry
+from rocm_exporter.model import Frozen, Memory
 
 SWEEP_SECONDS = 60  # at most this between looks at every process's VRAM on a GPU
+# While a GPU's memory in use and its users stay the same, so does each user's part, unless one has
+# freed just what another took. This is under the default interval, at which every sample reads it.
+STEADY_SECONDS = 4.5
 MAX_BYTES = 1 << 62  # what the worker can send
 
 Place = tuple[int, int | None]  # PID and partition
 Occupancy = dict[Place, int | None]
+
+
+class _Steady(Frozen, frozen=True):
+    """The last read, with what would show that it is out of date."""
+
+    uses: tuple[ProcessUse, ...]
+    roll: Roll
+    memory: Memory
+    until: float
+
+    def holds(self, census: Census, memory: Memory) -> bool:
+        return census.roll is self.roll and memory == self.memory and census.taken_at < self.until
 
 
 class UserReader:
@@ -32,17 +48,18 @@ class UserReader:
         self._partitions = gpu.drm_nodes() if is_partitioned else None
         self._unaccounted: int | None = None  # VRAM that no known process held at the last sweep
         self._swept_at = 0.0
+        self._steady: _Steady | None = None
 
     def occupancy(self, census: Census, telemetry: Telemetry, request: Request) -> Occupancy:
         """Each read takes the driver's locks and reads registers, so it is made only where a
         load is to be divided: among containers or among processes, as the request says."""
-        self._mark(progress.OCCUPANCY)
         occupancy = Occupancy()
-        loads = telemetry.partition_utilization
+        loads, roll = telemetry.partition_utilization, census.roll
         for partition, kfd_id in self._units.items():
-            pids = [pid for pid in census.queue_holders(kfd_id) if pid in census.who]
-            if not kfd_id or not _has_rivals(census, pids, request):
+            pids = [pid for pid in roll.queue_holders.get(kfd_id, ()) if pid in roll.who]
+            if not kfd_id or not _has_rivals(roll, pids, request):
                 continue
+            self._mark(progress.OCCUPANCY)
             is_idle = 0 in (telemetry.sensors.utilization_ratio, loads.get(partition or 0))
             for pid in pids:
                 occupancy[pid, partition] = 0 if is_idle else census.rocm[pid].occupancy(kfd_id)
@@ -53,17 +70,24 @@ class UserReader:
     ) -> tuple[ProcessUse, ...] | None:
         if self._gpu.address in census.untold:
             return None
+        steady, self._steady = self._steady, None
+        if steady and with_clients and not occupancy and steady.holds(census, raw.memory):
+            self._steady = steady
+            return steady.uses
         self._mark(progress.PROCESS_MEMORY)
         is_apu = raw.device.is_apu
         uses = self._rocm_uses(census, raw, occupancy)
         if is_apu and not self._driver.counts_apu_memory_rightly:
             uses = {place: replace(use, vram_bytes=None) for place, use in uses.items()}
-        if with_clients:
-            self._mark(progress.FDINFO)
-            self._add_clients(census, uses, is_apu=is_apu)
-        else:
-            uses |= self._unread_clients(census, uses.values())
-        return tuple(uses.values())
+        if not with_clients:
+            return tuple((uses | self._unread_clients(census, uses.values())).values())
+        self._mark(progress.FDINFO)
+        is_drawn_on = self._add_clients(census, uses, is_apu=is_apu)
+        found = tuple(uses.values())
+        # An APU's total leaves out what its processes keep, and the other two change by themselves.
+        if not (is_apu or is_drawn_on or occupancy) and raw.memory.used_bytes is not None:
+            self._steady = _Steady(found, census.roll, raw.memory, census.taken_at + STEADY_SECONDS)
+        return found
 
     def _rocm_uses(
         self, census: Census, raw: RawGpu, occupancy: Occupancy
@@ -83,17 +107,18 @@ class UserReader:
 
         # A process has files for every GPU that it can see, and most say 0. Those are read again
         # only when someone whom we do not know of has allocated or freed memory.
-        unaccounted = add(lambda kfd_id: census.likely.get(kfd_id, ()))
+        unaccounted = add(lambda kfd_id: census.roll.likely.get(kfd_id, ()))
         has_changed = unaccounted is None or unaccounted != self._unaccounted
         if has_changed or census.taken_at - self._swept_at >= SWEEP_SECONDS:
             self._unaccounted = add(
-                lambda kfd_id: census.rocm.keys() - census.likely.get(kfd_id, ())
+                lambda kfd_id: census.rocm.keys() - census.roll.likely.get(kfd_id, ())
             )
             self._swept_at = census.taken_at
         return uses
 
-    def _add_clients(self, census: Census, uses: dict[Place, ProcessUse], *, is_apu: bool) -> None:
-        """Of a ROCm process on a card with its own memory, fdinfo adds only the GTT."""
+    def _add_clients(self, census: Census, uses: dict[Place, ProcessUse], *, is_apu: bool) -> bool:
+        """Of a ROCm process on a card with its own memory, fdinfo adds only the GTT. Returns
+        whether there is any other client."""
         compute_only = census.rocm.keys() - {pid for pid, _ in uses} if is_apu else census.rocm
         drawing: dict[Place, list[Fdinfo]] = defaultdict(list)
         gtt_bytes: dict[Place, int] = defaultdict(int)
@@ -109,6 +134,7 @@ class UserReader:
         for place, size in gtt_bytes.items():
             if place in uses:
                 uses[place] = replace(uses[place], gtt_bytes=min(size, MAX_BYTES))
+        return bool(drawing)
 
     def _unread_clients(
         self, census: Census, rocm_uses: Iterable[ProcessUse]
@@ -117,7 +143,7 @@ class UserReader:
         known = {use.cgroups for use in rocm_uses}
         unread = {}
         for file in census.drm.open_files(self._gpu.address):
-            who = census.who.get(file.pid)
+            who = census.roll.who.get(file.pid)
             if who and file.pid not in census.rocm and who.cgroups not in known:
                 pid, partition = place = self._place_of(file)
                 use = ProcessUse(pid=pid, name=who.stat.name, cgroups=who.cgroups)
@@ -128,10 +154,10 @@ class UserReader:
         return file.pid, None if self._partitions is None else self._partitions.get(file.node, 0)
 
 
-def _has_rivals(census: Census, pids: list[int], request: Request) -> bool:
+def _has_rivals(roll: Roll, pids: list[int], request: Request) -> bool:
     if len(pids) < 2 or request.occupancy == "off":
         return False
-    all_cgroups = {census.who[pid].cgroups for pid in pids}
+    all_cgroups = {roll.who[pid].cgroups for pid in pids}
     owners = {owner_of(cgroups, request.cgroup_patterns).id for cgroups in all_cgroups}
     return request.occupancy == "processes" or len(owners) > 1
 
@@ -140,7 +166,7 @@ def _rocm_use(
     census: Census, place: Place, kfd_id: int | None, occupancy: int | None
 ) -> ProcessUse | None:
     pid, partition = place
-    process, who = census.rocm[pid], census.who.get(pid)
+    process, who = census.rocm[pid], census.roll.who.get(pid)
     if not kfd_id or kfd_id not in process.visible_ids or not who:
         return None
     vram_bytes, has_queue = process.vram_bytes(kfd_id), kfd_id in process.queued_ids
@@ -161,7 +187,7 @@ def _rocm_use(
 
 def _new_use(census: Census, place: Place, infos: list[Fdinfo]) -> ProcessUse | None:
     pid, partition = place
-    who = census.who.get(pid)
+    who = census.roll.who.get(pid)
     if not who or not any(info.vram_bytes or info.engine_nanoseconds for info in infos):
         return None
     return ProcessUse(

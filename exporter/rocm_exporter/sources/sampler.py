@@ -1,11 +1,11 @@
 """The sampler: reads the node at an even pace, and publishes snapshots."""
 
 import asyncio
-import contextlib
 import functools
 import time
 from typing import TYPE_CHECKING, Any
 
+from rocm_exporter._helpers.alarm import Alarm
 from rocm_exporter._helpers.error_counts import PIPELINE
 from rocm_exporter.accounting.report import NodeUsage, Query
 from rocm_exporter.containers.names import Lookups
@@ -43,7 +43,7 @@ class Sampler(Source):
         self._settings = validate(settings, SamplerSettings)
         super().__init__(self._settings.interval)
         self._ecc_wanted: set[str] = set()
-        self._urgent = asyncio.Event()
+        self._urgent = Alarm()
         self._store: Remembering | None = None
 
     async def _run(self) -> None:
@@ -51,7 +51,7 @@ class Sampler(Source):
             return await self._sample()
         from rocm_exporter.sources.remembering import Remembering
 
-        self._store = Remembering(self._settings, self._keeps_state, self._urgent.set)
+        self._store = Remembering(self._settings, self._keeps_state, self._urgent.ring)
         async with self._store.running():
             return await self._sample()
 
@@ -91,18 +91,15 @@ class Sampler(Source):
             resetting = events.open_resets(now - LONGEST_RESET_SECONDS)
             supervisor.sample(SampleDue(frozenset(self._ecc_wanted), resetting))
             self._ecc_wanted.clear()
-            self._urgent.clear()
+            self._urgent.reset()
             # Ticks stay on one grid. One that comes a moment early is not taken twice.
             next_tick = now + interval - (now - first_tick + 0.002) % interval + 0.002
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(next_tick - time.monotonic()):
-                    await self._urgent.wait()
-                    await asyncio.sleep(extra_at - time.monotonic())
-                    extra_at = time.monotonic() + EXTRA_SAMPLE_SECONDS
+            if await self._urgent.sleep(next_tick, at_least_until=extra_at):
+                extra_at = time.monotonic() + EXTRA_SAMPLE_SECONDS
 
     def _want_ecc(self, address: str) -> None:
         self._ecc_wanted.add(address)
-        self._urgent.set()
+        self._urgent.ring()
 
 
 class Onlooker(Sampler):
