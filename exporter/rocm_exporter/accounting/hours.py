@@ -1,5 +1,6 @@
 """Each tenant's use, cut into hours of Unix time: what a sample adds to the store."""
 
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -50,7 +51,7 @@ class Cell(NamedTuple):
 
     def plus(self, other: "Cell") -> "Cell":
         return Cell(
-            Use(*(one + another for one, another in zip(self.use, other.use, strict=True))),
+            Use._make(map(operator.add, self.use, other.use)),
             max(self.peak_bytes, other.peak_bytes),
             min(self.first, other.first),
             max(self.last, other.last),

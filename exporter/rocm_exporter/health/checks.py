@@ -6,6 +6,7 @@ which leaves the finding as it was.
 
 import enum
 from collections.abc import Callable, Mapping
+from itertools import compress
 from typing import NamedTuple
 
 from rocm_exporter.hardware.messages import ALL_LINKS, Status
@@ -64,15 +65,14 @@ def _ecc_above(gpu: Facts, counts: Mapping[str, int], allowed: int, what: str) -
 
 
 def ecc_uncorrectable(gpu: Facts) -> Verdict:
-    blocks = [(block, types) for block, types in gpu.ecc_counts.items() if any(types.values())]
-    counts = {f"in {block}": types["uncorrectable"] for block, types in blocks}
-    # Outside the memory controller, the driver's "deferred" counts corrupt data that was used.
-    counts |= {
-        f"consumed by {block}": types.get("deferred", 0)
-        for block, types in blocks
-        if block != MEMORY_CONTROLLER
-    }
-    return _ecc_above(gpu, counts, gpu.thresholds.uncorrectable_errors, "uncorrectable")
+    found, consumed = {}, {}
+    for block, types in gpu.ecc_counts.items():
+        if types["uncorrectable"]:
+            found[f"in {block}"] = types["uncorrectable"]
+        # Outside the memory controller, the driver's "deferred" counts corrupt data that was used.
+        if types.get("deferred") and block != MEMORY_CONTROLLER:
+            consumed[f"consumed by {block}"] = types["deferred"]
+    return _ecc_above(gpu, found | consumed, gpu.thresholds.uncorrectable_errors, "uncorrectable")
 
 
 def ecc_deferred(gpu: Facts) -> Verdict:
@@ -89,11 +89,11 @@ def _rate_above(gpu: Facts, rise: int, allowed: int, what: str) -> Verdict:
 def ecc_correctable_rate(gpu: Facts) -> Verdict:
     if not gpu.readings or not gpu.readings.counters.ecc_errors:
         return NO_DATA
-    rise = 0
+    rise, rises = 0, gpu.past.correctable
     for block, types in gpu.readings.counters.ecc_errors.items():
-        if block not in gpu.past.correctable:
-            gpu.past.correctable[block] = HourlyRise()
-        rise += gpu.past.correctable[block].update(gpu.now, types["correctable"])
+        if block not in rises:
+            rises[block] = HourlyRise()
+        rise += rises[block].update(gpu.now, types["correctable"])
     return _rate_above(
         gpu, rise, gpu.thresholds.correctable_errors_per_hour, "correctable ECC errors"
     )
@@ -177,6 +177,8 @@ def thermal_throttling(gpu: Facts) -> Verdict:
         return None
     if not gpu.readings or not (ratios := gpu.readings.throttled_ratio):
         return _throttling_in_log(gpu)
+    if not any(ratios.values()):
+        return None
     ratio, cause = max((ratios.get(cause, 0.0), cause) for cause in THERMAL_CAUSES)
     if ratio > gpu.thresholds.throttled_ratio:
         return Evidence(f"throttled {ratio:.0%} of the time (cause: {cause})")
@@ -223,8 +225,9 @@ def xgmi_link_down(gpu: Facts) -> Verdict:
     # Past traffic tells a link that went down before we started from one that was never wired.
     traffic = gpu.raw.telemetry.accumulators.counts.xgmi_read_bytes
     seen_up = gpu.past.links_seen_up
-    up = {link for link, is_up in links.items() if is_up}
-    seen_up |= up | {link for link, count in traffic.items() if count and link != ALL_LINKS}
+    up = set(compress(links, links.values()))
+    seen_up.update(up, compress(traffic, traffic.values()))
+    seen_up.discard(ALL_LINKS)
     if down := seen_up - up:
         return Evidence(f"XGMI link {', '.join(sorted(down))} was up and is down", extent=len(down))
     # One that has been dead since boot carried none. Boards number their ports differently.

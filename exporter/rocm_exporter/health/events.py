@@ -121,9 +121,11 @@ class EventHistory:
         )
 
     def note_processes(self, processes: Iterable[Process], now: float) -> None:
-        limit = now - PROCESS_MEMORY_SECONDS
-        self._containers = {pid: seen for pid, seen in self._containers.items() if seen[1] > limit}
-        self._containers |= {process.pid: (process.container_id, now) for process in processes}
+        seen = {process.pid: (process.container_id, now) for process in processes}
+        for pid in self._containers.keys() - seen.keys():
+            if now - self._containers[pid][1] < PROCESS_MEMORY_SECONDS:
+                seen[pid] = self._containers[pid]
+        self._containers = seen
 
     def note_virtual_functions(self, addresses: Iterable[str]) -> None:
         self._virtual_functions = set(addresses)

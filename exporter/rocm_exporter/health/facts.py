@@ -22,6 +22,8 @@ class HourlyRise:
 
     def update(self, now: float, total: int) -> int:
         points = self.points
+        if len(points) == 1 and total == points[0][1]:
+            return 0
         if points and total < points[-1][1]:  # a new run of the exporter, after a driver reload
             points.clear()
         if not points or (now - points[-1][0] >= 60 and total != points[-1][1]):
@@ -47,7 +49,7 @@ class Past:
     ecc_seen: bool = False
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, slots=True)
 class Facts:
     """One GPU at one sample: its readings, its log lines, and its hive."""
 
@@ -66,6 +68,7 @@ class Facts:
     logged: Mapping[str, Logged]  # the latest line of each kind
     links_up: int = field(init=False)  # of XGMI
     hive: Sequence["Facts"] = ()  # the GPUs that share its resets, itself included
+    reset_in_hive: Sequence["Facts"] = ()  # those of them that have ever logged one
     # The monitor adds these.
     past: Past = field(init=False)
     active: bool = False  # whether the rule at hand has a finding already
@@ -85,7 +88,7 @@ class Facts:
         return line if line.order > max(later, default=-math.inf) else None
 
     def recently_logged(self, kind: str) -> Logged | None:
-        line = self.logged_after(kind, "driver_bound")
+        line = self.logged_after(kind, "driver_bound") if kind in self.logged else None
         return line if line and self.now - line.at < self.thresholds.event_seconds else None
 
     def unfinished_reset(self) -> Logged | None:
@@ -93,8 +96,7 @@ class Facts:
 
     def reset_origin(self) -> "Facts | None":
         """The GPU that began the hive's latest reset. Others may log a begin while it runs."""
-        begun = [gpu for gpu in self.hive if "reset" in gpu.logged]
-        if not begun:
+        if not (begun := self.reset_in_hive):
             return None
         last = max(gpu.logged["reset"] for gpu in begun)
 
@@ -119,8 +121,11 @@ def joined_in_hives(gpus: Sequence[Facts]) -> Iterator[None]:
     """Each GPU knows its hive for the length of the block."""
     hives: dict[str, list[Facts]] = defaultdict(list)
     for gpu in gpus:
-        gpu.hive = hive = hives[gpu.device.info.hive or gpu.device.address]
-        hive.append(gpu)
+        hives[gpu.device.info.hive or gpu.device.address].append(gpu)
+    for hive in hives.values():
+        begun = [gpu for gpu in hive if "reset" in gpu.logged]
+        for gpu in hive:
+            gpu.hive, gpu.reset_in_hive = hive, begun
     yield
     for gpu in gpus:
-        gpu.hive = ()  # a cycle would wait for the garbage collector
+        gpu.hive = gpu.reset_in_hive = ()  # a cycle would wait for the garbage collector

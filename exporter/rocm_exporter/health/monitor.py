@@ -68,15 +68,15 @@ class HealthMonitor:
 
     def judge(self, gpu: Facts, wall: float) -> list[Fault]:
         record = self._records[gpu.device.address]
-        gpu.past = record.past
+        gpu.past, symptoms = record.past, record.symptoms
         for rule in RULES:
-            gpu.active = rule.reason in record.symptoms
+            gpu.active = rule.reason in symptoms
             try:
                 verdict = rule.check(gpu) if rule.check else None
             except Exception as error:
                 self._errors.add(RULE, f"the health rule {rule.reason}", error)
                 verdict = NO_DATA
-            if gpu.active or (verdict and verdict is not NO_DATA):
+            if gpu.active or (verdict is not None and verdict is not NO_DATA):
                 # A resumed fault stays until the GPU has been looked at.
                 verdict = NO_DATA if verdict is None and not gpu.was_read else verdict
                 self._apply(record, rule, verdict, gpu.now, wall)

@@ -78,6 +78,8 @@ class Clerk:
 
 def health_in(cases: Sequence[Case]) -> Health | None:
     """What is left of the findings. None for a lost GPU that the node is to do without."""
+    if not cases:
+        return health_of(())
     health = health_of([case.finding for case in cases if not case.acknowledgement])
     states = {case.finding.reason: case.finding.state for case in cases if case.acknowledgement}
     if LOST in states and health.state in (HEALTHY, UNKNOWN):

@@ -150,6 +150,8 @@ class Historian:
         self._tally.note_cases(board, gpu, cases, sample.faults, now)
         cases[:0] = self._recurring(board, now)
         entries = {entry.name: entry for entry in self._journal.open_of(board)}
+        if not faults and not entries:
+            return cases
         ongoing = {case.finding.reason for case in cases}
         if unknown := next((fault for fault in faults if fault.finding.state == UNKNOWN), None):
             is_explained = LOST in ongoing or not all(case.acknowledgement for case in cases)

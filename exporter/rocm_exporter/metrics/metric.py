@@ -9,7 +9,6 @@ from rocm_exporter.model import Snapshot
 
 Labels = tuple[str, ...]
 Series = tuple[Labels, float | None]  # label values, and the value; None is left out
-Part = tuple[Labels, Any]  # a series, or its first label values and what it is made of
 GAUGE: Literal["gauge"] = "gauge"
 COUNTER: Literal["counter"] = "counter"
 CONTAINER_LABELS = ("gpu", "partition", "container_id", "container", "pod", "namespace")
@@ -21,10 +20,10 @@ class Selector(NamedTuple):
     """Takes a metric's parts from a snapshot. While they stay the same, so do its series."""
 
     labels: Labels
-    parts: Callable[[Snapshot], Iterable[Part]]
+    parts: Callable[[Snapshot], Iterable[Any]]
     # Further label names, which depend on the settings.
-    extra_labels: Callable[[Snapshot], Labels] = lambda _: ()
-    spread: Callable[[Iterable[Part]], Iterable[Series]] = iter
+    extra_labels: Callable[[Snapshot], Labels] | None = None
+    spread: Callable[[Iterable[Any]], Iterable[Series]] = iter  # unless the parts are the series
 
     def series(self, snapshot: Snapshot) -> Iterable[Series]:
         return self.spread(self.parts(snapshot))
@@ -53,7 +52,8 @@ class Metric:
 
     def label_names(self, snapshot: Snapshot) -> tuple[str, ...]:
         """A label whose value is empty does not apply to that series, and is left out."""
-        return self.selector.labels + self.selector.extra_labels(snapshot)
+        labels, extra_labels = self.selector.labels, self.selector.extra_labels
+        return labels + extra_labels(snapshot) if extra_labels else labels
 
 
 def text(value: object) -> str:

@@ -4,54 +4,70 @@ from collections.abc import Callable, Iterable, Mapping
 from operator import attrgetter
 from typing import Any
 
-from rocm_exporter.metrics.metric import CONTAINER_LABELS, Labels, Part, Selector, Series, text
+from rocm_exporter.metrics.metric import CONTAINER_LABELS, Labels, Selector, Series, text
 from rocm_exporter.model import Snapshot
 
 Spread = Callable[[Any], Iterable[Series]]  # one value's series, with only their further labels
+_Members = list[tuple[Labels, object]]
 
 
 class Scope:
     """The things that have series, such as GPUs. It lists them once for all of their metrics."""
 
-    def __init__(self, labels: Labels, members: Callable[[Snapshot], list[Part]]) -> None:
+    def __init__(self, labels: Labels, members: Callable[[Snapshot], _Members]) -> None:
         self._labels, self._members = labels, members
         self._listed: tuple[Snapshot | None, list[Labels], list[object]] = None, [], []
 
     def select(self, path: str) -> Selector:
         """One series for each member."""
-        get = attrgetter(path)
-
-        def parts(snapshot: Snapshot) -> Iterable[Part]:
-            listed = self._listed
-            _, labels, members = listed if listed[0] is snapshot else self._list(snapshot)
-            return zip(labels, map(get, members))  # noqa: B905 - they were listed together
-
-        return Selector(self._labels, parts)
-
-    def spreading(self, path: str, *labels: str) -> Callable[[Spread], Selector]:
-        """A decorator, for a function that makes series of each member's value."""
-        return lambda spread: self.select(path)._replace(
-            labels=self._labels + labels,
-            spread=lambda parts: [
-                (first + further, value) for first, own in parts for further, value in spread(own)
-            ],
-        )
+        return Selector(self._labels, self._parts(path), spread=_paired)
 
     def select_by(self, label: str, path: str) -> Selector:
         """One series for each key of each member's mapping."""
-        return self.spreading(path, label)(lambda own: zip(zip(own), own.values(), strict=True))
+
+        def spread(parts: Iterable[Any]) -> list[Series]:
+            return [((*own, key), n) for own, by_key in _paired(parts) for key, n in by_key.items()]
+
+        return Selector((*self._labels, label), self._parts(path), spread=spread)
+
+    def spreading(self, path: str, *labels: str) -> Callable[[Spread], Selector]:
+        """A decorator, for a function that makes series of each member's value."""
+        return lambda spread: Selector(
+            self._labels + labels,
+            self._parts(path),
+            spread=lambda parts: [
+                (own + further, n) for own, value in _paired(parts) for further, n in spread(value)
+            ],
+        )
+
+    def _parts(self, path: str) -> Callable[[Snapshot], Iterable[Any]]:
+        """The list of the members' labels, and then each member's value."""
+        get = attrgetter(path)
+
+        def parts(snapshot: Snapshot) -> Iterable[Any]:
+            listed = self._listed
+            _, labels, members = listed if listed[0] is snapshot else self._list(snapshot)
+            return labels, *map(get, members)
+
+        return parts
 
     def _list(self, snapshot: Snapshot) -> tuple[Snapshot, list[Labels], list[object]]:
         members, earlier = self._members(snapshot), self._listed[1]
         labels = [each[0] for each in members]
-        # The same objects again are much quicker to compare.
+        # The same list again is much quicker to compare.
         listed = snapshot, earlier if labels == earlier else labels, [each[1] for each in members]
         self._listed = listed
         return listed
 
 
+def _paired(parts: Iterable[Any]) -> Iterable[tuple[Labels, Any]]:
+    labels, *values = parts
+    return zip(labels, values, strict=True)
+
+
 GPUS = Scope(("gpu",), lambda s: [((gpu.address,), gpu) for gpu in s.gpus])
 READ_GPUS = Scope(("gpu",), lambda s: [((gpu.address,), gpu) for gpu in s.gpus if gpu.readings])
+READINGS = Scope(("gpu",), lambda s: [((g.address,), g.readings) for g in s.gpus if g.readings])
 _PARTITIONS = Scope(
     ("gpu", "partition"),
     lambda s: [
@@ -72,15 +88,8 @@ _USAGE = Scope(
 )
 
 of_gpu, of_gpu_by = GPUS.select, GPUS.select_by
+of_readings, of_readings_by = READINGS.select, READINGS.select_by
 of_partition, of_container = _PARTITIONS.select, _USAGE.select
-
-
-def of_readings(path: str) -> Selector:
-    return READ_GPUS.select(f"readings.{path}")
-
-
-def of_readings_by(label: str, path: str) -> Selector:
-    return READ_GPUS.select_by(label, f"readings.{path}")
 
 
 def gpu_label(label: str, path: str) -> Selector:

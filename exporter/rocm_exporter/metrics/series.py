@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from operator import attrgetter
 
 from rocm_exporter.metrics.metric import CONTAINER_LABELS, Selector, Series, text
-from rocm_exporter.metrics.selectors import GPUS, READ_GPUS
+from rocm_exporter.metrics.selectors import GPUS, READ_GPUS, READINGS
 from rocm_exporter.model import (
     ANY_CAUSE,
     STATES,
@@ -63,19 +63,19 @@ def firmware(versions: Mapping[str, str]) -> Iterator[Series]:
         yield (component, version), 1
 
 
-@READ_GPUS.spreading("readings.counters.below_clock_limit_seconds", "cause")
+@READINGS.spreading("counters.below_clock_limit_seconds", "cause")
 def below_clock_limit(by_cause: Mapping[str, float]) -> Iterator[Series]:
     for cause, seconds in by_cause.items():
         if cause != ANY_CAUSE:
             yield (cause,), seconds
 
 
-@READ_GPUS.spreading("readings.counters.below_clock_limit_seconds")
+@READINGS.spreading("counters.below_clock_limit_seconds")
 def below_clock_limit_overall(by_cause: Mapping[str, float]) -> Iterator[Series]:
     yield (), by_cause.get(ANY_CAUSE)
 
 
-@READ_GPUS.spreading("readings.limits", "sensor", "limit")
+@READINGS.spreading("limits", "sensor", "limit")
 def temperature_limits(limits: Limits) -> Iterator[Series]:
     for sensor, celsius in limits.critical_celsius.items():
         yield (sensor, "critical"), celsius
@@ -83,14 +83,14 @@ def temperature_limits(limits: Limits) -> Iterator[Series]:
         yield (sensor, "emergency"), celsius
 
 
-@READ_GPUS.spreading("readings.counters.ecc_errors", "block", "error_type")
+@READINGS.spreading("counters.ecc_errors", "block", "error_type")
 def ecc_errors(by_block: Mapping[str, Mapping[str, int]]) -> Iterator[Series]:
     for block, counts in by_block.items():
         for error_type, count in counts.items():
             yield (block, error_type), count
 
 
-@READ_GPUS.spreading("readings.sensors.xgmi_bits_per_second")
+@READINGS.spreading("sensors.xgmi_bits_per_second")
 def xgmi_lane_speed(bits_per_second: float | None) -> Iterator[Series]:
     yield (), None if bits_per_second is None else bits_per_second / 8
 

@@ -1,5 +1,7 @@
 """Turns counts that the hardware may start again into totals that never fall."""
 
+import itertools
+import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -33,32 +35,44 @@ class Totals:
     """Follows raw counts by name. Each starts at its raw value, and one low read is no restart."""
 
     def __init__(self) -> None:
-        self._counts: dict[str, _Count] = {}
-        self._steady: Mapping[str, int] | None = None  # raw counts that would change nothing
-        self._totals: dict[str, int] = {}  # that they stand for
+        self._rising: dict[str, int] = {}  # until one falls, each count is its own total
+        self._counts: dict[str, _Count] = {}  # from then on
 
-    def follow(self, counts: Mapping[str, int], *, rebase: bool = False) -> dict[str, int]:
+    def follow(self, counts: Mapping[str, int], *, rebase: bool = False) -> Mapping[str, int]:
         """With `rebase` the counts come from another source, and any difference means nothing."""
-        if counts == self._steady:
-            return self._totals
-        totals, is_steady = {}, True
+        if not self._counts and self._takes_as_they_are(counts, rebase=rebase):
+            return counts
+        self._stop_rising()
+        totals = {}
         for key, raw in counts.items():
             known = self._counts.get(key)
             if not known or rebase:
                 known = self._counts[key] = _Count(known.total if known else raw, raw)
             known.take(raw)
-            totals[key], is_steady = known.total, is_steady and not known.is_doubted
-        self._totals, self._steady = totals, counts if is_steady else None
+            totals[key] = known.total
         return totals
 
-    def believed(self, keys: Mapping[str, int]) -> dict[str, int]:
-        """The raw counts, less a fall that only one read has shown."""
-        return {key: self._counts[key].believed for key in keys}
+    def believed(self, counts: Mapping[str, int]) -> Mapping[str, int]:
+        """The raw counts that were last followed, less a fall that only one read has shown."""
+        return {key: self._counts[key].believed for key in counts} if self._counts else counts
 
     def restart(self) -> None:
         """The counts are known to have started again from 0."""
+        self._stop_rising()
         self._counts = {key: _Count(count.total, 0) for key, count in self._counts.items()}
-        self._steady = None
+
+    def _takes_as_they_are(self, counts: Mapping[str, int], *, rebase: bool) -> bool:
+        if counts == self._rising:
+            return True
+        earlier = map(self._rising.get, counts, itertools.repeat(0))
+        if (rebase and self._rising) or any(map(operator.lt, counts.values(), earlier)):
+            return False
+        self._rising.update(counts)
+        return True
+
+    def _stop_rising(self) -> None:
+        self._counts |= {key: _Count(raw, raw) for key, raw in self._rising.items()}
+        self._rising = {}
 
 
 class DeviceSums:

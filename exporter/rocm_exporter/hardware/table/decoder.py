@@ -32,7 +32,9 @@ class _Unpacker:
     def add(self, content: bytes, fields: dict[str, Any]) -> None:
         """A partition's items go after those of the partitions before it."""
         values = self._struct.unpack_from(content, self._start)
-        fields.update({name: values[at] for name, at, unset in self._scalars if values[at] < unset})
+        for name, at, unset in self._scalars:
+            if values[at] < unset:
+                fields[name] = values[at]
         for name, items, unset in self._arrays:
             fields[name] = fields.get(name, ()) + array_of(values[items], unset)
 

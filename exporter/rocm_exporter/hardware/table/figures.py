@@ -9,6 +9,7 @@ from rocm_exporter.model import ANY_CAUSE, Counts, Sensors
 
 JOULES_PER_COUNT = 2**-16  # amdsmi's own 15.3 uJ is 0.27 % high
 MAX_KILOBYTES = 2**53  # no link has carried 8 EiB, and more would not fit the worker's message
+_LINKS = tuple(map(str, range(1024)))  # their names. Table 1.9 can count to that many
 
 # SMU_THROTTLER_*_BIT in the kernel's amdgpu_smu.h
 _HOTSPOT_BIT = 1 << 36
@@ -45,8 +46,9 @@ def _sensors(table: RawTable) -> Sensors:
         "vr_gfx": table.temperature_vrgfx,
         "vr_soc": table.temperature_vrsoc,
         "vr_memory": table.temperature_vrmem,
-        **{f"hbm{stack}": celsius for stack, celsius in enumerate(table.temperature_hbm)},
     }
+    for stack, celsius in enumerate(table.temperature_hbm):
+        temperatures[f"hbm{stack}"] = celsius
     clocks = {
         "soc": table.current_socclk,
         "memory": table.current_uclk,
@@ -62,7 +64,7 @@ def _sensors(table: RawTable) -> Sensors:
     if watts is None:
         watts = table.average_socket_power
     megabits = table.pcie_bandwidth_inst
-    links = enumerate(table.xgmi_link_status)
+    links = zip(_LINKS, table.xgmi_link_status, strict=False)
     return Sensors(
         utilization_ratio=_ratio(table.average_gfx_activity),
         memory_utilization_ratio=_ratio(table.average_umc_activity),
@@ -78,7 +80,7 @@ def _sensors(table: RawTable) -> Sensors:
         pcie_bytes_per_second=None if megabits is None else megabits * 1e6 / 8,
         xgmi_lanes=table.xgmi_link_width or None,
         xgmi_bits_per_second=(table.xgmi_link_speed or 0) * 1e9 or None,
-        xgmi_link_up={str(link): state == 1 for link, state in links if state in (0, 1)},
+        xgmi_link_up={link: state == 1 for link, state in links if state in (0, 1)},
     )
 
 
@@ -151,11 +153,8 @@ def _apu_figures(table: RawTable) -> Telemetry:
 
 def _link_bytes(kilobytes: Array) -> dict[str, int]:
     """Firmware after MI350's counts all the links together (smu_v15_0_8_ppt.h)."""
-    return {
-        str(link) if len(kilobytes) > 1 else ALL_LINKS: count * 1024
-        for link, count in enumerate(kilobytes)
-        if count is not None and count < MAX_KILOBYTES
-    }
+    links = zip(_LINKS if len(kilobytes) > 1 else (ALL_LINKS,), kilobytes, strict=False)
+    return {link: n * 1024 for link, n in links if n is not None and n < MAX_KILOBYTES}
 
 
 def _by_partition(each_xcc: Array, partition_xccs: Sequence[int]) -> dict[int, float]:

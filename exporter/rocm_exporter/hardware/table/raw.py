@@ -122,6 +122,6 @@ def array_of(items: Sequence[int], unset: int) -> Array:
     if min(items) >= unset:
         return ()
     known = [item if item < unset else None for item in items]
-    while known and known[-1] is None:
+    while known[-1] is None:
         known.pop()
     return tuple(known)

@@ -15,7 +15,7 @@ from prometheus_client.metrics_core import Metric as Family
 from prometheus_client.openmetrics import exposition as openmetrics
 
 from rocm_exporter._helpers.error_counts import OUTPUT, ErrorCounts
-from rocm_exporter.metrics.metric import COUNTER, Labels, Metric, Part, Series
+from rocm_exporter.metrics.metric import COUNTER, Labels, Metric, Series
 from rocm_exporter.model import Snapshot
 
 
@@ -50,16 +50,19 @@ class _FamilyText:
         self._starts: dict[Labels, str] = {}  # of each line, by label values
         self._labels: Sequence[Labels] = ()
         self._template = ""  # the family's text, with a place for each series' value
-        self._made_of: tuple[list[Part], Labels] = [], ()
+        self._parts: tuple[object, ...] | None = None  # that the text was made of
         self._text = b""
 
     def render(self, snapshot: Snapshot) -> bytes:
-        selector = self._metric.selector
-        made_of = parts, extra = list(selector.parts(snapshot)), selector.extra_labels(snapshot)
-        if made_of != self._made_of:  # most families seldom change
-            self._text = self._filled(selector.labels + extra, selector.spread(parts)).encode()
-            self._made_of = made_of
-        return self._text
+        _, parts_of, extra_labels, spread = self._metric.selector
+        parts = tuple(parts_of(snapshot))
+        if parts != self._parts or (extra_labels and self._has_new_names(snapshot)):
+            self._text = self._filled(self._metric.label_names(snapshot), spread(parts)).encode()
+            self._parts = parts
+        return self._text  # most families seldom change
+
+    def _has_new_names(self, snapshot: Snapshot) -> bool:
+        return self._metric.label_names(snapshot) != self._names
 
     def _filled(self, names: Labels, series: Iterable[Series]) -> str:
         known = [each for each in series if each[1] is not None]
