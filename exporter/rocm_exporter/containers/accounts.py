@@ -2,22 +2,19 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar, cast
 
 from msgspec.structs import replace
 
 from rocm_exporter.containers.cgroups import Owner
 from rocm_exporter.containers.devices import Place
+from rocm_exporter.containers.parties import known_sum
 from rocm_exporter.containers.portions import Portion
 from rocm_exporter.containers.tails import Tail
-from rocm_exporter.hardware.messages import ProcessUse
 from rocm_exporter.model import Container, Frozen, Usage
 
 RETENTION_SECONDS = 300  # so that a container's last increase is scraped
 UNWATCHED_SECONDS = 86400  # on a GPU that cannot be read, where it may be running still
 ENDED_PIDS = 64  # that are remembered on each GPU
-
-N = TypeVar("N", int, float)
 
 
 @dataclass
@@ -31,8 +28,8 @@ class _Evictions:
     def seconds(self) -> float | None:
         return self.milliseconds / 1000 if self.by_pid else None
 
-    def add(self, uses: Sequence[ProcessUse]) -> float | None:
-        known = {u.pid: u.evicted_milliseconds for u in uses if u.evicted_milliseconds is not None}
+    def add(self, known: dict[int, int]) -> float | None:
+        """Takes each process's milliseconds so far, by PID."""
         if known.items() <= self.by_pid.items():
             return self.seconds
         for pid, total in known.items():
@@ -155,10 +152,11 @@ class Account:
     def _add(self, place: Place, portions: Sequence[Portion], now: float, wall: float) -> Usage:
         totals = self._places[place] = self._places.get(place) or _Totals(wall, now)
         totals.seen_at = now
-        uses = [portion.work.use for portion in portions]
-        utilization = _sum([portion.utilization_ratio for portion in portions])
-        joules = _sum([portion.joules for portion in portions])
-        busy_seconds = _sum([portion.busy_seconds for portion in portions])
+        parties = [portion.party for portion in portions]
+        evicted = {pid: ms for party in parties for pid, ms in party.evicted_milliseconds.items()}
+        utilization = known_sum([portion.utilization_ratio for portion in portions])
+        joules = known_sum([portion.joules for portion in portions])
+        busy_seconds = known_sum([portion.busy_seconds for portion in portions])
         if joules is not None:
             totals.joules = (totals.joules or 0.0) + joules
         if busy_seconds is not None:
@@ -167,21 +165,13 @@ class Account:
             gpu=place[0],
             partition=place[1],
             method=next((portion.method for portion in portions if portion.method), None),
-            memory_used_bytes=_sum([use.vram_bytes for use in uses]),
-            gtt_used_bytes=_sum([use.gtt_bytes for use in uses]),
-            evicted_seconds=totals.evictions.add(uses),
+            memory_used_bytes=known_sum([party.vram_bytes for party in parties]),
+            gtt_used_bytes=known_sum([party.gtt_bytes for party in parties]),
+            evicted_seconds=totals.evictions.add(evicted),
             utilization_ratio=None if utilization is None else round(utilization, 6),
-            power_watts=_sum([portion.watts for portion in portions]),
+            power_watts=known_sum([portion.watts for portion in portions]),
             # A counter that stood still for lack of a reading would pass for an idle container.
             energy_joules=None if joules is None else totals.joules,
             busy_seconds=None if busy_seconds is None else totals.busy_seconds,
             start_time=totals.start_time,
         )
-
-
-def _sum(values: list[N | None]) -> N | None:
-    """None only if none is known."""
-    if None not in values:
-        return sum(cast("list[N]", values))
-    known = [value for value in values if value is not None]
-    return sum(known) if known else None

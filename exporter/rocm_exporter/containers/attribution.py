@@ -1,4 +1,4 @@
-"""Divides each board's utilization, power, energy and busy time among the processes on it."""
+"""Divides each board's utilization, power, energy and busy time among those who use it."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -75,7 +75,7 @@ class Attributor:
         is_in_sight = gpu.uses is not None and not unit.division.has_unread
         if not last or not is_in_sight or gpu.unseen_since is not None:
             return None
-        if any(each.work.owner.id == last.owner.id for each in portions):
+        if any(each.party.owner.id == last.owner.id for each in portions):
             return None
         billed = sum([each.busy_seconds or 0.0 for each in portions])
         return last.tail(gpu.read_at, (unit.load.busy_seconds or 0.0) - billed, spare)
@@ -95,15 +95,21 @@ class Attributor:
         return loads
 
     def _units(self, gpu: GpuLoad) -> list[Unit]:
-        divisions: Mapping[int | None, Division] = {}
         sight = self._sights[gpu.address]
-        if gpu.uses is not None and gpu.read_at is not None:
-            if gpu.read_at != sight.company.read_at:
-                works = self._meters[gpu.address].observe(gpu.uses)
-                sight = self._sights[gpu.address] = next_sight(sight, works, gpu.read_at)
-            divisions = sight.divisions
+        if gpu.uses is None or gpu.read_at is None:
+            return [Unit(gpu, load, _UNUSED, (), sight) for load in gpu.units]
+        if gpu.read_at != sight.company.read_at:
+            works = self._meters[gpu.address].observe(gpu.uses)
+            sight = self._sights[gpu.address] = next_sight(sight, works, gpu.read_at)
         return [
-            Unit(gpu, load, divisions.get(load.partition, _UNUSED), sight) for load in gpu.units
+            Unit(
+                gpu,
+                load,
+                sight.divisions.get(load.partition, _UNUSED),
+                sight.parties.get(load.partition, ()),
+                sight,
+            )
+            for load in gpu.units
         ]
 
 
@@ -112,4 +118,4 @@ def _sole_user(place: Place, read_at: float, portions: list[Portion]) -> SoleUse
         return None
     ratio = sum([each.utilization_ratio or 0.0 for each in own])
     watts = None if own[0].watts is None else sum([each.watts or 0.0 for each in own])
-    return SoleUser(own[0].work.owner, place, read_at, ratio, watts)
+    return SoleUser(own[0].party.owner, place, read_at, ratio, watts)

@@ -107,7 +107,7 @@ class Docker(Lookup):
 
     async def _inspect_running(self, path: str) -> set[str]:
         if path not in self._sessions:
-            self._sessions[path] = aiohttp.ClientSession(connector=aiohttp.UnixConnector(path))
+            self._sessions[path] = _session(path)
         session = self._sessions[path]
         listed = await _get(session, "/containers/json", list[_Listed])
         running = {item.id for item in listed if re.fullmatch("[0-9a-f]{64}", item.id)}
@@ -171,6 +171,15 @@ def _selection(request: _DeviceRequest) -> str:
     if request.count < 0:
         return "all"
     return f"0-{min(request.count, amd_toolkit.MAX_DEVICES) - 1}" if request.count else ""
+
+
+def _session(path: str) -> aiohttp.ClientSession:
+    """Less what each request would pay for: the poll has its own time limit, and no cookies."""
+    return aiohttp.ClientSession(
+        connector=aiohttp.UnixConnector(path),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        timeout=aiohttp.ClientTimeout(),
+    )
 
 
 async def _get(session: aiohttp.ClientSession, route: str, kind: type[T]) -> T:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from rocm_exporter._helpers.stamps import Stamp, settled_stamp
 from rocm_exporter.containers.lookup import Found, Lookup
 from rocm_exporter.model import Container
 
@@ -33,6 +34,7 @@ class KubeletLogs(Lookup):
     def __init__(self, setting: str) -> None:
         super().__init__(setting)
         self._listing: asyncio.Future[list[Container]] | None = None
+        self._stamp: Stamp | None = None  # of the folder, when that listing began
         self._links: Sequence[Container] = ()  # each with as much of its id as the link has
         self._whole_ids: dict[tuple[str, str, str], str] = {}  # of cut links, from cgroups
 
@@ -54,8 +56,12 @@ class KubeletLogs(Lookup):
         return best
 
     async def _fetch(self, paths: Sequence[str]) -> Found:
+        stamp = settled_stamp(os.stat(paths[0]))
+        if stamp and stamp == self._stamp and self.feature and self.feature.up:
+            return self.found
         # A stuck disk holds one thread, not one more for each poll.
         if not self._listing or self._listing.done():
+            self._stamp = stamp
             self._listing = asyncio.get_running_loop().run_in_executor(None, _list, paths[0])
         self._links = await asyncio.shield(self._listing)
         listed = set(map(_key, self._links))

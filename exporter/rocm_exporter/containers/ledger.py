@@ -61,7 +61,7 @@ class Ledger:
         watched = {gpu.address for gpu in gpus if gpu.uses is not None}
         by_owner: dict[Owner, _ByPlace] = defaultdict(lambda: defaultdict(list))
         for portion in attribution.portions:
-            by_owner[portion.work.owner][portion.gpu, portion.work.use.partition].append(portion)
+            by_owner[portion.party.owner][portion.place].append(portion)
         known_as = {owner: self._known_as(owner) for owner in by_owner}
         self._close_expired({known_as[o]: places for o, places in by_owner.items()}, watched, now)
         present: dict[str, _ByPlace] = defaultdict(lambda: defaultdict(list))
@@ -71,7 +71,9 @@ class Ledger:
         for owner, places in by_owner.items():
             for place, portions in places.items():
                 present[booked_as[owner]][place] += portions
-        processes = [_process(each, booked_as[each.work.owner]) for each in attribution.portions]
+        processes = []
+        for portion in attribution.portions:
+            processes += portion.processes(booked_as[portion.party.owner])
         self.spent = [
             _spending(name, place, portions)
             for name, places in present.items()
@@ -126,20 +128,6 @@ def _spending(container_id: str, place: Place, portions: Sequence[Portion]) -> S
         method=next((portion.method for portion in portions if portion.method), None),
         joules=sum([portion.joules or 0.0 for portion in portions]),
         busy_seconds=sum([portion.busy_seconds or 0.0 for portion in portions]),
-        memory_bytes=sum([portion.work.use.vram_bytes or 0 for portion in portions]),
-        started_at=min([portion.work.use.started_at for portion in portions]),
-    )
-
-
-def _process(portion: Portion, container_id: str) -> Process:
-    use = portion.work.use
-    return Process(
-        pid=use.pid,
-        name=use.name,
-        container_id=container_id,
-        gpu=portion.gpu,
-        partition=use.partition,
-        memory_used_bytes=use.vram_bytes,
-        utilization_ratio=portion.utilization_ratio if portion.is_own else None,
-        power_watts=portion.watts if portion.is_own else None,
+        memory_bytes=sum([portion.party.vram_bytes or 0 for portion in portions]),
+        started_at=min([portion.party.started_at for portion in portions]),
     )

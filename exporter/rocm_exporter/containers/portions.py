@@ -1,34 +1,79 @@
-"""Each process's part of one board's figures, for one sample."""
+"""Each owner's part of one board's figures, for one sample."""
 
 import math
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from rocm_exporter.containers.devices import Place
 from rocm_exporter.containers.loads import GpuLoad, UnitLoad
-from rocm_exporter.containers.shares import Division, Work, proportions
+from rocm_exporter.containers.parties import Party
+from rocm_exporter.containers.shares import Division, proportions
 from rocm_exporter.containers.sights import Sight
-from rocm_exporter.model import Frozen
+from rocm_exporter.model import Frozen, Process
 
 SHORT_GAP_SECONDS = 60  # within one, a tenant's load is taken to have been what it is now
 
+_Gauges = tuple[float | None, float | None]  # utilization and watts
+
+
+class Whole(Frozen, frozen=True):
+    """What a unit's processes divide among them."""
+
+    division: Division
+    utilization_ratio: float | None
+    watts: float | None
+    sees_all: bool
+
+    def parts(self, share: float, *, is_user: bool, is_gain_known: bool) -> _Gauges:
+        # With engine time unknown or out of sight, "no share" may not mean "no work".
+        if not is_user and not (self.sees_all and is_gain_known):
+            return None, None
+        return _times(self.utilization_ratio, share), _times(self.watts, share)
+
 
 class Portion(Frozen, frozen=True, kw_only=True):
-    """One process's part of one unit. Energy and busy time are those since the last sample."""
+    """One owner's part of one unit. Energy and busy time are those since the last sample."""
 
-    work: Work
-    gpu: str
+    party: Party
+    place: Place
+    whole: Whole
     method: str | None
     utilization_ratio: float | None
     watts: float | None
     joules: float | None
     busy_seconds: float | None
-    is_own: bool  # False if only the sum over its container's processes means anything
+
+    def processes(self, container_id: str) -> list[Process]:
+        whole, (gpu, partition), processes = self.whole, self.place, []
+        # Then only the sum over its processes means anything.
+        is_undivided = self.party.owner.id in whole.division.undivided_owners
+        is_undivided = is_undivided and whole.utilization_ratio != 0
+        for work in self.party.works:
+            use, share = work.use, whole.division.shares.get(work.use.pid, 0.0)
+            ratio = watts = None
+            if not (share and is_undivided):
+                is_gain_known = work.engine_gain is not None
+                ratio, watts = whole.parts(share, is_user=work.is_user, is_gain_known=is_gain_known)
+            process = Process(
+                pid=use.pid,
+                name=use.name,
+                container_id=container_id,
+                gpu=gpu,
+                partition=partition,
+                memory_used_bytes=use.vram_bytes,
+                utilization_ratio=ratio,
+                power_watts=watts,
+            )
+            processes.append(process)
+        return processes
 
 
 class Unit(Frozen, frozen=True):
     gpu: GpuLoad
     load: UnitLoad
     division: Division
+    parties: Sequence[Party]
     sight: Sight
 
     def saw_all_since(self, gap_began_at: float | None) -> bool:
@@ -42,9 +87,9 @@ class Unit(Frozen, frozen=True):
         if before.read_at is None or now.read_at is None or now.present <= before.present:
             return {}
         starts: dict[str, float] = {}
-        for work in self.division.works:
-            if (owner := work.owner.id, self.load.partition) not in before.present:
-                starts[owner] = min(work.use.started_at, starts.get(owner, math.inf))
+        for party in self.parties:
+            if (owner := party.owner.id, self.load.partition) not in before.present:
+                starts[owner] = min(party.started_at, starts.get(owner, math.inf))
         if not before.users:  # then one that is older than the step has had all of it
             starts = {owner: at for owner, at in starts.items() if at > before.read_at}
         return {o: max(0.0, now.read_at - max(at, before.read_at)) for o, at in starts.items()}
@@ -94,9 +139,9 @@ def _as_far_as_seen(unit: Unit, portions: list[Portion], energy_gap: float | Non
     return [
         replace(
             each,
-            joules=own(each.joules, each.watts, each.work.owner.id, energy_gap),
+            joules=own(each.joules, each.watts, each.party.owner.id, energy_gap),
             busy_seconds=own(
-                each.busy_seconds, each.utilization_ratio, each.work.owner.id, busy_gap
+                each.busy_seconds, each.utilization_ratio, each.party.owner.id, busy_gap
             ),
         )
         for each in portions
@@ -106,30 +151,31 @@ def _as_far_as_seen(unit: Unit, portions: list[Portion], energy_gap: float | Non
 def _portions(
     unit: Unit, watts: float | None, joules: float | None, *, is_guess: bool
 ) -> list[Portion]:
-    """Divides the unit's figures among its processes."""
+    """Divides the unit's figures among the owners of its processes."""
     division, ratio, sees_all = unit.division, unit.load.utilization_ratio, unit.gpu.uses_complete
     method, busy_seconds = "even" if is_guess else division.method, unit.load.busy_seconds
-    undivided = division.undivided_owners if ratio != 0 else ()
     if division.has_unread:
         ratio = watts = joules = busy_seconds = None
-    portions = []
-    for work in division.works:
-        share = division.shares.get(work.use.pid, 0.0)
-        # With engine time unknown or out of sight, "no share" may not mean "no work".
-        sure = work.is_user or (sees_all and work.engine_gain is not None)
-        counted = work.is_user or sees_all
+    whole, portions = Whole(division, ratio, watts, sees_all), []
+    for party in unit.parties:
+        share, is_counted = party.share, party.is_user or sees_all
+        gauges = whole.parts(share, is_user=party.is_user, is_gain_known=party.is_gain_known)
         portion = Portion(
-            work=work,
-            gpu=unit.gpu.address,
-            method=method if work.is_user else None,
-            utilization_ratio=ratio * share if sure and ratio is not None else None,
-            watts=watts * share if sure and watts is not None else None,
-            joules=joules * share if counted and joules is not None else None,
-            busy_seconds=busy_seconds * share if counted and busy_seconds is not None else None,
-            is_own=not (share and work.owner.id in undivided),
+            party=party,
+            place=(unit.gpu.address, unit.load.partition),
+            whole=whole,
+            method=method if party.is_user else None,
+            utilization_ratio=gauges[0],
+            watts=gauges[1],
+            joules=_times(joules, share) if is_counted else None,
+            busy_seconds=_times(busy_seconds, share) if is_counted else None,
         )
         portions.append(portion)
     return portions
+
+
+def _times(amount: float | None, share: float) -> float | None:
+    return None if amount is None else amount * share
 
 
 def _parts(units: list[Unit], loads: list[float | None]) -> dict[int, float]:

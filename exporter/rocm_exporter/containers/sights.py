@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
+from rocm_exporter.containers.parties import Party, parties_of
 from rocm_exporter.containers.shares import Division, Work, divide
 from rocm_exporter.model import Frozen
 
@@ -26,19 +27,22 @@ class Sight(Frozen, frozen=True):
     company: Company = Company()
     before: Company = Company()
     works: Sequence[Work] = ()
-    divisions: Mapping[int | None, Division] = {}  # by partition
+    divisions: Mapping[int | None, Division] = {}  # these two are by partition
+    parties: Mapping[int | None, Sequence[Party]] = {}
 
 
 def next_sight(last: Sight, works: Sequence[Work], read_at: float) -> Sight:
     before = last.company
     if works is last.works:
-        return Sight(replace(before, read_at=read_at), before, works, last.divisions)
+        return replace(last, company=replace(before, read_at=read_at), before=before)
     by_partition: dict[int | None, list[Work]] = defaultdict(list)
     for work in works:
         by_partition[work.use.partition].append(work)
     divisions = {partition: divide(own) for partition, own in by_partition.items()}
-    users = frozenset((work.owner.id, work.use.partition) for work in works if work.is_user)
-    present = frozenset((work.owner.id, work.use.partition) for work in works)
+    parties = {partition: parties_of(each) for partition, each in divisions.items()}
+    tenancies = [((p.owner.id, partition), p) for partition, own in parties.items() for p in own]
+    users = frozenset(tenancy for tenancy, party in tenancies if party.is_user)
+    present = frozenset(tenancy for tenancy, _ in tenancies)
     is_same = before.read_at is not None and users == before.users
     company = Company(read_at, users, present, before.same_users_since if is_same else read_at)
-    return Sight(company, before, works, divisions)
+    return Sight(company, before, works, divisions, parties)

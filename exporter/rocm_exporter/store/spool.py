@@ -3,11 +3,11 @@
 import contextlib
 import logging
 import os
-import time
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from rocm_exporter._helpers.stamps import Stamp, settled_stamp, stamp_of
 from rocm_exporter.containers.jobs import Job
 from rocm_exporter.slurm.watch import Watch
 from rocm_exporter.store import job_files
@@ -15,14 +15,9 @@ from rocm_exporter.store.job_files import SUFFIX, WAITING, read_job
 
 log = logging.getLogger(__name__)
 
-# File times are coarse, so a folder that has just changed can change again and keep its time.
-SETTLED_SECONDS = 2
-
-_Stamp = tuple[int, int]
-
 
 class _File(NamedTuple):
-    stamp: _Stamp
+    stamp: Stamp
     job: Job | None  # None if it is damaged
 
 
@@ -33,7 +28,7 @@ class Spool:
         self._state_folder, self._folder = state_folder, state_folder / WAITING
         self._boot = boot_id
         self._watch = Watch(sysfs)
-        self._stamp: _Stamp | None = None  # of the folder, if `_files` is sure to match it
+        self._stamp: Stamp | None = None  # of the folder, if `_files` is sure to match it
         self._files: dict[str, _File] = {}  # by key
         self._of_this_boot: list[Job] = []
         self._running: list[Job] = []
@@ -73,11 +68,10 @@ class Spool:
 
     def _refresh(self) -> None:
         status = self._folder.stat()
-        if _stamp(status) == self._stamp:
+        if stamp_of(status) == self._stamp:
             return
-        is_settled = abs(time.time() - status.st_mtime) > SETTLED_SECONDS
-        self._files = self._read_files()
-        self._stamp = _stamp(status) if is_settled else None
+        stamp = settled_stamp(status)
+        self._files, self._stamp = self._read_files(), stamp
         jobs = sorted((f.job for f in self._files.values() if f.job), key=lambda job: job.start)
         self._latest = {job.key: job for job in jobs}
         self._of_this_boot = [job for job in jobs if job.boot == self._boot]
@@ -93,7 +87,7 @@ class Spool:
         return files
 
     def _read_file(self, name: str, folder: int) -> _File:
-        stamp = _stamp(os.lstat(name, dir_fd=folder))
+        stamp = stamp_of(os.lstat(name, dir_fd=folder))
         known = self._files.get(name.removesuffix(SUFFIX))
         is_same = known is not None and known.stamp == stamp
         if known and known.job and is_same:
@@ -101,7 +95,3 @@ class Spool:
         if not (job := read_job(name, folder)) and not is_same:
             log.warning("%s cannot be read as a job's record, and is left out", self._folder / name)
         return _File(stamp, job)
-
-
-def _stamp(status: os.stat_result) -> _Stamp:
-    return status.st_ino, status.st_mtime_ns
