@@ -130,6 +130,7 @@ def measure(
     peer: bool = True,
     bystanders: int = 0,
     spread: bool = False,
+    allocating: bool = False,
 ) -> None:
     with empty_node(gpus) as node, contextlib.ExitStack() as stack:
         fill(node, bystanders, spread=spread)
@@ -140,6 +141,8 @@ def measure(
         for second in range(WARM_UP_SECONDS + SECONDS):
             if second == WARM_UP_SECONDS:
                 before = [cpu_seconds(subject.pid) for subject in subjects]
+            for work in node.workloads if allocating else ():
+                work.vram_bytes += cards.MIB
             node.step(1)
             for index, subject in enumerate(subjects):
                 time.sleep(max(0, began + second + 0.5 + index * 0.2 - time.monotonic()))
@@ -170,6 +173,11 @@ def base() -> None:
 def sysfs() -> None:
     """as base, with --source sysfs"""
     measure(eight_gpus(), lambda node: ours(node, "--source sysfs", source="sysfs"))
+
+
+def allocating() -> None:
+    """as base, with every process taking more memory every second"""
+    measure(eight_gpus(), default, allocating=True)
 
 
 def shared() -> None:
@@ -210,7 +218,7 @@ def otlp() -> None:
 
 
 if __name__ == "__main__":
-    for scenario in (base, sysfs, shared, bystanders, tenfold, idle, otlp):
+    for scenario in (base, sysfs, allocating, shared, bystanders, tenfold, idle, otlp):
         if scenario.__name__ in sys.argv[1:] or not sys.argv[1:]:
             print(f"{scenario.__name__}: {scenario.__doc__}", flush=True)
             scenario()

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import random
+import re
 import signal
 import statistics
 import sys
@@ -28,10 +29,15 @@ WARM_UP = 0.2  # of the run
 CHECKPOINTS = 10
 LIVE_CONTAINERS = 8
 SAMPLES_PER_FAULT = 250
-# Samples come 500 times as often as by default, so departed containers are kept for less time.
+CONTAINER_IN_USE = re.compile(r'^amdgpu_container_memory_used_bytes{.*container_id="(\w+)"', re.M)
+# Samples come 500 times as often as by default, so the long waits are shortened to match. Else a
+# few unlucky kills would leave the library, or the processes, unread for the rest of the run.
 FAST_EXPORTER = """
 from rocm_exporter.containers import accounts
+from rocm_exporter.supervision import backoff, calls
 accounts.RETENTION_SECONDS = 3
+backoff.LONGEST_SECONDS = backoff.GOOD_SECONDS = 3.6
+calls.FIRST_HOLD_SECONDS = 0.12
 from rocm_exporter.cli.main import main
 main()
 """
@@ -57,6 +63,7 @@ class Soak:
         self._killed = 0
         self._stepped_at = time.monotonic()
         self._is_worker_up = False
+        self._seen: set[str] = set()  # containers that have had a series of their use
 
     def run(self, samples: int, containers: int, restarts: int) -> None:
         done = self.outcome.done
@@ -84,8 +91,8 @@ class Soak:
         self._stepped_at = now
 
     def _check_scrape(self) -> None:
-        lines = get(f"{self._exporter.url}/metrics").decode().splitlines()
-        pairs = [line.rsplit(" ", 1) for line in lines if not line.startswith("#")]
+        text = get(f"{self._exporter.url}/metrics").decode()
+        pairs = [line.rsplit(" ", 1) for line in text.splitlines() if not line.startswith("#")]
         values = {series: float(value) for series, value in pairs}
         if len(values) < len(pairs):
             self.outcome.problems.append("a series came twice")
@@ -96,7 +103,10 @@ class Soak:
         # A board's counters must carry on after any absence, and a container's only while it stays.
         self._counters = {s: v for s, v in self._counters.items() if "container_id" not in s}
         self._counters |= counters
+        self._seen.update(CONTAINER_IN_USE.findall(text))
+        self.outcome.done["containers seen"] = len(self._seen)
         self.outcome.done["scrapes"] += 1
+        self.outcome.done["scrapes from the library"] += 'source="amdsmi"' in text
         self.outcome.done["samples"] = int(values.get("amdgpu_exporter_samples_total", 0))
         killed = values.get('amdgpu_exporter_errors_total{kind="worker_killed"}', 0)
         self.outcome.done["restarts"] = int(killed)
@@ -156,6 +166,9 @@ class Soak:
         # A connection that is open by chance goes again, and a leaked descriptor stays.
         if min(files[-3:]) > files[0]:
             self.outcome.problems.append(f"descriptors grew: {files}")
+        done = self.outcome.done
+        if done["containers seen"] < done["containers"] / 2:
+            self.outcome.problems.append(f"only {done['containers seen']} containers were seen")
         if "Traceback" in self._exporter.log:
             self.outcome.problems.append(self._exporter.log.partition("Traceback")[2][:2000])
 

@@ -3,12 +3,13 @@
 import asyncio
 import contextlib
 import os
+import time
 
 import grpc
 import pytest
 from aiohttp import web
 
-from rocm_exporter.containers import lookup
+from rocm_exporter.containers import kubelet_logs, lookup
 from rocm_exporter.containers.docker import Docker
 from rocm_exporter.containers.kubelet_logs import KubeletLogs
 from rocm_exporter.simulator import cards, tenants
@@ -92,6 +93,25 @@ def test_a_pod_with_no_kubelet_in_sight_is_explained(lockstep, monkeypatch, tmp_
     start(bench, tenants.pod(bench.node, "team", "train-0", "train"))
     assert bench.scrape().value("exporter_feature_up", feature="kubelet_logs") == 0
     assert str(tmp_path) in bench.snapshot.exporter.features["kubelet_logs"].detail
+
+
+async def test_the_kubelets_links_are_listed_again_only_when_their_folder_changes(
+    bench, monkeypatch
+):
+    folder, links = bench.settings.kubelet_logs, bench.lookups.kubelet_logs
+    listed, listing = [], kubelet_logs._list
+    monkeypatch.setattr(kubelet_logs, "_list", lambda path: listed.append(path) or listing(path))
+
+    async def pods():
+        await links.poll_once()
+        return sorted(names.pod for names in links.found.names.values()), len(listed)
+
+    tenants.pod(bench.node, "team", "first", "train")
+    assert [await pods(), await pods()] == [(["first"], 1), (["first"], 2)]  # it has not settled
+    os.utime(folder, (0, time.time() - 60))
+    assert [await pods(), await pods()] == [(["first"], 3)] * 2
+    tenants.pod(bench.node, "team", "second", "train")
+    assert await pods() == (["first", "second"], 4)
 
 
 async def test_docker_allocations_used_or_not(bench):

@@ -90,6 +90,27 @@ def test_totals_through_restarts_and_low_reads(reads, expected):
     assert totals.follow({"a": 10**6}, rebase=True) == {"a": expected[-1]}
 
 
+def test_one_count_that_starts_again_leaves_the_others_as_they_are():
+    totals = Totals()
+    reads = [{"a": 5, "b": 7}, {"b": 8}, {"a": 1, "b": 9}, {"a": 2, "b": 9, "c": 4}]
+    assert [totals.follow(counts) for counts in reads] == [
+        {"a": 5, "b": 7},
+        {"b": 8},
+        {"a": 5, "b": 9},
+        {"a": 7, "b": 9, "c": 4},
+    ]
+
+
+def test_counts_that_have_only_risen_go_on_after_a_restart_or_from_another_source():
+    restarted, rebased = Totals(), Totals()
+    for totals in (restarted, rebased):
+        assert totals.follow({"a": 5}, rebase=True) == {"a": 5}
+    restarted.restart()
+    assert restarted.follow({"a": 5}) == {"a": 10}
+    assert rebased.follow({"a": 90}, rebase=True) == {"a": 5}
+    assert rebased.follow({"a": 92}) == {"a": 7}
+
+
 def test_the_hardwares_accumulators_catch_what_sampling_misses(lockstep):
     bench = lockstep(boards(cards.MI300X, 1))
     start = bench.run(15).gpus[0].readings.counters

@@ -20,6 +20,7 @@ from rocm_exporter.settings import ServeSettings
 from rocm_exporter.simulator import cards
 from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.profiles import boards
+from rocm_exporter.simulator.scene import Scene
 from rocm_exporter.simulator.workloads import Workload, steady
 from rocm_exporter.views import node as overview
 from tests.support.processes import animated, free_port
@@ -54,8 +55,19 @@ def bench(lockstep):
 def test_a_wrong_value_from_the_worker_costs_its_gpu(wrong):
     good = RawGpu(device=Device(address="good"), status=Status.OK, read_at=1)
     bad = replace(good, device=Device(address="bad"), memory=Memory(used_bytes=wrong))
-    node = ReplyDecoder().decode(frame_reply(RawNode(gpus=(bad, good)))[LENGTH.size :])
-    assert (node.gpus, list(node.misread)) == ((good,), ["bad"])
+    mended, decoder = replace(bad, memory=Memory(used_bytes=7)), ReplyDecoder()
+    for sent, arrived in ((bad, ()), (mended, (mended,)), (bad, ()), (mended, (mended,))):
+        node = decoder.decode(frame_reply(RawNode(gpus=(sent, good)))[LENGTH.size :])
+        assert (node.gpus, list(node.misread)) == ((*arrived, good), [] if arrived else ["bad"])
+
+
+def test_each_reply_arrives_whole_whatever_came_before(lockstep):
+    bench, decoder = lockstep("mi300a", rocm=None), ReplyDecoder()
+    scene = Scene(bench.node)
+    for _ in range(12):
+        scene.advance()
+        bench.sample(25)
+        assert decoder.decode(frame_reply(bench.reading)[LENGTH.size :]) == bench.reading
 
 
 @pytest.mark.parametrize("outcome", ["7", "1 / 0"], ids=["a wrong type", "an exception"])

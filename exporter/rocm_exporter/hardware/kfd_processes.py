@@ -9,7 +9,6 @@ from rocm_exporter.hardware.procfs import Stat, read_stat
 RELIST_SECONDS = 30  # a process's set of files seldom changes
 REQUEUE_SECONDS = 15  # in case a queue went and another came, which leaves their number as it was
 RESTAT_SECONDS = 10  # for a new name, or an end that its parent has not collected
-EVICTION_SECONDS = 4.5  # at least this between reads of a total that seldom rises
 
 
 @dataclass(slots=True)
@@ -30,7 +29,7 @@ class KfdProcess:
     queued_ids: set[int] = field(default_factory=set)
     holding_ids: set[int] = field(default_factory=set)  # where it had VRAM, or is yet to be asked
     searched_ids: set[int] | None = None  # those two, when its open files were last searched
-    evictions: dict[int, tuple[int | None, float]] = field(default_factory=dict)  # and next read
+    evictions: dict[int, tuple[int | None, float]] = field(default_factory=dict)  # and its `since`
     relist_at: float = 0.0
     requeue_at: float = 0.0
 
@@ -42,12 +41,12 @@ class KfdProcess:
             self.holding_ids.discard(kfd_id)
         return vram_bytes
 
-    def evicted_milliseconds(self, kfd_id: int, now: float) -> int | None:
-        """The driver adds an eviction when it restores the queues."""
-        total, due_at = self.evictions.get(kfd_id, (None, now))
-        if now >= due_at:
+    def evicted_milliseconds(self, kfd_id: int, since: float) -> int | None:
+        """As read at or after `since`. The driver adds an eviction when it restores the queues."""
+        total, read_for = self.evictions.get(kfd_id, (None, None))
+        if read_for != since:
             total = self._total(f"stats_{kfd_id}/evicted_ms")
-            self.evictions[kfd_id] = total, now + EVICTION_SECONDS
+            self.evictions[kfd_id] = total, since
         return total
 
     def occupancy(self, kfd_id: int) -> int | None:

@@ -1,5 +1,6 @@
 """Who uses one GPU: KFD's processes and DRM's clients, joined so that nothing counts twice."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
@@ -15,25 +16,25 @@ from rocm_exporter.hardware.messages import ProcessUse, RawGpu, Request, Telemet
 from rocm_exporter.model import Frozen, Memory
 
 SWEEP_SECONDS = 60  # at most this between looks at every process's VRAM on a GPU
-# While a GPU's memory in use and its users stay the same, so does each user's part, unless one has
-# freed just what another took. This is under the default interval, at which every sample reads it.
-STEADY_SECONDS = 4.5
+# For evictions, and for a change that leaves the GPU's total as it was. It is under the default
+# interval, at which every sample refreshes.
+REFRESH_SECONDS = 4.5
 MAX_BYTES = 1 << 62  # what the worker can send
 
 Place = tuple[int, int | None]  # PID and partition
 Occupancy = dict[Place, int | None]
 
 
-class _Steady(Frozen, frozen=True):
+class _Read(Frozen, frozen=True):
     """The last read, with what would show that it is out of date."""
 
     uses: tuple[ProcessUse, ...]
     roll: Roll
     memory: Memory
-    until: float
+    is_settled: bool  # the read before had the same two, so it caught no change halfway
 
-    def holds(self, census: Census, memory: Memory) -> bool:
-        return census.roll is self.roll and memory == self.memory and census.taken_at < self.until
+    def is_for(self, census: Census, memory: Memory) -> bool:
+        return census.roll is self.roll and memory == self.memory
 
 
 class UserReader:
@@ -48,7 +49,8 @@ class UserReader:
         self._partitions = gpu.drm_nodes() if is_partitioned else None
         self._unaccounted: int | None = None  # VRAM that no known process held at the last sweep
         self._swept_at = 0.0
-        self._steady: _Steady | None = None
+        self._refreshed_at = -math.inf
+        self._last: _Read | None = None  # None if it could change with no sign
 
     def occupancy(self, census: Census, telemetry: Telemetry, request: Request) -> Occupancy:
         """Each read takes the driver's locks and reads registers, so it is made only where a
@@ -70,10 +72,13 @@ class UserReader:
     ) -> tuple[ProcessUse, ...] | None:
         if self._gpu.address in census.untold:
             return None
-        steady, self._steady = self._steady, None
-        if steady and with_clients and not occupancy and steady.holds(census, raw.memory):
-            self._steady = steady
-            return steady.uses
+        last, self._last = self._last, None
+        is_unchanged = last is not None and last.is_for(census, raw.memory)
+        if census.taken_at - self._refreshed_at >= REFRESH_SECONDS:
+            self._refreshed_at = census.taken_at
+        elif last and last.is_settled and is_unchanged and with_clients and not occupancy:
+            self._last = last
+            return last.uses
         self._mark(progress.PROCESS_MEMORY)
         is_apu = raw.device.is_apu
         uses = self._rocm_uses(census, raw, occupancy)
@@ -84,9 +89,9 @@ class UserReader:
         self._mark(progress.FDINFO)
         is_drawn_on = self._add_clients(census, uses, is_apu=is_apu)
         found = tuple(uses.values())
-        # An APU's total leaves out what its processes keep, and the other two change by themselves.
+        # An APU's total leaves out what its processes keep, and the other two move by themselves.
         if not (is_apu or is_drawn_on or occupancy) and raw.memory.used_bytes is not None:
-            self._steady = _Steady(found, census.roll, raw.memory, census.taken_at + STEADY_SECONDS)
+            self._last = _Read(found, census.roll, raw.memory, is_settled=is_unchanged)
         return found
 
     def _rocm_uses(
@@ -100,7 +105,7 @@ class UserReader:
             for partition, kfd_id in self._units.items():
                 for pid in pids_of(kfd_id):
                     place = pid, partition
-                    if use := _rocm_use(census, place, kfd_id, occupancy.get(place)):
+                    if use := self._rocm_use(census, place, kfd_id, occupancy.get(place)):
                         uses[place] = use
             held = sum([use.vram_bytes or 0 for use in uses.values()])
             return None if vram_used is None else vram_used - held
@@ -115,6 +120,28 @@ class UserReader:
             )
             self._swept_at = census.taken_at
         return uses
+
+    def _rocm_use(
+        self, census: Census, place: Place, kfd_id: int | None, occupancy: int | None
+    ) -> ProcessUse | None:
+        pid, partition = place
+        process, who = census.rocm[pid], census.roll.who.get(pid)
+        if not kfd_id or kfd_id not in process.visible_ids or not who:
+            return None
+        vram_bytes, has_queue = process.vram_bytes(kfd_id), kfd_id in process.queued_ids
+        if not has_queue and kfd_id not in process.holding_ids:
+            return None
+        return ProcessUse(
+            pid=pid,
+            name=who.stat.name,
+            cgroups=who.cgroups,
+            started_at=who.started_at,
+            partition=partition,
+            vram_bytes=vram_bytes,
+            evicted_milliseconds=process.evicted_milliseconds(kfd_id, self._refreshed_at),
+            has_queue=has_queue,
+            occupancy=occupancy,
+        )
 
     def _add_clients(self, census: Census, uses: dict[Place, ProcessUse], *, is_apu: bool) -> bool:
         """Of a ROCm process on a card with its own memory, fdinfo adds only the GTT. Returns
@@ -160,29 +187,6 @@ def _has_rivals(roll: Roll, pids: list[int], request: Request) -> bool:
     all_cgroups = {roll.who[pid].cgroups for pid in pids}
     owners = {owner_of(cgroups, request.cgroup_patterns).id for cgroups in all_cgroups}
     return request.occupancy == "processes" or len(owners) > 1
-
-
-def _rocm_use(
-    census: Census, place: Place, kfd_id: int | None, occupancy: int | None
-) -> ProcessUse | None:
-    pid, partition = place
-    process, who = census.rocm[pid], census.roll.who.get(pid)
-    if not kfd_id or kfd_id not in process.visible_ids or not who:
-        return None
-    vram_bytes, has_queue = process.vram_bytes(kfd_id), kfd_id in process.queued_ids
-    if not has_queue and kfd_id not in process.holding_ids:
-        return None
-    return ProcessUse(
-        pid=pid,
-        name=who.stat.name,
-        cgroups=who.cgroups,
-        started_at=who.started_at,
-        partition=partition,
-        vram_bytes=vram_bytes,
-        evicted_milliseconds=process.evicted_milliseconds(kfd_id, census.taken_at),
-        has_queue=has_queue,
-        occupancy=occupancy,
-    )
 
 
 def _new_use(census: Census, place: Place, infos: list[Fdinfo]) -> ProcessUse | None:

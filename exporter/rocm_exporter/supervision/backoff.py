@@ -9,8 +9,8 @@ GOOD_SECONDS = 1800  # with no failure, from the end of the last wait
 class Backoff:
     """When something that has failed may be tried again. The `free` failures cost no wait."""
 
-    def __init__(self, first: float, *, free: int = 0, longest: float = LONGEST_SECONDS) -> None:
-        self._first, self._free, self._longest = first, free, longest
+    def __init__(self, first: float, *, free: int = 0, longest: float | None = None) -> None:
+        self._first, self._free, self._longest = first, free, longest or LONGEST_SECONDS
         self.reset()
 
     def reset(self) -> None:

@@ -1,0 +1,88 @@
+"""At a short interval, a process's files are read again only on a sign of change."""
+
+import pytest
+
+from rocm_exporter.hardware.users import REFRESH_SECONDS
+from rocm_exporter.simulator import cards, tenants
+from rocm_exporter.simulator.cards import GIB
+from rocm_exporter.simulator.kfd import KFD
+from rocm_exporter.simulator.profiles import boards
+from rocm_exporter.simulator.workloads import Workload, steady
+
+INTERVAL = 0.25
+CALM_SECONDS = 5.75  # a refresh has just passed, and the next is far off
+
+
+def calm(lockstep, card=cards.MI300X, kinds=("compute", "memory")):
+    bench = lockstep(boards(card, 1), rocm=None, interval=INTERVAL)
+    works = [
+        bench.node.start(
+            Workload(gpu=bench.gpu, demand=steady(0.2), kind=kind, cgroup=tenants.slurm_job(job))
+        )
+        for job, kind in enumerate(kinds, 1)
+    ]
+    bench.run(CALM_SECONDS)
+    return bench, *works
+
+
+def gibibytes(snapshot):
+    return {process.pid: process.memory_used_bytes / GIB for process in snapshot.processes}
+
+
+def test_more_memory_shows_at_the_next_sample(lockstep):
+    bench, first, second = calm(lockstep)
+    second.vram_bytes += GIB
+    assert gibibytes(bench.sample()) == {first.pid: 2, second.pid: 3}
+
+
+def test_a_change_that_a_sample_catches_halfway_shows_at_the_next(lockstep):
+    bench, first, second = calm(lockstep)
+    own_file = f"vram_{bench.node.kfd_ids[bench.gpu, 0]}"
+    second.vram_bytes += GIB
+    bench.node.step(0)
+    path = bench.node.root / KFD / "proc" / str(second.pid) / own_file
+    path.write_text(str(2 * GIB))
+    assert gibibytes(bench.sample()) == {first.pid: 2, second.pid: 2}
+    path.write_text(str(3 * GIB))
+    assert gibibytes(bench.sample()) == {first.pid: 2, second.pid: 3}
+
+
+def test_what_leaves_the_total_as_it_was_shows_at_the_next_refresh(lockstep):
+    bench, first, second = calm(lockstep)
+    first.vram_bytes, second.vram_bytes, first.evicted_milliseconds = GIB, 3 * GIB, 1500
+    assert gibibytes(bench.sample()) == {first.pid: 2, second.pid: 2}
+    snapshot = bench.run(REFRESH_SECONDS - INTERVAL)
+    assert gibibytes(snapshot) == {first.pid: 1, second.pid: 3}
+    assert [
+        each.usage[0].evicted_seconds for each in snapshot.containers if each.id == "job_1"
+    ] == [1.5]
+
+
+def test_a_job_that_takes_the_place_of_its_like_shows_at_the_next_sample(lockstep):
+    bench, first, second = calm(lockstep)
+    bench.node.stop(first.pid)
+    third = bench.node.start(Workload(gpu=bench.gpu, demand=steady(0.2)))
+    assert gibibytes(bench.sample()) == {second.pid: 2, third.pid: 2}
+
+
+def test_a_queue_that_goes_shows_at_the_next_sample(lockstep):
+    bench, first, _ = calm(lockstep)
+    for queue in (bench.node.root / KFD / "proc" / str(first.pid) / "queues").iterdir():
+        bench.node.tree.remove(str(queue.relative_to(bench.node.root)))
+    assert [use.method for each in bench.sample().containers for use in each.usage] == [None, None]
+
+
+@pytest.mark.parametrize(
+    ("card", "kinds"),
+    [
+        (cards.MI300A, ("compute", "memory")),
+        (cards.STRIX_HALO, ("compute", "memory")),
+        (cards.MI300X, ("compute", "compute")),
+        (cards.RX7900XTX, ("gfx", "memory")),
+    ],
+    ids=["MI300A", "an APU", "occupancy is read", "a graphics client"],
+)
+def test_where_the_total_is_no_sure_sign_every_sample_reads(lockstep, card, kinds):
+    bench, first, second = calm(lockstep, card, kinds)
+    first.vram_bytes, second.vram_bytes = GIB, 3 * GIB
+    assert gibibytes(bench.sample()) == {first.pid: 1, second.pid: 3}
