@@ -2,9 +2,11 @@
 
 import pytest
 
+from rocm_exporter.hardware import progress
 from rocm_exporter.hardware.users import REFRESH_SECONDS
 from rocm_exporter.simulator import cards, tenants
 from rocm_exporter.simulator.cards import GIB
+from rocm_exporter.simulator.kernels import LINUX_7_2
 from rocm_exporter.simulator.kfd import KFD
 from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.simulator.workloads import Workload, steady
@@ -13,8 +15,8 @@ INTERVAL = 0.25
 CALM_SECONDS = 5.75  # a refresh has just passed, and the next is far off
 
 
-def calm(lockstep, card=cards.MI300X, kinds=("compute", "memory")):
-    bench = lockstep(boards(card, 1), rocm=None, interval=INTERVAL)
+def calm(lockstep, card=cards.MI300X, kinds=("compute", "memory"), **options):
+    bench = lockstep(boards(card, 1), rocm=None, **{"interval": INTERVAL} | options)
     works = [
         bench.node.start(
             Workload(gpu=bench.gpu, demand=steady(0.2), kind=kind, cgroup=tenants.slurm_job(job))
@@ -53,9 +55,15 @@ def test_what_leaves_the_total_as_it_was_shows_at_the_next_refresh(lockstep):
     assert gibibytes(bench.sample()) == {first.pid: 2, second.pid: 2}
     snapshot = bench.run(REFRESH_SECONDS - INTERVAL)
     assert gibibytes(snapshot) == {first.pid: 1, second.pid: 3}
-    assert [
-        each.usage[0].evicted_seconds for each in snapshot.containers if each.id == "job_1"
-    ] == [1.5]
+    evicted = {each.id: each.usage[0].evicted_seconds for each in snapshot.containers}
+    assert evicted == {"job_1": 1.5, "job_2": 0}
+
+
+def test_the_default_interval_reads_at_every_sample_however_early(lockstep):
+    bench, first, second = calm(lockstep, interval=5)
+    bench.run(15)
+    first.vram_bytes, second.vram_bytes = GIB, 3 * GIB
+    assert gibibytes(bench.sample(1)) == {first.pid: 1, second.pid: 3}
 
 
 def test_a_job_that_takes_the_place_of_its_like_shows_at_the_next_sample(lockstep):
@@ -86,3 +94,39 @@ def test_where_the_total_is_no_sure_sign_every_sample_reads(lockstep, card, kind
     bench, first, second = calm(lockstep, card, kinds)
     first.vram_bytes, second.vram_bytes = GIB, 3 * GIB
     assert gibibytes(bench.sample()) == {first.pid: 1, second.pid: 3}
+
+
+def test_every_sample_reads_an_apu_whose_clients_are_out_of_sight(lockstep):
+    bench, first, second = calm(lockstep, cards.STRIX_HALO, kernel=LINUX_7_2)
+    for work in (first, second):
+        bench.node.tree.remove(f"proc/{work.pid}/fd")
+    bench.sample(60)
+    bench.run(1)
+    first.vram_bytes, second.vram_bytes = GIB, 3 * GIB
+    assert gibibytes(bench.sample()) == {first.pid: 1, second.pid: 3}
+
+
+def test_every_sample_reads_a_gpu_whose_total_cannot_be_read(lockstep):
+    bench, first, second = calm(lockstep)
+    bench.node.tree.remove(f"{bench.gpu.folder}/mem_info_vram_total")
+    bench.sample(60)
+    assert bench.run(1).gpus[0].readings.memory.used_bytes is None
+    first.vram_bytes += GIB
+    assert gibibytes(bench.sample()) == {first.pid: 3, second.pid: 2}
+
+
+def test_a_call_that_is_left_out_or_comes_back_shows_at_the_next_sample(lockstep):
+    bench, *_ = calm(lockstep, kinds=("compute", "compute"))
+
+    def uses_without(*steps):
+        bench.sample(left_out=frozenset((step, "") for step in steps))
+        return bench.reading.gpus[0].uses
+
+    for _ in range(3):
+        assert all(use.gtt_bytes for use in uses_without(progress.OCCUPANCY))
+    assert not any(use.gtt_bytes for use in uses_without(progress.OCCUPANCY, progress.FDINFO))
+    for _ in range(3):
+        assert all(use.occupancy is None for use in uses_without(progress.OCCUPANCY))
+    for _ in range(3):
+        assert all(use.occupancy is not None for use in uses_without())
+    assert all(use.occupancy is None for use in uses_without(progress.OCCUPANCY))

@@ -95,9 +95,7 @@ def test_a_pod_with_no_kubelet_in_sight_is_explained(lockstep, monkeypatch, tmp_
     assert str(tmp_path) in bench.snapshot.exporter.features["kubelet_logs"].detail
 
 
-async def test_the_kubelets_links_are_listed_again_only_when_their_folder_changes(
-    bench, monkeypatch
-):
+async def test_the_kubelets_links_are_listed_again_only_on_a_change(bench, monkeypatch):
     folder, links = bench.settings.kubelet_logs, bench.lookups.kubelet_logs
     listed, listing = [], kubelet_logs._list
     monkeypatch.setattr(kubelet_logs, "_list", lambda path: listed.append(path) or listing(path))
@@ -112,6 +110,12 @@ async def test_the_kubelets_links_are_listed_again_only_when_their_folder_change
     assert [await pods(), await pods()] == [(["first"], 3)] * 2
     tenants.pod(bench.node, "team", "second", "train")
     assert await pods() == (["first", "second"], 4)
+    tenants.pod(bench.node, "team", "third", "train")
+    os.utime(folder, (0, time.time() - 30))
+    with monkeypatch.context() as failing:
+        failing.setattr(kubelet_logs, "_list", lambda path: os.listdir(f"{path}/absent"))
+        assert await pods() == (["first", "second"], 4)
+    assert await pods() == (["first", "second", "third"], 5)
 
 
 async def test_docker_allocations_used_or_not(bench):

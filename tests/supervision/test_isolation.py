@@ -67,7 +67,10 @@ def test_each_reply_arrives_whole_whatever_came_before(lockstep):
     for _ in range(12):
         scene.advance()
         bench.sample(25)
-        assert decoder.decode(frame_reply(bench.reading)[LENGTH.size :]) == bench.reading
+        body = frame_reply(bench.reading)[LENGTH.size :]
+        node = decoder.decode(body)
+        assert node == bench.reading
+        assert decoder.decode(body).gpus[0].device is node.gpus[0].device
 
 
 @pytest.mark.parametrize("outcome", ["7", "1 / 0"], ids=["a wrong type", "an exception"])

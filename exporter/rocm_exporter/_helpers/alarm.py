@@ -5,7 +5,7 @@ import time
 
 
 class Alarm:
-    """Not `asyncio.timeout`: its cancellation costs ten times as much, at each turn of a loop."""
+    """Not `asyncio.timeout`: that would cancel the task at each turn of its loop, which is dear."""
 
     def __init__(self) -> None:
         self._rung = asyncio.Event()
@@ -27,6 +27,8 @@ class Alarm:
             await self._rung.wait()
         finally:
             timer.cancel()
+            if not self._wanted:
+                self._rung.clear()
         if self._wanted:
             await asyncio.sleep(min(at_least_until, until) - time.monotonic())
         return self._wanted and at_least_until < until

@@ -16,7 +16,7 @@ class Party(NamedTuple):
     owner: Owner
     works: Sequence[Work]
     share: float
-    is_user: bool  # these two hold if they do of any of its processes
+    is_user: bool  # these two are true if they are for at least one process
     is_gain_known: bool
     started_at: float  # of the oldest
     vram_bytes: int | None

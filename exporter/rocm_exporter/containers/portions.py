@@ -46,7 +46,7 @@ class Portion(Frozen, frozen=True, kw_only=True):
 
     def processes(self, container_id: str) -> list[Process]:
         whole, (gpu, partition), processes = self.whole, self.place, []
-        # Then only the sum over its processes means anything.
+        # Where nothing tells which of its processes does the work, only their sum means anything.
         is_undivided = self.party.owner.id in whole.division.undivided_owners
         is_undivided = is_undivided and whole.utilization_ratio != 0
         for work in self.party.works:

@@ -26,7 +26,7 @@ class Roll(Frozen, frozen=True):
     who: Mapping[int, Who] = {}  # by PID
     likely: Mapping[int | None, list[int]] = {}  # by KFD id, the PIDs with a queue or VRAM there
     queue_holders: Mapping[int | None, list[int]] = {}  # of those, the ones with a queue
-    open_files: Mapping[str | None, list[OpenFile]] = {}  # by GPU
+    open_files: Mapping[str | None, list[OpenFile]] = {}  # here so that a new one is a change
 
 
 class Census(Frozen, frozen=True, kw_only=True):

@@ -100,9 +100,9 @@ class GpuReader:
             is_idle = raw.telemetry.sensors.utilization_ratio == 0 and not in_use
             self._sleep.plan_rest(raw.read_at, is_idle=is_idle and raw.device.may_suspend)
         if turn.census and self._may(progress.PROCESS_MEMORY, turn):
-            with_clients = self._may(progress.FDINFO, turn)
-            uses = self._users.read(turn.census, raw, occupancy, with_clients=with_clients)
-            is_complete = uses is not None and with_clients and turn.census.sees_all
+            uses = self._users.read(turn.census, raw, occupancy, turn.request)
+            sees_clients = turn.census.sees_all and self._may(progress.FDINFO, turn)
+            is_complete = uses is not None and sees_clients
             raw = replace(raw, uses=uses, uses_complete=is_complete)
         return replace(raw, read_seconds=self._clock() - started)
 

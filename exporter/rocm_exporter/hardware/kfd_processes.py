@@ -29,7 +29,7 @@ class KfdProcess:
     queued_ids: set[int] = field(default_factory=set)
     holding_ids: set[int] = field(default_factory=set)  # where it had VRAM, or is yet to be asked
     searched_ids: set[int] | None = None  # those two, when its open files were last searched
-    evictions: dict[int, tuple[int | None, float]] = field(default_factory=dict)  # and its `since`
+    evictions: dict[int, tuple[int | None, float]] = field(default_factory=dict)  # and its refresh
     relist_at: float = 0.0
     requeue_at: float = 0.0
 
@@ -41,12 +41,12 @@ class KfdProcess:
             self.holding_ids.discard(kfd_id)
         return vram_bytes
 
-    def evicted_milliseconds(self, kfd_id: int, since: float) -> int | None:
-        """As read at or after `since`. The driver adds an eviction when it restores the queues."""
+    def evicted_milliseconds(self, kfd_id: int, refreshed_at: float) -> int | None:
+        """Read once for each refresh. The driver adds an eviction when it restores the queues."""
         total, read_for = self.evictions.get(kfd_id, (None, None))
-        if read_for != since:
+        if read_for != refreshed_at:
             total = self._total(f"stats_{kfd_id}/evicted_ms")
-            self.evictions[kfd_id] = total, since
+            self.evictions[kfd_id] = total, refreshed_at
         return total
 
     def occupancy(self, kfd_id: int) -> int | None:

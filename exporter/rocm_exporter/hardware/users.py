@@ -16,9 +16,9 @@ from rocm_exporter.hardware.messages import ProcessUse, RawGpu, Request, Telemet
 from rocm_exporter.model import Frozen, Memory
 
 SWEEP_SECONDS = 60  # at most this between looks at every process's VRAM on a GPU
-# For evictions, and for a change that leaves the GPU's total as it was. It is under the default
-# interval, at which every sample refreshes.
-REFRESH_SECONDS = 4.5
+# At most this between reads of evictions, or of a change that leaves the GPU's total as it was.
+# It is the default interval, at which every sample refreshes.
+REFRESH_SECONDS = 5
 MAX_BYTES = 1 << 62  # what the worker can send
 
 Place = tuple[int, int | None]  # PID and partition
@@ -33,8 +33,11 @@ class _Read(Frozen, frozen=True):
     memory: Memory
     is_settled: bool  # the read before had the same two, so it caught no change halfway
 
-    def is_for(self, census: Census, memory: Memory) -> bool:
-        return census.roll is self.roll and memory == self.memory
+    def is_for(self, census: Census, raw: RawGpu) -> bool:
+        return census.roll is self.roll and raw.memory == self.memory
+
+    def stands(self, census: Census, raw: RawGpu) -> bool:
+        return self.is_settled and self.is_for(census, raw)
 
 
 class UserReader:
@@ -59,26 +62,27 @@ class UserReader:
         loads, roll = telemetry.partition_utilization, census.roll
         for partition, kfd_id in self._units.items():
             pids = [pid for pid in roll.queue_holders.get(kfd_id, ()) if pid in roll.who]
-            if not kfd_id or not _has_rivals(roll, pids, request):
+            if not kfd_id or len(pids) < 2:
                 continue
             self._mark(progress.OCCUPANCY)
+            if not _has_rivals(roll, pids, request):
+                continue
             is_idle = 0 in (telemetry.sensors.utilization_ratio, loads.get(partition or 0))
             for pid in pids:
                 occupancy[pid, partition] = 0 if is_idle else census.rocm[pid].occupancy(kfd_id)
         return occupancy
 
     def read(
-        self, census: Census, raw: RawGpu, occupancy: Occupancy, *, with_clients: bool
+        self, census: Census, raw: RawGpu, occupancy: Occupancy, request: Request
     ) -> tuple[ProcessUse, ...] | None:
         if self._gpu.address in census.untold:
             return None
-        last, self._last = self._last, None
-        is_unchanged = last is not None and last.is_for(census, raw.memory)
-        if census.taken_at - self._refreshed_at >= REFRESH_SECONDS:
+        with_clients = request.allows(progress.FDINFO, self._gpu.address)
+        if census.taken_at + request.interval >= self._refreshed_at + REFRESH_SECONDS:
             self._refreshed_at = census.taken_at
-        elif last and last.is_settled and is_unchanged and with_clients and not occupancy:
-            self._last = last
-            return last.uses
+        elif with_clients and not occupancy and self._last and self._last.stands(census, raw):
+            return self._last.uses
+        last, self._last = self._last, None
         self._mark(progress.PROCESS_MEMORY)
         is_apu = raw.device.is_apu
         uses = self._rocm_uses(census, raw, occupancy)
@@ -89,9 +93,10 @@ class UserReader:
         self._mark(progress.FDINFO)
         is_drawn_on = self._add_clients(census, uses, is_apu=is_apu)
         found = tuple(uses.values())
-        # An APU's total leaves out what its processes keep, and the other two move by themselves.
+        # An APU's total leaves out what its processes keep. Engine time and occupancy always move.
         if not (is_apu or is_drawn_on or occupancy) and raw.memory.used_bytes is not None:
-            self._last = _Read(found, census.roll, raw.memory, is_settled=is_unchanged)
+            is_settled = last is not None and last.is_for(census, raw)
+            self._last = _Read(found, census.roll, raw.memory, is_settled)
         return found
 
     def _rocm_uses(
@@ -182,7 +187,7 @@ class UserReader:
 
 
 def _has_rivals(roll: Roll, pids: list[int], request: Request) -> bool:
-    if len(pids) < 2 or request.occupancy == "off":
+    if request.occupancy == "off":
         return False
     all_cgroups = {roll.who[pid].cgroups for pid in pids}
     owners = {owner_of(cgroups, request.cgroup_patterns).id for cgroups in all_cgroups}

@@ -68,7 +68,7 @@ class Facts:
     logged: Mapping[str, Logged]  # the latest line of each kind
     links_up: int = field(init=False)  # of XGMI
     hive: Sequence["Facts"] = ()  # the GPUs that share its resets, itself included
-    reset_in_hive: Sequence["Facts"] = ()  # those of them that have ever logged one
+    peers_with_resets: Sequence["Facts"] = ()  # those of them that have ever logged one
     # The monitor adds these.
     past: Past = field(init=False)
     active: bool = False  # whether the rule at hand has a finding already
@@ -96,7 +96,7 @@ class Facts:
 
     def reset_origin(self) -> "Facts | None":
         """The GPU that began the hive's latest reset. Others may log a begin while it runs."""
-        if not (begun := self.reset_in_hive):
+        if not (begun := self.peers_with_resets):
             return None
         last = max(gpu.logged["reset"] for gpu in begun)
 
@@ -125,7 +125,7 @@ def joined_in_hives(gpus: Sequence[Facts]) -> Iterator[None]:
     for hive in hives.values():
         begun = [gpu for gpu in hive if "reset" in gpu.logged]
         for gpu in hive:
-            gpu.hive, gpu.reset_in_hive = hive, begun
+            gpu.hive, gpu.peers_with_resets = hive, begun
     yield
     for gpu in gpus:
-        gpu.hive = gpu.reset_in_hive = ()  # a cycle would wait for the garbage collector
+        gpu.hive = gpu.peers_with_resets = ()  # a cycle would wait for the garbage collector

@@ -17,7 +17,10 @@ _UNIT_SUFFIX = re.compile(r"(_(bytes|seconds|joules|watts|hertz))?(_total)?$")
 
 
 class Selector(NamedTuple):
-    """Takes a metric's parts from a snapshot. While they stay the same, so do its series."""
+    """Takes a metric's parts from a snapshot. While they stay the same, so do its series.
+
+    The last parts are kept to compare the next with, so nothing may change one in place.
+    """
 
     labels: Labels
     parts: Callable[[Snapshot], Iterable[Any]]

@@ -66,6 +66,7 @@ def _paired(parts: Iterable[Any]) -> Iterable[tuple[Labels, Any]]:
 
 
 GPUS = Scope(("gpu",), lambda s: [((gpu.address,), gpu) for gpu in s.gpus])
+# These two have only the GPUs with readings. Paths start at the GPU, or at its readings.
 READ_GPUS = Scope(("gpu",), lambda s: [((gpu.address,), gpu) for gpu in s.gpus if gpu.readings])
 READINGS = Scope(("gpu",), lambda s: [((g.address,), g.readings) for g in s.gpus if g.readings])
 _PARTITIONS = Scope(

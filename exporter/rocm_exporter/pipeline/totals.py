@@ -40,9 +40,11 @@ class Totals:
 
     def follow(self, counts: Mapping[str, int], *, rebase: bool = False) -> Mapping[str, int]:
         """With `rebase` the counts come from another source, and any difference means nothing."""
-        if not self._counts and self._takes_as_they_are(counts, rebase=rebase):
-            return counts
-        self._stop_rising()
+        if not self._counts:
+            if counts == self._rising or (self._all_rise(counts) and not (rebase and self._rising)):
+                self._rising.update(counts)
+                return counts
+            self._stop_rising()
         totals = {}
         for key, raw in counts.items():
             known = self._counts.get(key)
@@ -61,14 +63,9 @@ class Totals:
         self._stop_rising()
         self._counts = {key: _Count(count.total, 0) for key, count in self._counts.items()}
 
-    def _takes_as_they_are(self, counts: Mapping[str, int], *, rebase: bool) -> bool:
-        if counts == self._rising:
-            return True
+    def _all_rise(self, counts: Mapping[str, int]) -> bool:
         earlier = map(self._rising.get, counts, itertools.repeat(0))
-        if (rebase and self._rising) or any(map(operator.lt, counts.values(), earlier)):
-            return False
-        self._rising.update(counts)
-        return True
+        return all(map(operator.ge, counts.values(), earlier))
 
     def _stop_rising(self) -> None:
         self._counts |= {key: _Count(raw, raw) for key, raw in self._rising.items()}

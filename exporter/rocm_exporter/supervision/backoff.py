@@ -10,7 +10,8 @@ class Backoff:
     """When something that has failed may be tried again. The `free` failures cost no wait."""
 
     def __init__(self, first: float, *, free: int = 0, longest: float | None = None) -> None:
-        self._first, self._free, self._longest = first, free, longest or LONGEST_SECONDS
+        self._first, self._free = first, free
+        self._longest = longest or LONGEST_SECONDS  # looked up now, since the soak shortens it
         self.reset()
 
     def reset(self) -> None:

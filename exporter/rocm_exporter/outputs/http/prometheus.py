@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from isal import igzip
+from isal import igzip  # the standard library's gzip takes three times as long
 from prometheus_client import exposition
 from prometheus_client.metrics_core import Metric as Family
 from prometheus_client.openmetrics import exposition as openmetrics
@@ -54,12 +54,13 @@ class _FamilyText:
         self._text = b""
 
     def render(self, snapshot: Snapshot) -> bytes:
-        _, parts_of, extra_labels, spread = self._metric.selector
-        parts = tuple(parts_of(snapshot))
-        if parts != self._parts or (extra_labels and self._has_new_names(snapshot)):
-            self._text = self._filled(self._metric.label_names(snapshot), spread(parts)).encode()
-            self._parts = parts
-        return self._text  # most families seldom change
+        """Most families seldom change, and then keep their text."""
+        selector = self._metric.selector
+        parts = tuple(selector.parts(snapshot))
+        if parts != self._parts or (selector.extra_labels and self._has_new_names(snapshot)):
+            names = self._metric.label_names(snapshot)
+            self._text, self._parts = self._filled(names, selector.spread(parts)).encode(), parts
+        return self._text
 
     def _has_new_names(self, snapshot: Snapshot) -> bool:
         return self._metric.label_names(snapshot) != self._names
@@ -118,9 +119,7 @@ class Exposition:
             self._version, self._bodies = version, {}
         if (form, compress) not in self._bodies:
             self._bodies[form, compress] = (
-                igzip.compress(
-                    self.render(snapshot, form), compresslevel=1
-                )  # zlib takes 4 times as long
+                igzip.compress(self.render(snapshot, form), compresslevel=1)
                 if compress
                 else self._text(snapshot, form)
             )

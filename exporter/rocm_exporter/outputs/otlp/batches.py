@@ -91,10 +91,10 @@ class Batcher:
         starts = {_HELD: _starts_of_holds(snapshot)} | dict.fromkeys(
             _CARRIED, _carried_starts(snapshot)
         )
-        without_readings = aged(snapshot, math.inf)
+        # What outlives the readings, such as `up`, is true now, and they were true when read.
+        lasting = _with_series(aged(snapshot, math.inf), self._metrics)
         for metric, series in self._subjects.of(snapshot, self._metrics):
-            # What outlives the readings, such as `up`, is true now, and they were true when read.
-            is_lasting = any(v is not None for _, v in metric.selector.series(without_readings))
+            is_lasting = metric in lasting
             is_own = metric.name.startswith("exporter_otlp_")  # even in a sidecar
             usual_start = (not is_own and snapshot.exporter.start_time) or self._began
             own_starts, figures = starts.get(metric.name, starts_of_use), []
@@ -146,6 +146,10 @@ class Batcher:
             if total.subject.container_id in known
             or (total.subject.gpu in unwatched and snapshot.time - total.time < UNWATCHED_SECONDS)
         }
+
+
+def _with_series(snapshot: Snapshot, metrics: Sequence[Metric]) -> set[Metric]:
+    return {m for m in metrics if any(v is not None for _, v in m.selector.series(snapshot))}
 
 
 def _departed(snapshot: Snapshot) -> set[str]:
