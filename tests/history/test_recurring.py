@@ -9,7 +9,17 @@ from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.gpu import Firmware
 from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.simulator.workloads import Workload, steady
-from tests.support.remembered import DAY, HOUR, ack, findings, inflict, reasons, states, suffer
+from tests.support.remembered import (
+    DAY,
+    HOUR,
+    ack,
+    findings,
+    history,
+    inflict,
+    reasons,
+    states,
+    suffer,
+)
 
 GRAVE = ("ecc_uncorrectable", "reset_failed", "lost")
 
@@ -252,3 +262,13 @@ def test_a_repaired_board_returns_to_service_and_is_watched_for_a_window(bench):
     assert bench.sample().acknowledged == ()
     assert states(mend_by_reboot(bench)) == ["healthy"] * 3
     assert "recurring" not in reasons(inflict(bench, "lost"))
+
+
+def test_short_findings_leave_nothing_behind_in_memory(bench):
+    for _ in range(20):
+        with FAULTS["firmware_unresponsive"](bench.node, bench.gpu):
+            bench.sample()
+        bench.node.log(bench.gpu, "GPU reset(1) succeeded!")
+        bench.sample()
+    assert len(history(bench).entries) >= 20
+    assert len(bench._pipeline._judge._historian._clerk._quoting) <= 2

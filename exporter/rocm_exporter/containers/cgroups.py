@@ -71,7 +71,7 @@ class _Marks(NamedTuple):
     named: Owner | None
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.lru_cache(maxsize=2048)  # the default of `max_containers` fits
 def owner_of(paths: tuple[str, ...], patterns: tuple[str, ...] = ()) -> Owner:
     """On cgroup v1 each of a process's hierarchies may tell only a part.
 

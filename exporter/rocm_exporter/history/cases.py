@@ -29,6 +29,12 @@ class Case(NamedTuple):
         return self.fault.finding
 
 
+class _Quoting(NamedTuple):
+    entry: Entry
+    first: float  # the times of the lines that it takes
+    last: float
+
+
 class Clerk:
     """Owns the acknowledgements, and the entries that still gather log lines."""
 
@@ -38,7 +44,7 @@ class Clerk:
         self.acknowledgements: Acknowledgements = {}
         self._journal, self._events, self._occupancy = journal, events, occupancy
         self._interval = interval
-        self._quoting: dict[int, tuple[float, float]] = {}  # by entry: from when, until when
+        self._quoting: dict[int, _Quoting] = {}  # by entry
 
     def note(self, board: Board | None, fault: Fault, now: Moment) -> Case:
         entry, news = self._journal.note_fault(board, fault, now)
@@ -46,7 +52,10 @@ class Clerk:
             entry.workloads = self.workloads_at(entry.start, board)
         if board and news is not News.NONE:
             at = fault.began_at if news is News.BEGAN else now.at
-            self._quoting[entry.id] = at - LINES_BEFORE_SECONDS, at + LINES_AFTER_SECONDS
+            first, last = at - LINES_BEFORE_SECONDS, at + LINES_AFTER_SECONDS
+            # A finding that ended early is never noted again.
+            self._quoting = {key: q for key, q in self._quoting.items() if q.entry.end is None}
+            self._quoting[entry.id] = _Quoting(entry, first, last)
         if board and entry.id in self._quoting:
             self._quote_lines(entry, board, now)
         latest = self.acknowledgements.get(entry.id)
@@ -64,7 +73,7 @@ class Clerk:
 
     def _quote_lines(self, entry: Entry, board: Board, now: Moment) -> None:
         """The lines of its first occurrence stay, as those tell the cause."""
-        first, last = self._quoting[entry.id]
+        _, first, last = self._quoting[entry.id]
         lines = [line for line in self._events.lines(board.address) if first <= line.at <= last]
         quoted = {text for _, text in entry.log}
         new = {line.text: now.back_to(line.at).time for line in lines if line.text not in quoted}

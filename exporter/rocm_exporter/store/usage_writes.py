@@ -29,7 +29,7 @@ _ADD_USE = f"""
         {", ".join(f"{name} = {name} + excluded.{name}" for name in Use._fields)}"""
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.lru_cache(maxsize=256)
 def tenant_id(identity: str) -> int:
     """A hash needs no look-up and no index. At 63 bits, ten million tenants are safe."""
     if identity == NOBODY:
