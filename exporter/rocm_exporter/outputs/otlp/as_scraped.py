@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
 from opentelemetry.sdk.resources import Resource
 
 from rocm_exporter.metrics.catalogue import CATALOGUE
@@ -42,7 +43,7 @@ class ScrapeBatcher:
         }
         self._alive = present | gone
         # Unless it is told of the end, Prometheus goes on giving the last value for five minutes.
-        ends = [entry._replace(time=now, value=None) for entry in gone.values()]
+        ends = [replace(entry, time=now, value=None) for entry in gone.values()]
         return Batch(self._resource(snapshot), [*present.values(), *ends])
 
     def delivered(self, batch: Batch) -> None:

@@ -6,12 +6,11 @@ give every counter the start time of the process.
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from rocm_exporter.containers.accounts import UNWATCHED_SECONDS
 from rocm_exporter.metrics.catalogue import CATALOGUE
 from rocm_exporter.metrics.metric import COUNTER, Metric, text
-from rocm_exporter.model import Snapshot
+from rocm_exporter.model import Frozen, Snapshot
 from rocm_exporter.outputs.otlp.messages import Batch, Entry, Family, Instrument, Key
 from rocm_exporter.outputs.otlp.resource import resource_of
 from rocm_exporter.outputs.otlp.subjects import Subject, Subjects
@@ -33,7 +32,7 @@ _OLDER_THAN_ITS_ACCOUNT = "container_evicted_seconds_total"
 _Starts = dict[tuple[str, str, str], float | None]  # by a subject's place
 
 
-class _Figure(NamedTuple):
+class _Figure(Frozen, frozen=True):
     subject: Subject
     value: float
     start: float  # since when it has counted
@@ -56,6 +55,8 @@ class Batcher:
         for metric, figures in self._figures(snapshot, now):
             instrument = self._instrument(metric)
             family = Family(metric.otel_name, metric.help, metric.unit, instrument)
+            has_start = instrument is not Instrument.GAUGE
+            is_delta = instrument is Instrument.DELTA_COUNTER
             for key, figure in figures:
                 subject = figure.subject
                 if subject.blank_point is None:
@@ -63,8 +64,8 @@ class Batcher:
                 if subject.container_id in departed and not self._outlives_container(key, figure):
                     continue
                 offered[key] = figure
-                value, start = figure.value, 0 if instrument is Instrument.GAUGE else figure.start
-                if instrument is Instrument.DELTA_COUNTER:
+                value, start = figure.value, figure.start if has_start else 0
+                if is_delta:
                     value, start = self._increase(key, figure)
                 entries.append(Entry(key, family, subject.blank_point, start, figure.time, value))
         self._offered = offered
@@ -72,8 +73,9 @@ class Batcher:
 
     def delivered(self, batch: Batch) -> None:
         """It is the last batch, or a part of that."""
+        counters = Instrument.COUNTER, Instrument.DELTA_COUNTER
         for entry in batch.entries:
-            if entry.family.instrument in (Instrument.COUNTER, Instrument.DELTA_COUNTER):
+            if entry.family.instrument in counters:
                 self._delivered[entry.key] = self._offered[entry.key]
 
     def _instrument(self, metric: Metric) -> Instrument:

@@ -2,8 +2,10 @@
 
 import enum
 import functools
+import itertools
 import math
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, ArrayValue, KeyValue
@@ -12,6 +14,7 @@ from opentelemetry.sdk.resources import Resource
 
 from rocm_exporter import __version__
 from rocm_exporter.metrics.metric import Metric
+from rocm_exporter.model import Frozen
 from rocm_exporter.outputs.otlp.transport import Request
 
 Point = metrics_pb2.NumberDataPoint
@@ -32,7 +35,7 @@ class Family(NamedTuple):
     instrument: Instrument
 
 
-class Entry(NamedTuple):
+class Entry(Frozen, frozen=True):
     """One point of one series. Times are Unix seconds."""
 
     key: Key
@@ -55,8 +58,8 @@ class Batch(NamedTuple):
         scope = own.scope_metrics.add()
         scope.scope.name, scope.scope.version = "rocm_exporter", __version__
         by_family: dict[Family, list[Entry]] = {}
-        for entry in self.entries:
-            by_family.setdefault(entry.family, []).append(entry)
+        for family, run in itertools.groupby(self.entries, attrgetter("family")):
+            by_family.setdefault(family, []).extend(run)
         for family, entries in by_family.items():
             _write(scope.metrics.add(), family, entries)
         return request
@@ -82,8 +85,9 @@ def _write(message: metrics_pb2.Metric, family: Family, entries: Sequence[Entry]
             else metrics_pb2.AGGREGATION_TEMPORALITY_CUMULATIVE
         )
     written = (message.gauge if instrument is Instrument.GAUGE else message.sum).data_points
-    for _, _, point, start, time, value in entries:
-        point.start_time_unix_nano, point.time_unix_nano = _nanos(start), _nanos(time)
+    for entry in entries:
+        point, value = entry.blank, entry.value
+        point.start_time_unix_nano, point.time_unix_nano = _nanos(entry.start), _nanos(entry.time)
         point.as_double = math.nan if value is None else value
         point.flags = metrics_pb2.DATA_POINT_FLAGS_NO_RECORDED_VALUE_MASK if value is None else 0
         written.append(point)  # which copies it

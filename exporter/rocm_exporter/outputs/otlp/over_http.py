@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gzip
 import time
 import urllib.request
 from email.utils import parsedate_to_datetime
@@ -10,6 +9,7 @@ from email.utils import parsedate_to_datetime
 import aiohttp
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError
+from isal import igzip
 from yarl import URL
 
 from rocm_exporter._helpers.tls_files import client_context
@@ -36,7 +36,7 @@ class HttpTransport(Transport):
         return request.SerializeToString()
 
     def compress(self, body: bytes) -> bytes:
-        return gzip.compress(body, compresslevel=1) if self.config.gzip else body
+        return igzip.compress(body, compresslevel=1) if self.config.gzip else body
 
     async def send(self, body: bytes) -> Response:
         try:
