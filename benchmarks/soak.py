@@ -145,13 +145,16 @@ class Soak:
             self._fault.enter_context(FAULTS[fault](self._node, gpu))
 
     def _checkpoint(self) -> None:
-        """Measure at rest: no fault, and one worker, which has the library."""
+        """Measure at rest: no fault, and one worker, which has the library and has answered."""
         self._fault.close()
         pid, give_up_at, calm = self._exporter.process.pid, time.monotonic() + 60, []
         while len(calm) < 9 and time.monotonic() < give_up_at:
+            members, seen_at = family(pid), time.time()
+            self._pass_time()
             state = self._exporter.snapshot().exporter
             self._pass_time()  # The exporter closes that request's connection meanwhile.
-            if state.library_version and state.features["worker"].up and len(family(pid)) == 2:
+            has_answered = (state.last_success_time or 0) > seen_at and family(pid) == members
+            if state.library_version and has_answered and len(members) == 2:
                 calm.append((memory_mib(pid, "Pss_Anon"), descriptors(pid)))
         if len(calm) < 9:
             self.outcome.problems.append(f"did not come to rest: {len(family(pid))} processes")
