@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from rocm_exporter.containers.cgroups import owner_of
 from rocm_exporter.hardware import progress
-from rocm_exporter.hardware.census import Census, Roll
+from rocm_exporter.hardware.census import Census, Roll, Who
 from rocm_exporter.hardware.discovery import PciGpu
 from rocm_exporter.hardware.driver import Driver
 from rocm_exporter.hardware.drm_clients import Fdinfo, OpenFile
@@ -129,19 +129,15 @@ class UserReader:
     def _rocm_use(
         self, census: Census, place: Place, kfd_id: int | None, occupancy: int | None
     ) -> ProcessUse | None:
-        pid, partition = place
+        pid, _ = place
         process, who = census.rocm[pid], census.roll.who.get(pid)
         if not kfd_id or kfd_id not in process.visible_ids or not who:
             return None
         vram_bytes, has_queue = process.vram_bytes(kfd_id), kfd_id in process.queued_ids
         if not has_queue and kfd_id not in process.holding_ids:
             return None
-        return ProcessUse(
-            pid=pid,
-            name=who.stat.name,
-            cgroups=who.cgroups,
-            started_at=who.started_at,
-            partition=partition,
+        return replace(
+            _use_of(who, place),
             vram_bytes=vram_bytes,
             evicted_milliseconds=process.evicted_milliseconds(kfd_id, self._refreshed_at),
             has_queue=has_queue,
@@ -195,10 +191,14 @@ def _has_rivals(roll: Roll, pids: list[int], request: Request) -> bool:
 
 
 def _new_use(census: Census, place: Place, infos: list[Fdinfo]) -> ProcessUse | None:
-    pid, partition = place
-    who = census.roll.who.get(pid)
+    who = census.roll.who.get(place[0])
     if not who or not any(info.vram_bytes or info.engine_nanoseconds for info in infos):
         return None
+    return _use_of(who, place)
+
+
+def _use_of(who: Who, place: Place) -> ProcessUse:
+    pid, partition = place
     return ProcessUse(
         pid=pid,
         name=who.stat.name,

@@ -88,7 +88,7 @@ class Facts:
         return line if line.order > max(later, default=-math.inf) else None
 
     def recently_logged(self, kind: str) -> Logged | None:
-        line = self.logged_after(kind, "driver_bound") if kind in self.logged else None
+        line = self.logged_after(kind, "driver_bound")
         return line if line and self.now - line.at < self.thresholds.event_seconds else None
 
     def unfinished_reset(self) -> Logged | None:
