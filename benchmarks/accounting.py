@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from rocm_exporter import Snapshot
-from rocm_exporter.accounting.report import Query, Row
+from rocm_exporter.reports.query import Query, Row
 from rocm_exporter.simulator import cards, tenants
 from rocm_exporter.simulator.gpu import SimulatedGpu
 from rocm_exporter.simulator.profiles import boards

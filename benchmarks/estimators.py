@@ -12,11 +12,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from rocm_exporter.containers.shares import SMOOTHING
 from rocm_exporter.simulator import cards
 from rocm_exporter.simulator.node import Node
 from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.simulator.workloads import Workload, bursts, occupancy, steady
+from rocm_exporter.usage.shares import SMOOTHING
 
 LOADS = (0.2, 0.45, 0.8)  # of the GPU, that each container wants while it is on
 BURSTS = {"steady": None, "30 s": 30, "100 ms": 0.1}

@@ -12,11 +12,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from rocm_exporter.accounting.hours import HOUR, Hours, Use
 from rocm_exporter.model import Container
 from rocm_exporter.store.database import FILE_NAME, open_for_writing, transaction
 from rocm_exporter.store.held_file import HeldFile
 from rocm_exporter.store.usage_writes import add_hours
+from rocm_exporter.usage.hours import HOUR, Hours, Use
 from tests.support.processes import COMMAND
 
 DAYS = 400

@@ -25,7 +25,7 @@ TABLE = "hardware/table/figures.py"
 LISTED = [
     ("pipeline/meters.py", "ENERGY_AGREEMENT = 1.25", "ENERGY_AGREEMENT = 1.5", COUNTER_TESTS),
     ("pipeline/meters.py", "ENERGY_AGREEMENT = 1.25", "ENERGY_AGREEMENT = 1.1", COUNTER_TESTS),
-    ("containers/portions.py", "gap_began_at is None or", "True or", COUNTER_TESTS),
+    ("usage/portions.py", "gap_began_at is None or", "True or", COUNTER_TESTS),
     ("supervision/backoff.py", ">= GOOD_SECONDS", ">= math.inf", POLICY_TESTS),
     ("supervision/calls.py", "del self._held[name, gpu]", "pass", POLICY_TESTS),
     (TABLE, "table.xgmi_read_data_acc", "table.xgmi_write_data_acc", FIELD_TESTS),

@@ -10,7 +10,6 @@ import msgspec
 
 from rocm_exporter._helpers.child import start_child
 from rocm_exporter._helpers.memory_file import memory_file
-from rocm_exporter.containers.cgroups import HOST
 from rocm_exporter.hardware.discovery import PciGpu, discover
 from rocm_exporter.hardware.driver import find_driver
 from rocm_exporter.hardware.files import read_count, read_int, read_text
@@ -30,6 +29,7 @@ from rocm_exporter.model import (
 from rocm_exporter.settings import RemoteSettings, SamplerSettings, SettingsError, about
 from rocm_exporter.settings_parser import validate
 from rocm_exporter.sources.source import Source
+from rocm_exporter.tenants.cgroups import HOST
 
 __all__ = [
     "HEALTHY",

@@ -10,8 +10,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from rocm_exporter.accounting.report import Query
 from rocm_exporter.cli.period import parse_time
+from rocm_exporter.reports.query import Query
 from rocm_exporter.simulator import cards, tenants
 from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.sources import remembering

@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks.accounting import HOUR, INTERVAL, Life, measure
-from rocm_exporter.accounting.report import Query
+from rocm_exporter.reports.query import Query
 from rocm_exporter.store.usage_queries import read_usage
 from tests.deploy.cluster import write_yaml
 from tests.deploy.rules import RULE_FILES, promtool, replayed

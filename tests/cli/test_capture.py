@@ -9,7 +9,6 @@ from rocm_exporter.capture.disguise import Disguise, log_line
 from rocm_exporter.capture.format import MAX_BYTES, CaptureError, load
 from rocm_exporter.capture.moving_table import table_after
 from rocm_exporter.capture.replay import Replay
-from rocm_exporter.containers.cgroups import owner_of
 from rocm_exporter.hardware.table.decoder import decode
 from rocm_exporter.hardware.table.figures import figures_of
 from rocm_exporter.health.kernel_messages import classify
@@ -21,6 +20,7 @@ from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.simulator.tables import metrics_table
 from rocm_exporter.simulator.tenants import pod, slurm_job
 from rocm_exporter.simulator.workloads import Workload, steady
+from rocm_exporter.tenants.cgroups import owner_of
 from tests.support.one_shot import run_command, run_on
 from tests.support.processes import COMMAND, Exporter, animated, variables
 from tests.support.real_library import with_troubled_reads

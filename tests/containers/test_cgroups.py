@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rocm_exporter.capture.disguise import Disguise
-from rocm_exporter.containers.cgroups import Owner, owner_of
 from rocm_exporter.hardware.procfs import read_cgroups
+from rocm_exporter.tenants.cgroups import Owner, owner_of
 
 ID, INNER = "3f" * 32, "a9" * 32
 UID = "0c8d4a1e-7b52-4f0a-9d3e-5a6b7c8d9e0f"

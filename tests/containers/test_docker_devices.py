@@ -3,9 +3,9 @@
 import pytest
 from msgspec.structs import replace
 
-from rocm_exporter.containers.devices import places_by_name
 from rocm_exporter.simulator import cards, tenants
 from rocm_exporter.simulator.profiles import boards
+from rocm_exporter.tenants.devices import places_by_name
 from tests.containers.test_names import poll_docker
 from tests.support.lockstep import Lockstep
 

@@ -9,13 +9,13 @@ import grpc
 import pytest
 from aiohttp import web
 
-from rocm_exporter.containers import kubelet_logs, lookup
-from rocm_exporter.containers.docker import Docker
-from rocm_exporter.containers.kubelet_logs import KubeletLogs
 from rocm_exporter.simulator import cards, tenants
 from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.simulator.scene import BACKEND_AI_LABELS
 from rocm_exporter.simulator.workloads import Workload, steady
+from rocm_exporter.tenants import kubelet_logs, lookup
+from rocm_exporter.tenants.docker import Docker
+from rocm_exporter.tenants.kubelet_logs import KubeletLogs
 from tests.support.lockstep import Lockstep
 from tests.support.scrape import Scrape
 from tests.support.waiting import until

@@ -3,13 +3,13 @@
 import pytest
 
 from rocm_exporter import Sampler
-from rocm_exporter.containers.cgroups import Owner, owner_of
 from rocm_exporter.settings import SamplerSettings, SettingsError
 from rocm_exporter.settings_parser import validate
 from rocm_exporter.simulator import cards, tenants
 from rocm_exporter.simulator.node import Node
 from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.simulator.workloads import Workload, steady
+from rocm_exporter.tenants.cgroups import Owner, owner_of
 from rocm_exporter.views.tenants import tenants_by_gpu
 from tests.containers.test_names import poll_docker
 from tests.support.lockstep import Lockstep

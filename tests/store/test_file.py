@@ -9,17 +9,17 @@ from pathlib import Path
 
 import pytest
 
-from rocm_exporter.accounting.hours import HOUR, Hours, Use
-from rocm_exporter.accounting.report import Query
 from rocm_exporter.history.records import Boot, Changes, Entry
 from rocm_exporter.history.report import HistoryError
 from rocm_exporter.model import Container
+from rocm_exporter.reports.query import Query
 from rocm_exporter.store import database, usage_writes, writes
 from rocm_exporter.store.database import FILE_NAME
 from rocm_exporter.store.held_file import HeldFile
 from rocm_exporter.store.queries import read_history
 from rocm_exporter.store.usage_queries import read_usage
 from rocm_exporter.store.writes import Batch
+from rocm_exporter.usage.hours import HOUR, Hours, Use
 
 FORMAT_1 = Path(__file__).with_name("format-1.sqlite3")  # never rewritten: users have such files
 

@@ -8,8 +8,6 @@ import pytest
 from msgspec.structs import replace
 
 from rocm_exporter import Sampler
-from rocm_exporter.containers.attribution import Attributor
-from rocm_exporter.containers.docker import Docker
 from rocm_exporter.hardware.messages import Device, RawGpu, RawNode, Status
 from rocm_exporter.hardware.wire import LENGTH, ReplyDecoder, frame_reply
 from rocm_exporter.health import kernel_log, monitor
@@ -22,6 +20,8 @@ from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.simulator.scene import Scene
 from rocm_exporter.simulator.workloads import Workload, steady
+from rocm_exporter.tenants.docker import Docker
+from rocm_exporter.usage.attribution import Attributor
 from rocm_exporter.views import node as overview
 from tests.support.processes import animated, free_port
 from tests.support.scrape import Scrape

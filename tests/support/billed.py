@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from rocm_exporter.accounting.report import Query
+from rocm_exporter.reports.query import Query
 from rocm_exporter.simulator import tenants
 from rocm_exporter.simulator.workloads import Workload, steady
 from rocm_exporter.store.usage_queries import read_usage

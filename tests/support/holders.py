@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from rocm_exporter.containers.lookup import Found, Holding
 from rocm_exporter.model import Container
 from rocm_exporter.slurm.hooks import record
 from rocm_exporter.slurm.records import Moment
+from rocm_exporter.tenants.lookup import Found, Holding
 
 
 def slurmd_environment(number, gpus, **more):

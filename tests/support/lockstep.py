@@ -12,7 +12,6 @@ from pathlib import Path
 import msgspec
 
 from rocm_exporter._helpers.error_counts import ErrorCounts
-from rocm_exporter.containers.names import Lookups
 from rocm_exporter.hardware import progress
 from rocm_exporter.hardware.messages import RawNode, Request
 from rocm_exporter.hardware.node_reader import NodeReader
@@ -27,6 +26,7 @@ from rocm_exporter.simulator.node import Node
 from rocm_exporter.store.held_file import HeldFile
 from rocm_exporter.store.writes import Batch
 from rocm_exporter.supervision.events import Round
+from rocm_exporter.tenants.names import Lookups
 from tests.support.components import CHECKOUT
 from tests.support.real_library import on_real_library, with_troubled_reads
 from tests.support.scrape import Scrape

@@ -5,10 +5,10 @@ import time
 
 from rocm_exporter.cli import event_loop
 from rocm_exporter.cli.options import open_source
-from rocm_exporter.containers.lookup import TIMEOUT_SECONDS
 from rocm_exporter.model import Snapshot
 from rocm_exporter.settings import ServeSettings
 from rocm_exporter.sources.tenant import Tenant
+from rocm_exporter.tenants.lookup import TIMEOUT_SECONDS
 
 # The flags of a command that reads a node once.
 READING_FLAGS = ("url", "source", "sysfs", "procfs", "kmsg", "expect_gpus", "state_dir")

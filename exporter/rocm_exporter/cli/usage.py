@@ -7,13 +7,13 @@ from collections.abc import Sequence
 import click
 import msgspec
 
-from rocm_exporter.accounting.fleet import Prices, Report, distinct, merge
-from rocm_exporter.accounting.report import KEYS, Key, Query
 from rocm_exporter.cli.options import load_settings, setting_flags
 from rocm_exporter.cli.period import in_words, parse_time
 from rocm_exporter.cli.terminal import harmless
 from rocm_exporter.cli.usage_sources import ask_exporters, ask_store, urls_in
 from rocm_exporter.history.report import HistoryError
+from rocm_exporter.reports.merge import Prices, Report, distinct, merge
+from rocm_exporter.reports.query import KEYS, Key, Query
 from rocm_exporter.views.usage import as_csv, job_report, notes, table
 
 USUAL_PERIOD, WHOLE_STORE = "30d", "1970-01-02"

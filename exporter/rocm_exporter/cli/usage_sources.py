@@ -7,11 +7,11 @@ from collections.abc import Iterable, Sequence
 
 import click
 
-from rocm_exporter.accounting.report import NodeUsage, Query
 from rocm_exporter.cli import event_loop
 from rocm_exporter.cli.stored import store_folder
 from rocm_exporter.hardware.procfs import read_boot_id
 from rocm_exporter.history.report import HistoryError
+from rocm_exporter.reports.query import NodeUsage, Query
 from rocm_exporter.settings import ServeSettings, SettingsError
 from rocm_exporter.store.database import explaining
 from rocm_exporter.store.spool import Spool

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
-from rocm_exporter.containers.cgroups import owner_of
 from rocm_exporter.hardware import progress
 from rocm_exporter.hardware.census import Census, Roll, Who
 from rocm_exporter.hardware.discovery import PciGpu
@@ -14,6 +13,7 @@ from rocm_exporter.hardware.driver import Driver
 from rocm_exporter.hardware.drm_clients import Fdinfo, OpenFile
 from rocm_exporter.hardware.messages import ProcessUse, RawGpu, Request, Telemetry
 from rocm_exporter.model import Frozen, Memory
+from rocm_exporter.tenants.cgroups import owner_of
 
 SWEEP_SECONDS = 60  # at most this between looks at every process's VRAM on a GPU
 # At most this between reads of evictions, or of a change that leaves the GPU's total as it was.

@@ -6,23 +6,23 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from rocm_exporter.accounting.holds import Evidence, HoldBook, last_spans
-from rocm_exporter.accounting.hours import Hours
-from rocm_exporter.accounting.job_book import JobBook, LastRun, names_of
-from rocm_exporter.accounting.looks import Look
-from rocm_exporter.accounting.recorder import Recorder
-from rocm_exporter.containers.allocations import AllocationFinder, allocations_of
-from rocm_exporter.containers.attribution import Attribution, Attributor
-from rocm_exporter.containers.cgroups import HOST
-from rocm_exporter.containers.devices import Place
-from rocm_exporter.containers.holders import key_of
-from rocm_exporter.containers.ledger import Ledger
-from rocm_exporter.containers.loads import GpuLoad
-from rocm_exporter.containers.names import Lookups
 from rocm_exporter.model import Allocation, Container, Feature, Gpu, Hold, Process
 from rocm_exporter.pipeline.counters import CarriedCounters, longest_step
 from rocm_exporter.pipeline.stored import Books, Carry
 from rocm_exporter.settings import SamplerSettings
+from rocm_exporter.tenants.allocations import AllocationFinder, allocations_of
+from rocm_exporter.tenants.cgroups import HOST
+from rocm_exporter.tenants.devices import Place
+from rocm_exporter.tenants.holders import key_of
+from rocm_exporter.tenants.names import Lookups
+from rocm_exporter.usage.attribution import Attribution, Attributor
+from rocm_exporter.usage.holds import Evidence, HoldBook, last_spans
+from rocm_exporter.usage.hours import Hours
+from rocm_exporter.usage.job_book import JobBook, LastRun, names_of
+from rocm_exporter.usage.ledger import Ledger
+from rocm_exporter.usage.loads import GpuLoad
+from rocm_exporter.usage.looks import Look
+from rocm_exporter.usage.recorder import Recorder
 
 _Holders = dict[Place, dict[str, Container]]
 

@@ -12,8 +12,6 @@ from msgspec.structs import replace
 
 from rocm_exporter import __version__
 from rocm_exporter._helpers.error_counts import PIPELINE, ErrorCounts
-from rocm_exporter.containers.loads import GpuLoad, UnitLoad
-from rocm_exporter.containers.names import Lookups
 from rocm_exporter.hardware.messages import RawGpu, RawNode, Status
 from rocm_exporter.health.events import EventHistory
 from rocm_exporter.health.facts import Facts
@@ -37,6 +35,8 @@ from rocm_exporter.pipeline.stored import Stored, ToStore
 from rocm_exporter.pipeline.tracker import GpuTracker
 from rocm_exporter.settings import SamplerSettings
 from rocm_exporter.supervision.events import Round
+from rocm_exporter.tenants.names import Lookups
+from rocm_exporter.usage.loads import GpuLoad, UnitLoad
 
 
 class Pipeline:

@@ -3,16 +3,16 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from rocm_exporter.accounting.holds import CarriedHolds
-from rocm_exporter.accounting.hours import Hours
-from rocm_exporter.accounting.recorder import Watch
-from rocm_exporter.containers.accounts import CarriedTotals
-from rocm_exporter.containers.jobs import Job
-from rocm_exporter.containers.sights import Company
-from rocm_exporter.containers.tails import SoleUser
 from rocm_exporter.history.records import Acknowledgements, Changes, Memory
 from rocm_exporter.model import Frozen
 from rocm_exporter.pipeline.counters import CarriedCounters
+from rocm_exporter.tenants.jobs import Job
+from rocm_exporter.usage.accounts import CarriedTotals
+from rocm_exporter.usage.holds import CarriedHolds
+from rocm_exporter.usage.hours import Hours
+from rocm_exporter.usage.recorder import Watch
+from rocm_exporter.usage.sights import Company
+from rocm_exporter.usage.tails import SoleUser
 
 
 class Carry(Frozen, frozen=True, kw_only=True):

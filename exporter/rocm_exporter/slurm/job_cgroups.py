@@ -3,8 +3,8 @@
 import glob
 import os
 
-from rocm_exporter.containers.jobs import Job
 from rocm_exporter.hardware.files import list_names, read_text
+from rocm_exporter.tenants.jobs import Job
 
 # Below fs/cgroup. With several slurmds on a host, the names include the node's.
 _V2_PARENTS = "*.slice/*slurmstepd.scope"

@@ -5,10 +5,10 @@ import socket
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from rocm_exporter.containers.devices import Place
 from rocm_exporter.hardware.discovery import discover, drm_node
 from rocm_exporter.slurm.conf import Line, read_lines
 from rocm_exporter.slurm.gres import Files, numbered
+from rocm_exporter.tenants.devices import Place
 
 USUAL_CONF = "/etc/slurm/slurm.conf"
 DRI = "/dev/dri"

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from rocm_exporter.containers.devices import Place
-from rocm_exporter.containers.jobs import Job
 from rocm_exporter.slurm.environment import Told
 from rocm_exporter.store.job_files import Record
+from rocm_exporter.tenants.devices import Place
+from rocm_exporter.tenants.jobs import Job
 
 
 class Moment(NamedTuple):

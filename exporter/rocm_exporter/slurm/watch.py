@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from rocm_exporter.containers.jobs import Job
 from rocm_exporter.slurm.job_cgroups import cgroup_of, is_live, job_cgroups
+from rocm_exporter.tenants.jobs import Job
 
 GRACE_SECONDS = 60  # for the epilog, which runs after the cgroup has gone
 

@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from rocm_exporter.accounting.report import NodeUsage, Query
 from rocm_exporter.history.report import History, HistoryError, NoHistoryError
 from rocm_exporter.model import Snapshot
 from rocm_exporter.pipeline.pipeline import Pipeline
+from rocm_exporter.reports.query import NodeUsage, Query
 from rocm_exporter.settings import SamplerSettings
 from rocm_exporter.store.keeper import Access, Keeper
 from rocm_exporter.store.queries import read_history

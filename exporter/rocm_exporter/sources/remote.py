@@ -18,10 +18,10 @@ from yarl import URL
 from rocm_exporter._helpers.http_answer import read_answer
 from rocm_exporter._helpers.tls_files import client_context
 from rocm_exporter._helpers.urls import with_brackets
-from rocm_exporter.accounting.report import NodeUsage, Query
 from rocm_exporter.history.report import History, HistoryError
 from rocm_exporter.model import SCHEMA_VERSION, Feature, Snapshot
 from rocm_exporter.pipeline.freshness import aged
+from rocm_exporter.reports.query import NodeUsage, Query
 from rocm_exporter.settings import RemoteSettings, SettingsError
 from rocm_exporter.sources.source import Source
 from rocm_exporter.sources.status import Link, without_status

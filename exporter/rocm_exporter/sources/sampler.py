@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING, Any
 
 from rocm_exporter._helpers.alarm import Alarm
 from rocm_exporter._helpers.error_counts import PIPELINE
-from rocm_exporter.accounting.report import NodeUsage, Query
-from rocm_exporter.containers.names import Lookups
 from rocm_exporter.health.events import LONGEST_RESET_SECONDS, EventHistory
 from rocm_exporter.health.kernel_log import KernelLog
 from rocm_exporter.history.report import History
 from rocm_exporter.pipeline.pipeline import Pipeline
+from rocm_exporter.reports.query import NodeUsage, Query
 from rocm_exporter.settings import OFF, SamplerSettings
 from rocm_exporter.settings_parser import validate
 from rocm_exporter.sources.changes import ChangeLog
 from rocm_exporter.sources.source import Source
 from rocm_exporter.supervision.events import Round, SampleDue
 from rocm_exporter.supervision.supervisor import Supervisor
+from rocm_exporter.tenants.names import Lookups
 
 if TYPE_CHECKING:
     from rocm_exporter.sources.remembering import Remembering

@@ -7,10 +7,10 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
 from typing import Self
 
-from rocm_exporter.accounting.report import NodeUsage, Query
 from rocm_exporter.history.report import History, NoHistoryError
 from rocm_exporter.model import Snapshot
 from rocm_exporter.pipeline.freshness import aged
+from rocm_exporter.reports.query import NodeUsage, Query
 from rocm_exporter.sources.status import StatusBoard
 
 log = logging.getLogger(__name__)

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from rocm_exporter.containers.selection import Selection
 from rocm_exporter.health.kernel_messages import WORKLOAD_EVENTS
 from rocm_exporter.history.report import FINDING, History, ListedEntry
 from rocm_exporter.model import Acknowledged, Feature, Finding, Gpu, Occupant, Snapshot
 from rocm_exporter.settings import ServeSettings, SettingsError
+from rocm_exporter.tenants.selection import Selection
 
 _NAMES_A_PROCESS = re.compile(r"\bpid\b", re.IGNORECASE)
 

@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from rocm_exporter.accounting.report import NodeUsage, Query
 from rocm_exporter.history.report import History, narrowed
+from rocm_exporter.reports.query import NodeUsage, Query
 from rocm_exporter.sources.source import Source, history_of, status_of, usage_of
 from rocm_exporter.sources.tenant import Tenant
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from rocm_exporter.containers.jobs import Job
+from rocm_exporter.tenants.jobs import Job
 
 WAITING, BOOKED = "jobs", "jobs-booked"
 MAX_WAITING, MAX_BOOKED = 10_000, 1_000

@@ -7,11 +7,11 @@ from typing import Any
 
 import msgspec
 
-from rocm_exporter.accounting.hours import HOUR, part_of_board
-from rocm_exporter.accounting.report import JobFacts, NodeUsage, Query, Row, Trouble
-from rocm_exporter.containers.jobs import Job
 from rocm_exporter.history.report import ListedEntry
+from rocm_exporter.reports.query import JobFacts, NodeUsage, Query, Row, Trouble
 from rocm_exporter.store import queries
+from rocm_exporter.tenants.jobs import Job
+from rocm_exporter.usage.hours import HOUR, part_of_board
 
 MAX_FAULTS = 50
 

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from rocm_exporter.accounting.hours import HOUR
-from rocm_exporter.accounting.report import NONE, UNATTRIBUTED, Key, NodeUsage, Query, Row
-from rocm_exporter.containers.jobs import Job
+from rocm_exporter.reports.query import NONE, UNATTRIBUTED, Key, NodeUsage, Query, Row
 from rocm_exporter.store import job_queries, queries
 from rocm_exporter.store.database import FILE_NAME, reading
+from rocm_exporter.tenants.jobs import Job
+from rocm_exporter.usage.hours import HOUR
 
 JOULES_PER_KWH = 3_600_000
 

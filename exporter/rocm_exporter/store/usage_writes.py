@@ -4,7 +4,7 @@ import functools
 import hashlib
 import sqlite3
 
-from rocm_exporter.accounting.hours import NOBODY, Hours, Names, Use
+from rocm_exporter.usage.hours import NOBODY, Hours, Names, Use
 
 KEEP_HOURS = 400 * 24
 MAX_BYTES = 2 << 30  # of the whole file

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import msgspec
 
-from rocm_exporter.accounting.hours import Hours
 from rocm_exporter.history.records import Changes
 from rocm_exporter.history.report import EVENT
 from rocm_exporter.pipeline.stored import Books
 from rocm_exporter.settings import DAY
 from rocm_exporter.store.database import transaction
 from rocm_exporter.store.usage_writes import add_hours, drop_oldest_hour
+from rocm_exporter.usage.hours import Hours
 
 KEEP_SECONDS = 400 * DAY
 MAX_BYTES = 64 << 20  # of the entries

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from rocm_exporter.containers.holders import key_of
 from rocm_exporter.model import Container, Frozen, Hold, Snapshot, Usage
+from rocm_exporter.tenants.holders import key_of
 from rocm_exporter.views.figures import duration, is_resting, now_of, percent
 from rocm_exporter.views.names import display_name, place_name
 from rocm_exporter.views.schedulable import Unit, units_of

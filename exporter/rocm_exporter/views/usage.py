@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import astuple
 
-from rocm_exporter.accounting.fleet import PricedRow, Report
-from rocm_exporter.accounting.report import JobFacts, Row
 from rocm_exporter.model import UNHEALTHY
+from rocm_exporter.reports.merge import PricedRow, Report
+from rocm_exporter.reports.query import JobFacts, Row
 from rocm_exporter.views.figures import date, percent, size
 
 HEADINGS = ("HELD GPU-H", "BUSY GPU-H", "IDLE GPU-H", "KWH", "PEAK MEMORY")

@@ -10,7 +10,6 @@ from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
 from rocm_exporter._helpers.error_counts import OUTPUT, ErrorCounts
-from rocm_exporter.accounting.report import Query
 from rocm_exporter.history.report import HistoryError
 from rocm_exporter.metrics.catalogue import CATALOGUE
 from rocm_exporter.metrics.metric import Metric
@@ -19,6 +18,7 @@ from rocm_exporter.metrics.selection import without
 from rocm_exporter.outputs.http.page.routes import add_page
 from rocm_exporter.outputs.http.prometheus import OPENMETRICS, TEXT, Exposition
 from rocm_exporter.outputs.http.refusals import history_refusal, refusal
+from rocm_exporter.reports.query import Query
 from rocm_exporter.settings import DAY, ServeSettings
 from rocm_exporter.sources.source import Source, history_of, status_of, usage_of
 

@@ -7,7 +7,6 @@ give every counter the start time of the process.
 import math
 from collections.abc import Iterator, Sequence
 
-from rocm_exporter.containers.accounts import UNWATCHED_SECONDS
 from rocm_exporter.metrics.catalogue import CATALOGUE
 from rocm_exporter.metrics.metric import COUNTER, Metric, text
 from rocm_exporter.model import Frozen, Snapshot
@@ -15,6 +14,7 @@ from rocm_exporter.outputs.otlp.messages import Batch, Entry, Family, Instrument
 from rocm_exporter.outputs.otlp.resource import resource_of
 from rocm_exporter.outputs.otlp.subjects import Subject, Subjects
 from rocm_exporter.pipeline.freshness import aged
+from rocm_exporter.usage.accounts import UNWATCHED_SECONDS
 
 SAME_MOMENT_SECONDS = 0.002  # Prometheus keeps times to the millisecond
 

@@ -4,13 +4,13 @@ from collections.abc import Coroutine
 
 from msgspec.structs import replace
 
-from rocm_exporter.containers.cgroups import Owner
-from rocm_exporter.containers.docker import Docker
-from rocm_exporter.containers.kubelet_logs import KubeletLogs
-from rocm_exporter.containers.lookup import Lookup
-from rocm_exporter.containers.pod_resources import PodResources
 from rocm_exporter.model import Container, Feature
 from rocm_exporter.settings import SamplerSettings
+from rocm_exporter.tenants.cgroups import Owner
+from rocm_exporter.tenants.docker import Docker
+from rocm_exporter.tenants.kubelet_logs import KubeletLogs
+from rocm_exporter.tenants.lookup import Lookup
+from rocm_exporter.tenants.pod_resources import PodResources
 
 NAMING_SECONDS = 15  # then a container's series go out with no names
 

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping
 import msgspec
 from msgspec.structs import asdict, replace
 
-from rocm_exporter.accounting.report import (
+from rocm_exporter.model import Frozen
+from rocm_exporter.reports.query import (
     NONE,
     SCHEMA_VERSION,
     UNATTRIBUTED,
@@ -14,7 +15,6 @@ from rocm_exporter.accounting.report import (
     Query,
     Row,
 )
-from rocm_exporter.model import Frozen
 
 
 class Prices(Frozen, frozen=True):

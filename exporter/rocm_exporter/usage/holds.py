@@ -9,12 +9,12 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from rocm_exporter.accounting.looks import Bounds, Look, spans_between
-from rocm_exporter.accounting.spans import Span
-from rocm_exporter.containers import accounts
-from rocm_exporter.containers.devices import Place
-from rocm_exporter.containers.holders import Holders, key_of
 from rocm_exporter.model import Container, Frozen, Hold
+from rocm_exporter.tenants.devices import Place
+from rocm_exporter.tenants.holders import Holders, key_of
+from rocm_exporter.usage import accounts
+from rocm_exporter.usage.looks import Bounds, Look, spans_between
+from rocm_exporter.usage.spans import Span
 
 UNANSWERED_SECONDS = 60  # then a source's last answer no longer says that a GPU is given
 

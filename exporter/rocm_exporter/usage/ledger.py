@@ -3,16 +3,16 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
-from rocm_exporter.containers import accounts
-from rocm_exporter.containers.accounts import Account, CarriedTotals, Spending
-from rocm_exporter.containers.attribution import Attribution
-from rocm_exporter.containers.cgroups import Owner
-from rocm_exporter.containers.devices import Place
-from rocm_exporter.containers.loads import GpuLoad
-from rocm_exporter.containers.names import Lookups
-from rocm_exporter.containers.portions import Portion
-from rocm_exporter.containers.tails import Tail
 from rocm_exporter.model import Container, Feature, Process
+from rocm_exporter.tenants.cgroups import Owner
+from rocm_exporter.tenants.devices import Place
+from rocm_exporter.tenants.names import Lookups
+from rocm_exporter.usage import accounts
+from rocm_exporter.usage.accounts import Account, CarriedTotals, Spending
+from rocm_exporter.usage.attribution import Attribution
+from rocm_exporter.usage.loads import GpuLoad
+from rocm_exporter.usage.portions import Portion
+from rocm_exporter.usage.tails import Tail
 
 OTHER = Owner("other", "other")
 

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from rocm_exporter._helpers.stamps import Stamp, settled_stamp
-from rocm_exporter.containers.lookup import Found, Lookup
 from rocm_exporter.model import Container
+from rocm_exporter.tenants.lookup import Found, Lookup
 
 ID_LENGTH = 64
 SURE_ID_LENGTH = 8  # with less of an id, a link may be that of another container of the pod

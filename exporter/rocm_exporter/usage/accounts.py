@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from rocm_exporter.containers.cgroups import Owner
-from rocm_exporter.containers.devices import Place
-from rocm_exporter.containers.parties import known_sum
-from rocm_exporter.containers.portions import Portion
-from rocm_exporter.containers.tails import Tail
 from rocm_exporter.model import Container, Frozen, Usage
+from rocm_exporter.tenants.cgroups import Owner
+from rocm_exporter.tenants.devices import Place
+from rocm_exporter.usage.parties import known_sum
+from rocm_exporter.usage.portions import Portion
+from rocm_exporter.usage.tails import Tail
 
 RETENTION_SECONDS = 300  # so that a container's last increase is scraped
 UNWATCHED_SECONDS = 86400  # on a GPU that cannot be read, where it may be running still

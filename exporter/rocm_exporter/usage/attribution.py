@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from rocm_exporter.containers.devices import Place
-from rocm_exporter.containers.loads import GpuLoad, MeanLoad
-from rocm_exporter.containers.portions import Portion, Unit, portions_by_unit
-from rocm_exporter.containers.shares import Division, WorkMeter
-from rocm_exporter.containers.sights import Company, Sight, next_sight
-from rocm_exporter.containers.tails import SoleUser, Tail
+from rocm_exporter.tenants.devices import Place
+from rocm_exporter.usage.loads import GpuLoad, MeanLoad
+from rocm_exporter.usage.portions import Portion, Unit, portions_by_unit
+from rocm_exporter.usage.shares import Division, WorkMeter
+from rocm_exporter.usage.sights import Company, Sight, next_sight
+from rocm_exporter.usage.tails import SoleUser, Tail
 
 _UNUSED = Division()
 

@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from rocm_exporter.accounting.hours import Hours, Use, part_of_board
-from rocm_exporter.accounting.spans import Span
-from rocm_exporter.containers.accounts import Spending
-from rocm_exporter.containers.attribution import Attribution
-from rocm_exporter.containers.loads import GpuLoad
 from rocm_exporter.model import Container, Frozen
+from rocm_exporter.usage.accounts import Spending
+from rocm_exporter.usage.attribution import Attribution
+from rocm_exporter.usage.hours import Hours, Use, part_of_board
+from rocm_exporter.usage.loads import GpuLoad
+from rocm_exporter.usage.spans import Span
 
 
 class Watch(Frozen, frozen=True, array_like=True):

@@ -5,8 +5,8 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from rocm_exporter.containers.amd_toolkit import CDI_PREFIX
 from rocm_exporter.model import Gpu
+from rocm_exporter.tenants.amd_toolkit import CDI_PREFIX
 
 Place = tuple[str, int | None]  # GPU and partition
 

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from rocm_exporter.accounting.spans import Span, own_part
-from rocm_exporter.containers.cgroups import Owner
-from rocm_exporter.containers.jobs import Job
 from rocm_exporter.model import Container
+from rocm_exporter.tenants.cgroups import Owner
+from rocm_exporter.tenants.jobs import Job
+from rocm_exporter.usage.spans import Span, own_part
 
 NAMING_SECONDS = 900  # that a job's names outlast its record, as its counters do
 MAX_UNSEEN_JOBS = 1000  # whose record has gone before their end, and may come back

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from rocm_exporter.containers.devices import Place
-from rocm_exporter.containers.loads import GpuLoad, UnitLoad
-from rocm_exporter.containers.parties import Party
-from rocm_exporter.containers.shares import Division, proportions
-from rocm_exporter.containers.sights import Sight
 from rocm_exporter.model import Frozen, Process
+from rocm_exporter.tenants.devices import Place
+from rocm_exporter.usage.loads import GpuLoad, UnitLoad
+from rocm_exporter.usage.parties import Party
+from rocm_exporter.usage.shares import Division, proportions
+from rocm_exporter.usage.sights import Sight
 
 SHORT_GAP_SECONDS = 60  # within one, a tenant's load is taken to have been what it is now
 

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from rocm_exporter.accounting.spans import Span, Stretch, own_part
-from rocm_exporter.containers.devices import Place
-from rocm_exporter.containers.holders import Holders
+from rocm_exporter.tenants.devices import Place
+from rocm_exporter.tenants.holders import Holders
+from rocm_exporter.usage.spans import Span, Stretch, own_part
 
 
 class Look(NamedTuple):

@@ -4,8 +4,8 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from rocm_exporter.containers.lookup import Found, Holding, Lookup, LookupFailedError
 from rocm_exporter.model import Container
+from rocm_exporter.tenants.lookup import Found, Holding, Lookup, LookupFailedError
 
 MAX_ANSWER_BYTES = 16 << 20
 # k8s.io/kubelet/pkg/apis/podresources/v1/api.proto

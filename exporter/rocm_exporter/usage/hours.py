@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from rocm_exporter.containers.devices import Place
-from rocm_exporter.containers.holders import key_of
 from rocm_exporter.model import Container
+from rocm_exporter.tenants.devices import Place
+from rocm_exporter.tenants.holders import key_of
 
 HOUR = 3600
 NOBODY = ""  # the identity of what is unattributed

@@ -5,9 +5,9 @@ The hardware's counters show that work, and nobody else was seen to do it.
 
 from typing import NamedTuple
 
-from rocm_exporter.containers.cgroups import Owner
-from rocm_exporter.containers.devices import Place
 from rocm_exporter.model import Frozen
+from rocm_exporter.tenants.cgroups import Owner
+from rocm_exporter.tenants.devices import Place
 
 
 class Tail(NamedTuple):

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from rocm_exporter.containers.devices import Place
 from rocm_exporter.model import Container
+from rocm_exporter.tenants.devices import Place
 
 Holders = Mapping[Place, Mapping[str, Container]]  # by place, then key
 

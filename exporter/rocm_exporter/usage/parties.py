@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
-from rocm_exporter.containers.cgroups import Owner
-from rocm_exporter.containers.shares import Division, Work
+from rocm_exporter.tenants.cgroups import Owner
+from rocm_exporter.usage.shares import Division, Work
 
 N = TypeVar("N", int, float)
 

@@ -5,9 +5,9 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
 
-from rocm_exporter.containers.cgroups import Owner, owner_of
 from rocm_exporter.hardware.messages import ProcessUse
 from rocm_exporter.model import Frozen
+from rocm_exporter.tenants.cgroups import Owner, owner_of
 
 # Weights of the latest occupancy samples, newest first. One sample is a single instant, and
 # often finds a busy process between kernels; many would go on billing one that has stopped.

@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rocm_exporter.containers.devices import Place
 from rocm_exporter.model import Container
+from rocm_exporter.tenants.devices import Place
 
 Stretch = tuple[float, float]  # its start and its end
 

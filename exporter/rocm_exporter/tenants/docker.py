@@ -12,9 +12,9 @@ import aiohttp
 import msgspec
 
 from rocm_exporter._helpers.http_answer import read_answer
-from rocm_exporter.containers import amd_toolkit
-from rocm_exporter.containers.lookup import Found, Holding, Lookup, LookupFailedError
 from rocm_exporter.model import Container
+from rocm_exporter.tenants import amd_toolkit
+from rocm_exporter.tenants.lookup import Found, Holding, Lookup, LookupFailedError
 
 INSPECT_SECONDS = 2
 WEDGED_SECONDS = 60  # before a container whose inspection hung is asked about again

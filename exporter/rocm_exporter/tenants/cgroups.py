@@ -8,7 +8,7 @@ import functools
 import re
 from typing import NamedTuple
 
-from rocm_exporter.containers.cgroup_patterns import matching_cgroup
+from rocm_exporter.tenants.cgroup_patterns import matching_cgroup
 
 HOST = "host"
 SHORT_ID_LENGTH = 12

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, get_args
 
 import msgspec
 
-from rocm_exporter.containers.selection import Selection
+from rocm_exporter.tenants.selection import Selection
 
 SCHEMA_VERSION = 1
 Key = Literal["container", "pod", "namespace", "job", "user", "account", "project", "gpu", "node"]

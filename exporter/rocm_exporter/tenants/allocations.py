@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from rocm_exporter.containers.devices import Place, places_by_name, spelling
-from rocm_exporter.containers.holders import Holders, key_of
-from rocm_exporter.containers.lookup import Holding
-from rocm_exporter.containers.names import Lookups
 from rocm_exporter.model import Allocation, Container, Feature, Gpu
+from rocm_exporter.tenants.devices import Place, places_by_name, spelling
+from rocm_exporter.tenants.holders import Holders, key_of
+from rocm_exporter.tenants.lookup import Holding
+from rocm_exporter.tenants.names import Lookups
 
 
 class Given(NamedTuple):

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from rocm_exporter.containers.parties import Party, parties_of
-from rocm_exporter.containers.shares import Division, Work, divide
 from rocm_exporter.model import Frozen
+from rocm_exporter.usage.parties import Party, parties_of
+from rocm_exporter.usage.shares import Division, Work, divide
 
 _Tenancy = tuple[str, int | None]  # a tenant and a partition
 

@@ -1,1 +1,0 @@
-"""Finds out who owns each GPU process, and divides each GPU among its users."""

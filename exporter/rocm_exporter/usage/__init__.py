@@ -1,0 +1,1 @@
+"""Who used and who held each GPU, as totals and by the hour. It does no I/O."""
