@@ -17,7 +17,7 @@ from rocm_exporter.hardware.table.figures import figures_of
 from rocm_exporter.hardware.table.layouts import ATTRIBUTES, LAYOUTS
 from rocm_exporter.hardware.table.places import members_of
 from rocm_exporter.hardware.table.raw import RawTable, TableError
-from rocm_exporter.hardware.wire import LENGTH, ReplyDecoder, frame_reply
+from rocm_exporter.hardware.wire import LENGTH, decode_reply, frame_reply
 from rocm_exporter.simulator import cards
 from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.simulator.table_offsets import BLOCKS, FIXED, TAGGED
@@ -200,7 +200,7 @@ def survives(content):
         return False
     figures = figures_of(table, [4, 4])
     raw = RawGpu(device=Device(address="gpu"), status=Status.OK, read_at=0, telemetry=figures)
-    assert not ReplyDecoder().decode(frame_reply(RawNode(gpus=(raw,)))[LENGTH.size :]).misread
+    assert not decode_reply(frame_reply(RawNode(gpus=(raw,)))[LENGTH.size :]).misread
     return True
 
 

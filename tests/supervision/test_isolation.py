@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from rocm_exporter import Sampler
 from rocm_exporter.hardware.messages import Device, RawGpu, RawNode, Status
-from rocm_exporter.hardware.wire import LENGTH, ReplyDecoder, frame_reply
+from rocm_exporter.hardware.wire import LENGTH, decode_reply, frame_reply
 from rocm_exporter.health import kernel_log, monitor
 from rocm_exporter.model import Memory
 from rocm_exporter.outputs.http.server import HttpServer
@@ -18,7 +18,6 @@ from rocm_exporter.settings import ServeSettings
 from rocm_exporter.simulator import cards
 from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.profiles import boards
-from rocm_exporter.simulator.scene import Scene
 from rocm_exporter.simulator.workloads import Workload, steady
 from rocm_exporter.tenants.docker import Docker
 from rocm_exporter.usage.attribution import Attributor
@@ -55,22 +54,8 @@ def bench(lockstep):
 def test_a_wrong_value_from_the_worker_costs_its_gpu(wrong):
     good = RawGpu(device=Device(address="good"), status=Status.OK, read_at=1)
     bad = replace(good, device=Device(address="bad"), memory=Memory(used_bytes=wrong))
-    mended, decoder = replace(bad, memory=Memory(used_bytes=7)), ReplyDecoder()
-    for sent, arrived in ((bad, ()), (mended, (mended,)), (bad, ()), (mended, (mended,))):
-        node = decoder.decode(frame_reply(RawNode(gpus=(sent, good)))[LENGTH.size :])
-        assert (node.gpus, list(node.misread)) == ((*arrived, good), [] if arrived else ["bad"])
-
-
-def test_each_reply_arrives_whole_whatever_came_before(lockstep):
-    bench, decoder = lockstep("mi300a", rocm=None), ReplyDecoder()
-    scene = Scene(bench.node)
-    for _ in range(12):
-        scene.advance()
-        bench.sample(25)
-        body = frame_reply(bench.reading)[LENGTH.size :]
-        node = decoder.decode(body)
-        assert node == bench.reading
-        assert decoder.decode(body).gpus[0].device is node.gpus[0].device
+    node = decode_reply(frame_reply(RawNode(gpus=(bad, good)))[LENGTH.size :])
+    assert (node.gpus, list(node.misread)) == ((good,), ["bad"])
 
 
 @pytest.mark.parametrize("outcome", ["7", "1 / 0"], ids=["a wrong type", "an exception"])

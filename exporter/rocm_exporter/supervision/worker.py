@@ -13,7 +13,7 @@ from rocm_exporter._helpers.memory_file import memory_file
 from rocm_exporter.hardware import progress
 from rocm_exporter.hardware.messages import RawNode, Request
 from rocm_exporter.hardware.progress import Progress, Step
-from rocm_exporter.hardware.wire import LENGTH, ReplyDecoder, frame
+from rocm_exporter.hardware.wire import LENGTH, decode_reply, frame
 from rocm_exporter.supervision.crew import EXIT_SECONDS
 from rocm_exporter.supervision.events import Mishap
 
@@ -31,7 +31,6 @@ class Worker:
 
     def __init__(self) -> None:
         self.is_closed = False
-        self._replies = ReplyDecoder()
         self._channel, theirs = socket.socketpair()
         self._channel.setblocking(False)
         with theirs, open(memory_file("progress"), "r+b", buffering=0) as note:
@@ -55,7 +54,7 @@ class Worker:
         try:
             await asyncio.get_running_loop().sock_sendall(self._channel, frame(request))
             (size,) = LENGTH.unpack(await self._receive(LENGTH.size))
-            reply = self._replies.decode(await self._receive(size))
+            reply = decode_reply(await self._receive(size))
         except (EOFError, ConnectionError):
             raise await self._why_it_ended() from None
         except msgspec.DecodeError as error:
