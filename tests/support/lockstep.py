@@ -7,15 +7,15 @@ import asyncio
 import os
 import subprocess
 import sys
-from pathlib import Path
+import threading
 
 import msgspec
 
 from rocm_exporter._helpers.error_counts import ErrorCounts
 from rocm_exporter.hardware import progress
-from rocm_exporter.hardware.messages import RawNode, Request
+from rocm_exporter.hardware.messages import Request
 from rocm_exporter.hardware.node_reader import NodeReader
-from rocm_exporter.hardware.wire import LENGTH, frame
+from rocm_exporter.hardware.wire import LENGTH, decode_reply, frame, frame_reply
 from rocm_exporter.health.events import LONGEST_RESET_SECONDS, EventHistory
 from rocm_exporter.health.kernel_log import KernelLog
 from rocm_exporter.model import Feature
@@ -23,8 +23,7 @@ from rocm_exporter.pipeline.pipeline import Pipeline
 from rocm_exporter.settings import SamplerSettings
 from rocm_exporter.settings_parser import validate
 from rocm_exporter.simulator.node import Node
-from rocm_exporter.store.held_file import HeldFile
-from rocm_exporter.store.writes import Batch
+from rocm_exporter.store.keeper import Access, Keeper
 from rocm_exporter.supervision.events import Round
 from rocm_exporter.tenants.names import Lookups
 from tests.support.components import CHECKOUT
@@ -36,6 +35,31 @@ EPOCH = 1_800_000_000.0 - UPTIME
 # The library keeps a table for a real millisecond, in which the fake clock can pass a whole sample.
 NO_TABLE_CACHE = "AMDSMI_GPU_METRICS_CACHE_MS=0"
 NODE_OPTIONS = {"kernel", "has_kfd", "seed"}
+
+
+class SteppedStore(Keeper):
+    """The store's real thread. In place of sleeping, it waits to be told to go on."""
+
+    def __init__(self, settings, clock):
+        super().__init__(settings, Access.KEEP, lambda: None, clock)
+        self.is_slow = False  # as if its disk held it up
+        self._may_go, self._has_paused = threading.Semaphore(0), threading.Semaphore(0)
+        self.start()
+        self._has_paused.acquire()
+
+    def step(self):
+        if not self.is_slow and self._thread.is_alive():
+            self._may_go.release()
+            self._has_paused.acquire()
+
+    def close(self):
+        self._stopping.set()
+        self._may_go.release()
+        self.stop(60)
+
+    def _sleep(self, seconds, unless):
+        self._has_paused.release()
+        self._may_go.acquire()
 
 
 class Lockstep:
@@ -89,14 +113,12 @@ class Lockstep:
         self.errors = errors
         if self.settings.state_dir != "off":
             self.close_store()
-            self.store = HeldFile(Path(self.settings.state_dir), self.boot_id, self.settings.sysfs)
-            self.store.keep_open()
+            self.store = SteppedStore(self.settings, lambda: self.now)
         self.look_up()
 
     def close_store(self):
         if self.store:
             self.store.close()
-            self.store.unlock()
 
     def restart_worker(self):
         self.close()
@@ -123,10 +145,10 @@ class Lockstep:
             kmsg.seek(self._log_offset)
             self._log.feed(kmsg.read(), self.now, self.wall, backlog=self._backlog)
             self._log_offset, self._backlog = kmsg.tell(), False
-        if store := self.store:
-            store.tidy(Batch())
-            store.look_at_jobs(self.now)
-            self._pipeline.recall(store.stored, self.now, self.wall)
+        if self.store:
+            self.store.step()
+            if stored := self.store.stored:
+                self._pipeline.recall(stored, self.now, self.wall)
         if not read_processes:
             request["left_out"] = frozenset({(progress.PROCESSES, "")})
         self.reading = self._read(
@@ -167,38 +189,38 @@ class Lockstep:
 
     def _update(self, outcome):
         snapshot = self._pipeline.update(outcome, self.now, self.wall)
-        if self.store:
-            batch = Batch.of(*self._pipeline.to_store(self.now, self.wall))
-            self.store.write(batch)
-            self.store.tidy(batch)
+        if self.store and self.store.stored:
+            self.store.save(self._pipeline.to_store(self.now, self.wall))
+            self.store.step()
+        assert self.expects_errors or not self.store or self.store.feature.up, self.store.feature
         return snapshot
 
     def _read(self, request):
         if not self._rocm:
-            return self._local.read(request)
+            return decode_reply(frame_reply(self._local.read(request))[LENGTH.size :])
         if not self._reader:
             command = ["env", NO_TABLE_CACHE, *self._env, sys.executable, "-m", __name__]
             command = on_real_library(self.node.root, *command, rocm=self._rocm)
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
             env = os.environ | with_troubled_reads()
             self._reader = subprocess.Popen(command, cwd=CHECKOUT, env=env, **pipes)
-        _send(self._reader.stdin, (self.now, request))
-        return _receive(self._reader.stdout, RawNode)
+        _send(self._reader.stdin, frame((self.now, request)))
+        return decode_reply(_receive(self._reader.stdout))
 
 
-def _send(pipe, message):
-    pipe.write(frame(message))
+def _send(pipe, framed):
+    pipe.write(framed)
     pipe.flush()
 
 
-def _receive(pipe, kind):
+def _receive(pipe):
     header = pipe.read(LENGTH.size)
-    return header and msgspec.msgpack.decode(pipe.read(*LENGTH.unpack(header)), type=kind)
+    return header and pipe.read(*LENGTH.unpack(header))
 
 
 if __name__ == "__main__":
     replies, sys.stdout = sys.stdout.buffer, sys.stderr  # an old wrapper prints as it fails
     reader = NodeReader(lambda *_: None, lambda: now)
-    while message := _receive(sys.stdin.buffer, tuple[float, Request]):
-        now, request = message
-        _send(replies, reader.read(request))
+    while body := _receive(sys.stdin.buffer):
+        now, request = msgspec.msgpack.decode(body, type=tuple[float, Request])
+        _send(replies, frame_reply(reader.read(request)))

@@ -4,7 +4,6 @@ import fcntl
 import logging
 import os
 import sqlite3
-import time
 from pathlib import Path
 
 from rocm_exporter.history.report import HistoryError
@@ -34,10 +33,10 @@ class HeldFile:
         with database.reading(self._path) as connection:
             self._load(connection)
 
-    def look_at_jobs(self, now: float | None = None) -> None:
+    def look_at_jobs(self, now: float) -> None:
         if self.stored:
             with explaining(self._path.parent):
-                jobs = self._spool.jobs(time.monotonic() if now is None else now)
+                jobs = self._spool.jobs(now)
             self.stored, self.has_jobs = self.stored._replace(jobs=jobs or ()), jobs is not None
 
     def keep_open(self) -> bool:

@@ -36,12 +36,16 @@ class Keeper:
     """
 
     def __init__(
-        self, settings: SamplerSettings, access: Access, on_news: Callable[[], None]
+        self,
+        settings: SamplerSettings,
+        access: Access,
+        on_news: Callable[[], None],
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self.folder: Path | None = None
         self.stored: Stored | None = None
         self._settings, self._access = settings, access
-        self._on_news = on_news
+        self._on_news, self._clock = on_news, clock
         self._file: HeldFile | None = None
         self._feature: Feature | None = None
         self._busy_since: float | None = None
@@ -92,17 +96,19 @@ class Keeper:
             if is_last or not self._feature or self._access is Access.READ:
                 break
             if self._feature.up:
-                self._wake.wait(
-                    JOB_POLL_SECONDS if self._file and self._file.has_jobs else POLL_SECONDS
-                )
+                has_jobs = self._file and self._file.has_jobs
+                self._sleep(JOB_POLL_SECONDS if has_jobs else POLL_SECONDS, self._wake)
                 retry_seconds = FIRST_RETRY_SECONDS
             else:
-                self._stopping.wait(retry_seconds)
+                self._sleep(retry_seconds, self._stopping)
                 retry_seconds = min(2 * retry_seconds, LONGEST_RETRY_SECONDS)
             is_first = False
         if self._file:
             self._file.close()
             self._file.unlock()
+
+    def _sleep(self, seconds: float, unless: threading.Event) -> None:
+        unless.wait(seconds)
 
     def _try(self) -> Feature | None:
         try:
@@ -110,7 +116,7 @@ class Keeper:
                 return None
             if self._access is Access.READ:
                 file.read()
-                file.look_at_jobs()
+                file.look_at_jobs(self._clock())
             else:
                 self._exchange(file)
         except HistoryError as error:
@@ -132,7 +138,7 @@ class Keeper:
         try:
             is_reopened = file.keep_open()
         finally:
-            file.look_at_jobs()  # a full disk must not stop their counters
+            file.look_at_jobs(self._clock())  # a full disk must not stop their counters
         with self._guard:
             batch = self._standing.followed_by(self._waiting) if is_reopened else self._waiting
             self._waiting = Batch()
