@@ -1,6 +1,7 @@
 """`make test-mutations`: makes one wrong change at a time, and fails unless a test notices each.
 
 Every number of the supervision policy is doubled, then halved. Other changes are listed here.
+Arguments keep only the changes to files whose paths start with one of them.
 """
 
 import ast
@@ -19,6 +20,7 @@ POLICY_TESTS = "tests/supervision/test_policy.py"
 COUNTER_TESTS = "tests/pipeline/test_counters.py"
 FIELD_TESTS = "tests/hardware/test_drivers.py"
 HEALTH_TESTS = "tests/health/test_verdicts.py"
+BILL_TESTS = "tests/accounting/test_rules.py"
 ALL_CAUSES = '("thermal", "memory_thermal", "vr_thermal", "prochot")'
 TABLE = "hardware/table/figures.py"
 # Each row: the file, its text, the wrong text, and the tests that must notice.
@@ -26,6 +28,18 @@ LISTED = [
     ("pipeline/meters.py", "ENERGY_AGREEMENT = 1.25", "ENERGY_AGREEMENT = 1.5", COUNTER_TESTS),
     ("pipeline/meters.py", "ENERGY_AGREEMENT = 1.25", "ENERGY_AGREEMENT = 1.1", COUNTER_TESTS),
     ("usage/portions.py", "gap_began_at is None or", "True or", COUNTER_TESTS),
+    ("usage/looks.py", "(end - start) / len(stretches)", "end - start", BILL_TESTS),
+    ("usage/looks.py", "own_part((start, end), others)", "end - start", BILL_TESTS),
+    ("usage/recorder.py", "busy_seconds * self._part(spending)", "busy_seconds", BILL_TESTS),
+    ("usage/recorder.py", 'spending.method not in ("exclusive", None)', "False", BILL_TESTS),
+    ("usage/holds.py", "now - at < UNANSWERED_SECONDS", "True", BILL_TESTS),
+    ("usage/hours.py", "{tenant.slurm_user}", "", BILL_TESTS),
+    ("usage/portions.py", "= unit.newcomers(),", "= {},", BILL_TESTS),
+    ("usage/portions.py", "if not before.users:", "if False:", BILL_TESTS),
+    ("usage/portions.py", "if not before.users:", "if True:", BILL_TESTS),
+    ("pipeline/bookkeeper.py", " and spending.container_id != HOST", "", BILL_TESTS),
+    ("store/usage_writes.py", "max(peak_bytes, excluded.", "(excluded.", BILL_TESTS),
+    ("store/writes.py", "if self.hours.cells:", "if False:", BILL_TESTS),
     ("supervision/backoff.py", ">= GOOD_SECONDS", ">= math.inf", POLICY_TESTS),
     ("supervision/calls.py", "del self._held[name, gpu]", "pass", POLICY_TESTS),
     (TABLE, "table.xgmi_read_data_acc", "table.xgmi_write_data_acc", FIELD_TESTS),
@@ -70,14 +84,14 @@ def pass_with(copy, tests):
     return done.returncode == 0
 
 
-def main():
-    survivors = 0
+def main(paths):
+    survivors, chosen = 0, [each for each in mutations() if each[0].startswith(paths or "")]
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, PACKAGE.name)
         shutil.copytree(PACKAGE, copy, ignore=shutil.ignore_patterns("__pycache__"))
-        for tests in {tests for *_, tests in mutations()}:
+        for tests in {tests for *_, tests in chosen}:
             assert pass_with(copy, tests), f"{tests} fails with no change"
-        for file, wrong, source, tests in mutations():
+        for file, wrong, source, tests in chosen:
             (copy / file).write_text(source)
             survives = pass_with(copy, tests)
             shutil.copy(PACKAGE / file, copy / file)
@@ -87,4 +101,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    main(tuple(sys.argv[1:]))

@@ -64,3 +64,8 @@ class Kubelet:
         lookup = self._bench.lookups.pod_resources
         lookup.found = Found(holdings=[Holding(*each) for each in self._pods.items()])
         lookup.found_at = self._bench.now
+
+    def fall_silent(self):
+        """As a lookup is after its third failure."""
+        lookup = self._bench.lookups.pod_resources
+        lookup.found, lookup.found_at = Found(), None
