@@ -20,7 +20,7 @@ from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.simulator.tables import metrics_table
 from rocm_exporter.simulator.tenants import pod, slurm_job
 from rocm_exporter.simulator.workloads import Workload, steady
-from rocm_exporter.tenants.cgroups import owner_of
+from rocm_exporter.tenants.cgroups import tenant_of
 from tests.support.one_shot import run_command, run_on
 from tests.support.processes import COMMAND, Exporter, animated, variables
 from tests.support.real_library import with_troubled_reads
@@ -226,7 +226,7 @@ def test_no_file_is_overwritten(make_node, tmp_path):
 def test_a_disguised_cgroup_has_the_same_owner(cgroup):
     disguised = Disguise().file("proc/7/cgroup", f"0::{cgroup}\n")[3:-1]
     assert "alice" not in disguised
-    assert owner_of((disguised,)) == owner_of((cgroup,))
+    assert tenant_of((disguised,)) == tenant_of((cgroup,))
 
 
 @pytest.mark.parametrize(

@@ -4,45 +4,47 @@ from hypothesis import strategies as st
 
 from rocm_exporter.capture.disguise import Disguise
 from rocm_exporter.hardware.procfs import read_cgroups
-from rocm_exporter.tenants.cgroups import Owner, owner_of
+from rocm_exporter.tenants.cgroups import Tenant, tenant_of
 
 ID, INNER = "3f" * 32, "a9" * 32
 UID = "0c8d4a1e-7b52-4f0a-9d3e-5a6b7c8d9e0f"
 UID_, STATIC = UID.replace("-", "_"), UID.replace("-", "")
 BURSTABLE = f"/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod{UID_}.slice"
 ROOTLESS = "/user.slice/user-1000.slice/user@1000.service/user.slice"
-DOCKER, PODMAN, HOST = Owner(ID, "docker"), Owner(ID, "podman"), Owner("host")
-JOB = Owner("job_912", "slurm", slurm_job_id="912")
+DOCKER, PODMAN, HOST = Tenant(ID, "docker"), Tenant(ID, "podman"), Tenant("host")
+JOB = Tenant("job_912", "slurm", slurm_job_id="912")
 SLUID = "s5K1KKYAYG5D00"
 STEP, V1_STEP = "system.slice/slurmstepd.scope/job_912/step_0", "slurm/uid_0/job_912/step_0"
-JOB_IN_POD = Owner(f"job_912_{ID[:12]}", "slurm", UID, "912", inside=ID)
+JOB_IN_POD = Tenant(f"job_912_{ID[:12]}", "slurm", UID, "912", inside=ID)
 JOB_IN_DOCKER = JOB_IN_POD._replace(pod_uid="")
-JOB_BESIDE = Owner(f"job_912_{STATIC[:12]}", "slurm", UID, "912")
-LXC, PBS = Owner("lxc_web", "lxc", name="web"), Owner("pbs_77.head", "pbs", name="77.head")
-NOMAD = Owner(f"nomad_{UID}.train.v2", "nomad", name="train.v2")
+JOB_BESIDE = Tenant(f"job_912_{STATIC[:12]}", "slurm", UID, "912")
+LXC, PBS = Tenant("lxc_web", "lxc", name="web"), Tenant("pbs_77.head", "pbs", name="77.head")
+NOMAD = Tenant(f"nomad_{UID}.train.v2", "nomad", name="train.v2")
 
 CASES = {
     f"/docker/{ID}": DOCKER,
-    f"/{ID}": Owner(ID),
+    f"/{ID}": Tenant(ID),
     f"/system.slice/docker-{ID}.scope": DOCKER,
-    f"/kubepods/besteffort/pod{UID}/{ID}": Owner(ID, "", UID),
-    f"/kubepods/burstable/pod{STATIC}/{ID}": Owner(ID, "", STATIC),
-    f"/kubepods/pod{UID}/{ID}": Owner(ID, "", UID),
-    f"{BURSTABLE}/cri-containerd-{ID}.scope": Owner(ID, "containerd", UID),
-    f"/kubepods.slice/kubepods-pod{UID_}.slice/cri-containerd-{ID}.scope": Owner(
+    f"/kubepods/besteffort/pod{UID}/{ID}": Tenant(ID, "", UID),
+    f"/kubepods/burstable/pod{STATIC}/{ID}": Tenant(ID, "", STATIC),
+    f"/kubepods/pod{UID}/{ID}": Tenant(ID, "", UID),
+    f"{BURSTABLE}/cri-containerd-{ID}.scope": Tenant(ID, "containerd", UID),
+    f"/kubepods.slice/kubepods-pod{UID_}.slice/cri-containerd-{ID}.scope": Tenant(
         ID, "containerd", UID
     ),
-    f"{BURSTABLE}/crio-{ID}.scope": Owner(ID, "cri-o", UID),
-    f"{BURSTABLE}/docker-{ID}.scope": Owner(ID, "docker", UID),
-    f"/system.slice/containerd.service/kubepods-pod{UID_}:cri-containerd:{ID}": Owner(
+    f"{BURSTABLE}/crio-{ID}.scope": Tenant(ID, "cri-o", UID),
+    f"{BURSTABLE}/docker-{ID}.scope": Tenant(ID, "docker", UID),
+    f"/system.slice/containerd.service/kubepods-pod{UID_}:cri-containerd:{ID}": Tenant(
         ID, "containerd", UID
     ),
-    f"/containerd.service/kubepods-burstable-pod{UID_}.slice:cri-containerd:{ID}": Owner(
+    f"/containerd.service/kubepods-burstable-pod{UID_}.slice:cri-containerd:{ID}": Tenant(
         ID, "containerd", UID
     ),
-    f"/kubepods/burstable/pod{UID}/{ID}/kube-proxy": Owner(ID, "", UID),
-    f"{BURSTABLE}/crio-{ID}.scope/container": Owner(ID, "cri-o", UID),
-    f"/system.slice/k3s.service{BURSTABLE}/cri-containerd-{ID}.scope": Owner(ID, "containerd", UID),
+    f"/kubepods/burstable/pod{UID}/{ID}/kube-proxy": Tenant(ID, "", UID),
+    f"{BURSTABLE}/crio-{ID}.scope/container": Tenant(ID, "cri-o", UID),
+    f"/system.slice/k3s.service{BURSTABLE}/cri-containerd-{ID}.scope": Tenant(
+        ID, "containerd", UID
+    ),
     f"{ROOTLESS}/libpod-{ID}.scope": PODMAN,
     f"{ROOTLESS}/libpod-{ID}.scope/container": PODMAN,
     f"/machine.slice/libpod-{ID}.scope": PODMAN,
@@ -57,7 +59,7 @@ CASES = {
     "/slurm_node7/uid_1000/job_912/step_batch": JOB,
     "/system.slice/slurmstepd.scope/job_912/step_0/user/task_0": JOB,
     "/system.slice/node7_slurmstepd.scope/job_912/step_extern": JOB,
-    f"/system.slice/slurmstepd.scope/{SLUID}/step_0": Owner(f"job_{SLUID}", "slurm", "", SLUID),
+    f"/system.slice/slurmstepd.scope/{SLUID}/step_0": Tenant(f"job_{SLUID}", "slurm", "", SLUID),
     "/system.slice/slurmstepd.scope/system": HOST,
     # Slurm in a container
     f"{BURSTABLE}/cri-containerd-{ID}.scope/{STEP}": JOB_IN_POD,
@@ -67,14 +69,14 @@ CASES = {
     f"{BURSTABLE}/{STEP}/libpod-{INNER}": JOB_BESIDE,
     f"/system.slice/docker-{ID}.scope/{STEP}": JOB_IN_DOCKER,
     f"/system.slice/docker-{ID}.scope/system.slice/slurmstepd.scope/system": DOCKER,
-    f"/lxc.payload.web/{STEP}": Owner("job_912_lxc_web", "slurm", "", "912", name="web"),
+    f"/lxc.payload.web/{STEP}": Tenant("job_912_lxc_web", "slurm", "", "912", name="web"),
     # LXC and Incus
     "/lxc.payload.web": LXC,
     "/lxc.payload.web/system.slice/llama.service": LXC,
     "/lxc.payload/web/init.scope": LXC,
     "/lxc/web/ns/init.scope": LXC,
     "/../../lxc.payload.web": LXC,
-    "/lxc.payload.vision_web": Owner("lxc_vision_web", "lxc", name="vision_web"),
+    "/lxc.payload.vision_web": Tenant("lxc_vision_web", "lxc", name="vision_web"),
     f"{ROOTLESS}/run-r1.scope/lxc.payload.web": LXC._replace(id="lxc-1000_web"),
     "/lxc.monitor.web": HOST,
     "/system.slice/lxc/web": HOST,
@@ -93,25 +95,25 @@ CASES = {
     "/pbspro.service/jobid/77.head": PBS,
     "/pbspro/77.head": PBS,
     "/pbspro.slice/pbspro-77.head.slice": PBS,
-    "/pbs_jobs.service/jobid/77[3].head": Owner("pbs_77[3].head", "pbs", name="77[3].head"),
+    "/pbs_jobs.service/jobid/77[3].head": Tenant("pbs_77[3].head", "pbs", name="77[3].head"),
     "/pbs_jobs.service/jobid": HOST,
     # Nested
     f"/lxc.payload.web/system.slice/docker-{ID}.scope": LXC,
     "/lxc.payload.web/lxc.payload.inner": LXC,
-    f"/lxc.payload.web/kubepods/pod{UID}/{ID}": Owner(ID, "", UID),
+    f"/lxc.payload.web/kubepods/pod{UID}/{ID}": Tenant(ID, "", UID),
     f"/docker/{ID}/lxc.payload.web": DOCKER,
     f"/{STEP}/lxc.payload.web": JOB,
-    f"/{STEP}/kubepods/pod{UID}/{ID}": Owner(ID, "", UID, "912"),
+    f"/{STEP}/kubepods/pod{UID}/{ID}": Tenant(ID, "", UID, "912"),
     "/pbs_jobs.service/jobid/77.head/lxc.payload.web": PBS,
     f"/pbs_jobs.service/jobid/77.head/libpod-{ID}": PODMAN,
     f"/docker/{ID}/docker/{INNER}": DOCKER,
-    f"/kubepods/pod{UID}/{ID}/docker/{INNER}": Owner(ID, "", UID),
-    f"/docker/{INNER}/kubepods/pod{UID}/{ID}": Owner(ID, "", UID),
-    f"/slurm/uid_1/job_912/step_0/libpod-{ID}": Owner(ID, "podman", "", "912"),
+    f"/kubepods/pod{UID}/{ID}/docker/{INNER}": Tenant(ID, "", UID),
+    f"/docker/{INNER}/kubepods/pod{UID}/{ID}": Tenant(ID, "", UID),
+    f"/slurm/uid_1/job_912/step_0/libpod-{ID}": Tenant(ID, "podman", "", "912"),
     # From inside a cgroup namespace
     f"/../docker-{ID}.scope": DOCKER,
-    f"/../../pod{UID}/{ID}": Owner(ID, "", UID),
-    f"/../../kubepods-burstable-pod{UID_}.slice/crio-{ID}.scope": Owner(ID, "cri-o", UID),
+    f"/../../pod{UID}/{ID}": Tenant(ID, "", UID),
+    f"/../../kubepods-burstable-pod{UID_}.slice/crio-{ID}.scope": Tenant(ID, "cri-o", UID),
     "/../../job_912/step_0": JOB,
     "/../slurmstepd.scope/job_912": JOB,
     "/": HOST,
@@ -123,7 +125,7 @@ CASES = {
 
 @pytest.mark.parametrize("path", CASES)
 def test_owner(path):
-    assert owner_of((path,)) == CASES[path]
+    assert tenant_of((path,)) == CASES[path]
 
 
 @pytest.mark.parametrize(
@@ -133,7 +135,7 @@ def test_owner(path):
         (f"12:rdma:/\n4:cpu,cpuacct:/docker/{ID}\n1:name=systemd:/docker/{ID}\n", DOCKER),
         (f"5:devices:/docker/{ID}\n0::/system.slice/containerd.service\n", DOCKER),
         ("9:pids:/system.slice/slurmd.service\n3:freezer:/slurm/uid_1/job_912/step_0\n0::/\n", JOB),
-        (f"0::/kubepods-pod{UID_}:cri-containerd:{ID}\n", Owner(ID, "containerd", UID)),
+        (f"0::/kubepods-pod{UID_}:cri-containerd:{ID}\n", Tenant(ID, "containerd", UID)),
         (f"9:pids:/docker/{ID}\n3:freezer:/docker/{ID}/{V1_STEP}\n", JOB_IN_DOCKER),
         (f"9:pids:/kubepods/pod{UID}/{ID}\n3:freezer:/{V1_STEP}\n", JOB_IN_POD),
         (f"3:freezer:/{V1_STEP}\n0::{ROOTLESS}/libpod-{ID}.scope\n", PODMAN),
@@ -147,7 +149,7 @@ def test_owner(path):
 def test_cgroup_file(tmp_path, text, owner):
     (tmp_path / "7").mkdir()
     (tmp_path / "7/cgroup").write_text(text)
-    assert owner_of(read_cgroups(str(tmp_path), 7)) == owner
+    assert tenant_of(read_cgroups(str(tmp_path), 7)) == owner
 
 
 segments = st.sampled_from([part for path in CASES for part in path.split("/")]) | st.text()
@@ -155,16 +157,16 @@ segments = st.sampled_from([part for path in CASES for part in path.split("/")])
 
 @given(st.lists(segments).map("/".join))
 def test_any_path_has_an_owner_that_it_names(path):
-    owner = owner_of((path,))
+    owner = tenant_of((path,))
     assert owner == HOST or (owner.name or owner.slurm_job_id or owner.id) in path
 
 
 @pytest.mark.parametrize("path", [path for path, owner in CASES.items() if owner.name])
 def test_a_capture_hides_a_tenants_name_and_keeps_its_kind(path):
-    owner = owner_of((Disguise().file("proc/7/cgroup", path),))
+    owner = tenant_of((Disguise().file("proc/7/cgroup", path),))
     assert owner.runtime == CASES[path].runtime
     assert owner.name != CASES[path].name
 
 
 def test_a_very_long_path():
-    assert owner_of(("/" + "a:pod-" * 100_000,)) == HOST
+    assert tenant_of(("/" + "a:pod-" * 100_000,)) == HOST

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from rocm_exporter.simulator import cards, tenants
 from rocm_exporter.simulator.profiles import boards
-from rocm_exporter.tenants.devices import places_by_name
+from rocm_exporter.tenants.devices import devices_by_name
 from tests.containers.test_names import poll_docker
 from tests.support.lockstep import Lockstep
 
@@ -111,7 +111,7 @@ async def test_beside_nvidias_driver_only_a_request_that_names_amd_counts(bench)
 def test_partitions_that_the_toolkit_misses_take_no_number(bench):
     first, divided, last = bench.sample().gpus
     dotted = replace(divided.partitions[1], platform_device="amdgpu_xcp.7")
-    places = places_by_name(
+    places = devices_by_name(
         [first, replace(divided, partitions=(divided.partitions[0], dotted)), last]
     )
     assert places["amd.com/gpu=2"] == [PLACES[3]]

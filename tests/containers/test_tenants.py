@@ -9,7 +9,7 @@ from rocm_exporter.simulator import cards, tenants
 from rocm_exporter.simulator.node import Node
 from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.simulator.workloads import Workload, steady
-from rocm_exporter.tenants.cgroups import Owner, owner_of
+from rocm_exporter.tenants.cgroups import Tenant, tenant_of
 from rocm_exporter.views.tenants import tenants_by_gpu
 from tests.containers.test_names import poll_docker
 from tests.support.lockstep import Lockstep
@@ -55,7 +55,7 @@ def test_each_job_in_a_pod_is_a_tenant_whose_labels_last(bench, container):
 
 
 def test_a_job_keeps_its_pods_names_under_another_id(bench):
-    owner = owner_of((tenants.slurm_job(7, tenants.pod(bench.node, "hpc", "a", "slurmd")),))
+    owner = tenant_of((tenants.slurm_job(7, tenants.pod(bench.node, "hpc", "a", "slurmd")),))
     bench.look_up()
     names = bench.lookups.names_of(owner._replace(id="job_8", slurm_job_id="8"), waited=0)
     assert (names.id, names.slurm_job_id, names.pod, names.name) == ("job_8", "8", "a", "slurmd")
@@ -104,12 +104,12 @@ def test_pattern(pattern, path, cgroup):
     patterns = validate(
         {"cgroup_patterns": f"/other/*, {pattern}"}, SamplerSettings
     ).cgroup_patterns
-    owner = Owner(cgroup, "cgroup", name=cgroup.rpartition("/")[2]) if cgroup else Owner("host")
-    assert owner_of(("/", path), patterns) == owner
+    owner = Tenant(cgroup, "cgroup", name=cgroup.rpartition("/")[2]) if cgroup else Tenant("host")
+    assert tenant_of(("/", path), patterns) == owner
 
 
 def test_a_pattern_takes_no_process_from_a_known_tenant():
-    assert owner_of((tenants.slurm_job(7),), ("/system.slice/*",)).id == "job_7"
+    assert tenant_of((tenants.slurm_job(7),), ("/system.slice/*",)).id == "job_7"
 
 
 @pytest.mark.parametrize(

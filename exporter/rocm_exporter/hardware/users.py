@@ -13,7 +13,7 @@ from rocm_exporter.hardware.driver import Driver
 from rocm_exporter.hardware.drm_clients import Fdinfo, OpenFile
 from rocm_exporter.hardware.messages import ProcessUse, RawGpu, Request, Telemetry
 from rocm_exporter.model import Frozen, Memory
-from rocm_exporter.tenants.cgroups import owner_of
+from rocm_exporter.tenants.cgroups import tenant_of
 
 SWEEP_SECONDS = 60  # at most this between looks at every process's VRAM on a GPU
 # At most this between reads of evictions, or of a change that leaves the GPU's total as it was.
@@ -186,7 +186,7 @@ def _has_rivals(roll: Roll, pids: list[int], request: Request) -> bool:
     if request.occupancy == "off":
         return False
     all_cgroups = {roll.who[pid].cgroups for pid in pids}
-    owners = {owner_of(cgroups, request.cgroup_patterns).id for cgroups in all_cgroups}
+    owners = {tenant_of(cgroups, request.cgroup_patterns).id for cgroups in all_cgroups}
     return request.occupancy == "processes" or len(owners) > 1
 
 

@@ -12,7 +12,7 @@ from rocm_exporter.pipeline.stored import Books, Carry
 from rocm_exporter.settings import SamplerSettings
 from rocm_exporter.tenants.allocations import AllocationFinder, allocations_of
 from rocm_exporter.tenants.cgroups import HOST
-from rocm_exporter.tenants.devices import Place
+from rocm_exporter.tenants.devices import Device
 from rocm_exporter.tenants.holders import key_of
 from rocm_exporter.tenants.names import Lookups
 from rocm_exporter.usage.attribution import Attribution, Attributor
@@ -24,7 +24,7 @@ from rocm_exporter.usage.loads import GpuLoad
 from rocm_exporter.usage.looks import Look
 from rocm_exporter.usage.recorder import Recorder
 
-_Holders = dict[Place, dict[str, Container]]
+_Holders = dict[Device, dict[str, Container]]
 
 
 class _Division(NamedTuple):
@@ -92,7 +92,7 @@ class Bookkeeper:
         tenants = {container.id: _names(container) for container in containers}
         given = self._allocation_finder.find(gpus, tenants)
         running: _Holders = defaultdict(dict)
-        jobs_since: dict[Place, float] = {}
+        jobs_since: dict[Device, float] = {}
         for job in self.jobs.running:
             for place in job.places:
                 jobs_since[place] = min(job.start_at, jobs_since.get(place, now))

@@ -8,7 +8,7 @@ from pathlib import Path
 from rocm_exporter.hardware.discovery import discover, drm_node
 from rocm_exporter.slurm.conf import Line, read_lines
 from rocm_exporter.slurm.gres import Files, numbered
-from rocm_exporter.tenants.devices import Place
+from rocm_exporter.tenants.devices import Device
 
 USUAL_CONF = "/etc/slurm/slurm.conf"
 DRI = "/dev/dri"
@@ -18,13 +18,13 @@ Say = Callable[[str], None]
 
 def places_of(
     numbers: Sequence[int], environment: Mapping[str, str], sysfs: str, say: Say
-) -> tuple[Place, ...]:
+) -> tuple[Device, ...]:
     by_file = _places_by_file(sysfs)
     in_pci_order = [file for file in by_file if file.startswith(f"{DRI}/renderD")]
     gpus = _configured(environment, in_pci_order, say)
     if gpus is None:
         gpus = [(file,) for file in in_pci_order]
-    places: list[Place] = []
+    places: list[Device] = []
     for number in numbers:
         files = gpus[number] if number < len(gpus) else ()
         targets = [_target(file, Path(sysfs).parent) for file in files]
@@ -36,7 +36,7 @@ def places_of(
     return tuple(dict.fromkeys(places))
 
 
-def _places_by_file(sysfs: str) -> dict[str, Place]:
+def _places_by_file(sysfs: str) -> dict[str, Device]:
     """In order of PCI address, then of partition."""
     places = {}
     for gpu in discover(sysfs).gpus.values():

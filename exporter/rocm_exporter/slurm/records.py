@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from rocm_exporter.slurm.environment import Told
 from rocm_exporter.store.job_files import Record
-from rocm_exporter.tenants.devices import Place
+from rocm_exporter.tenants.devices import Device
 from rocm_exporter.tenants.jobs import Job
 
 
@@ -25,7 +25,7 @@ class Moment(NamedTuple):
 
 
 def at_prolog(
-    told: Told, places: tuple[Place, ...], last: Record | None, now: Moment
+    told: Told, places: tuple[Device, ...], last: Record | None, now: Moment
 ) -> Job | None:
     """None if there is nothing to record."""
     before = last.job if last and last.job.boot == now.boot else None
@@ -37,7 +37,7 @@ def at_prolog(
 
 
 def at_epilog(
-    told: Told, places: tuple[Place, ...], last: Record | None, now: Moment
+    told: Told, places: tuple[Device, ...], last: Record | None, now: Moment
 ) -> Job | None:
     """None if there is nothing to record."""
     start = now.plausible(told.start)
@@ -80,7 +80,7 @@ def _began_since(told: Told, job: Job, now: Moment) -> bool:
 
 
 def _begun(
-    told: Told, places: tuple[Place, ...], start: float, before: Job | None, now: Moment
+    told: Told, places: tuple[Device, ...], start: float, before: Job | None, now: Moment
 ) -> Job:
     if before and now.at_of(start) < before.held_until_at:  # two runs never overlap
         start = now.wall - max(0.0, now.at - before.held_until_at)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from rocm_exporter.model import Allocation, Container, Feature, Gpu
-from rocm_exporter.tenants.devices import Place, places_by_name, spelling
+from rocm_exporter.tenants.devices import Device, devices_by_name, spelling
 from rocm_exporter.tenants.holders import Holders, key_of
 from rocm_exporter.tenants.lookup import Holding
 from rocm_exporter.tenants.names import Lookups
@@ -28,20 +28,20 @@ class AllocationFinder:
         self.sources = (lookups.pod_resources.FEATURE, lookups.docker.FEATURE)
         self._lookups = lookups
         self._layout: object = None
-        self._places: Mapping[str, list[Place]] = {}
+        self._places: Mapping[str, list[Device]] = {}
 
     def find(self, gpus: Sequence[Gpu], tenants: Mapping[str, Container]) -> dict[str, Given]:
         """By source, of each that has an answer. `tenants` are those with series, by id."""
         layout = [(gpu.address, gpu.info, gpu.partitions) for gpu in gpus]
         if layout != self._layout:
-            self._layout, self._places = layout, places_by_name(gpus)
+            self._layout, self._places = layout, devices_by_name(gpus)
         self.features = self._kubelet_mismatch()
         answers = {}
         for lookup, holdings in (
             (self._lookups.pod_resources, self._of_pods()),
             (self._lookups.docker, self._of_docker()),
         ):
-            holders: dict[Place, dict[str, Container]] = defaultdict(dict)
+            holders: dict[Device, dict[str, Container]] = defaultdict(dict)
             for device, found in holdings:
                 tenant = tenants.get(found.id)
                 holder = tenant if tenant and tenant.named else found  # to join with its series

@@ -48,7 +48,7 @@ _NAMED = (
 _USER = re.compile(r"/user-(\d{1,10})\.slice/")
 
 
-class Owner(NamedTuple):
+class Tenant(NamedTuple):
     id: str
     runtime: str = ""
     pod_uid: str = ""
@@ -66,13 +66,13 @@ class _Marks(NamedTuple):
     """What one path shows."""
 
     pod_uid: str
-    container: Owner | None  # with a job's id if it is within that job
+    container: Tenant | None  # with a job's id if it is within that job
     job_id: str
-    named: Owner | None
+    named: Tenant | None
 
 
 @functools.lru_cache(maxsize=2048)  # the default of `max_containers` fits
-def owner_of(paths: tuple[str, ...], patterns: tuple[str, ...] = ()) -> Owner:
+def tenant_of(paths: tuple[str, ...], patterns: tuple[str, ...] = ()) -> Tenant:
     """On cgroup v1 each of a process's hierarchies may tell only a part.
 
     The operator's `patterns` divide what would otherwise be the host.
@@ -82,26 +82,26 @@ def owner_of(paths: tuple[str, ...], patterns: tuple[str, ...] = ()) -> Owner:
     job_id = next((each.job_id for each in marks if each.job_id), "")
     containers = [each.container for each in marks if each.container]
     named = [each.named for each in marks if each.named]
-    container = max(containers, key=lambda owner: bool(owner.slurm_job_id), default=None)
+    container = max(containers, key=lambda tenant: bool(tenant.slurm_job_id), default=None)
     if job_id and not (container and _is_within_job(container, marks)):
         return _job(job_id, pod_uid, container)
     return container or next(iter(named), None) or _by_pattern(paths, patterns)
 
 
-def _is_within_job(container: Owner, marks: list[_Marks]) -> bool:
+def _is_within_job(container: Tenant, marks: list[_Marks]) -> bool:
     if any(each.container and each.job_id for each in marks):
         return bool(container.slurm_job_id)
     # No hierarchy shows both. Only rootless Podman leaves a job's own hierarchies as they were.
     return container.runtime == "podman"
 
 
-def _job(job_id: str, pod_uid: str, container: Owner | None) -> Owner:
+def _job(job_id: str, pod_uid: str, container: Tenant | None) -> Tenant:
     """Two pods of one node may run two clusters, or two nodes of one job."""
     if container and container.name:
-        return Owner(f"job_{job_id}_{container.id}", "slurm", "", job_id, name=container.name)
+        return Tenant(f"job_{job_id}_{container.id}", "slurm", "", job_id, name=container.name)
     inside = container.id if container else ""
     place = (inside or pod_uid.replace("-", ""))[:SHORT_ID_LENGTH]
-    return Owner(f"job_{job_id}_{place}".removesuffix("_"), "slurm", pod_uid, job_id, inside)
+    return Tenant(f"job_{job_id}_{place}".removesuffix("_"), "slurm", pod_uid, job_id, inside)
 
 
 def _marks(path: str) -> _Marks:
@@ -127,17 +127,17 @@ def _pod_uid(pod: re.Match[str] | None) -> str:
     return pod[1].replace("_", "-") if pod else ""
 
 
-def _container(path: str, pod: re.Match[str] | None, job_id: str) -> Owner | None:
+def _container(path: str, pod: re.Match[str] | None, job_id: str) -> Tenant | None:
     segments = path[path.rfind("/", 0, pod.start(1)) + 1 if pod else 0 :].split("/")
     for parent, segment in zip(["", *segments], segments, strict=False):
         match = _CONTAINER.fullmatch(segment)
         if match and (match["runtime"] or parent != "libpod_parent"):  # that would be a Podman pod
             runtime = match["runtime"] or match["colon"] or ("docker" if parent == "docker" else "")
-            return Owner(match["id"], _RUNTIMES.get(runtime, runtime), _pod_uid(pod), job_id)
+            return Tenant(match["id"], _RUNTIMES.get(runtime, runtime), _pod_uid(pod), job_id)
     return None
 
 
-def _named(path: str) -> tuple[int, Owner | None]:
+def _named(path: str) -> tuple[int, Tenant | None]:
     """The outermost, and where it starts."""
     found = [(match, runtime) for runtime, shape in _NAMED if (match := shape.search(path))]
     if not found:
@@ -147,11 +147,11 @@ def _named(path: str) -> tuple[int, Owner | None]:
     user = _USER.search(path, 0, match.start() + 1)
     prefix = f"{runtime}-{user[1]}" if user else runtime
     own_id = f"{prefix}_{match.groupdict().get('within', '')}{match['name']}"
-    return match.start(), Owner(own_id, runtime, name=match["name"])
+    return match.start(), Tenant(own_id, runtime, name=match["name"])
 
 
-def _by_pattern(paths: tuple[str, ...], patterns: tuple[str, ...]) -> Owner:
+def _by_pattern(paths: tuple[str, ...], patterns: tuple[str, ...]) -> Tenant:
     for path in paths:
         if cgroup := matching_cgroup(path, patterns):
-            return Owner(cgroup, "cgroup", name=cgroup.rpartition("/")[2])
-    return Owner(HOST)
+            return Tenant(cgroup, "cgroup", name=cgroup.rpartition("/")[2])
+    return Tenant(HOST)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from rocm_exporter.model import Gpu
 from rocm_exporter.tenants.amd_toolkit import CDI_PREFIX
 
-Place = tuple[str, int | None]  # GPU and partition
+Device = tuple[str, int | None]  # GPU and partition
 
 
 @functools.lru_cache(maxsize=1024)
@@ -16,7 +16,7 @@ def spelling(device: str) -> str:
     return device and posixpath.normpath(device.replace("amdgpu_xcp.", "amdgpu_xcp_"))
 
 
-def places_by_name(gpus: Sequence[Gpu]) -> dict[str, list[Place]]:
+def devices_by_name(gpus: Sequence[Gpu]) -> dict[str, list[Device]]:
     """Every name by which Docker, the device plugin or the DRA driver knows a GPU or partition."""
     places = defaultdict(list)
     for gpu in gpus:

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 
 from rocm_exporter.model import Container
-from rocm_exporter.tenants.devices import Place
+from rocm_exporter.tenants.devices import Device
 
-Holders = Mapping[Place, Mapping[str, Container]]  # by place, then key
+Holders = Mapping[Device, Mapping[str, Container]]  # by place, then key
 
 
 def key_of(holder: Container) -> str:

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from rocm_exporter.model import Container, Feature
 from rocm_exporter.settings import SamplerSettings
-from rocm_exporter.tenants.cgroups import Owner
+from rocm_exporter.tenants.cgroups import Tenant
 from rocm_exporter.tenants.docker import Docker
 from rocm_exporter.tenants.kubelet_logs import KubeletLogs
 from rocm_exporter.tenants.lookup import Lookup
@@ -37,29 +37,29 @@ class Lookups:
             if lookup.feature or lookup in missing
         }
 
-    def names_of(self, owner: Owner, waited: float) -> Container | None:
+    def names_of(self, tenant: Tenant, waited: float) -> Container | None:
         """None while they may still come. A Slurm job has those of the container that it is in."""
-        if owner.pod_uid:
+        if tenant.pod_uid:
             self._needed |= {self.kubelet_logs, self.pod_resources}
-        elif owner.runtime in ("docker", "podman"):
+        elif tenant.runtime in ("docker", "podman"):
             self._needed.add(self.docker)
-        container_id = owner.id if owner.is_container else owner.inside
+        container_id = tenant.id if tenant.is_container else tenant.inside
         docker = self.docker.found.names.get(container_id)
-        pod = self.kubelet_logs.names_of(container_id, owner.pod_uid, waited)
+        pod = self.kubelet_logs.names_of(container_id, tenant.pod_uid, waited)
         # Docker's name for a pod's container is not the one that people know it by.
-        found = pod or (docker and not (owner.pod_uid and self.kubelet_logs.may_answer))
-        if (container_id or owner.pod_uid) and not found and waited < NAMING_SECONDS:
+        found = pod or (docker and not (tenant.pod_uid and self.kubelet_logs.may_answer))
+        if (container_id or tenant.pod_uid) and not found and waited < NAMING_SECONDS:
             asked = [lookup for lookup in (self.docker, self.kubelet_logs) if lookup.may_answer]
             for lookup in asked:
                 lookup.ask_soon()
             if asked:
                 return None
         names = replace(
-            docker or Container(id=owner.id, name=owner.name),
-            id=owner.id,
-            runtime=owner.runtime,
-            pod_uid=owner.pod_uid,
-            slurm_job_id=owner.slurm_job_id,
+            docker or Container(id=tenant.id, name=tenant.name),
+            id=tenant.id,
+            runtime=tenant.runtime,
+            pod_uid=tenant.pod_uid,
+            slurm_job_id=tenant.slurm_job_id,
         )
         if pod:
             names = replace(names, name=pod.name, pod=pod.pod, namespace=pod.namespace)

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from rocm_exporter.model import Container, Frozen, Usage
-from rocm_exporter.tenants.cgroups import Owner
-from rocm_exporter.tenants.devices import Place
+from rocm_exporter.tenants.cgroups import Tenant
+from rocm_exporter.tenants.devices import Device
 from rocm_exporter.usage.parties import known_sum
 from rocm_exporter.usage.portions import Portion
 from rocm_exporter.usage.tails import Tail
@@ -50,7 +50,7 @@ class _Totals:
 
 
 class CarriedTotals(Frozen, frozen=True, array_like=True):
-    place: Place
+    place: Device
     start_time: float
     joules: float | None
     busy_seconds: float | None
@@ -62,7 +62,7 @@ class Spending(Frozen, frozen=True):
     """What one sample has added to a container's account, on one GPU or partition."""
 
     container_id: str
-    place: Place
+    place: Device
     method: str | None
     joules: float
     busy_seconds: float
@@ -73,11 +73,11 @@ class Spending(Frozen, frozen=True):
 class Account:
     """Owns the totals and the names. `watched` is always the GPUs whose users can be seen."""
 
-    def __init__(self, owner: Owner, now: float, wall: float) -> None:
+    def __init__(self, owner: Tenant, now: float, wall: float) -> None:
         self.owner, self.opened_at = owner, now
         self.names: Container | None = None  # fixed for life once known
         self._start_time = wall
-        self._places: dict[Place, _Totals] = {}
+        self._places: dict[Device, _Totals] = {}
 
     @property
     def is_empty(self) -> bool:
@@ -106,7 +106,7 @@ class Account:
     def was_seen_lately(self, now: float) -> bool:
         return any(now - totals.seen_at <= RETENTION_SECONDS for totals in self._places.values())
 
-    def expire(self, in_use: Collection[Place], watched: Collection[str], now: float) -> None:
+    def expire(self, in_use: Collection[Device], watched: Collection[str], now: float) -> None:
         for place, totals in list(self._places.items()):
             kept_for = RETENTION_SECONDS if place[0] in watched else UNWATCHED_SECONDS
             if now - totals.seen_at > kept_for and place not in in_use:
@@ -121,7 +121,7 @@ class Account:
 
     def book(
         self,
-        present: Mapping[Place, Sequence[Portion]],
+        present: Mapping[Device, Sequence[Portion]],
         watched: Collection[str],
         now: float,
         wall: float,
@@ -149,7 +149,7 @@ class Account:
             usage=tuple(usage),
         )
 
-    def _add(self, place: Place, portions: Sequence[Portion], now: float, wall: float) -> Usage:
+    def _add(self, place: Device, portions: Sequence[Portion], now: float, wall: float) -> Usage:
         totals = self._places[place] = self._places.get(place) or _Totals(wall, now)
         totals.seen_at = now
         parties = [portion.party for portion in portions]

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from rocm_exporter.tenants.devices import Place
+from rocm_exporter.tenants.devices import Device
 from rocm_exporter.usage.loads import GpuLoad, MeanLoad
 from rocm_exporter.usage.portions import Portion, Unit, portions_by_unit
 from rocm_exporter.usage.shares import Division, WorkMeter
@@ -29,7 +29,7 @@ class Attributor:
         self._meters: dict[str, WorkMeter] = defaultdict(lambda: WorkMeter(cgroup_patterns))
         self._sights: dict[str, Sight] = defaultdict(Sight)
         self._means: dict[tuple[str, int | None], MeanLoad] = {}  # by GPU and partition
-        self.sole_users: dict[Place, SoleUser] = {}
+        self.sole_users: dict[Device, SoleUser] = {}
 
     def companies(self) -> dict[str, Company]:
         return {address: sight.company for address, sight in self._sights.items()}
@@ -113,7 +113,7 @@ class Attributor:
         ]
 
 
-def _sole_user(place: Place, read_at: float, portions: list[Portion]) -> SoleUser | None:
+def _sole_user(place: Device, read_at: float, portions: list[Portion]) -> SoleUser | None:
     if not (own := [each for each in portions if each.method == "exclusive"]):
         return None
     ratio = sum([each.utilization_ratio or 0.0 for each in own])

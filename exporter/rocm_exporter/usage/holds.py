@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from rocm_exporter.model import Container, Frozen, Hold
-from rocm_exporter.tenants.devices import Place
+from rocm_exporter.tenants.devices import Device
 from rocm_exporter.tenants.holders import Holders, key_of
 from rocm_exporter.usage import accounts
 from rocm_exporter.usage.looks import Bounds, Look, spans_between
@@ -20,9 +20,9 @@ UNANSWERED_SECONDS = 60  # then a source's last answer no longer says that a GPU
 
 
 class CarriedHolds(Frozen, frozen=True, kw_only=True):
-    totals: Sequence[tuple[str, Place, float, float]] = ()  # key, place, seconds and start time
-    looks: Mapping[str, tuple[float, Sequence[tuple[Place, Sequence[str]]]]] = {}  # by source
-    looked_until: Sequence[tuple[Place, float]] = ()
+    totals: Sequence[tuple[str, Device, float, float]] = ()  # key, place, seconds and start time
+    looks: Mapping[str, tuple[float, Sequence[tuple[Device, Sequence[str]]]]] = {}  # by source
+    looked_until: Sequence[tuple[Device, float]] = ()
 
 
 class Evidence(NamedTuple):
@@ -30,7 +30,7 @@ class Evidence(NamedTuple):
 
     job_spans: Sequence[Span]
     running_jobs: Holders
-    jobs_since: Mapping[Place, float]  # when the first of those began
+    jobs_since: Mapping[Device, float]  # when the first of those began
     allocations: Mapping[str, Look]  # by source
     memory: Mapping[str, Look]  # by GPU
 
@@ -48,11 +48,11 @@ class HoldBook:
 
     def __init__(self, longest_step: float) -> None:
         self._longest_step = longest_step
-        self._totals: dict[tuple[str, Place], _Total] = {}
+        self._totals: dict[tuple[str, Device], _Total] = {}
         self._looks: dict[str, Look] = {}
         self._answered_at: dict[str, float] = {}  # by source of allocations
-        self._booked_until: dict[Place, float] = {}  # so that no moment is booked twice
-        self._looked_until: dict[Place, float] = {}  # the same, by anything but a job's record
+        self._booked_until: dict[Device, float] = {}  # so that no moment is booked twice
+        self._looked_until: dict[Device, float] = {}  # the same, by anything but a job's record
 
     def resume(self, carried: CarriedHolds, sources: Collection[str], now: float) -> None:
         for key, place, seconds, start_time in carried.totals:
@@ -134,13 +134,13 @@ class HoldBook:
         for span in spans:
             self._booked_until[span.place] = max(span.end, self._booked_until.get(span.place, 0))
 
-    def _total(self, holder: Container, place: Place, now: float, start_time: float) -> _Total:
+    def _total(self, holder: Container, place: Device, now: float, start_time: float) -> _Total:
         key = key_of(holder), place
         total = self._totals[key] = self._totals.get(key) or _Total(holder, start_time, now)
         total.holder, total.seen_at = holder if holder.named else total.holder, now
         return total
 
-    def _holds(self, holding: Collection[tuple[str, Place]], now: float) -> list[Hold]:
+    def _holds(self, holding: Collection[tuple[str, Device]], now: float) -> list[Hold]:
         holds = []
         for (key, place), total in list(self._totals.items()):
             has_ended = (key, place) not in holding

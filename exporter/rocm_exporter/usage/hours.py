@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from rocm_exporter.model import Container
-from rocm_exporter.tenants.devices import Place
+from rocm_exporter.tenants.devices import Device
 from rocm_exporter.tenants.holders import key_of
 
 HOUR = 3600
@@ -111,7 +111,7 @@ class Hours:
         return identity
 
 
-def part_of_board(place: Place, partitions: int) -> float:
+def part_of_board(place: Device, partitions: int) -> float:
     """`partitions` may be out of date, or 0, for a GPU that has not been read."""
     return 1.0 if place[1] is None else 1 / max(partitions, place[1] + 1)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from rocm_exporter.model import Container
-from rocm_exporter.tenants.cgroups import Owner
+from rocm_exporter.tenants.cgroups import Tenant
 from rocm_exporter.tenants.jobs import Job
 from rocm_exporter.usage.spans import Span, own_part
 
@@ -52,7 +52,7 @@ class JobBook:
             self.booked.pop(key, None)
         self.finished &= present
 
-    def owner(self, owner: Owner) -> Owner:
+    def owner(self, owner: Tenant) -> Tenant:
         """A recorded job has one id, whatever its cgroup is called."""
         job = self._by_id.get(owner.slurm_job_id)
         return owner._replace(id=job.container_id, slurm_job_id=job.id) if job else owner

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
 from rocm_exporter.model import Container, Feature, Process
-from rocm_exporter.tenants.cgroups import Owner
-from rocm_exporter.tenants.devices import Place
+from rocm_exporter.tenants.cgroups import Tenant
+from rocm_exporter.tenants.devices import Device
 from rocm_exporter.tenants.names import Lookups
 from rocm_exporter.usage import accounts
 from rocm_exporter.usage.accounts import Account, CarriedTotals, Spending
@@ -14,16 +14,16 @@ from rocm_exporter.usage.loads import GpuLoad
 from rocm_exporter.usage.portions import Portion
 from rocm_exporter.usage.tails import Tail
 
-OTHER = Owner("other", "other")
+OTHER = Tenant("other", "other")
 
-_ByPlace = dict[Place, list[Portion]]
+_ByPlace = dict[Device, list[Portion]]
 
 
 class Ledger:
     """Owns the accounts: it opens up to `max_containers`, and closes each after its container."""
 
     def __init__(
-        self, lookups: Lookups, max_containers: int, known_as: Callable[[Owner], Owner]
+        self, lookups: Lookups, max_containers: int, known_as: Callable[[Tenant], Tenant]
     ) -> None:
         self.spent: list[Spending] = []  # in the last sample
         self.unattributed: dict[str, float] = defaultdict(float)  # joules, by GPU
@@ -59,7 +59,7 @@ class Ledger:
         for gpu, joules in attribution.unattributed_joules.items():
             self.unattributed[gpu] += joules
         watched = {gpu.address for gpu in gpus if gpu.uses is not None}
-        by_owner: dict[Owner, _ByPlace] = defaultdict(lambda: defaultdict(list))
+        by_owner: dict[Tenant, _ByPlace] = defaultdict(lambda: defaultdict(list))
         for portion in attribution.portions:
             by_owner[portion.party.owner][portion.place].append(portion)
         known_as = {owner: self._known_as(owner) for owner in by_owner}
@@ -94,11 +94,11 @@ class Ledger:
         return Spending(account.owner.id, tail.place, "exclusive", joules, busy_seconds, 0, now)
 
     def _close_expired(
-        self, by_owner: dict[Owner, _ByPlace], watched: set[str], now: float
+        self, by_owner: dict[Tenant, _ByPlace], watched: set[str], now: float
     ) -> None:
         if now > self._dormant_until:
             self._dormant = {}
-        in_use: dict[str, set[Place]] = defaultdict(set)
+        in_use: dict[str, set[Device]] = defaultdict(set)
         for owner, places in by_owner.items():
             in_use[owner.id if owner.id in self._accounts else OTHER.id].update(places)
         for name, account in list(self._accounts.items()):
@@ -106,7 +106,7 @@ class Ledger:
             if account.is_empty:
                 del self._accounts[name]
 
-    def _account(self, owner: Owner, now: float, wall: float) -> Account:
+    def _account(self, owner: Tenant, now: float, wall: float) -> Account:
         opened = self._accounts
         if owner.id not in opened and len(opened.keys() - {OTHER.id}) >= self._max_containers:
             owner = OTHER
@@ -121,7 +121,7 @@ class Ledger:
         return self._lookups.names_of(account.owner, now - account.opened_at)
 
 
-def _spending(container_id: str, place: Place, portions: Sequence[Portion]) -> Spending:
+def _spending(container_id: str, place: Device, portions: Sequence[Portion]) -> Spending:
     return Spending(
         container_id,
         place,

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from rocm_exporter.tenants.devices import Place
+from rocm_exporter.tenants.devices import Device
 from rocm_exporter.tenants.holders import Holders
 from rocm_exporter.usage.spans import Span, Stretch, own_part
 
@@ -20,8 +20,8 @@ class Look(NamedTuple):
 class Bounds(NamedTuple):
     """By place, the times outside which a source has no say, so that none is booked twice."""
 
-    booked_until: Mapping[Place, float] = {}
-    taken_since: Mapping[Place, float] = {}  # by a source that knows better
+    booked_until: Mapping[Device, float] = {}
+    taken_since: Mapping[Device, float] = {}  # by a source that knows better
 
 
 def spans_between(before: Look, after: Look, longest_step: float, bounds: Bounds) -> Iterator[Span]:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
-from rocm_exporter.tenants.cgroups import Owner
+from rocm_exporter.tenants.cgroups import Tenant
 from rocm_exporter.usage.shares import Division, Work
 
 N = TypeVar("N", int, float)
@@ -13,7 +13,7 @@ N = TypeVar("N", int, float)
 class Party(NamedTuple):
     """One owner's processes on one GPU or partition."""
 
-    owner: Owner
+    owner: Tenant
     works: Sequence[Work]
     share: float
     is_user: bool  # these two are true if they are for at least one process
@@ -25,7 +25,7 @@ class Party(NamedTuple):
 
 
 def parties_of(division: Division) -> list[Party]:
-    by_owner: dict[Owner, list[Work]] = defaultdict(list)
+    by_owner: dict[Tenant, list[Work]] = defaultdict(list)
     for work in division.works:
         by_owner[work.owner].append(work)
     return [_party(owner, works, division) for owner, works in by_owner.items()]
@@ -39,7 +39,7 @@ def known_sum(values: Sequence[N | None]) -> N | None:
     return sum(known) if known else None
 
 
-def _party(owner: Owner, works: Sequence[Work], division: Division) -> Party:
+def _party(owner: Tenant, works: Sequence[Work], division: Division) -> Party:
     uses = [work.use for work in works]
     return Party(
         owner,

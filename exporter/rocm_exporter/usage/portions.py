@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from rocm_exporter.model import Frozen, Process
-from rocm_exporter.tenants.devices import Place
+from rocm_exporter.tenants.devices import Device
 from rocm_exporter.usage.loads import GpuLoad, UnitLoad
 from rocm_exporter.usage.parties import Party
 from rocm_exporter.usage.shares import Division, proportions
@@ -36,7 +36,7 @@ class Portion(Frozen, frozen=True, kw_only=True):
     """One owner's part of one unit. Energy and busy time are those since the last sample."""
 
     party: Party
-    place: Place
+    place: Device
     whole: Whole
     method: str | None
     utilization_ratio: float | None

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from rocm_exporter.hardware.messages import ProcessUse
 from rocm_exporter.model import Frozen
-from rocm_exporter.tenants.cgroups import Owner, owner_of
+from rocm_exporter.tenants.cgroups import Tenant, tenant_of
 
 # Weights of the latest occupancy samples, newest first. One sample is a single instant, and
 # often finds a busy process between kernels; many would go on billing one that has stopped.
@@ -20,7 +20,7 @@ class Work(Frozen, frozen=True):
     """What one process was seen to do."""
 
     use: ProcessUse
-    owner: Owner
+    owner: Tenant
     occupancy: float  # smoothed
     engine_gain: int | None  # nanoseconds; None at the first sight of a client that has worked
     is_user: bool
@@ -52,7 +52,7 @@ class WorkMeter:
                 occupancy = sum(map(operator.mul, SMOOTHING, samples)) / weights
             gain = self._engine_gain(use) if use.engine_nanoseconds else 0
             is_user = use.has_queue or bool(gain)
-            owner = owner_of(use.cgroups, self._cgroup_patterns)
+            owner = tenant_of(use.cgroups, self._cgroup_patterns)
             works.append(Work(use, owner, occupancy, gain, is_user))
         self._engine_times = {c: ns for use in uses for c, ns in use.engine_nanoseconds.items()}
         self._uses, self._works = uses, works

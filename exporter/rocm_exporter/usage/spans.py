@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rocm_exporter.model import Container
-from rocm_exporter.tenants.devices import Place
+from rocm_exporter.tenants.devices import Device
 
 Stretch = tuple[float, float]  # its start and its end
 
 
 class Span(NamedTuple):
     holder: Container
-    place: Place
+    place: Device
     start: float
     end: float
     seconds: float  # the holder's part of it; below 0 if it takes back what was booked

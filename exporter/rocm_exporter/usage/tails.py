@@ -6,13 +6,13 @@ The hardware's counters show that work, and nobody else was seen to do it.
 from typing import NamedTuple
 
 from rocm_exporter.model import Frozen
-from rocm_exporter.tenants.cgroups import Owner
-from rocm_exporter.tenants.devices import Place
+from rocm_exporter.tenants.cgroups import Tenant
+from rocm_exporter.tenants.devices import Device
 
 
 class Tail(NamedTuple):
-    owner: Owner
-    place: Place
+    owner: Tenant
+    place: Device
     busy_seconds: float
     joules: float | None
 
@@ -20,8 +20,8 @@ class Tail(NamedTuple):
 class SoleUser(Frozen, frozen=True, array_like=True):
     """The one user of a GPU or partition, as it was last seen."""
 
-    owner: Owner
-    place: Place
+    owner: Tenant
+    place: Device
     read_at: float
     utilization_ratio: float
     watts: float | None
