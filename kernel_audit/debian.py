@@ -7,7 +7,8 @@ from pathlib import Path
 from kernel_audit.log_calls import CORE_FILES, DRIVER
 from tests.support.components import CACHE, unpack_debs
 
-SUITES = {"6.1": "bookworm", "6.12": "trixie", "7.2": "forky"}  # of each kernel that is checked
+# Of each kernel that is checked.
+SUITES = {"6.1": "bookworm", "6.12": "trixie", "7.2": "forky", "7.3": "experimental"}
 
 
 def fetch(version: str) -> Path:

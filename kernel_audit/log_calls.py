@@ -57,7 +57,7 @@ def literals(expression: str) -> list[str]:
 
 def _calls_in(source: str, file: str) -> Iterator[LogCall]:
     source = _COMMENT.sub(lambda found: found[1] or "\n" * found[0].count("\n"), source)
-    source = re.sub(r"\bHW_ERR\b", '"[Hardware Error]: "', source)
+    source = re.sub(r"\b(?:RAS_)?HW_ERR\b", '"[Hardware Error]: "', source)
     calls = list(_CALL.finditer(source))
     functions = list(_FUNCTION.finditer(source)) if calls else []
     for call in calls:

@@ -607,7 +607,7 @@ tests:
         action: reboot
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: uncorrectable ECC errors'
-        description: The driver counts more uncorrectable ECC errors than `uncorrectable_errors` allows. That includes corrupt data that the GPU has already used, so results computed on it may be wrong. Replace the board if this happens again. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
+        description: The GPU has had more uncorrectable ECC errors than `uncorrectable_errors` allows. That includes corrupt data that it has already used (consumed poison), so results computed on it may be wrong. Most drivers tell of that only in the kernel log. Replace the board if this happens again. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
         runbook_url: docs/runbook.md#ecc_uncorrectable
 - interval: 1m
   name: AMDGPUEccUncorrectable is quiet when it passes at once
@@ -825,7 +825,7 @@ tests:
         action: watch
       exp_annotations:
         summary: 'node-1, GPU 0000:05:00.0: hardware error logged'
-        description: The kernel logged an uncorrectable error. The exporter reads the ECC counts at once, and those decide whether the GPU is unhealthy. Nothing to do now. Look into it if it comes back.
+        description: The kernel logged an uncorrectable error. The exporter reads the ECC counts at once. Those, and any use of corrupt data, decide whether the GPU is unhealthy. Nothing to do now. Look into it if it comes back.
         runbook_url: docs/runbook.md#hardware_error
 - interval: 1m
   name: AMDGPUHardwareError is quiet when it passes at once

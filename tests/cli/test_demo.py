@@ -10,7 +10,8 @@ from rocm_exporter.simulator.tree import Tree
 from tests.support.one_shot import run_command
 from tests.support.processes import COMMAND, Exporter
 
-REASONS = {"ecc_hang": "unresponsive"}  # the finding that shows a fault, where it has another name
+# The finding that shows a fault, where it has another name.
+REASONS = {"ecc_hang": "unresponsive", "poison_consumed": "ecc_uncorrectable"}
 WITHOUT_FINDING = {
     "page_fault": lambda snapshot, gpu: gpu and gpu.event_counts["page_fault"],
     "occupancy_hang": lambda snapshot, gpu: snapshot.exporter.errors.get("worker_hang"),

@@ -1,4 +1,4 @@
-"""Faults as Linux 6.1, 6.12 and 7.2 log them, line by line."""
+"""Faults as Linux 6.1, 6.12, 7.2 and 7.3 log them, line by line."""
 
 import pytest
 
@@ -199,6 +199,13 @@ def test_an_error_at_a_bridge_is_the_node_s_until_a_gpu_resumes():
         False,
     )
     assert not is_resetting(reader.feed(records("PCIe error recovery succeeded", prefix="[drm] ")))
+
+
+def test_a_soft_reset_of_one_block_is_no_reset_of_the_gpu():
+    steps = ["Starting gfx_v8_0 IP block soft reset", "Failed gfx_v8_0 IP block soft reset: -110"]
+    reader = logged(*(BARE + step for step in ["ring gfx timeout, signaled seq=1", *steps]))
+    assert reader.counts() == {"ring_timeout": 1}
+    assert [line.text for line in reader.history.lines(GPU)][1:] == steps
 
 
 def test_an_old_report_is_not_blamed():

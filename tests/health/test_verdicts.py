@@ -125,3 +125,24 @@ def test_each_error_that_a_virtual_function_logs_counts(lockstep):
         (gpu,) = bench.sample().gpus
     assert gpu.event_counts["ecc_uncorrectable"] == 3
     assert gpu.readings.counters.ecc_errors["umc"]["uncorrectable"] == 3
+
+
+@pytest.mark.parametrize(
+    "report",
+    [
+        ["PCIe Bus Error: severity=Uncorrectable (Non-Fatal)"],
+        ["aer_uncor_status: 0x00100000, aer_uncor_mask: 0x0", "aer_uncor_severity: 0x00462030"],
+    ],
+)
+@pytest.mark.parametrize(
+    ("before", "expected"), [("[13] NonFatalErr", []), ("[ 6] BadTLP", ["pcie_error"])]
+)
+def test_an_advisory_pcie_error_is_no_fault(lockstep, report, before, expected):
+    bench = lockstep(boards(cards.MI300X, 1), kernel=KERNELS["7.3"], rocm=None)
+    bench.sample()
+    for line in (f"  {before}       | Receiver    | General", *report):
+        bench.node.log(bench.gpu, line)
+    bench.gpu.aer.update([(0, "correctable"), (0, "nonfatal")])
+    assert reasons(bench.run(70)) == [expected]
+    with FAULTS["pcie_error"](bench.node, bench.gpu):
+        assert reasons(bench.sample()) == [["pcie_error"]]

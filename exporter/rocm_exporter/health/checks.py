@@ -12,6 +12,8 @@ from typing import NamedTuple
 from rocm_exporter.hardware.messages import ALL_LINKS, Status
 from rocm_exporter.health.events import LONGEST_RESET_SECONDS, Logged
 from rocm_exporter.health.facts import Facts, HourlyRise
+from rocm_exporter.health.kernel_patterns import POISON_CONSUMED
+from rocm_exporter.health.pcie_recovery import ADVISORY
 
 RELOAD_SECONDS = 120  # a change of memory partitions reloads the driver
 BOOT_SECONDS = 600  # the driver may load late, and sets up one GPU after another
@@ -61,7 +63,8 @@ def _ecc_above(gpu: Facts, counts: Mapping[str, int], allowed: int, what: str) -
     if (total := sum(counts.values())) > allowed:
         places = ", ".join(f"{count} {place}" for place, count in counts.items() if count)
         return Evidence(f"the driver counts {what} ECC errors: {places}", extent=total)
-    return None if gpu.raw.slow.ecc_complete else NO_DATA
+    has_no_counts = gpu.answers and not gpu.device.has_ecc  # as on some guests
+    return None if gpu.raw.slow.ecc_complete or has_no_counts else NO_DATA
 
 
 def ecc_uncorrectable(gpu: Facts) -> Verdict:
@@ -72,7 +75,13 @@ def ecc_uncorrectable(gpu: Facts) -> Verdict:
         # Outside the memory controller, the driver's "deferred" counts corrupt data that was used.
         if types.get("deferred") and block != MEMORY_CONTROLLER:
             consumed[f"consumed by {block}"] = types["deferred"]
-    return _ecc_above(gpu, found | consumed, gpu.thresholds.uncorrectable_errors, "uncorrectable")
+    counts, allowed = found | consumed, gpu.thresholds.uncorrectable_errors
+    # Only the aca_ files have that count. Without them, the log alone tells.
+    counted, line = sum(counts.values()), gpu.logged_after(POISON_CONSUMED, "driver_bound")
+    total = gpu.past.uncorrectable.update(gpu.now, counted, line, gpu.logged.get("driver_bound"))
+    if line and total > max(counted, allowed):
+        return Evidence(f"it used corrupt data; the kernel logged: {line.text}", line.at, total)
+    return _ecc_above(gpu, counts, allowed, "uncorrectable")
 
 
 def ecc_deferred(gpu: Facts) -> Verdict:
@@ -108,10 +117,10 @@ def pcie_replays(gpu: Facts) -> Verdict:
 
 def pcie_error(gpu: Facts) -> Verdict:
     """The counts tell of it without the log, and of an error at a bridge, which names no GPU."""
-    past, line = gpu.past, gpu.logged.get("pcie_error")
+    past, lines = gpu.past, filter(None, map(gpu.logged.get, ("pcie_error", ADVISORY)))
     if gpu.readings and (counts := gpu.readings.counters.pcie_aer_errors):
         total = counts.get("nonfatal", 0) + counts.get("fatal", 0)
-        is_logged = line and line.at >= past.aer_looked_at - AER_READ_SECONDS
+        is_logged = any(line.at >= past.aer_looked_at - AER_READ_SECONDS for line in lines)
         if past.aer_uncorrected is not None and total > past.aer_uncorrected and not is_logged:
             past.aer_rose_at = gpu.now
         past.aer_uncorrected, past.aer_looked_at = total, gpu.now

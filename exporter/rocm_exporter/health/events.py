@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from rocm_exporter.health.kernel_messages import EVENTS, WORKLOAD_EVENTS, Message
-from rocm_exporter.health.kernel_patterns import LOGGED_BY_PART
+from rocm_exporter.health.kernel_patterns import LOGGED_BY_PART, POISON_CONSUMED
 from rocm_exporter.health.pcie_recovery import PcieRecovery
 from rocm_exporter.model import Event, Feature, Process
 
@@ -34,6 +34,7 @@ class Logged(NamedTuple):
     at: float  # on the monotonic clock
     text: str
     stamp: int = 0  # as the message has it
+    number: int = 1  # of consumed poison: which consumption it tells of, since the driver bound
 
 
 class Told(NamedTuple):
@@ -55,6 +56,14 @@ class _GpuLog:
 
     def is_resetting(self) -> bool:
         return "reset" in self.latest and "reset_end" not in self.latest
+
+    def note_poison(self, line: Logged) -> None:
+        """Keeps the first line of the latest consumption, whatever other errors follow it."""
+        last, bound = self.latest.get(POISON_CONSUMED), self.latest.get("driver_bound")
+        if not last or (bound and bound.order > last.order):
+            self.latest[POISON_CONSUMED] = line
+        elif line.at - last.at > ONE_EVENT_SECONDS:
+            self.latest[POISON_CONSUMED] = line._replace(number=last.number + 1)
 
 
 class EventHistory:
@@ -154,6 +163,8 @@ class EventHistory:
         line = Logged(next(self._order), at, message.text[:MAX_MESSAGE_LENGTH], message.stamp)
         log.latest[key] = line
         log.lines.append(line)
+        if message.kind == POISON_CONSUMED:
+            log.note_poison(line)
         if key == "reset" and "reset_end" in log.latest:
             del log.latest["reset_end"]
             previous = None  # another reset, however soon

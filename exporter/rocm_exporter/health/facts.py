@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from rocm_exporter.hardware.messages import ANSWERING, Device, RawGpu, Status
-from rocm_exporter.health.events import LONGEST_RESET_SECONDS, Logged
+from rocm_exporter.health.events import LONGEST_RESET_SECONDS, ONE_EVENT_SECONDS, Logged
 from rocm_exporter.model import Readings
 from rocm_exporter.settings import Thresholds
 
@@ -34,6 +34,27 @@ class HourlyRise:
 
 
 @dataclass
+class UncorrectableErrors:
+    """Joins the driver's count with consumed poison in the log, which that count may include."""
+
+    counted: int = 0
+    counted_at: float = 0.0  # when the count last changed
+    at_least: int = 0  # as of the last consumption
+    stamp: int | None = None  # of that one's line
+
+    def update(self, now: float, counted: int, poison: Logged | None, bound: Logged | None) -> int:
+        """`poison` is the last consumption since `bound`, where the driver took up the GPU."""
+        if counted != self.counted:
+            self.counted, self.counted_at = counted, now
+        if self.stamp is not None and (not poison or (bound and bound.stamp > self.stamp)):
+            self.at_least, self.stamp = 0, None
+        if poison and (self.stamp is None or poison.stamp - self.stamp > ONE_EVENT_SECONDS * 1e6):
+            counted_before = counted if self.counted_at < poison.at - ONE_EVENT_SECONDS else 0
+            self.at_least, self.stamp = max(self.at_least, counted_before) + 1, poison.stamp
+        return max(counted, self.at_least, poison.number if poison else 0)
+
+
+@dataclass
 class Past:
     """What the rules remember of a GPU. The store keeps it, so a new field needs a default."""
 
@@ -47,6 +68,7 @@ class Past:
     throttling_lines: tuple[float, float] | None = None  # the first and the last of a run
     narrow_reads: set[float] = field(default_factory=set)  # their times; rounds may repeat one
     ecc_seen: bool = False
+    uncorrectable: UncorrectableErrors = field(default_factory=UncorrectableErrors)
 
 
 @dataclass(kw_only=True, slots=True)

@@ -20,6 +20,7 @@ PATTERNS: list[tuple[str, str | None, str]] = [
     ("ring_reset_begin", None, r"Starting \S+ ring reset"),
     ("ring_reset_done", None, r"Ring \S+ reset succeeded"),
     ("ring_reset_failed", None, r"Ring \S+ reset fail"),  # a reset of the whole GPU follows
+    ("block_reset", None, r"(?:Starting|Successful|Failed) \S+ IP block soft reset"),  # likewise
     ("ring_test_failed", "queue_hang", r"ring \S+ test failed"),
     ("ring_test_failed", "queue_hang", r"IB test failed on"),
     ("mes_hang", "queue_hang", r"MES(?:\([\d, ]+\))? failed to respon[ds]"),
@@ -68,7 +69,8 @@ PATTERNS: list[tuple[str, str | None, str]] = [
     ("ras_detail", None, rf"\[Hardware Error\]|Error Address\(PA\)|{_DIE}\d+ \w+ hardware errors"),
     ("ras_poison_created", "ecc_deferred", r"(?:RAS p|P)oison is created"),
     ("ras_poison_consumed", "ecc_uncorrectable", r"poison is consumed by"),
-    ("ras_poison_consumed", "ecc_uncorrectable", _DIE + r"\d+ new poison consumption detected"),
+    # This one comes with a count, whenever that is read, and so is no further consumption.
+    ("ras_poison_counted", "ecc_uncorrectable", _DIE + r"\d+ new poison consumption detected"),
     ("ras_poison_consumed", "ecc_uncorrectable", r"(?:GPU reset for )?\S+ RAS poison consumption"),
     ("ras_poison_consumed", "ecc_uncorrectable", r"RAS poison consumption, "),
     ("ras_poison_consumed", "ecc_uncorrectable", r"Poison detected in (?:VCN|JPEG)"),
@@ -79,7 +81,7 @@ PATTERNS: list[tuple[str, str | None, str]] = [
     # The bus. pcie_recovery.py puts the pcie_ kinds together.
     ("device_lost", "device_lost", r"device lost from bus"),
     ("device_lost", "device_lost", r"SMU: response:0xFFFFFFFF"),
-    ("pcie_report", None, r"aer_status: "),  # of any severity: the lines after it tell which
+    ("pcie_report", None, r"aer_(?:cor_|uncor_)?status: "),  # the next lines tell the severity
     ("pcie_corrected", None, rf"\[ ?\d+\] (?:{_CORRECTED_PCIE_ERRORS})\b"),
     ("pcie_error", "pcie_error", r"aer_uncor_severity: "),
     ("pcie_error", "pcie_error", r"PCIe Bus Error: severity=Uncorrect"),
@@ -106,5 +108,6 @@ PATTERNS: list[tuple[str, str | None, str]] = [
     ("throttled", "thermal_throttling", r"WARN: GPU thermal throttling temperature reached"),
 ]
 
+POISON_CONSUMED = "ras_poison_consumed"
 # One fault logs these once for each part of the GPU, so only the same words again are another.
 LOGGED_BY_PART = ("xcc_queue_hang", "die_boot_failed")

@@ -2,12 +2,17 @@
 
 Linux 6.1 and 6.12 log amdgpu's part with no address, so it goes to the GPU that the PCI core has
 just named. An error at a bridge names none: it is the node's, until a GPU says that it resumes.
+
+Linux 7.3 reports an advisory error, such as a request that the device does not support, as
+corrected and then again as non-fatal (aer_print_error). It needs no recovery, and is no fault.
 """
 
 from rocm_exporter.health.kernel_messages import Message
 
 REPORT_SECONDS = 10  # the driver is called within this of the PCI core's report
 RECOVERY_SECONDS = 300
+ADVISORY = "pcie_advisory"
+_NON_FATAL_REPORTS = ("PCIe Bus Error: severity=Uncorrectable (Non-Fatal)", "aer_uncor_severity")
 
 
 class PcieRecovery:
@@ -15,6 +20,7 @@ class PcieRecovery:
 
     def __init__(self) -> None:
         self._reported: tuple[str, float] | None = None  # the GPU last named, and when
+        self._advised: tuple[str | None, float] | None = None  # likewise, by an advisory error
         self._frozen: dict[str | None, tuple[Message, float]] = {}  # links being reset, by GPU
 
     def concerns(self, line: Message) -> bool:
@@ -32,6 +38,11 @@ class PcieRecovery:
             return self._claim(line, at) if resetting == set(self._frozen) == {None} else [line]
         line = line._replace(gpu=line.gpu or self._unnamed_gpu(line, at))
         is_frozen = line.gpu in self._frozen
+        if line.kind == "pcie_corrected" and "NonFatalErr" in line.text:
+            self._advised = line.gpu, at
+        elif self._repeats_advisory(line, at):
+            self._advised = self._reported = None
+            return [line._replace(kind=ADVISORY, event=None)]
         match line.kind:
             case "pcie_report" | "pcie_error" if not is_frozen:
                 self._reported = (line.gpu, at) if line.gpu else None
@@ -54,6 +65,12 @@ class PcieRecovery:
             case "pcie_abandoned" if is_frozen:  # the link was reset, and the driver won't resume
                 return [line._replace(kind="reset_failed", event="reset_failed")]
         return []
+
+    def _repeats_advisory(self, line: Message, at: float) -> bool:
+        if not self._advised or not line.text.startswith(_NON_FATAL_REPORTS):
+            return False
+        gpu, advised_at = self._advised
+        return gpu == line.gpu and at - advised_at < 1
 
     def _freeze(self, error: Message, at: float) -> list[Message]:
         self._frozen[error.gpu] = (error, at)

@@ -97,9 +97,10 @@ RULES = (
     ),
     Rule(
         "ecc_uncorrectable", UNHEALTHY, "reboot",
-        "The driver counts more uncorrectable ECC errors than `uncorrectable_errors` allows. That "
-        "includes corrupt data that the GPU has already used, so results computed on it may be "
-        "wrong. Replace the board if this happens again.",
+        "The GPU has had more uncorrectable ECC errors than `uncorrectable_errors` allows. That "
+        "includes corrupt data that it has already used (consumed poison), so results computed on "
+        "it may be wrong. Most drivers tell of that only in the kernel log. Replace the board if "
+        "this happens again.",
         AFTER_COUNT, checks.ecc_uncorrectable,
     ),
     Rule(
@@ -134,8 +135,8 @@ RULES = (
     ),
     Rule(
         "hardware_error", DEGRADED, "watch",
-        "The kernel logged an uncorrectable error. The exporter reads the ECC counts at once, and "
-        "those decide whether the GPU is unhealthy.",
+        "The kernel logged an uncorrectable error. The exporter reads the ECC counts at once. "
+        "Those, and any use of corrupt data, decide whether the GPU is unhealthy.",
         AFTER_EVENT, checks.logged("ecc_uncorrectable"),
     ),
     Rule(

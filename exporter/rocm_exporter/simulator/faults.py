@@ -99,6 +99,22 @@ def ecc_deferred(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
 
 
 @fault
+def poison_consumed(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
+    """Work reads corrupt memory. Only the aca_ files count that; elsewhere just the log tells."""
+    _needs(gpu.card.has_ecc, "ECC")
+    gpu.ecc["umc", "de"] += 1
+    gpu.ecc["gfx", "de"] += 1
+    node.step(0)
+    if gpu.card.is_virtual_function:  # the host does the rest
+        node.log(gpu, node.kernel.poison_consumed[0])
+    else:
+        for words in (node.kernel.poison_created, *node.kernel.poison_consumed):
+            node.log(gpu, words)
+    yield
+    node.replug(gpu)
+
+
+@fault
 def ecc_correctable_rate(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
     _needs(gpu.card.has_ecc, "ECC")
     gpu.ecc["umc", "ce"] += 150
@@ -164,7 +180,7 @@ def pcie_replays(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
 
 @fault
 def pcie_error(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
-    node.log(None, f"amdgpu {gpu.address}: aer_status: 0x00008000, aer_mask: 0x00010000")
+    node.log(None, f"amdgpu {gpu.address}: {node.kernel.pci_report}")
     node.log(None, node.kernel.pci_error.format(address=gpu.address))
     gpu.aer[0, "nonfatal"] += 1
     yield

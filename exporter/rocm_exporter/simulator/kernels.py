@@ -22,6 +22,11 @@ class Kernel:
     reset_begin: str = "GPU reset begin!"
     reset_failed: str = "GPU reset(1) failed"
     pci_error: str = "[drm] PCI error: detected callback, state(2)!!"
+    pci_report: str = "aer_status: 0x00008000, aer_mask: 0x00010000"
+    poison_created: str = "{1}Poison is created"
+    poison_consumed: tuple[str, ...] = (
+        "{2}poison is consumed by client 10, kick off gpu reset flow",
+    )
     process: str = "Process information: process {0} pid {1} thread {0} pid {1}"
 
 
@@ -41,6 +46,8 @@ LINUX_6_1 = replace(
     flags_bad_pages_rightly=False,
     apu_vram_drifts=False,
     names_gpu_always=False,
+    poison_created="Poison is created, no user action is needed.",
+    poison_consumed=("RAS poison consumption, unmap queue flow succeeded: client id 10",),
 )
 LINUX_7_2 = Kernel(
     release="7.2.0-simulated",
@@ -54,6 +61,17 @@ LINUX_7_2 = Kernel(
     pci_error="amdgpu {address}: PCI error: detected callback!!",
     process=" Process {0} pid {1} thread {0} pid {1}",
 )
+LINUX_7_3 = replace(
+    LINUX_7_2,
+    release="7.3.0-simulated",
+    has_aca_files=False,
+    pci_report="aer_uncor_status: 0x00008000, aer_uncor_mask: 0x00010000",
+    poison_created="{1} RAS poison is created, no user action is needed.",
+    poison_consumed=(
+        *LINUX_7_2.poison_consumed,
+        "{2} GPU reset for gfx RAS poison consumption is issued!",
+    ),
+)
 # AMD's own driver on a distribution's kernel, as most clusters run it.
 OUT_OF_TREE = replace(
     LINUX_7_2,
@@ -64,4 +82,10 @@ OUT_OF_TREE = replace(
     device_prefix="amdgpu: ",
     reset_begin="GPU reset begin!",
 )
-KERNELS = {"6.1": LINUX_6_1, "6.12": LINUX_6_12, "7.2": LINUX_7_2, "out-of-tree": OUT_OF_TREE}
+KERNELS = {
+    "6.1": LINUX_6_1,
+    "6.12": LINUX_6_12,
+    "7.2": LINUX_7_2,
+    "7.3": LINUX_7_3,
+    "out-of-tree": OUT_OF_TREE,
+}
