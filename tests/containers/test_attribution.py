@@ -341,7 +341,8 @@ def test_an_id_that_cannot_be_derived_is_unknown_rather_than_unused(lockstep):
     for gpu in bench.node.gpus:
         run(bench, "train", 0.5, gpu)
     deny_topology(bench)
-    snapshot = bench.sample()  # an MI300A has no file with the size that its id is made from
+    bench.node.tree.write(bench.node.gpus[1].folder, {"mem_info_gtt_total": GIB})  # amdgpu.gttsize
+    snapshot = bench.sample()
     assert [gpu.processes_known for gpu in snapshot.gpus] == [True, False]
     assert [process.gpu for process in snapshot.processes] == [bench.gpu.address]
     assert not snapshot.exporter.features["processes"].up

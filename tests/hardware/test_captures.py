@@ -204,4 +204,6 @@ def test_derived_ids_equal_the_mi308s_real_ones(tmp_path):
     }
     for name, text in files.items():
         (device / name).write_text(text)
-    assert [node.kfd_id for gpu in MI308 for node in derive_nodes(gpu, str(device), None)] == real
+    assert [
+        node.kfd_id for gpu in MI308 for node in derive_nodes("", gpu, str(device), None)
+    ] == real

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from pytest import approx
 
-from rocm_exporter.simulator import cards, tenants
+from rocm_exporter.simulator import cards, kfd, tenants
 from rocm_exporter.simulator.cards import GIB, MIB
 from rocm_exporter.simulator.gpu import Firmware
 from rocm_exporter.simulator.kernels import KERNELS
@@ -255,3 +255,17 @@ def test_each_field_of_an_apus_table_lands_in_its_own_place(lockstep, rocm):
     assert sensors.temperature_celsius == {"edge": 33, "soc": 30.5}
     assert sensors.clock_hertz == {"gfx": 791e6, "soc": 1120e6, "memory": 893e6}
     assert gpu.readings.throttled_ratio == approx({"power": 0.9, "thermal": 0.2, "prochot": 0.05})
+
+
+@both_sources
+def test_a_partition_has_only_its_own_memory_under_amds_packaged_driver(lockstep, rocm):
+    bench = lockstep(boards(cards.MI300X, 1, 8), kernel=KERNELS["out-of-tree"], rocm=rocm)
+    for partition in (1, 6):
+        load(bench, 0.5, partition=partition, vram_bytes=20 * GIB)
+    scrape = bench.scrape()
+    files = (bench.node.root / kfd.KFD).glob("topology/nodes/*/mem_banks/0/used_memory")
+    assert [int(file.read_text()) for file in files] == [scrape.value("memory_used_bytes")] * 8
+    expected = dict.fromkeys("01234567", 0) | {"1": 20 * GIB, "6": 20 * GIB}
+    assert scrape.by("partition", "partition_memory_used_bytes") == expected
+    bench.node.tree.remove("proc/2")  # outside the host's PID namespace, nothing tells them apart
+    assert not bench.scrape().all("partition_memory_used_bytes")

@@ -206,7 +206,8 @@ def test_an_unset_or_impossible_field_is_absent_and_the_rest_stay(lockstep, acti
     overwrite(bench, "gpu_busy_percent", activity)
     scrape = bench.scrape()
     assert not scrape.all("utilization_ratio") + scrape.all("busy_seconds_total")
-    assert scrape.by("sensor", "temperature_celsius").keys() == {"hotspot", "vr_soc"}
+    celsius = scrape.by("sensor", "temperature_celsius")
+    assert (celsius.keys(), celsius["memory"]) == ({"hotspot", "vr_soc", "memory"}, 31)  # hwmon's
     assert scrape.value("power_watts") == 133
 
 

@@ -27,13 +27,14 @@ PAUSE_SECONDS = 1.0  # between two reads of a counter, from which a replay takes
 _KFD = "class/kfd/kfd"
 _NODE = f"""module/amdgpu/version module/amdgpu/initstate bus/pci/devices bus/pci/drivers/amdgpu
     class/drm/renderD* devices/platform/amdgpu_xcp*/drm/* {_KFD}/proc
-    {_KFD}/topology/generation_id"""
-_KFD_NODE = "gpu_id name properties io_links mem_banks/0/properties mem_banks/0/used_memory"
+    {_KFD}/topology/generation_id devices/system/node/node*"""
+_KFD_NODE = "gpu_id name properties io_links mem_banks/0/properties"
 _DEVICE = """vendor device class subsystem_vendor subsystem_device revision numa_node uevent driver
     physfn drm/card* drm/card*/device drm/renderD* drm/renderD*/device
     power/control power/runtime_status power/autosuspend_delay_ms
     hwmon/*/name hwmon/*/*_label mem_info_* vbios_version unique_id serial_number product_name
-    product_number xgmi_hive_info/xgmi_hive_id fw_version/* aer_dev_* devcoredump"""
+    product_number xgmi_hive_info/xgmi_hive_id fw_version/* aer_dev_* devcoredump
+    ip_discovery/die/*/GC/*/harvest"""
 # These reach the card. Those most likely to hang come last, since a hang loses the rest.
 _SENSORS = """max_link_* current_link_* ras/features ras/gpu_vram_bad_pages
     gpu_metrics *_busy_percent hwmon/*/*_input hwmon/*/*_average hwmon/*/*_crit
@@ -106,7 +107,7 @@ class Copier:
         self._copy(gpu.folder, "pcie_replay_count", if_unsafe)
         if not self._caution.reads_occupancy:
             return
-        (gpu,) = with_derived_nodes([gpu], lambda _: not if_unsafe())
+        (gpu,) = with_derived_nodes(self._sysfs, [gpu], lambda _: not if_unsafe())
         own_ids = {str(node.kfd_id) for node in gpu.nodes}
         processes = f"{self._sysfs}/{_KFD}/proc"
         for folder in (*glob.glob(f"{processes}/*"), *glob.glob(f"{processes}/*/context_*")):

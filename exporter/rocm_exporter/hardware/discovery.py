@@ -13,18 +13,13 @@ from rocm_exporter.hardware.files import (
     read_int,
     read_text,
 )
+from rocm_exporter.hardware.models import TWO_DIE_PACKAGES, VIRTUAL_FUNCTIONS
 from rocm_exporter.hardware.topology import KfdNode, derive_nodes, read_topology
 from rocm_exporter.model import Feature
 
 AMD = 0x1002
 GPU_CLASSES = (0x03, 0x12)  # display controller, processing accelerator
 BEFORE_AMDGPU = range(0x3000, 0x6000)  # device ids of old ATI chips, some on server boards
-TWO_DIE_PACKAGES = (0x7408, 0x740C)  # MI250X, MI250
-# A guest sees no physfn link, so only the device id tells a virtual function: those of MI300 and
-# MI350, MI210, MI25, and the Radeon Pro S7150, V620, Navi 22 and V710.
-VIRTUAL_FUNCTIONS = frozenset(
-    (*range(0x74B0, 0x74C0), *range(0x75B0, 0x75C0), 0x7410, 0x686C, 0x692F, 0x73AE, 0x73CE, 0x7461)
-)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,7 +96,9 @@ def discover(sysfs: str) -> Inventory:
     )
 
 
-def with_derived_nodes(gpus: list[PciGpu], may_ask_mode: Callable[[PciGpu], bool]) -> list[PciGpu]:
+def with_derived_nodes(
+    sysfs: str, gpus: list[PciGpu], may_ask_mode: Callable[[PciGpu], bool]
+) -> list[PciGpu]:
     """Fill in the GPUs whose topology is denied, as it is in an unprivileged container."""
     if all(gpu.nodes for gpu in gpus):
         return gpus
@@ -110,7 +107,7 @@ def with_derived_nodes(gpus: list[PciGpu], may_ask_mode: Callable[[PciGpu], bool
         if not gpu.nodes:
             minor = parse_int((gpu.render_node or "").removeprefix("renderD"))
             derived[gpu.address] = derive_nodes(
-                gpu.address, gpu.folder, minor, ask_mode=may_ask_mode(gpu)
+                sysfs, gpu.address, gpu.folder, minor, ask_mode=may_ask_mode(gpu)
             )
     ids = Counter(node.kfd_id for gpu in gpus for node in gpu.nodes or derived[gpu.address])
 

@@ -51,9 +51,12 @@ def read_count(path: str) -> int | None:
     return int(digits) if digits.isdigit() and len(digits) < 19 else None
 
 
+def parse_hex(text: str | None) -> int | None:
+    return int(text, 16) if text and re.fullmatch(r"0x[0-9a-fA-F]{1,8}", text) else None
+
+
 def read_hex(path: str) -> int | None:
-    text = read_text(path) or ""
-    return int(text, 16) if re.fullmatch(r"0x[0-9a-fA-F]{1,8}", text) else None
+    return parse_hex(read_text(path))
 
 
 def list_names(folder: str) -> list[str]:

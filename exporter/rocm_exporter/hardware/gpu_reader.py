@@ -82,7 +82,6 @@ class GpuReader:
             read_at=started,
             source_note=library if isinstance(library, str) else "the card has not been awake",
             memory=self._memory.read(self._library_for(progress.LIBRARY_MEMORY, turn)),
-            partition_memory_bytes=self._memory.read_partitions(),
             aer_errors=self._aer_errors,
             has_crash_dump=self._sysfs.has_crash_dump(),
         )

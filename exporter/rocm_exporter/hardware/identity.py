@@ -6,19 +6,20 @@ from collections.abc import Iterable, Mapping
 
 from rocm_exporter.hardware.discovery import PciGpu, drm_node
 from rocm_exporter.hardware.driver import Driver
-from rocm_exporter.hardware.files import list_names, parse_int, read_hex, read_text
+from rocm_exporter.hardware.files import list_names, parse_hex, parse_int, read_hex, read_text
 from rocm_exporter.hardware.messages import Device
+from rocm_exporter.hardware.models import MI300A, instinct_name
 from rocm_exporter.hardware.ras import has_ecc
 from rocm_exporter.hardware.topology import KfdNode
 from rocm_exporter.model import GpuInfo, PartitionInfo
 
-MI300A = "0x74a0"
 _FILES = (
     "serial_number",
     "unique_id",
     "product_name",
     "product_number",
     "device",
+    "revision",
     "vbios_version",
     "numa_node",
 )
@@ -75,11 +76,14 @@ class Identity:
         first = gpu.nodes[0] if gpu.nodes else KfdNode(kfd_id=None)
         numa_node = parse_int(known.get("numa_node"))
         uuid = known.get("uuid")
+        device_id = parse_hex(known.get("device")) or 0
+        # Ours goes before the library's, which is a generic one where libdrm predates the board.
+        listed_name = instinct_name(device_id, parse_hex(known.get("revision")))
         info = GpuInfo(
             uuid=None if _SHARED_UUID.fullmatch(uuid or "") else uuid,
             serial=known.get("serial_number"),
             unique_id=real_unique_id(known.get("unique_id")),
-            model=known.get("product_name") or known.get("model"),
+            model=known.get("product_name") or listed_name or known.get("model"),
             part_number=known.get("product_number"),
             device_id=known.get("device"),
             gfx_target=first.gfx_target,
@@ -102,7 +106,7 @@ class Identity:
             firmware=self._firmware,
             binding=gpu.binding,
             has_ecc=has_ecc(gpu.folder),
-            is_apu=info.device_id == MI300A or _has_north_bridge_rail(gpu.folder),
+            is_apu=device_id == MI300A or _has_north_bridge_rail(gpu.folder),
             may_suspend=read_text(f"{gpu.folder}/power/control") == "auto",
         )
 

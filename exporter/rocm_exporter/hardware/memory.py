@@ -4,7 +4,6 @@ from msgspec.structs import replace
 
 from rocm_exporter.hardware import progress
 from rocm_exporter.hardware.discovery import PciGpu
-from rocm_exporter.hardware.files import read_count
 from rocm_exporter.hardware.library import Library
 from rocm_exporter.hardware.sysfs import SysfsGpu
 from rocm_exporter.model import Memory
@@ -36,13 +35,3 @@ class MemoryReader:
             used_bytes=used if used is not None and size and used <= size else None,
             gtt_used_bytes=self._sysfs.memory_bytes("gtt_used"),
         )
-
-    def read_partitions(self) -> dict[int, int]:
-        """Only AMD's out-of-tree driver has this file."""
-        nodes = self._gpu.nodes
-        return {
-            index: used
-            for index, node in enumerate(nodes if len(nodes) > 1 else ())
-            if node.folder
-            and (used := read_count(f"{node.folder}/mem_banks/0/used_memory")) is not None
-        }

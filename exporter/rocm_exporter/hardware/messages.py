@@ -134,7 +134,6 @@ class RawGpu(Message, frozen=True, kw_only=True):
     table_decoded: bool = False
     telemetry: Telemetry = Telemetry()
     memory: Memory = Memory()
-    partition_memory_bytes: Mapping[int, int] = {}
     aer_errors: Mapping[str, Mapping[str, int]] = {}  # by PCI device, then error type
     has_crash_dump: bool = False
     slow: SlowReadings = SlowReadings()

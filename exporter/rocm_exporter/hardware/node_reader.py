@@ -164,7 +164,8 @@ class NodeReader:
         if new := [self._inventory.gpus[a] for a in wanted if a not in self._readers]:
             self._guessed -= {gpu.address for gpu in new}
             known = [reader.gpu for reader in self._readers.values()]
-            for gpu in with_derived_nodes([*known, *new], may_ask_mode)[len(known) :]:
+            everyone = with_derived_nodes(request.sysfs, [*known, *new], may_ask_mode)
+            for gpu in everyone[len(known) :]:
                 reader = GpuReader(gpu, request.sysfs, self._driver, self._mark, self._clock)
                 self._readers[gpu.address] = reader
 
@@ -176,7 +177,7 @@ class NodeReader:
         self._census_taker = self._census_taker or CensusTaker(request.sysfs, request.procfs)
         gpus = self._inventory.gpus | {a: reader.gpu for a, reader in self._readers.items()}
         # The ids of GPUs that other workers read are wanted too, or they might be any GPU's.
-        everyone = with_derived_nodes(list(gpus.values()), may_ask_mode=lambda _: False)
+        everyone = with_derived_nodes(request.sysfs, [*gpus.values()], may_ask_mode=lambda _: False)
         return self._census_taker.take(everyone, self._clock())
 
     def _read_gpu(self, address: str, request: Request) -> RawGpu:

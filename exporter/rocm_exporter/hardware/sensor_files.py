@@ -4,7 +4,9 @@ import enum
 import errno
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Container
+
+from msgspec.structs import replace
 
 from rocm_exporter.hardware.files import list_names, parse_int, read_bytes, read_text
 from rocm_exporter.model import Limits, Sensors
@@ -20,6 +22,11 @@ _NAMES = {
     "vddboard": "board",
 }
 _UNLABELLED = {"temp1": "edge", "freq1": "gfx", "freq2": "memory", "in0": "gfx"}
+_LOAD_FILES = {  # by the field of `Sensors`
+    "utilization_ratio": "gpu_busy_percent",
+    "memory_utilization_ratio": "mem_busy_percent",
+    "video_utilization_ratio": "vcn_busy_percent",
+}
 _PLAUSIBLE_CELSIUS = 250  # a card that has left the bus reads 511
 _IN_RESET = (errno.EPERM, errno.EBUSY)  # Linux 6.1 and 6.12, and 7.2
 _FIRMWARE_HUNG = (errno.ETIME, errno.ETIMEDOUT, errno.EREMOTEIO)
@@ -41,6 +48,11 @@ class Hwmon:
         self.folder = f"{gpu_folder}/hwmon/{name}"
         self.files = frozenset(list_names(self.folder))
         self.board_files = frozenset(list_names(f"{gpu_folder}/board"))
+        self.load_files = {
+            field: name
+            for field, name in _LOAD_FILES.items()
+            if os.path.exists(f"{gpu_folder}/{name}")
+        }
         self.channels: dict[str, str] = {}  # as temp2: hotspot
         for file in sorted(self.files):
             if match := re.fullmatch(r"((?:temp|freq|in)\d+)_input", file):
@@ -79,24 +91,54 @@ class SensorFiles:
         celsius = self._channels("temp", "input", 1000, is_vital=True)
         if celsius and not any(celsius.values()):
             return Sensors()  # after a fatal RAS interrupt every read succeeds, and gives 0
-        microwatts = self._count("power1_input")
-        if microwatts is None:
-            microwatts = self._count("power1_average")
-        return Sensors(
-            utilization_ratio=utilization,
-            memory_utilization_ratio=self._ratio("mem_busy_percent"),
-            video_utilization_ratio=self._ratio("vcn_busy_percent"),
-            power_watts=None if microwatts is None else microwatts / 1e6,
-            temperature_celsius=_plausible(celsius),
-            clock_hertz=self._channels("freq", "input", 1),
-            voltage_volts={r: v for r, v in self._channels("in", "input", 1000).items() if v},
-            fan_rpm=self._count("fan1_input"),
-            fan_ratio=self.fan_ratio(),
+        vital = Sensors(utilization_ratio=utilization, temperature_celsius=_plausible(celsius))
+        return self._with_lesser_sensors(vital, with_power=True)
+
+    def completed(self, from_table: Sensors, *, with_power: bool) -> Sensors:
+        """Add what a metrics table lacks. Only a file that would add a figure is opened."""
+        sensors = from_table
+        if sensors.utilization_ratio is None and "utilization_ratio" in self._hwmon.load_files:
+            sensors = replace(sensors, utilization_ratio=self._ratio("gpu_busy_percent"))
+        if celsius := self._channels("temp", "input", 1000, but=sensors.temperature_celsius):
+            celsius = {**sensors.temperature_celsius, **_plausible(celsius)}
+            sensors = replace(sensors, temperature_celsius=celsius)
+        return self._with_lesser_sensors(sensors, with_power=with_power)
+
+    def _with_lesser_sensors(self, known: Sensors, *, with_power: bool) -> Sensors:
+        loads = {
+            field: self._ratio(name)
+            for field, name in self._hwmon.load_files.items()
+            if field != "utilization_ratio" and getattr(known, field) is None
+        }
+        volts = self._channels("in", "input", 1000, but=known.voltage_volts)
+        fan_rpm, fan_ratio = self._fan(known.fan_rpm)
+        return replace(
+            known,
+            **loads,
+            power_watts=known.power_watts or (self._watts() if with_power else None),
+            clock_hertz=self._clocks(known),
+            voltage_volts={**known.voltage_volts, **{r: v for r, v in volts.items() if v}},
+            fan_rpm=fan_rpm,
+            fan_ratio=fan_ratio,
         )
 
-    def fan_ratio(self) -> float | None:
+    def _watts(self) -> float | None:
+        """A GPU that answers draws some, so 0 is no reading."""
+        microwatts = self._count("power1_input") or self._count("power1_average")
+        return microwatts / 1e6 if microwatts else None
+
+    def _clocks(self, known: Sensors) -> dict[str, float]:
+        """Only the graphics clock stops, and only while there is no work."""
+        hertz = {n: hz for n, hz in known.clock_hertz.items() if hz or not known.utilization_ratio}
+        from_files = self._channels("freq", "input", 1, but=hertz)
+        return hertz | {name: hz for name, hz in from_files.items() if hz or name == "gfx"}
+
+    def _fan(self, table_rpm: float | None) -> tuple[float | None, float | None]:
+        """Its speed and its duty. A table says 0 for no fan, and for one that rests."""
         duty = self._count("pwm1")
-        return duty / 255 if duty is not None and duty <= 255 else None
+        ratio = duty / 255 if duty is not None and duty <= 255 else None
+        is_believed = self._hwmon.has_fan and (table_rpm or table_rpm == duty == 0)
+        return table_rpm if is_believed else self._count("fan1_input"), ratio
 
     def board_watts(self) -> tuple[int | None, int | None]:
         """The node's power and the baseboard's. From MI350 on, a hive's first GPU has them."""
@@ -127,11 +169,17 @@ class SensorFiles:
         return None if value is None or value == 2**32 - 1 or not 0 <= value < 10**18 else value
 
     def _channels(
-        self, kind: str, suffix: str, divisor: int, *, is_vital: bool = False
+        self,
+        kind: str,
+        suffix: str,
+        divisor: int,
+        *,
+        is_vital: bool = False,
+        but: Container[str] = (),
     ) -> dict[str, float]:
         values = {}
         for channel, name in self._hwmon.channels.items():
-            if channel.startswith(kind):
+            if channel.startswith(kind) and name not in but:
                 value = self._number(f"{self._hwmon.folder}/{channel}_{suffix}", is_vital=is_vital)
                 if value is not None:
                     values[name] = value / divisor

@@ -53,8 +53,6 @@ class TelemetryReader:
     def corrected(self, telemetry: Telemetry, limits: Limits) -> Telemetry:
         """Take out what the firmware or the driver is known to report falsely."""
         sensors, throttling = telemetry.sensors, telemetry.throttling
-        if self._gpu.first_die and not sensors.power_watts:  # the other die has the package's
-            sensors = replace(sensors, power_watts=None)
         if self._gpu.is_virtual_function:  # older drivers say that all its links are down
             sensors = replace(sensors, xgmi_link_up={})
         # RDNA3 and RDNA4 leave the hotspot's bit set, idle or loaded, so go by its temperature.
@@ -105,20 +103,11 @@ class TelemetryReader:
 
     def _completed(self, sensors: Sensors, hwmon: Hwmon, files: SensorFiles) -> Sensors:
         """Add from sysfs what this card's table does not have."""
-        if hwmon.has_fan:
-            sensors = replace(sensors, fan_ratio=files.fan_ratio())
-        elif sensors.fan_rpm is not None:  # the table says 0
-            sensors = replace(sensors, fan_rpm=None)
+        # One die has the power of a whole package. The other's is 0, in hwmon too.
+        sensors = files.completed(sensors, with_power=not self._gpu.first_die)
         if hwmon.board_files:
             node, baseboard = files.board_watts()
             sensors = replace(sensors, node_power_watts=node, baseboard_power_watts=baseboard)
-        lacking = sensors.utilization_ratio is None or sensors.power_watts is None
-        if lacking or not sensors.temperature_celsius:
-            from_files = self._read_files(files)
-            gaps = [
-                name for name in Sensors.__struct_fields__ if getattr(sensors, name) in (None, {})
-            ]
-            sensors = replace(sensors, **{name: getattr(from_files, name) for name in gaps})
         return sensors
 
 

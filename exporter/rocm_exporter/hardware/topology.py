@@ -1,15 +1,16 @@
 """KFD's topology: which partitions each GPU has, and the ids that name them under kfd/proc."""
 
+import glob
 import os
 import struct
 from collections import defaultdict
 from dataclasses import dataclass
 
 from rocm_exporter.hardware.files import list_names, parse_int, read_count, read_hex, read_text
+from rocm_exporter.hardware.models import MI300A, usual_xccs
 
 GIB = 1 << 30
-# XCCs of the chips that can be partitioned, by PCI device id: MI300A, MI308X; the others have 8.
-_XCCS = {0x74A0: 6, 0x74A2: 4, 0x74A8: 4, 0x74B6: 4, 0x74BC: 4}
+PAGE_BYTES = 4096
 _PARTITIONS = {"DPX": 2, "TPX": 3, "QPX": 4}  # CPX has one for each XCC
 
 
@@ -43,26 +44,27 @@ def read_topology(nodes_folder: str, addresses: list[str]) -> dict[str, list[Kfd
 
 
 def derive_nodes(
-    address: str, device_folder: str, render_minor: int | None, *, ask_mode: bool = True
+    sysfs: str, address: str, device_folder: str, render_minor: int | None, *, ask_mode: bool = True
 ) -> list[KfdNode]:
-    """What the topology would say, from PCI files alone. The ids are guesses until one matches.
+    """What the topology would say, from other files. The ids are guesses until one matches.
 
     The partition modes are read from registers. Unasked or UNKNOWN, the GPU is taken as whole.
     """
     device_id = read_hex(f"{device_folder}/device") or 0
     can_be_divided = os.path.exists(f"{device_folder}/current_compute_partition")
-    all_xccs = _XCCS.get(device_id, 8) if can_be_divided else 1
+    all_xccs = (_listed_xccs(device_folder) or usual_xccs(device_id)) if can_be_divided else 1
     mode = memory_mode = ""
     if ask_mode:
         mode = read_text(f"{device_folder}/current_compute_partition") or ""
         memory_mode = read_text(f"{device_folder}/current_memory_partition") or ""
     count = all_xccs if mode == "CPX" else _PARTITIONS.get(mode, 1)
     xccs = all_xccs // count
-    sizes = _memory_sizes(
-        read_count(f"{device_folder}/mem_info_vram_total") or 0,
+    shares = _memory_sizes(
+        _memory_bytes(sysfs, device_folder, device_id),
         count,
         banks=parse_int(memory_mode.removeprefix("NPS")) or 1,
     )
+    sizes = [share - share % PAGE_BYTES for share in shares]
     subsystem = [
         read_hex(f"{device_folder}/subsystem_{part}") or 0 for part in ("vendor", "device")
     ]
@@ -77,6 +79,24 @@ def derive_nodes(
         )
         for index, size in enumerate(sizes)
     ]
+
+
+def _listed_xccs(device_folder: str) -> int:
+    """The driver lists each graphics core (GC) from its start, and flags those fused off."""
+    flags = glob.glob(f"{glob.escape(device_folder)}/ip_discovery/die/*/GC/[0-9]*/harvest")
+    return sum(read_hex(flag) == 0 for flag in flags)
+
+
+def _memory_bytes(sysfs: str, device_folder: str, device_id: int) -> int:
+    """An MI300A may have no VRAM, and then gets a NUMA node's part of what can be mapped as GTT.
+
+    As amdgpu_amdkfd_xcp_memory_size in the kernel has it.
+    """
+    vram_bytes = read_count(f"{device_folder}/mem_info_vram_total") or 0
+    if vram_bytes or device_id != MI300A:
+        return vram_bytes
+    numa_nodes = [name for name in list_names(f"{sysfs}/devices/system/node") if name[:4] == "node"]
+    return (read_count(f"{device_folder}/mem_info_gtt_total") or 0) // (len(numa_nodes) or 1)
 
 
 def _memory_sizes(total: int, partitions: int, banks: int) -> list[int]:

@@ -152,7 +152,7 @@ SECTIONS: dict[str, tuple[Metric, ...]] = {
         Metric("partition_busy_seconds_total", "s", "Time that the partition was busy.",
                of_partition("busy_seconds")),
         Metric("partition_memory_used_bytes", "By",
-               "VRAM in use on the partition: the driver's figure, or else its processes' sum.",
+               "VRAM that the partition's processes hold.",
                of_partition("memory_used_bytes")),
         Metric("partition_memory_size_bytes", "By", "VRAM size of the partition.",
                series.partition_sizes),

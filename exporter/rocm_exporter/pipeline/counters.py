@@ -213,7 +213,8 @@ class GpuCounters:
     def _partitions(self, raw: RawGpu) -> tuple[PartitionReadings, ...]:
         if not raw.device.partitions:
             return ()
-        loads, from_driver = raw.telemetry.partition_utilization, raw.partition_memory_bytes
+        loads = raw.telemetry.partition_utilization
+        # No driver counts a partition's memory. KFD's `used_memory` is the whole board's.
         held: dict[int | None, int] = defaultdict(int)
         unknown = set()
         for use in raw.uses or ():
@@ -225,9 +226,7 @@ class GpuCounters:
                 index=index,
                 utilization_ratio=loads.get(index),
                 busy_seconds=self._busy[index].total if index in loads else None,
-                memory_used_bytes=from_driver.get(
-                    index, None if raw.uses is None or index in unknown else held[index]
-                ),
+                memory_used_bytes=None if raw.uses is None or index in unknown else held[index],
             )
             for index in range(len(raw.device.partitions))
         )

@@ -4,7 +4,7 @@ import errno
 
 from rocm_exporter.simulator import pci
 from rocm_exporter.simulator.cards import GIB, MIB
-from rocm_exporter.simulator.gpu import PARTITION_MODES, Firmware, SimulatedGpu
+from rocm_exporter.simulator.gpu import NUMA_NODES, PARTITION_MODES, Firmware, SimulatedGpu
 from rocm_exporter.simulator.table_values import fan_rpm, link_gts, millivolts
 from rocm_exporter.simulator.tables import metrics_table
 from rocm_exporter.simulator.tree import Content, Files, Tree, Trouble
@@ -42,12 +42,16 @@ def add(tree: Tree, gpu: SimulatedGpu) -> None:
         return
     _plug_bridges(tree, gpu)
     pci.plug(tree, folder, pci.AMD, card.device_id, 0x120000 if card.xccs > 1 else 0x038000)
-    tree.write(folder, {"numa_node": gpu.numa_node})
+    tree.write(folder, {"numa_node": gpu.numa_node, "revision": f"{card.revision:#04x}"})
+    if gpu.physical_function:
+        tree.link(f"{folder}/physfn", gpu.physical_function)
     if gpu.driver == "amdgpu":
         add_drm_nodes(tree, folder, gpu.minor, card.name)
         for minor, platform in _platform_devices(gpu):
             add_drm_nodes(tree, platform, minor, card.name)
         tree.write(folder, _identity_files(gpu))
+        if card.xccs > 1:
+            _add_xccs(tree, gpu)
         tree.write(hwmon_folder(gpu), _hwmon_constants(gpu))
         tree.link(f"{hwmon_folder(gpu)}/device", folder)
         tree.link(f"sys/class/hwmon/hwmon{gpu.minor + 3}", hwmon_folder(gpu))
@@ -112,6 +116,13 @@ def _plug_bridges(tree: Tree, gpu: SimulatedGpu) -> None:
         pci.plug_bridge(tree, pci.above(folder), (pci.AMD_CPU, 0x14EB), 16, 32)
 
 
+def _add_xccs(tree: Tree, gpu: SimulatedGpu) -> None:
+    """amdgpu_discovery.c lists those that are fused off too. 11 is the graphics core's number."""
+    die, xccs = f"{gpu.folder}/ip_discovery/die/0", gpu.card.xccs
+    tree.write(die, {f"11/{xcc}/harvest": f"{xcc >= xccs:#x}" for xcc in range(8)})
+    tree.link(f"{die}/GC", f"{die}/11")
+
+
 def _platform_devices(gpu: SimulatedGpu) -> list[tuple[int, str]]:
     """The driver makes seven of them for each board that can be partitioned, whatever its mode."""
     first = gpu.minor // 8 * 7
@@ -129,7 +140,8 @@ def _identity_files(gpu: SimulatedGpu) -> Files:
         "vbios_version": f"113-SIM{card.device_id:04X}-100",
         **pci.link_files("max", 16, card.pcie_gts),
         **pci.link_files("current", 16, card.pcie_gts),  # inside the card or the chip
-        "mem_info_gtt_total": 64 * GIB,
+        # KFD gives each MI300A one NUMA node's part of it.
+        "mem_info_gtt_total": 64 * GIB if card.has_vram_manager else card.memory_bytes * NUMA_NODES,
         "power/control": "auto" if card.may_suspend else "on",
         "power/autosuspend_delay_ms": 5000,
     }
@@ -193,10 +205,11 @@ def _bad_pages(gpu: SimulatedGpu) -> bytes:
 
 
 def _firmware_files(gpu: SimulatedGpu) -> Files:
+    is_ryzen = gpu.card.is_apu and not gpu.card.is_instinct
     return {
         "gpu_metrics": metrics_table(gpu),
         "gpu_busy_percent": round(gpu.load * 100),
-        "mem_busy_percent": round(gpu.load * 55),
+        **({} if is_ryzen else {"mem_busy_percent": round(gpu.load * 55)}),
         **({} if gpu.card.is_instinct else {"vcn_busy_percent": round(gpu.video_load * 100)}),
         **({} if gpu.node_watts is None else _board_files(gpu.node_watts)),
     }
@@ -225,8 +238,10 @@ def _hwmon_constants(gpu: SimulatedGpu) -> Files:
         if critical:
             files[f"temp{channel}_crit"] = critical * 1000
             files[f"temp{channel}_emergency"] = emergency * 1000
-    if not gpu.card.is_instinct:
+    if gpu.card.xccs == 1:
         files["in0_label"] = "vddgfx"
+    if gpu.card.reports_board_voltage:
+        files["in2_label"] = "vddboard"
     if gpu.card.is_apu and not gpu.card.is_instinct:
         files["in1_label"] = "vddnb"
     if gpu.card.has_fan:
@@ -236,15 +251,18 @@ def _hwmon_constants(gpu: SimulatedGpu) -> Files:
 
 def _hwmon_values(gpu: SimulatedGpu) -> Files:
     card = gpu.card
+    has_instant_power = card.xccs > 1 or card.table == "1.0"
     files = {
-        "power1_input" if card.xccs > 1 else "power1_average": round(gpu.watts) * 1_000_000,
+        "power1_input" if has_instant_power else "power1_average": round(gpu.watts) * 1_000_000,
         "freq1_input": gpu.clock_mhz(gpu.load) * 1_000_000,
         "freq2_input": (1300 if gpu.load else 900) * 1_000_000,
     }
     for channel, (label, _, _) in card.sensors.items():
         files[f"temp{channel}_input"] = gpu.celsius(label) * 1000
-    if not card.is_instinct:
+    if card.xccs == 1:
         files["in0_input"] = millivolts(gpu)
+    if card.reports_board_voltage:
+        files["in2_input"] = 54_000
     if card.is_apu and not card.is_instinct:
         files["in1_input"] = 655
     if card.has_fan:

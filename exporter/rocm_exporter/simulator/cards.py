@@ -22,6 +22,7 @@ class Card:
     table: str  # version of gpu_metrics
     sensors: Mapping[int, tuple[str, int, int]]  # hwmon channel: label, critical, emergency
     part_number: str | None = None  # only boards with FRU data have one, and a name and a serial
+    revision: int = 0
     xccs: int = 1
     pcie_gts: int = 16
     # The vendor and device of its switch's upstream and downstream ports. None if it has none.
@@ -33,6 +34,7 @@ class Card:
     has_fan: bool = False
     may_suspend: bool = False
     reports_node_power: bool = False
+    reports_board_voltage: bool = False
 
     @property
     def is_instinct(self) -> bool:
@@ -75,6 +77,28 @@ MI355X = replace(
     cap_watts=1400,
     table="1.9",
     reports_node_power=True,
+    reports_board_voltage=True,
+)
+MI350X_VF = replace(
+    MI355X,
+    name="AMD Instinct MI350X VF",
+    part_number=None,
+    device_id=0x75B0,
+    cap_watts=1000,
+    switch=None,
+    is_virtual_function=True,
+    reports_node_power=False,
+    reports_board_voltage=False,
+)
+MI350P = replace(
+    MI355X,
+    name="AMD Instinct MI350P",
+    device_id=0x75A8,
+    compute_units=128,
+    xccs=4,
+    memory_bytes=144 * GIB - 16 * MIB,
+    cap_watts=600,
+    reports_node_power=False,
 )
 MI300A = replace(
     MI300X,
@@ -104,6 +128,21 @@ MI250X = Card(
     table="1.3",
     sensors={1: ("edge", 100, 105), 2: ("junction", 100, 105), 3: ("mem", 94, 99)},
     switch=((0x1022, 0x14C7), (0x1002, 0x14C8)),
+    has_ecc=True,
+)
+MI50 = Card(
+    name="AMD Instinct MI60 / MI50",
+    device_id=0x66A1,
+    revision=2,
+    gfx_target_version=90006,
+    compute_units=60,
+    memory_bytes=32 * GIB - 16 * MIB,
+    idle_watts=20,
+    cap_watts=225,
+    clock_mhz=(925, 1725),
+    table="1.0",  # which only libamd_smi reads
+    sensors={1: ("edge", 100, 105), 2: ("junction", 100, 105), 3: ("mem", 94, 99)},
+    switch=((0x1002, 0x14A0), (0x1002, 0x14A1)),
     has_ecc=True,
 )
 RX7900XTX = Card(

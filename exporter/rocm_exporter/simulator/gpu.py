@@ -16,6 +16,7 @@ TICKS_PER_SECOND = 1000  # the firmware accumulates once a millisecond
 THROTTLERS = ("ppt", "socket_thm", "hbm_thm", "vr_thm", "prochot", "spl", "sppt", "soc", "core")
 BELOW_LIMIT_CAUSES = ("ppt", "thm", "idle", "total")  # why an XCC's clock is below the host's limit
 FULL_CLOCK_LOAD = 1 / 3
+NUMA_NODES = 2
 
 
 class Firmware(enum.Enum):
@@ -43,6 +44,7 @@ class SimulatedGpu:
     hive: int = 0
     partitions: int = 1
     first_die: "SimulatedGpu | None" = None  # set on the second die of a package
+    physical_function: str | None = None  # its folder, if this is a virtual function on the host
 
     loads: list[float] = field(default_factory=lambda: [0.0] * 8)  # by partition
     video_load: float = 0.0

@@ -1,8 +1,10 @@
 """KFD's topology: one node for each CPU socket, and one for each GPU or partition."""
 
+import os
 import struct
 from collections.abc import Iterable
 
+from rocm_exporter.simulator.amdgpu import DRIVER_VRAM_BYTES
 from rocm_exporter.simulator.gpu import SimulatedGpu
 from rocm_exporter.simulator.pci import AMD, SUBSYSTEM
 from rocm_exporter.simulator.tree import Tree
@@ -16,7 +18,7 @@ def gpu_id(gpu: SimulatedGpu, partition: int) -> int:
     seed = struct.pack(
         "<IHHIIIQHH",
         *(0, *SUBSYSTEM, 0, gpu.card.device_id, _bus(gpu)),
-        *(gpu.card.memory_bytes // gpu.partitions, partition * xccs, xccs),
+        *(_memory_bytes(gpu), partition * xccs, xccs),
     )
     crc = 0
     for bit in (byte >> shift & 1 for byte in seed for shift in range(8)):
@@ -41,10 +43,24 @@ def write_topology(
             while free_id in ids.values():
                 free_id += 1
             ids[gpu, partition] = free_id
-            size = gpu.card.memory_bytes // gpu.partitions
-            _write_node(tree, len(ids), free_id, _properties(gpu, partition), size)
+            _write_node(tree, len(ids), free_id, _properties(gpu, partition), _memory_bytes(gpu))
     tree.write(f"{KFD}/topology", {"generation_id": generation})
+    update_used_memory(tree, ids)
     return ids
+
+
+def update_used_memory(tree: Tree, nodes: Iterable[tuple[SimulatedGpu, int]]) -> None:
+    """Only AMD's packaged driver has the file. Every partition's holds the whole board's use."""
+    for node, (gpu, _) in enumerate(nodes, start=1):
+        bank = f"{KFD}/topology/nodes/{node}/mem_banks/0"
+        if gpu.kernel.module_version and os.path.isdir(f"{tree.root}/{bank}"):
+            used = DRIVER_VRAM_BYTES + gpu.vram_used if gpu.card.has_vram_manager else 0
+            tree.write(bank, {"used_memory": used})
+
+
+def _memory_bytes(gpu: SimulatedGpu) -> int:
+    """Of each partition, in whole pages."""
+    return gpu.card.memory_bytes // gpu.partitions // 4096 * 4096
 
 
 def _bus(gpu: SimulatedGpu) -> int:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from rocm_exporter.simulator import amdgpu, kfd, pci, workloads
-from rocm_exporter.simulator.gpu import SimulatedGpu
+from rocm_exporter.simulator.gpu import NUMA_NODES, SimulatedGpu
 from rocm_exporter.simulator.kernels import OUT_OF_TREE, Kernel
 from rocm_exporter.simulator.tree import Tree
 from rocm_exporter.simulator.workloads import Workload
@@ -78,6 +78,7 @@ class Node:
             self._run(seconds / slices)
         for gpu in self._bound_gpus():
             amdgpu.update(self.tree, gpu)
+        kfd.update_used_memory(self.tree, self.kfd_ids)
         for work in self.workloads:
             workloads.update_files(self.tree, work, self._kfd_id(work), self._chance)
         self.tree.renew_hangs()
@@ -135,6 +136,8 @@ class Node:
         tree.mkdir("var/log/containers")
         for folder in ("bus/pci/drivers/amdgpu", "class/net", "class/scsi_host"):
             tree.mkdir(f"sys/{folder}")
+        for number in range(NUMA_NODES):
+            tree.mkdir(f"sys/devices/system/node/node{number}")
         tree.write("dev", {"kmsg": b""})
         tree.write("sys/module/amdgpu", {"initstate": "live"})
         if self.kernel.module_version:

@@ -56,6 +56,33 @@ def _mi300(column: int) -> Offsets:
 
 # By version: the size, and the fields. Other bytes stay all ones.
 FIXED: dict[str, tuple[int, Offsets]] = {
+    "1.0": (
+        80,
+        {
+            "system_clock_counter": (8, "Q"),
+            "temperature_edge": (16, "H"),
+            "temperature_hotspot": (18, "H"),
+            "temperature_mem": (20, "H"),
+            "temperature_vrgfx": (22, "H"),
+            "temperature_vrsoc": (24, "H"),
+            "temperature_vrmem": (26, "H"),
+            "average_gfx_activity": (28, "H"),
+            "average_umc_activity": (30, "H"),
+            "current_socket_power": (34, "H"),
+            "average_gfxclk_frequency": (40, "H"),
+            "average_socclk_frequency": (42, "H"),
+            "average_uclk_frequency": (44, "H"),
+            "current_gfxclk": (54, "H"),
+            "current_socclk": (56, "H"),
+            "current_uclk": (58, "H"),
+            "current_vclk0": (60, "H"),
+            "current_dclk0": (62, "H"),
+            "throttle_status": (68, "I"),
+            "current_fan_speed": (72, "H"),
+            "pcie_link_width": (74, "B"),
+            "pcie_link_speed": (75, "B"),
+        },
+    ),
     "1.3": (
         120,
         {

@@ -80,7 +80,8 @@ def _heat_and_power(gpu: SimulatedGpu) -> Values:
         "temperature_hbm": [gpu.celsius("mem") - 1 - stack for stack in stacks],
         "temperature_gfx": edge * 100,  # an APU counts hundredths
         "temperature_soc": edge * 100 - 250,
-        "current_socket_power": round(gpu.watts),
+        # Vega 20's table has the average power, which only one release of its firmware works out.
+        "current_socket_power": 0 if gpu.table == "1.0" else round(gpu.watts),
         "socket_milliwatts": round(gpu.watts * 1000),
         "energy_accumulator": round(gpu.joules * 65536) if counts_energy else 0,
         "current_fan_speed": fan_rpm(gpu) if card.has_fan else 0,

@@ -32,6 +32,7 @@ class Workload:
     fills_gpu: bool = False
     pid: int = 0  # 0 takes the next free one
     evicted_milliseconds: int = 0
+    secondary_context: int | None = None  # newer drivers let a process have several
 
     load: float = 0.0  # what it gets of its GPU or partition now
     true_busy_seconds: float = 0.0
@@ -84,15 +85,10 @@ def add_files(tree: Tree, work: Workload, visible_ids: Iterable[int], own_id: in
     if not work.uses_kfd or own_id is None:
         return
     tree.link(f"proc/{work.pid}/fd/3", "/dev/kfd")
-    folder = f"{KFD}/proc/{work.pid}"
-    if not (tree.root / folder).exists():
-        tree.write(folder, {"pasid": 0})
-        for kfd_id in visible_ids:
-            tree.write(folder, {f"vram_{kfd_id}": 0, f"sdma_{kfd_id}": 0})
-            tree.write(folder, {f"stats_{kfd_id}/evicted_ms": 0})
-            if work.gpu.card.is_instinct:
-                tree.write(folder, {f"stats_{kfd_id}/cu_occupancy": 0})
-        tree.mkdir(f"{folder}/queues")
+    folder, kfd_ids = _context_folder(work), list(visible_ids)
+    for context in (f"{KFD}/proc/{work.pid}", folder):
+        if not (tree.root / context).exists():
+            _add_context(tree, context, kfd_ids, has_occupancy=work.gpu.card.is_instinct)
     if work.kind == "compute":
         for queue in range(2):
             tree.write(folder, {f"queues/{_descriptor(work) * 2 + queue}/gpuid": own_id})
@@ -113,7 +109,22 @@ def update_files(tree: Tree, work: Workload, own_id: int | None, chance: random.
         files[f"stats_{own_id}/evicted_ms"] = work.evicted_milliseconds
         if work.gpu.card.is_instinct:
             files[f"stats_{own_id}/cu_occupancy"] = occupancy(work, chance)
-        tree.write(f"{KFD}/proc/{work.pid}", files)
+        tree.write(_context_folder(work), files)
+
+
+def _context_folder(work: Workload) -> str:
+    inside = "" if work.secondary_context is None else f"/context_{work.secondary_context}"
+    return f"{KFD}/proc/{work.pid}{inside}"
+
+
+def _add_context(tree: Tree, folder: str, kfd_ids: list[int], *, has_occupancy: bool) -> None:
+    tree.write(folder, {"pasid": 0})
+    for kfd_id in kfd_ids:
+        tree.write(folder, {f"vram_{kfd_id}": 0, f"sdma_{kfd_id}": 0})
+        tree.write(folder, {f"stats_{kfd_id}/evicted_ms": 0})
+        if has_occupancy:
+            tree.write(folder, {f"stats_{kfd_id}/cu_occupancy": 0})
+    tree.mkdir(f"{folder}/queues")
 
 
 def _descriptor(work: Workload) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
-from rocm_exporter.hardware.discovery import TWO_DIE_PACKAGES
+from rocm_exporter.hardware.models import TWO_DIE_PACKAGES
 from rocm_exporter.model import Container, Frozen, Gpu, Process, Snapshot, Usage
 from rocm_exporter.tenants.holders import key_of
 from rocm_exporter.views.figures import ABSENT, When, now_of, percent, size, watts, when
