@@ -1,20 +1,81 @@
 """AMD GPU metrics and health. The library is what `__all__` names; all else is private."""
 
+import importlib
 from typing import TYPE_CHECKING
 
-from rocm_exporter.model import Snapshot
+from rocm_exporter.model import (
+    Acknowledged,
+    Allocation,
+    Container,
+    Counters,
+    Event,
+    ExporterState,
+    Feature,
+    Finding,
+    Gpu,
+    GpuInfo,
+    Health,
+    Hold,
+    Limits,
+    Memory,
+    Occupant,
+    PartitionInfo,
+    PartitionReadings,
+    Process,
+    Pushes,
+    Readings,
+    Sensors,
+    Snapshot,
+    Usage,
+)
 
 if TYPE_CHECKING:
+    from rocm_exporter.settings import SettingsError
+    from rocm_exporter.sources.keywords import HealthKeywords, SamplerKeywords
     from rocm_exporter.sources.sampler import Sampler
 
-__all__ = ["Sampler", "Snapshot"]
+__all__ = [
+    "Acknowledged",
+    "Allocation",
+    "Container",
+    "Counters",
+    "Event",
+    "ExporterState",
+    "Feature",
+    "Finding",
+    "Gpu",
+    "GpuInfo",
+    "Health",
+    "HealthKeywords",
+    "Hold",
+    "Limits",
+    "Memory",
+    "Occupant",
+    "PartitionInfo",
+    "PartitionReadings",
+    "Process",
+    "Pushes",
+    "Readings",
+    "Sampler",
+    "SamplerKeywords",
+    "Sensors",
+    "SettingsError",
+    "Snapshot",
+    "Usage",
+]
 __version__ = "0.2.0"
 
+# The worker process imports this package too, and must not pay for asyncio and aiohttp.
+_LAZY_MODULES = {
+    "HealthKeywords": "sources.keywords",
+    "Sampler": "sources.sampler",
+    "SamplerKeywords": "sources.keywords",
+    "SettingsError": "settings",
+}
 
-def __getattr__(name: str) -> object:
-    # The worker process imports this package too, and must not pay for asyncio and aiohttp.
-    if name == "Sampler":
-        from rocm_exporter.sources.sampler import Sampler
+if not TYPE_CHECKING:  # a type checker would take it to supply any misspelt name
 
-        return Sampler
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    def __getattr__(name: str) -> object:
+        if module := _LAZY_MODULES.get(name):
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
