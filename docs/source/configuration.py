@@ -109,6 +109,10 @@ def configuration() -> str:
         The exporter refuses an unknown or repeated key, a wrong value, or a file larger than
         {MAX_BYTES >> 20} MiB. It prints one line that says why, and exits with status 2.
 
+        Every command refuses an option that is given twice, unless its help says that you can
+        repeat it. It also refuses `url` together with a flag that describes this node, such as
+        `--state-dir` or `--sysfs`.
+
         A key or variable with no value keeps its default. The exceptions are `web_config_file`,
         `namespace`, `pod` and `container`. A blank one of those is refused, because it would turn
         off the passwords or show other tenants.

@@ -145,7 +145,8 @@ def test_a_jobs_report(nodes):
     ],
 )
 def test_bad_input_is_named(nodes, arguments, why):
-    refused = usage("--state-dir", nodes[0].state, *arguments)
+    folder = [] if "--state-dir" in arguments else ["--state-dir", nodes[0].state]
+    refused = usage(*folder, *arguments)
     assert refused.returncode and not refused.stdout
     assert why in refused.stderr
 

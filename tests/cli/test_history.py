@@ -19,6 +19,7 @@ from tests.support.processes import COMMAND, Exporter, animated, get
 from tests.support.waiting import wait_for
 
 HOSTILE = "a\x1b[2J\nGPU OK|'; DROP TABLE entries; --"
+SHOWN = "a<U+001B>[2J<U+000A>GPU OK|'; DROP TABLE entries; --"
 
 
 @pytest.fixture(scope="module")
@@ -115,7 +116,7 @@ def test_ack_reaches_the_running_exporter_and_its_log(sick):
     said = ack("--note", HOSTILE, "--for", "1h30m")
     assert re.search("0000:55:00.0: ecc_uncorrectable is acknowledged until .* UTC\n", said)
     [given, _] = sick.exporter.wait(lambda s: s.gpus[1].health.state == "healthy").acknowledged
-    assert (given.by, given.note, given.until) == ("op", HOSTILE, given.time + 5400)
+    assert (given.by, given.note, given.until) == ("op", SHOWN, given.time + 5400)
     for command in ("check", "status", "history"):
         printed = run_command(command, "--url", sick.url).stdout
         assert "acknowledged by op at" in printed
@@ -123,7 +124,7 @@ def test_ack_reaches_the_running_exporter_and_its_log(sick):
     assert ack("--undo").count("counts again") == 2
     wait_for(lambda: [each["event"] for each in changes()].count("finding_raised") == 2)
     raised, acknowledged, _ = changes()
-    assert (acknowledged["event"], acknowledged["note"]) == ("finding_acknowledged", HOSTILE)
+    assert (acknowledged["event"], acknowledged["note"]) == ("finding_acknowledged", SHOWN)
     expected = {"gpu": "0000:55:00.0", "serial": "692412000102", "state": "unhealthy"}
     expected |= {"action": "reboot", "level": "warning", "since": given.finding.since}
     assert expected.items() <= raised.items()

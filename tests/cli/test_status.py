@@ -42,7 +42,9 @@ def test_piped_it_shows_everything_cleanly_in_80_columns(make_node):
     assert text.replace("\n", "").isprintable()
     assert re.search(r"(?m)^  0  0000:05:00.0  unhealthy +0% +283 MiB +192 GiB +\d+ W", text)
     assert re.search(r"(?m)^  1  CPX NPS1( +0%){5} +60%( +0%){2}$", text)
-    assert re.search(r"(?m)^ +60% of P5 +3.0 GiB +~\d+ W +PID 4100 \?\[2J학습\?:x:$", text)
+    assert re.search(
+        r"(?m)^ +60% of P5 +3.0 GiB +~\d+ W +PID 4100 <U\+001B>\[2J학습<U\+000D>:x:$", text
+    )
     assert f"team/{long_name}/main" in "".join(text.split())
     for words in ("1 unhealthy, 7 healthy", "Simulated", "Action: reboot", "RECENT EVENTS"):
         assert words in text

@@ -223,7 +223,7 @@ async def test_any_bytes_stay_text(bench):
     start(bench, f"/docker/{ID}")
     bench.node.tree.write("proc/4100", {"stat": b"4100 (\xff\n) S " + b"1 " * 22})
     labels = bench.scrape().all("container_info")[0].labels
-    assert (labels["container"], labels["label_team"]) == ('a\ufffd?"\n\\', "x" * 512)
+    assert (labels["container"], labels["label_team"]) == ('a\\udcff\\ud800"\n\\', "x" * 512)
     assert bench.snapshot.processes[0].name == "\ufffd\n"
 
 

@@ -48,6 +48,6 @@ def test_a_real_container_is_attributed_and_named(make_node, new_root):
         "runtime": "podman",
         "image": "localhost/trainer:1",
         "backendai_session_id": "s-17",
-        "label_team_example_name": AWKWARD,
+        "label_team_example_name": AWKWARD.replace("\n", "<U+000A>"),
     }
     assert [usage.memory_used_bytes for usage in after.containers[0].usage] == [None]

@@ -268,7 +268,7 @@ def test_the_report_opens_with_the_score_and_the_silent_alerts():
 
 def test_a_name_cannot_write_to_the_terminal(tmp_path):
     path = rule_file(tmp_path / "r.yaml", {"alert": "a\x1b]0;b\nc", "expr": XID})
-    assert "line 5, alert a?]0;b?c" in run(path).stdout
+    assert "line 5, alert a<U+001B>]0;b<U+000A>c" in run(path).stdout
 
 
 def test_a_label_that_only_a_legend_or_an_annotation_lacks_is_a_caveat(tmp_path):

@@ -139,7 +139,10 @@ def test_a_steady_node_sends_one_request_in_five_to_six_minutes(bench):
     ("reply", "detail"),
     [
         ({"status": 401, "payload": {"message": "Unauthorized"}}, "HTTP 401: Unauthorized"),
-        ({"status": 403, "payload": {"message": "no\n\x1bway" + "!" * 999}}, "HTTP 403: no way!"),
+        (
+            {"status": 403, "payload": {"message": "no\n\x1bway" + "!" * 999}},
+            "HTTP 403: no <U+001B>way!",
+        ),
         ({"status": 404, "payload": []}, "HTTP 404"),
         ({"status": 409}, "HTTP 409"),
         ({"status": 502, "body": b"<html>\xff", "reason": "Bad Gateway"}, "HTTP 502: Bad Gateway"),

@@ -29,7 +29,8 @@ def state(new_root):
 def hook(name, node, state, *more, **told):
     """Returns what it said. It must exit 0."""
     roots = ["--sysfs", node.settings["sysfs"], "--procfs", node.settings["procfs"]]
-    command = [COMMAND, "slurm", name, "--state-dir", str(state), *roots, *more]
+    folder = [] if "--state-dir" in more else ["--state-dir", str(state)]
+    command = [COMMAND, "slurm", name, *folder, *roots, *more]
     python = {name: value for name, value in os.environ.items() if name.startswith("PYTHON")}
     environment = python | slurmd_environment(told.pop("number", 7), [1], **told)
     return subprocess.run(

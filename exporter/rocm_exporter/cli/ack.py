@@ -7,9 +7,9 @@ import time
 import click
 
 from rocm_exporter._helpers import spellings
+from rocm_exporter._helpers.text import clean
 from rocm_exporter.cli.options import load_settings, setting_flags
 from rocm_exporter.cli.stored import store_folder
-from rocm_exporter.cli.terminal import harmless
 from rocm_exporter.history.report import Acknowledgement, HistoryError
 from rocm_exporter.settings import DAY
 from rocm_exporter.store.acknowledge import acknowledge
@@ -53,7 +53,7 @@ def ack(
     until = "" if given.until is None else f" until {date(given.until)}"
     for entry in entries:
         outcome = "counts again" if undo else f"is acknowledged{until}"
-        click.echo(harmless(f"{entry.gpu}: {entry.name} {outcome}"))
+        click.echo(clean(f"{entry.gpu}: {entry.name} {outcome}"))
 
 
 def _seconds(duration: str) -> float:

@@ -1,15 +1,18 @@
 """`rocm-exporter check`."""
 
 import contextlib
-import re
 import time
 from collections import Counter
+from collections.abc import Sequence
+from typing import NoReturn
 
 import click
 import msgspec
 
+from rocm_exporter._helpers.text import clean
 from rocm_exporter.cli.one_snapshot import READING_FLAGS, NoSnapshotError, take_snapshot
 from rocm_exporter.cli.options import load_settings, setting_flags
+from rocm_exporter.cli.repeats import CommandWithOwnRefusal
 from rocm_exporter.model import (
     DEGRADED,
     HEALTHY,
@@ -46,17 +49,14 @@ class Report(msgspec.Struct):
     is_complete: bool = False  # nothing is unknown, which a worse state would hide
 
 
-class _NagiosCommand(click.Command):
+class _NagiosCommand(CommandWithOwnRefusal):
     """Click exits with 2 for a wrong flag, which a caller would take for a broken GPU."""
 
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        has_fail_on = any(argument.startswith("--fail-on") for argument in args)
-        try:
-            return super().parse_args(ctx, args)
-        except click.UsageError as error:
-            failure = click.ClickException(error.format_message())
-            vars(failure)["exit_code"] = CANNOT_TELL if has_fail_on else VERDICTS[UNKNOWN][1]
-            raise failure from None
+    def refuse(self, error: click.UsageError, arguments: Sequence[str]) -> NoReturn:
+        has_fail_on = any(argument.startswith("--fail-on") for argument in arguments)
+        failure = click.ClickException(error.format_message())
+        vars(failure)["exit_code"] = CANNOT_TELL if has_fail_on else VERDICTS[UNKNOWN][1]
+        raise failure from None
 
 
 @click.command(cls=_NagiosCommand)
@@ -79,6 +79,7 @@ def check(as_json: bool, fail_on: str | None, **flags: str | None) -> None:
         report = Report(UNKNOWN, str(error))
     except Exception as error:  # Python's own exit status, 1, would pass for a degraded GPU
         report = Report(UNKNOWN, f"the check failed: {error!r}")
+    report = clean(report)
     with contextlib.suppress(OSError):  # the exit status is the verdict, printed or not
         click.echo(msgspec.json.encode(report) if as_json else "\n".join(_lines(report)))
     raise click.exceptions.Exit(exit_status(report, fail_on))
@@ -131,5 +132,4 @@ def _lines(report: Report) -> list[str]:
         lines.append(f"{gpu} was last used by {last_used_by(occupants, time.time())}")
     for given in report.acknowledged:
         lines.append(f"{given.gpu} ({given.finding.reason}) was {acknowledged_by(given)}")
-    # To Nagios a bar starts the performance data, and a terminal obeys control characters.
-    return [re.sub(r"[|\x00-\x1f\x7f-\x9f]", " ", line) for line in lines]
+    return [line.replace("|", " ") for line in lines]  # to Nagios, it starts the performance data

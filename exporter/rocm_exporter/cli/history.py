@@ -7,9 +7,8 @@ from rocm_exporter.cli import event_loop
 from rocm_exporter.cli.one_snapshot import NoSnapshotError, take_snapshot
 from rocm_exporter.cli.options import load_settings, setting_flags
 from rocm_exporter.cli.stored import store_folder
-from rocm_exporter.cli.terminal import harmless
 from rocm_exporter.history.report import History, HistoryError, narrowed
-from rocm_exporter.settings import ServeSettings
+from rocm_exporter.settings import OFF, ServeSettings
 from rocm_exporter.sources.tenant import Tenant
 from rocm_exporter.store.queries import read_history
 from rocm_exporter.views.history import listing, ticket
@@ -25,9 +24,9 @@ def history(gpu: str | None, as_json: bool, **flags: str | None) -> None:
     GPU is an address, a serial or an index. With one, it prints that board's record, ready for a
     vendor's ticket.
     """
-    settings = load_settings(flags)
     if flags["state_dir"] and not flags["url"]:  # the flag outranks a url in the config
-        settings = msgspec.structs.replace(settings, url=None)
+        flags["url"] = OFF
+    settings = load_settings(flags)
     try:
         if tenant := Tenant.of(settings):
             found = narrowed(tenant.history(_read(settings, None), take_snapshot(settings)), gpu)
@@ -38,7 +37,7 @@ def history(gpu: str | None, as_json: bool, **flags: str | None) -> None:
     if as_json:
         click.echo(msgspec.json.encode(found))
     else:
-        click.echo("\n".join(map(harmless, listing(found) if gpu is None else ticket(found))))
+        click.echo("\n".join(listing(found) if gpu is None else ticket(found)))
 
 
 def _read(settings: ServeSettings, gpu: str | None) -> History:

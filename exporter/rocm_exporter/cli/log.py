@@ -10,6 +10,8 @@ import sys
 import threading
 from collections.abc import Iterator
 
+from rocm_exporter._helpers.text import clean
+
 MAX_WAITING_LINES = 1000
 LAST_LINES_SECONDS = 1.0  # how long the exit waits for them
 
@@ -17,15 +19,24 @@ LAST_LINES_SECONDS = 1.0  # how long the exit waits for them
 @contextlib.contextmanager
 def logging_to_stderr(level: str, log_format: str) -> Iterator[None]:
     handler = BackgroundHandler(sys.stderr.fileno())
-    if log_format == "json":
-        handler.setFormatter(JsonFormatter())
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", handlers=[handler])
+    handler.setFormatter(JsonFormatter() if log_format == "json" else TextFormatter())
+    logging.basicConfig(handlers=[handler])
     logging.captureWarnings(True)
     logging.getLogger("rocm_exporter").setLevel(level.upper())
     try:
         yield
     finally:
         handler.finish()
+
+
+class TextFormatter(logging.Formatter):
+    """One line to a record. A traceback is indented, so that no part of it passes for a record."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        lines = [f"{self.formatTime(record)} {record.levelname} {record.getMessage().rstrip()}"]
+        if record.exc_info:
+            lines += self.formatException(record.exc_info).split("\n")
+        return "\n  ".join(clean(lines))
 
 
 class JsonFormatter(logging.Formatter):
@@ -39,8 +50,9 @@ class JsonFormatter(logging.Formatter):
             "message": record.getMessage(),
             **getattr(record, "fields", {}),
         }
+        line = clean(line)
         if record.exc_info:
-            line["exception"] = self.formatException(record.exc_info)
+            line["exception"] = "\n".join(clean(self.formatException(record.exc_info).split("\n")))
         return json.dumps(line)
 
 

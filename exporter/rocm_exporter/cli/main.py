@@ -6,7 +6,9 @@ import sys
 import click
 
 from rocm_exporter import __version__
+from rocm_exporter._helpers.text import one_line
 from rocm_exporter.cli.lazy_group import LazyGroup
+from rocm_exporter.cli.repeats import refuse_repeats
 from rocm_exporter.cli.streams import standard_streams
 from rocm_exporter.settings import SettingsError
 
@@ -49,7 +51,10 @@ def main() -> None:
 def _run(arguments: list[str]) -> int:
     """Returns the exit status."""
     try:
+        refuse_repeats(commands, arguments)
         return commands.main(arguments, "rocm-exporter", standalone_mode=False) or 0
+    except click.exceptions.Exit as ending:
+        return ending.exit_code
     except click.ClickException as error:
         message, status = error.format_message(), error.exit_code
     except SettingsError as error:
@@ -59,5 +64,5 @@ def _run(arguments: list[str]) -> int:
     except click.Abort:
         return 130
     with contextlib.suppress(OSError):
-        click.echo(f"rocm-exporter: {' '.join(message.split())}", err=True)
+        click.echo(f"rocm-exporter: {one_line(message)}", err=True)
     return status

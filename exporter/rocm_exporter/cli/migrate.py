@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 import msgspec
 
-from rocm_exporter.cli.terminal import harmless
+from rocm_exporter._helpers.text import clean
 
 READY, BLOCKED, INCOMPLETE = 0, 1, 2
 
@@ -62,7 +62,7 @@ def migrate(
     if form == "json":
         click.echo(json.dumps(msgspec.to_builtins(found), indent=2))  # it escapes what is no UTF-8
     else:
-        click.echo("\n".join(map(harmless, lines(found))))
+        click.echo("\n".join(map(clean, lines(found))))
     if folder:
         try:
             write_copies(files, judged, paths, folder)

@@ -24,6 +24,7 @@ if TYPE_CHECKING:  # the sources bring asyncio and aiohttp, which Slurm's hooks 
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 _SETTINGS = {setting.key: setting for setting in declared(ServeSettings)}
+_LOCAL_KEYS = ("state_dir", "sysfs", "procfs", "kmsg", "source")
 
 
 def setting_flags(
@@ -69,7 +70,10 @@ def load_settings(
         with _blaming(setting.variable if flag is None else str(setting.flag)):
             validate({key: text}, ServeSettings)
         values[key] = text
-    return validate(values, ServeSettings)
+    settings = validate(values, ServeSettings)
+    if settings.url and "url" in flags:
+        _refuse_local_flags(flags, settings)
+    return settings
 
 
 def open_source(settings: ServeSettings, *, keeps_state: bool = False) -> "Source":
@@ -92,6 +96,14 @@ def _node_source(settings: ServeSettings, sampler: "type[Sampler]") -> "Source":
         return RemoteSampler(settings.url, settings.remote, settings.interval)
     values = msgspec.to_builtins(settings)
     return sampler(**{name: values[name] for name in SamplerSettings.__struct_fields__})
+
+
+def _refuse_local_flags(flags: Mapping[str, str | None], settings: ServeSettings) -> None:
+    """The answer would be of the node at `url`, whichever node these flags describe."""
+    for key in _LOCAL_KEYS:
+        if flags.get(key) and getattr(settings, key) not in (AUTO, OFF):
+            url = "--url" if flags["url"] else "the setting `url`, which `--url off` overrides"
+            raise SettingsError(f"{_SETTINGS[key].flag} is for this node, and cannot go with {url}")
 
 
 def _config_path(flag: str | None) -> str | None:

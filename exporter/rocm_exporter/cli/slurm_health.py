@@ -4,6 +4,7 @@ import socket
 
 import click
 
+from rocm_exporter._helpers.text import clean
 from rocm_exporter.cli.check import VERDICTS, judge
 from rocm_exporter.cli.one_snapshot import READING_FLAGS, NoSnapshotError, take_snapshot
 from rocm_exporter.cli.options import load_settings, setting_flags
@@ -58,7 +59,7 @@ def health(resume: bool, node: str | None, **flags: str | None) -> None:
         raise _UnknownHealth(str(error)) from None
     except ScontrolError as error:
         raise click.ClickException(str(error)) from None
-    click.echo(f"{name}: {report.summary}; {outcome}")
+    click.echo(clean(f"{name}: {report.summary}; {outcome}"))
 
 
 def _carry_out(step: Step, node: SlurmNode, scontrol: Scontrol) -> str:

@@ -3,11 +3,14 @@
 import contextlib
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import NoReturn
 
 import click
 
+from rocm_exporter._helpers.text import clean
 from rocm_exporter.cli.options import load_settings, setting_flags
+from rocm_exporter.cli.repeats import CommandWithOwnRefusal
 from rocm_exporter.hardware.files import read_text
 from rocm_exporter.settings import OFF
 from rocm_exporter.slurm.bounded import run_bounded
@@ -20,15 +23,12 @@ PATIENCE_SECONDS = 0.3  # with the start of Python, that is under half a second
 _FLAGS = ("state_dir", "sysfs", "procfs")
 
 
-class _Hook(click.Command):
+class _Hook(CommandWithOwnRefusal):
     """A hook that fails drains the node, so even a mistyped flag ends in 0."""
 
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        try:
-            return super().parse_args(ctx, args)
-        except click.UsageError as error:
-            _tell(str(self.name), f"nothing was recorded: {error.format_message()}")
-            ctx.exit(0)
+    def refuse(self, error: click.UsageError, arguments: Sequence[str]) -> NoReturn:
+        _tell(str(self.name), f"nothing was recorded: {error.format_message()}")
+        raise click.exceptions.Exit(0)
 
 
 @click.command(cls=_Hook)
@@ -69,4 +69,4 @@ def _run(hook: str, flags: Mapping[str, str | None]) -> None:
 
 def _tell(hook: str, line: str) -> None:
     with contextlib.suppress(OSError):
-        click.echo(f"rocm-exporter slurm {hook}: {line}", err=True)
+        click.echo(f"rocm-exporter slurm {hook}: {clean(line)}", err=True)

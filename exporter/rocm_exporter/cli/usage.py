@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import click
 import msgspec
 
+from rocm_exporter._helpers.text import clean
 from rocm_exporter.cli.options import load_settings, setting_flags
 from rocm_exporter.cli.period import in_words, parse_time
-from rocm_exporter.cli.terminal import harmless
 from rocm_exporter.cli.usage_sources import ask_exporters, ask_store, urls_in
 from rocm_exporter.history.report import HistoryError
 from rocm_exporter.reports.merge import Prices, Report, distinct, merge
@@ -36,7 +36,13 @@ def _price(_: click.Context, option: click.Parameter, value: float | None) -> fl
 @click.option("--gpu-hour-price", type=float, callback=_price, help="Of a GPU-hour that is held.")
 @click.option("--kwh-price", type=float, callback=_price, help="Of a kWh.")
 @click.option("--url", "urls", multiple=True, help="Ask this exporter. Give it for each node.")
-@click.option("--url-file", metavar="FILE", help="Ask each exporter in this file, one to a line.")
+@click.option(
+    "--url-file",
+    "url_files",
+    metavar="FILE",
+    multiple=True,
+    help="Ask each exporter in this file, one to a line. It can be given several times.",
+)
 @setting_flags("state_dir")
 def usage(
     since: str | None,
@@ -47,7 +53,7 @@ def usage(
     gpu_hour_price: float | None,
     kwh_price: float | None,
     urls: Sequence[str],
-    url_file: str | None,
+    url_files: Sequence[str],
     **flags: str | None,
 ) -> None:
     """Sum who held and used the GPUs, and what that costs.
@@ -70,7 +76,7 @@ def usage(
         pod=settings.pod or "",
         container=settings.container or "",
     )
-    urls = [*urls, *(urls_in(url_file) if url_file is not None else ())]
+    urls = [*urls, *(url for path in url_files for url in urls_in(path))]
     if urls and flags["state_dir"]:
         raise click.UsageError("--state-dir cannot go with --url or --url-file")
     if not urls and settings.url and not flags["state_dir"]:
@@ -85,9 +91,9 @@ def usage(
     if repeats := len(answers) - len(nodes):
         click.echo(f"{repeats} of the addresses led to a node that was counted already", err=True)
     prices = Prices(gpu_hour_price, kwh_price)
-    report = merge(nodes, query, prices, in_words(start, end), failures)
-    for why in failures.values():
-        click.echo(harmless(f"rocm-exporter: no answer from {why}"), err=True)
+    report = clean(merge(nodes, query, prices, in_words(start, end), failures))
+    for why in report.unanswered.values():
+        click.echo(f"rocm-exporter: no answer from {why}", err=True)
     if nodes and query.job and not report.job:
         raise click.ClickException(f"nothing is recorded of a job {query.job!r:.80} that had a GPU")
     if nodes:
@@ -103,6 +109,6 @@ def _print(report: Report, form: str, job_id: str) -> None:
         click.echo(as_csv(report).encode(), nl=False)
         click.echo("\n".join([f"The zone is {report.zone}.", *notes(report)]), err=True)
     elif report.job and report.by == "gpu":
-        click.echo("\n".join(map(harmless, job_report(report, report.job, job_id))))
+        click.echo("\n".join(job_report(report, report.job, clean(job_id))))
     else:
-        click.echo("\n".join(map(harmless, table(report))))
+        click.echo("\n".join(table(report)))

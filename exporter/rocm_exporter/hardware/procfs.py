@@ -5,7 +5,7 @@ import re
 import time
 from typing import NamedTuple
 
-from rocm_exporter.hardware.files import parse_int, read_text
+from rocm_exporter.hardware.files import parse_int, read_bytes, read_text
 
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 
@@ -47,5 +47,8 @@ def parse_stat(text: str) -> Stat | None:
 
 def read_cgroups(procfs: str, pid: int) -> tuple[str, ...]:
     """The distinct paths of its cgroups: one on cgroup v2, and a few on v1."""
-    text = read_text(f"{procfs}/{pid}/cgroup") or ""
+    try:  # names that differ only in bytes that are no UTF-8 are still two tenants'
+        text = read_bytes(f"{procfs}/{pid}/cgroup").decode(errors="backslashreplace")
+    except OSError:
+        return ()
     return tuple(dict.fromkeys(re.findall(r"^\d+:[^:\n]*:(/.*)$", text, re.MULTILINE)))

@@ -33,7 +33,8 @@ def told_by(environment: Mapping[str, str]) -> Told:
     """Raises ValueError if it is not slurmd's."""
 
     def text(name: str) -> str:
-        return os.fsencode(environment.get(name, "")).decode(errors="replace")[:MAX_NAME_LENGTH]
+        given = os.fsencode(environment.get(name, ""))
+        return given.decode(errors="backslashreplace")[:MAX_NAME_LENGTH]
 
     def number(name: str) -> int | None:
         return int(text(name)) if re.fullmatch(r"[0-9]{1,12}", text(name)) else None

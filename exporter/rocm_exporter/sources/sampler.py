@@ -3,10 +3,11 @@
 import asyncio
 import functools
 import time
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Unpack
 
 from rocm_exporter._helpers.alarm import Alarm
 from rocm_exporter._helpers.error_counts import PIPELINE
+from rocm_exporter._helpers.text import escaped
 from rocm_exporter.health.events import LONGEST_RESET_SECONDS, EventHistory
 from rocm_exporter.health.kernel_log import KernelLog
 from rocm_exporter.history.report import History
@@ -15,6 +16,7 @@ from rocm_exporter.reports.query import NodeUsage, Query
 from rocm_exporter.settings import OFF, SamplerSettings
 from rocm_exporter.settings_parser import validate
 from rocm_exporter.sources.changes import ChangeLog
+from rocm_exporter.sources.keywords import SamplerKeywords
 from rocm_exporter.sources.source import Source
 from rocm_exporter.supervision.events import Round, SampleDue
 from rocm_exporter.supervision.supervisor import Supervisor
@@ -39,7 +41,7 @@ class Sampler(Source):
 
     _keeps_state = True
 
-    def __init__(self, **settings: Any) -> None:
+    def __init__(self, **settings: Unpack[SamplerKeywords]) -> None:
         self._settings = validate(settings, SamplerSettings)
         super().__init__(self._settings.interval)
         self._ecc_wanted: set[str] = set()
@@ -70,7 +72,7 @@ class Sampler(Source):
 
         def publish(outcome: Round) -> None:
             with errors.containing(PIPELINE, "the making of a snapshot"):
-                snapshot = update(outcome, time.monotonic(), time.time())
+                snapshot = escaped(update(outcome, time.monotonic(), time.time()))
                 self._publish(snapshot)
                 changes.note(snapshot)
 

@@ -5,6 +5,7 @@ import enum
 from msgspec.structs import replace
 
 from rocm_exporter._helpers.error_counts import OUTPUT, ErrorCounts
+from rocm_exporter._helpers.text import clean
 from rocm_exporter.model import Feature, Pushes, Snapshot
 
 
@@ -27,7 +28,7 @@ class StatusBoard:
 
     def added_to(self, snapshot: Snapshot) -> Snapshot:
         state = snapshot.exporter
-        links = {link.value: feature for link, feature in self.links.items()}
+        links = {link.value: clean(feature) for link, feature in self.links.items()}
         state = replace(
             state,
             features={**state.features, **links},

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from rocm_exporter._helpers.text import clean
 from rocm_exporter.health.kernel_messages import WORKLOAD_EVENTS
 from rocm_exporter.history.report import FINDING, History, ListedEntry
 from rocm_exporter.model import Acknowledged, Feature, Finding, Gpu, Occupant, Snapshot
@@ -20,7 +21,7 @@ class Tenant:
     def __init__(self, namespace: str | None, pod: str | None, container: str | None) -> None:
         if pod and not namespace:
             raise SettingsError("pod: needs namespace too, since pods of two may share a name")
-        self.selection = Selection(namespace or "", pod or "", container or "")
+        self.selection = Selection(*(clean(name or "") for name in (namespace, pod, container)))
         self._is = self.selection.picks
         self._places: set[tuple[str, int | None]] = set()  # GPU and partition
 

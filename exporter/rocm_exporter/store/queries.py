@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from rocm_exporter._helpers.text import escaped
 from rocm_exporter.history.records import Acknowledgements, Board, Boot, Entry, Memory
 from rocm_exporter.history.report import (
     FINDING,
@@ -77,13 +78,14 @@ def read_history(folder: Path, gpu: str | None, limit: int | None = None) -> His
         total = database.execute(f"SELECT count(*) {chosen}", wanted).fetchone()[0]
         boot = last_boot(database)
     entries.sort(key=lambda entry: (entry.steady, entry.id))
-    return History(
+    history = History(
         hostname=boot.hostname if boot else "",
         simulated=boot.simulated if boot else False,
         gpus=sorted(boards, key=lambda board: (board.replaced, board.address)),
         entries=list(map(_listed, entries)),
         omitted=total - len(entries),
     )
+    return escaped(history)
 
 
 def _listed(entry: Entry) -> ListedEntry:

@@ -1,15 +1,20 @@
 """Sums the stored hours for a report."""
 
+import functools
 import sqlite3
 import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
+from rocm_exporter._helpers.text import clean, escaped
 from rocm_exporter.reports.query import NONE, UNATTRIBUTED, Key, NodeUsage, Query, Row
 from rocm_exporter.store import job_queries, queries
 from rocm_exporter.store.database import FILE_NAME, reading
 from rocm_exporter.tenants.jobs import Job
+from rocm_exporter.tenants.selection import Selection
 from rocm_exporter.usage.hours import HOUR
 
 JOULES_PER_KWH = 3_600_000
@@ -52,7 +57,7 @@ def read_usage(
     with reading(folder / FILE_NAME) as database:
         if give_up_at is not None:
             database.set_progress_handler(lambda: time.monotonic() > give_up_at, 1_000_000)
-        database.create_function("picked", 4, query.selection.picks, deterministic=True)
+        _add_functions(database, query)
         boot = queries.last_boot(database)
         usage = NodeUsage(
             node=boot.hostname if boot else "",
@@ -63,9 +68,9 @@ def read_usage(
         chosen, values = _chosen_rows(database, query)
         values |= {"node": usage.node, "after": query.after, "limit": (page_rows or -2) + 1}
         found = database.execute(
-            f"SELECT key, {_SUMS} FROM (SELECT {_key(query.by)} AS key, {chosen}) "
-            "WHERE part > 0 AND (:after IS NULL OR key > :after) "
-            "GROUP BY key ORDER BY key LIMIT :limit",
+            f"SELECT * FROM (SELECT escaped(CAST(key AS BLOB)) AS shown, {_SUMS} "
+            f"FROM (SELECT {_key(query.by)} AS key, {chosen}) WHERE part > 0 GROUP BY key) "
+            "WHERE :after IS NULL OR shown > :after ORDER BY shown LIMIT :limit",
             values,
         )
         usage.rows = list(map(_row, found))
@@ -78,7 +83,19 @@ def read_usage(
                 _add_unknown(database, usage, chosen, values, time.time() if now is None else now)
             if query.job:
                 job_queries.add_job(database, usage, query, jobs, chosen, values)
-    return usage
+    return replace(usage, node=escaped(usage.node), job=escaped(usage.job))
+
+
+def _add_functions(database: sqlite3.Connection, query: Query) -> None:
+    """They take names as bytes, since sqlite3 would cut text at a NUL."""
+    selection = Selection(*clean(query.selection))
+
+    @functools.lru_cache(maxsize=4096)
+    def shown(name: bytes | None) -> str:
+        return escaped((name or b"").decode())
+
+    database.create_function("escaped", 1, shown)
+    database.create_function("picked", 4, lambda *names: selection.picks(*map(shown, names)))
 
 
 def _key(by: Key) -> str:
@@ -100,7 +117,8 @@ def _chosen_rows(database: sqlite3.Connection, query: Query) -> tuple[str, dict[
         first_hour, last_hour = max(first_hour, began or 0), min(last_hour, ended or -1)
         conditions.append(f"tenant IN (SELECT id {its_tenants})")
     if any(query.selection):
-        conditions.append("tenant != 0 AND picked(container_id, container, pod, namespace)")
+        names = (f"CAST({n} AS BLOB)" for n in ("container_id", "container", "pod", "namespace"))
+        conditions.append(f"tenant != 0 AND picked({', '.join(names)})")
     chosen = (
         f"{_PART} AS part, * FROM usage LEFT JOIN tenants ON tenants.id = tenant "
         f"WHERE {' AND '.join(conditions)}"

@@ -186,8 +186,8 @@ async def _get(session: aiohttp.ClientSession, route: str, kind: type[T]) -> T:
     async with session.get(f"http://docker{route}", allow_redirects=False) as response:
         body = await read_answer(response)
     # Not msgspec's decoder, which would refuse the whole answer for one broken character.
-    return msgspec.convert(json.loads(body.decode(errors="replace")), kind)
+    return msgspec.convert(json.loads(body.decode(errors="surrogateescape")), kind)
 
 
 def _text(value: str) -> str:
-    return value[:MAX_TEXT_LENGTH].encode(errors="replace").decode()  # no lone surrogates
+    return value[:MAX_TEXT_LENGTH].encode(errors="backslashreplace").decode()  # no lone surrogates

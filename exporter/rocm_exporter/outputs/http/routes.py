@@ -3,6 +3,7 @@
 import functools
 import re
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 
 import msgspec
@@ -70,6 +71,7 @@ def add_routes(app: web.Application, source: Source, settings: ServeSettings) ->
         return dcgm_metrics()
 
     app.middlewares.append(_counting(status_of(source).errors))
+    app.middlewares.append(_refuse_repeats)
     get = app.router.add_get
     get("/metrics", _scrape(source, own_table, openmetrics=True))
     # OpenMetrics would not allow their names, and neither of those exporters speaks it.
@@ -89,6 +91,16 @@ async def _from_store(reading: Awaitable[object]) -> web.Response:
     except HistoryError as error:
         return history_refusal(error)
     return web.Response(body=msgspec.json.encode(found), content_type="application/json")
+
+
+@web.middleware
+async def _refuse_repeats(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """Scrapes read no parameter, and may carry another exporter's, such as `collect[]`."""
+    if not request.path.startswith("/metrics"):
+        for name, count in Counter(name for name, _ in request.query.items()).items():
+            if count > 1:
+                return refusal(400, ValueError(f"the parameter {name!r:.80} is given twice"))
+    return await handler(request)
 
 
 def _counting(errors: ErrorCounts) -> Middleware:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import re
 from http import HTTPStatus
 
 import aiohttp
@@ -10,6 +9,7 @@ import msgspec
 
 from rocm_exporter import __version__
 from rocm_exporter._helpers.http_answer import read_answer
+from rocm_exporter._helpers.text import one_line
 from rocm_exporter.outputs.node_condition.account import Account
 from rocm_exporter.outputs.node_condition.transitions import Condition, NodeEvent
 from rocm_exporter.outputs.node_condition.verdict import Status, Verdict
@@ -26,7 +26,7 @@ class ApiError(Exception):
     """`cause` stays the same while the fault lasts, and `detail` may quote the server."""
 
     def __init__(self, cause: str, detail: str = "", retry_after: float = 0) -> None:
-        detail = re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", detail).strip()[:400]
+        detail = one_line(detail)[:400]
         super().__init__(f"{cause}: {detail}" if detail else cause)
         self.cause, self.retry_after = cause, retry_after
 

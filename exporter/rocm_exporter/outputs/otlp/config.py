@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 from yarl import URL
 
+from rocm_exporter._helpers.text import one_line
 from rocm_exporter._helpers.tls_files import client_context
 from rocm_exporter._helpers.urls import with_brackets
 from rocm_exporter.settings import DAY, SettingsError
@@ -43,7 +44,7 @@ class OtlpConfig:
         for secret in sorted(secrets, key=len, reverse=True):
             alone = rf"(?<!\w){re.escape(secret)}(?!\w)"  # a tenant id of 1 must not spoil `401`
             text = re.sub(alone if len(secret) < 4 else re.escape(secret), "***", text)
-        return re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", text[:MAX_MESSAGE_LENGTH]).strip()
+        return one_line(text[:MAX_MESSAGE_LENGTH])
 
 
 def read_config(endpoint: str | None, environ: Mapping[str, str]) -> OtlpConfig | None:
@@ -149,5 +150,7 @@ def _headers(name: str, text: str) -> dict[str, str]:
                 equals and re.fullmatch(r"[A-Za-z0-9_.-]+", key) and re.fullmatch("[ -~]*", value)
             ):
                 raise SettingsError(f"{name}: entry {position} is not NAME=VALUE in plain ASCII")
+            if key.lower() in headers:
+                raise SettingsError(f"{name}: entry {position} repeats the name of an earlier one")
             headers[key.lower()] = value
     return headers
