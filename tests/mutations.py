@@ -21,6 +21,7 @@ COUNTER_TESTS = "tests/pipeline/test_counters.py"
 FIELD_TESTS = "tests/hardware/test_drivers.py"
 HEALTH_TESTS = "tests/health/test_verdicts.py"
 BILL_TESTS = "tests/accounting/test_rules.py"
+RECURRING_TESTS = "tests/history/test_recurring.py"
 ALL_CAUSES = '("thermal", "memory_thermal", "vr_thermal", "prochot")'
 TABLE = "hardware/table/figures.py"
 # Each row: the file, its text, the wrong text, and the tests that must notice.
@@ -40,6 +41,7 @@ LISTED = [
     ("pipeline/bookkeeper.py", " and spending.container_id != HOST", "", BILL_TESTS),
     ("store/usage_writes.py", "max(peak_bytes, excluded.", "(excluded.", BILL_TESTS),
     ("store/writes.py", "if self.hours.cells:", "if False:", BILL_TESTS),
+    ("history/blame.py", " and reset.line.at - at <= CAUSE_SECONDS", "", RECURRING_TESTS),
     ("supervision/backoff.py", ">= GOOD_SECONDS", ">= math.inf", POLICY_TESTS),
     ("supervision/calls.py", "del self._held[name, gpu]", "pass", POLICY_TESTS),
     (TABLE, "table.xgmi_read_data_acc", "table.xgmi_write_data_acc", FIELD_TESTS),

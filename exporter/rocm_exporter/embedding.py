@@ -96,7 +96,7 @@ def list_gpus(sysfs: str, procfs: str) -> Listing:
     gpus = [gpu for gpu in inventory.gpus.values() if gpu.nodes]
     if not gpus or not (root / KFD.lstrip("/")).exists():
         return Listing(problem=f"amdgpu offers no GPU for compute: {KFD} is missing or lists none")
-    order = sorted([*inventory.gpus, *inventory.unbound])
+    order = sorted([*inventory.gpus, *inventory.unbound, *inventory.released])
     return Listing(
         gpus=tuple(_listed(gpu, order.index(gpu.address), root) for gpu in gpus),
         driver_version=find_driver(sysfs, procfs).version or "",

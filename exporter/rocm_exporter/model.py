@@ -23,7 +23,7 @@ class Frozen(msgspec.Struct, frozen=True, gc=False):
 class GpuInfo(Frozen, frozen=True, kw_only=True):
     """What a GPU is. It changes only with the driver or the partition mode."""
 
-    index: int = 0  # position in PCI order; for display, never for identity
+    index: int = 0  # in PCI order, counting GPUs that are not listed; never for identity
     uuid: str | None = None
     serial: str | None = None  # of the board, from its FRU data
     unique_id: str | None = None  # of the chip

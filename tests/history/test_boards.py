@@ -7,20 +7,7 @@ from rocm_exporter.history.report import NoSuchGpuError
 from rocm_exporter.history.roster import Roster
 from rocm_exporter.model import GpuInfo
 from rocm_exporter.simulator.profiles import PROFILES
-from tests.support.remembered import ack, findings, history, inflict, reasons, states
-
-
-def rebuild(bench, **changes_by_index):
-    """Power off, change the boards, and boot. A key is as `gpu0`."""
-    gpus = bench.node.gpus
-    was_on_bus = [gpu.on_bus for gpu in gpus]
-    for gpu in gpus:
-        gpu.on_bus = False
-        bench.node.replug(gpu)
-    for index, gpu in enumerate(gpus):
-        vars(gpu).update({"on_bus": was_on_bus[index]} | changes_by_index.get(f"gpu{index}", {}))
-    bench.reboot()
-    return bench.run(10)
+from tests.support.remembered import ack, findings, history, inflict, reasons, rebuild, states
 
 
 def serials(snapshot):
@@ -67,7 +54,7 @@ def test_or_is_acknowledged_and_then_no_longer_listed(bench):
     for snapshot in (bench.run(100, step=50), rebuild(bench)):
         assert (serials(snapshot), states(snapshot)) == ([first, last], ["healthy"] * 2)
         assert [(a.serial, a.finding.reason) for a in snapshot.acknowledged] == [(gone, "lost")]
-        assert history(bench, "1").gpus[0].info.serial == last
+        assert [history(bench, index).gpus[0].info.serial for index in "12"] == [gone, last]
     ack(bench, gone, is_undo=True)
     assert states(bench.sample()) == ["healthy", "unhealthy", "healthy"]
 

@@ -188,6 +188,15 @@ def test_nor_those_that_an_application_is_named_for(bench):
     assert recurring(bench) == [False] * 3
 
 
+def test_but_an_applications_fault_excuses_only_the_next_minutes(bench):
+    bench.node.start(Workload(gpu=bench.gpu, demand=steady(0.5)))
+    inflict(bench, "ring_timeout")
+    bench.sample(70)
+    for _ in range(4):
+        reset(bench)
+    assert recurring(bench) == [True, False, False]
+
+
 def test_nor_if_it_is_named_only_after_the_reset_has_begun(bench):
     for _ in range(4):
         bench.node.log(bench.gpu, "qcm fence wait loop timeout expired")

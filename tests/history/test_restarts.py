@@ -166,6 +166,68 @@ def test_nor_does_a_clock_that_comes_up_wrong(bench, step):
     assert history(bench).entries == before
 
 
+@pytest.mark.parametrize("error", [9 * 365 * DAY, -57 * 365 * DAY], ids=["2036", "1970"])
+@pytest.mark.parametrize("mended_by", [None, "a step", "a reboot"])
+def test_a_boot_in_a_wrong_year_hides_no_recurrence_and_prunes_nothing(bench, error, mended_by):
+    suffer(bench, "temperature_high")
+    bench.sample(30)
+    bench.sample(390 * DAY)
+    inflict(bench, "ecc_uncorrectable")
+    bench.clock_error = error
+    bench.reboot()
+    bench.run(120, step=60)
+    bench.clock_error = 0 if mended_by else error
+    if mended_by == "a reboot":
+        bench.reboot()
+    bench.sample()
+    assert "recurring" in reasons(inflict(bench, "ecc_uncorrectable"))
+    assert findings(bench)[0].name == "temperature_high"
+
+
+def test_nor_does_one_that_is_two_months_ahead_until_it_is_set(bench):
+    inflict(bench, "ecc_uncorrectable")
+    bench.clock_error = 60 * DAY
+    bench.reboot()
+    bench.sample()
+    bench.clock_error = 0
+    assert "recurring" in reasons(inflict(bench, "ecc_uncorrectable"))
+
+
+@pytest.mark.parametrize("rocm", [None, "amdsmi"])
+def test_a_hung_gpu_keeps_its_identity(remembering, rocm):
+    bench = remembering(rocm=rocm)
+    before = bench.snapshot.gpus[0]
+    assert before.info.serial and before.info.model and before.firmware
+    bench.hung = {bench.gpu.address: "a read hung"}
+    for _ in range(2):
+        bench.restart_exporter()
+        after = bench.sample().gpus[0]
+        assert (after.up, after.info, after.firmware) == (False, before.info, before.firmware)
+
+
+def test_but_not_through_a_reboot_which_may_have_changed_the_board(bench):
+    bench.hung = {bench.gpu.address: "a read hung"}
+    for interruption in (bench.reboot, bench.restart_exporter):
+        interruption()
+        assert bench.sample().gpus[0].info.serial is None
+
+
+def test_events_keep_their_containers_though_two_had_the_same_pid(bench):
+    for name in ("first", "second"):
+        cgroup = tenants.pod(bench.node, "lab", name, "main")
+        bench.node.start(Workload(gpu=bench.gpu, cgroup=cgroup, demand=steady(0.5), pid=4242))
+        bench.look_up()
+        bench.run(10)
+        for _ in range(2):
+            inflict(bench, "page_fault")
+        bench.node.stop(4242)
+        bench.run(200, step=100)
+    before = [event.container_id for event in bench.snapshot.events]
+    assert len(set(before)) == 2 and all(before)
+    bench.restart_exporter()
+    assert [event.container_id for event in bench.sample().events] == before
+
+
 def test_entries_are_kept_for_400_days_and_open_ones_for_good(bench):
     inflict(bench, "pages_retired", bench.node.gpus[1])
     suffer(bench, "temperature_high")

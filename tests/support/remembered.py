@@ -28,7 +28,20 @@ def findings(bench, gpu=None):
 
 def ack(bench, gpu="0", reason=None, **given):
     given = Acknowledgement(time=bench.wall, by="operator", **given)
-    return acknowledge(Path(bench.settings.state_dir), gpu, reason, given)
+    return acknowledge(Path(bench.settings.state_dir), gpu, reason, given, bench.boot_id)
+
+
+def rebuild(bench, **changes_by_index):
+    """Power off, change the boards, and boot. A key is as `gpu0`."""
+    gpus = bench.node.gpus
+    was_on_bus = [gpu.on_bus for gpu in gpus]
+    for gpu in gpus:
+        gpu.on_bus = False
+        bench.node.replug(gpu)
+    for index, gpu in enumerate(gpus):
+        vars(gpu).update({"on_bus": was_on_bus[index]} | changes_by_index.get(f"gpu{index}", {}))
+    bench.reboot()
+    return bench.run(10)
 
 
 def inflict(bench, name, gpu=None):

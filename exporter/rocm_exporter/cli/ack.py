@@ -10,6 +10,7 @@ from rocm_exporter._helpers import spellings
 from rocm_exporter._helpers.text import clean
 from rocm_exporter.cli.options import load_settings, setting_flags
 from rocm_exporter.cli.stored import store_folder
+from rocm_exporter.hardware.procfs import read_boot_id
 from rocm_exporter.history.report import Acknowledgement, HistoryError
 from rocm_exporter.settings import DAY
 from rocm_exporter.store.acknowledge import acknowledge
@@ -47,7 +48,9 @@ def ack(
     )
     try:
         wanted = reason and reason.strip().lower()
-        entries = acknowledge(store_folder(load_settings(flags)), gpu, wanted, given)
+        settings = load_settings(flags)
+        boot_id = read_boot_id(settings.procfs)
+        entries = acknowledge(store_folder(settings), gpu, wanted, given, boot_id)
     except HistoryError as error:
         raise click.ClickException(str(error)) from None
     until = "" if given.until is None else f" until {date(given.until)}"

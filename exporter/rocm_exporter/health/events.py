@@ -118,6 +118,13 @@ class EventHistory:
             lost.pop("reset_end", None)
         latest |= lost
 
+    def name_container(self, event: Event, container_id: str | None) -> None:
+        """For an event from before we started, whose process has gone."""
+        key = event.time, event.event, event.gpu, event.pid
+        for index, each in enumerate(self._recent):
+            if (each.time, each.event, each.gpu, each.pid) == key:
+                self._recent[index] = replace(each, container_id=container_id)
+
     def lost_gpus(self) -> list[str]:
         return [gpu for gpu, log in self._logs.items() if gpu and "device_lost" in log.latest]
 

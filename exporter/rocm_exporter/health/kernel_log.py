@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 from rocm_exporter._helpers.error_counts import RULE, ErrorCounts
 from rocm_exporter.health.events import EventHistory
+from rocm_exporter.health.hotplug import SurpriseRemovals
 from rocm_exporter.health.kernel_messages import classify
 from rocm_exporter.health.log_file import LogFile, RestartedError
 from rocm_exporter.model import Feature
@@ -75,6 +76,7 @@ class KernelLog:
         self._partial = b""
         self._content = _Content.NOTHING_YET
         self._repeats = _Repeats()
+        self._removals = SurpriseRemovals()
         self._has_read = False
 
     async def follow(self) -> None:
@@ -105,7 +107,8 @@ class KernelLog:
 
     def _take(self, record: re.Match[bytes], now: float, wall: float, backlog: bool) -> None:
         self._repeats.note_time(record[1])
-        message = classify(record[2].decode(errors="replace"), int(record[1]))
+        line, stamp = record[2].decode(errors="replace"), int(record[1])
+        message = classify(line, stamp) or self._removals.classify(line, stamp)
         if not message or not self._repeats.is_new(record[0]):
             return
         # The log's clock drifts from ours over months, so it dates only what we did not see.

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Mapping, Sequence
 
+from rocm_exporter.hardware.messages import Status
 from rocm_exporter.health.events import LONGEST_RESET_SECONDS, Told
 from rocm_exporter.health.facts import Facts
 from rocm_exporter.health.kernel_messages import WORKLOAD_EVENTS
 from rocm_exporter.health.monitor import Fault
 
 UNCORRECTABLE, RESET_FAILED, LOST = GRAVE_FAULTS = ("ecc_uncorrectable", "reset_failed", "lost")
+BUS_FAILURES = ("device_lost", "pcie_error")  # the events that show a loss to be a failure
 CAUSE_SECONDS = 60  # the driver resets a GPU within this of the fault that calls for it
 _BY_AN_OPERATOR = re.compile(r"Source: +5$")  # AMDGPU_RESET_SRC_USER; older kernels do not say
 
@@ -32,6 +34,17 @@ def is_bystander(gpu: Facts, fault: Fault, faults: Mapping[str, Sequence[Fault]]
         for peer in peers_of(gpu)
         for other in faults[peer]
         if other.finding.reason in (UNCORRECTABLE, LOST)
+    )
+
+
+def has_failed_on_the_bus(gpu: Facts) -> bool:
+    """Absence alone is no failure: an operator removes GPUs, and some arrive late at boot."""
+    if gpu.status is Status.LOST and gpu.problem:  # the kernel lists it, and nothing answers
+        return True
+    lines = (gpu.logged_after(event, "reset_done", "driver_bound") for event in BUS_FAILURES)
+    worked_at = gpu.last_success_at
+    return any(
+        line and (worked_at is None or worked_at - line.at <= CAUSE_SECONDS) for line in lines
     )
 
 

@@ -5,19 +5,21 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from rocm_exporter.hardware.messages import Device
-from rocm_exporter.health.events import EventHistory
+from rocm_exporter.health.events import EventHistory, Told
 from rocm_exporter.health.facts import Facts
 from rocm_exporter.health.monitor import Fault
 from rocm_exporter.health.rules import BY_REASON, RECURRING
 from rocm_exporter.history.blame import LOST
 from rocm_exporter.history.cases import Case, Clerk, acknowledged_in, health_in
 from rocm_exporter.history.journal import Journal
+from rocm_exporter.history.machine import MachineCheck
+from rocm_exporter.history.numbering import Numbering
 from rocm_exporter.history.occupants import Occupancy
 from rocm_exporter.history.records import Acknowledgements, Board, Boot, Changes, Entry, Memory
 from rocm_exporter.history.recurrence import latest_recurrence
 from rocm_exporter.history.roster import Roster
 from rocm_exporter.history.slots import slots_of
-from rocm_exporter.history.tally import Tally
+from rocm_exporter.history.tally import Tally, find_evidence_of_losses
 from rocm_exporter.history.timeline import Moment, Timeline
 from rocm_exporter.model import UNKNOWN, Acknowledged, Finding, GpuInfo, Health, Occupant
 from rocm_exporter.settings import SamplerSettings
@@ -32,6 +34,7 @@ class Sample(NamedTuple):
     node_faults: Sequence[Fault]
     node_read: bool
     hostname: str
+    indexes: Mapping[str, int]  # by address, of every board
 
 
 class Review(NamedTuple):
@@ -46,6 +49,7 @@ class Historian:
     def __init__(
         self,
         memory: Memory,
+        machine: str,
         settings: SamplerSettings,
         events: EventHistory,
         occupancy: Occupancy,
@@ -56,6 +60,11 @@ class Historian:
         self._timeline = Timeline(memory, now, wall)
         self.earlier_run = earlier = memory.last_boot if self._timeline.is_same_boot else None
         self._roster = Roster(memory.boards, earlier.vacated if earlier else ())
+        self._machine = MachineCheck(memory, machine, self._timeline.is_same_boot)
+        self._numbering = Numbering(memory)
+        self._container_events = memory.container_events
+        for board in memory.boards:
+            find_evidence_of_losses(board, memory.bus_failures)
         self._journal = Journal(memory)
         self._clerk = Clerk(self._journal, events, occupancy, settings.interval)
         self._tally = Tally(memory.boot_id, settings.health.incident_seconds)
@@ -73,6 +82,17 @@ class Historian:
     def vacated(self) -> Collection[str]:
         return self._roster.vacated
 
+    @property
+    def addresses(self) -> Collection[str]:
+        """Those of the node's boards, on the bus or not."""
+        return self._roster.by_address.keys()
+
+    def earlier_device(self, address: str) -> Device | None:
+        """Only of a GPU that has answered in this boot: a reboot may have changed the board."""
+        slot = self.earlier_run.slots.get(address) if self.earlier_run else None
+        board = self._roster.by_address.get(address)
+        return _device(board) if board and slot and slot.last_success_at is not None else None
+
     def acknowledge(self, acknowledgements: Acknowledgements) -> None:
         self._clerk.acknowledgements = acknowledgements
 
@@ -84,23 +104,30 @@ class Historian:
         changes, self._changes = self._changes, None
         return changes
 
-    def take_roll(self, seen: Mapping[str, GpuInfo], on_bus: set[str], wall: float) -> list[Device]:
-        """Finds the board of each GPU that was seen, and returns the boards that are missing."""
-        roster = self._roster
-        if self._roll != (seen, on_bus):
-            self._roll, self._saved_at, before = (seen, on_bus), -math.inf, dict(roster.by_address)
+    def take_roll(
+        self, seen: Mapping[str, GpuInfo], on_bus: set[str], is_complete: bool, wall: float
+    ) -> list[Device]:
+        """Finds the board of each GPU that was seen, and returns the boards that are missing.
+
+        The roll is complete when each of amdgpu's GPUs has said what it is.
+        """
+        roster, roll = self._roster, (seen, on_bus, is_complete)
+        if self._roll != roll:
+            self._roll, self._saved_at, before = roll, -math.inf, dict(roster.by_address)
             roster.settle(seen, on_bus, wall)
+            if is_complete and (foreign := self._machine.foreign_boards(roster, seen)):
+                for board in foreign:
+                    roster.retire(board)
+                roster.settle(seen, on_bus, wall)
             for address, board in before.items():
                 if roster.by_address.get(address) is not board:
                     self._occupancy.forget(address)
                 if board.replaced:
                     self._journal.close(self._journal.open_of(board), wall)
                     self._replaced.append(board)
-        return [
-            Device(address=address, info=board.info, firmware=board.firmware)
-            for address, board in roster.by_address.items()
-            if address not in on_bus
-        ]
+        if self._machine.has_another_id:
+            return []
+        return [_device(b) for address, b in roster.by_address.items() if address not in on_bus]
 
     def review(self, sample: Sample, at: float, wall: float) -> Review:
         now = self._timeline.moment(at, wall)
@@ -118,7 +145,7 @@ class Historian:
         if sample.node_read:
             node_cases = [self._clerk.note(None, fault, now) for fault in sample.node_faults]
             self._journal.close(self._journal.open_of(None) if not node_cases else (), wall)
-        self._prepare_changes(sample, list(healths), now)
+        self._prepare_changes(sample, healths.keys(), now)
         return Review(healths, tuple(case.finding for case in node_cases), tuple(acknowledged))
 
     def _board_of(self, gpu: Facts, wall: float) -> Board | None:
@@ -134,6 +161,7 @@ class Historian:
             # While we waited for the store, another exporter may have had it.
             may_be_recorded = told.from_backlog or not self._has_taken_events
             if may_be_recorded and told.line.stamp <= self._earlier_stamp:
+                self._restore_container(told, now)
                 continue
             self._log_stamp = max(self._log_stamp, told.line.stamp)
             gpu = next((gpu for gpu in gpus if gpu.device.address == told.event.gpu), None)
@@ -143,6 +171,15 @@ class Historian:
                 entry.workloads = entry.workloads or self._clerk.workloads_at(entry.start, board)
                 self._tally.note_event(board, gpu, told, now)
         self._has_taken_events = True
+
+    def _restore_container(self, told: Told, now: Moment) -> None:
+        """The log has only the PID, which several containers may have had in turn."""
+        event, steady = told.event, now.back_to(told.line.at).steady
+        key = event.pid, event.event, event.gpu
+        alike = [past for past in self._container_events if (past.pid, past.name, past.gpu) == key]
+        if alike:
+            nearest = min(alike, key=lambda past: abs(past.steady - steady))
+            self._events.name_container(event, nearest.container_id)
 
     def _cases(self, board: Board, gpu: Facts, sample: Sample, now: Moment) -> list[Case]:
         faults, note = sample.faults[board.address], self._clerk.note
@@ -173,17 +210,18 @@ class Historian:
             return []
         case = self._clerk.note(board, found.fault(now), now)
         given = case.acknowledgement
-        if given and given.until is None and now.time - given.time > found.window_seconds:
-            board.forgiven = found.occasions[-1].number  # it has worked for a whole window since
+        if given and given.until is None:
+            last = found.occasions[-1]
+            if min(now.time - given.time, now.steady - last.steady) > found.window_seconds:
+                board.forgiven = last.number  # it has worked for a whole window since
         return [case]
 
-    def _prepare_changes(self, sample: Sample, listed: Sequence[str], now: Moment) -> None:
-        entries = self._journal.take_changed(now)
-        if not entries and now.at - self._saved_at < SAVE_SECONDS:
+    def _prepare_changes(self, sample: Sample, listed: Collection[str], now: Moment) -> None:
+        entries, boards = self._journal.take_changed(now), self._roster.by_address
+        is_renumbered = self._numbering.update(boards.values(), sample.indexes, listed, now.steady)
+        if not entries and not is_renumbered and now.at - self._saved_at < SAVE_SECONDS:
             return
-        boards = self._roster.by_address
-        for address, board in boards.items():
-            board.index = listed.index(address) if address in listed else None
+        for board in boards.values():
             board.last_occupants = self._clerk.last_occupants(board)
         for gpu in sample.gpus:
             if gpu.answers:
@@ -199,11 +237,21 @@ class Historian:
             log_stamp=self._log_stamp,
             slots={**earlier_slots, **slots_of(sample.gpus, sample.faults)},
             vacated=frozenset(self._roster.vacated),
+            outages=now.outages,
+            machine=self._machine.machine,
+            unconfirmed_boards=self._machine.unconfirmed,
+            index_holders=dict(self._numbering.holders),
         )
         self._changes = Changes(
             boot=boot, boards=(*boards.values(), *self._replaced), entries=entries
         )
         self._saved_at, self._replaced = now.at, []
+
+
+def _device(board: Board) -> Device:
+    return Device(
+        address=board.address, info=board.info, partitions=board.partitions, firmware=board.firmware
+    )
 
 
 def _outlasts_reboot(entry: Entry) -> bool:
@@ -216,7 +264,7 @@ def _needs_a_reading(entry: Entry) -> bool:
 
 def _copy_counts(gpu: Facts, board: Board, wall: float) -> None:
     """A count that was not read this time keeps its last value."""
-    board.last_seen = wall
+    board.last_seen, board.partitions = wall, gpu.device.partitions
     board.firmware = gpu.device.firmware or board.firmware
     board.ecc_errors = gpu.ecc_counts or board.ecc_errors
     if readings := gpu.readings:

@@ -11,7 +11,7 @@ import msgspec
 from rocm_exporter.health.events import Logged
 from rocm_exporter.health.facts import Past
 from rocm_exporter.history.report import Acknowledgement, ListedBoard, ListedEntry
-from rocm_exporter.model import Frozen
+from rocm_exporter.model import Frozen, PartitionInfo
 
 
 class Entry(ListedEntry, kw_only=True):
@@ -28,6 +28,9 @@ class Occasion(Frozen, frozen=True, kw_only=True):
     name: str  # a finding's reason, or "reset"
     time: float
     steady: float
+    outages: float = 0.0  # the part of `steady` for which the node was off, by the wall clock
+    # For a loss: the kernel or the bus showed a failure. Release 0.2 stored losses without asking.
+    has_evidence: bool = False
 
 
 class Incident(msgspec.Struct, kw_only=True):
@@ -44,6 +47,9 @@ class Board(ListedBoard, kw_only=True):
     occasions: tuple[Occasion, ...] = ()
     forgiven: int = 0  # the occasions up to this number make it `recurring` no more
     incident: Incident | None = None
+    partitions: tuple[PartitionInfo, ...] = ()
+    is_listed: bool = True  # False while another driver holds it, or its loss is acknowledged
+    renumbered_steady: float | None = None  # when it took an index that another board had
 
 
 class OpenFault(Frozen, frozen=True, kw_only=True):
@@ -77,6 +83,23 @@ class Boot(Frozen, frozen=True, kw_only=True):
     log_stamp: int = -1  # of the last event that is in the history
     slots: Mapping[str, Slot] = {}  # by address
     vacated: frozenset[str] = frozenset()  # addresses whose board has moved to another
+    outages: float = 0.0  # as an occasion has it
+    machine: str = ""  # the firmware's id of the machine that the boards were last seen in
+    # The last boot's boards, for as long as none of them has shown that this is the same machine.
+    unconfirmed_boards: frozenset[int] = frozenset()
+    index_holders: Mapping[int, int] = {}  # the board that last had each index
+
+
+class PastEvent(Frozen, frozen=True, kw_only=True):
+    """The few fields of an event's `Entry` that a new run needs."""
+
+    name: str
+    boot: str
+    steady: float
+    board: int | None = None
+    gpu: str | None = None
+    pid: int | None = None
+    container_id: str | None = None
 
 
 Acknowledgements = Mapping[int, Acknowledgement]  # the latest of each open finding, by entry
@@ -90,6 +113,8 @@ class Memory(Frozen, frozen=True, kw_only=True):
     boards: tuple[Board, ...] = ()
     open_entries: tuple[Entry, ...] = ()
     last_entry_id: int = 0
+    container_events: tuple[PastEvent, ...] = ()  # this boot's latest that name a container
+    bus_failures: tuple[PastEvent, ...] = ()
 
 
 class Changes(Frozen, frozen=True, kw_only=True):

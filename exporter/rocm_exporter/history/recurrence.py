@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from rocm_exporter.health.monitor import Fault
 from rocm_exporter.health.rules import RECURRING
+from rocm_exporter.history.blame import LOST
 from rocm_exporter.history.records import Board, Occasion
 from rocm_exporter.history.timeline import Moment
 from rocm_exporter.settings import Thresholds
@@ -37,8 +38,9 @@ class Recurrence(NamedTuple):
 
 def latest_recurrence(board: Board, thresholds: Thresholds) -> Recurrence | None:
     """However long ago it was: a board that waits, drained, for its replacement has no faults."""
-    faults = [each for each in board.occasions if each.name != RESET]
-    resets = [each for each in board.occasions if each.name == RESET]
+    counted = [each for each in board.occasions if each.name != LOST or each.has_evidence]
+    faults = [each for each in counted if each.name != RESET]
+    resets = [each for each in counted if each.name == RESET]
     found = [
         _latest_run(faults, thresholds.recurring_faults, thresholds.recurring_faults_seconds),
         _latest_run(resets, thresholds.recurring_resets, thresholds.recurring_resets_seconds),
@@ -51,10 +53,18 @@ def _latest_run(occasions: Sequence[Occasion], enough: int, seconds: float) -> R
     if not enough:
         return None
     for end in range(len(occasions), enough - 1, -1):
-        last = occasions[end - 1].steady
-        if last - occasions[end - enough].steady <= seconds:
-            return Recurrence([o for o in occasions[:end] if last - o.steady <= seconds], seconds)
+        last = occasions[end - 1]
+        if _seconds_between(occasions[end - enough], last) <= seconds:
+            run = [each for each in occasions[:end] if _seconds_between(each, last) <= seconds]
+            return Recurrence(run, seconds)
     return None
+
+
+def _seconds_between(first: Occasion, last: Occasion) -> float:
+    """An outage between them was a wrong clock's, if their own dates leave no room for it."""
+    steady = last.steady - first.steady
+    running = steady - (last.outages - first.outages)
+    return min(steady, max(running, last.time - first.time))
 
 
 def _date(unix_time: float) -> str:

@@ -5,6 +5,7 @@ Times are Unix seconds. The store's own records, in `records.py`, build on these
 
 import re
 from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
 import msgspec
 
@@ -42,8 +43,8 @@ class ListedBoard(msgspec.Struct, kw_only=True):
 
     id: int
     address: str
-    index: int | None = None  # None unless it is among the node's GPUs now
-    replaced: bool = False  # another board has taken its slot
+    index: int | None = None  # as the snapshot has it; None once it is replaced
+    replaced: bool = False  # another board has taken its slot, or it was another machine's
     info: GpuInfo = GpuInfo()
     firmware: Mapping[str, str] = {}
     first_seen: float
@@ -88,6 +89,9 @@ class History(msgspec.Struct, kw_only=True):
     omitted: int = 0  # entries that are past a limit, or damaged
 
 
+AnyBoard = TypeVar("AnyBoard", bound=ListedBoard)
+
+
 def is_in_force(latest: Acknowledgement, entry: ListedEntry, wall: float) -> bool:
     if latest.is_undo or latest.count < entry.count:
         return False
@@ -95,7 +99,7 @@ def is_in_force(latest: Acknowledgement, entry: ListedEntry, wall: float) -> boo
     return latest.until is None or latest.time - CLOCK_SLACK_SECONDS <= wall < latest.until
 
 
-def board_named(name: str, boards: Sequence[ListedBoard]) -> ListedBoard:
+def board_named(name: str, boards: Sequence[AnyBoard]) -> AnyBoard:
     """By its serial, unique id, address or index. Raises NoSuchGpuError."""
     wanted = name.strip().lower()
     address = f"0000:{wanted}" if re.fullmatch(r"[0-9a-f]{2}:.*", wanted) else wanted  # as in lspci

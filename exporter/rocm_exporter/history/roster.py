@@ -20,7 +20,8 @@ class Roster:
         def has_moved_unnamed(board: Board, _: str, info: GpuInfo) -> bool:
             """As when the firmware renumbers the bus, and the driver has not yet loaded."""
             is_gone = not board.replaced and board.address not in on_bus
-            return is_gone and not (info.serial or info.unique_id)
+            # A virtual function at another address is a part of whichever board the host chose.
+            return is_gone and not is_named(info) and not info.virtual_function
 
         found: dict[str, Board] = {}
         tests: list[Callable[[Board, str, GpuInfo], bool]]
@@ -52,6 +53,12 @@ class Roster:
         self._seat(board, address)
         return board
 
+    def retire(self, board: Board) -> None:
+        """It was another machine's. It keeps its history, and is known again if it is ever seen."""
+        del self.by_address[board.address]
+        self.vacated.add(board.address)
+        board.replaced, board.index = True, None
+
     def _seat(self, board: Board, address: str) -> None:
         """A newcomer replaces the slot's board. One from another slot changes places with it."""
         former = self.by_address.pop(address, None)
@@ -67,6 +74,10 @@ class Roster:
         board.address, board.replaced = address, False
         self.by_address[address] = board
         self.vacated.discard(address)
+
+
+def is_named(info: GpuInfo) -> bool:
+    return bool(info.serial or info.unique_id)
 
 
 def _differ(known: GpuInfo, seen: GpuInfo) -> bool:

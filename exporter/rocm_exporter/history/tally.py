@@ -2,19 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 
-from rocm_exporter.health.events import Told
+from msgspec.structs import replace
+
+from rocm_exporter.health.events import LONGEST_RESET_SECONDS, Told
 from rocm_exporter.health.facts import Facts
 from rocm_exporter.health.monitor import Fault
 from rocm_exporter.history.blame import (
     GRAVE_FAULTS,
+    LOST,
     UNCORRECTABLE,
     ResetCauses,
+    has_failed_on_the_bus,
     is_bystander,
     may_be_left_over,
 )
 from rocm_exporter.history.cases import Case
 from rocm_exporter.history.journal import News
-from rocm_exporter.history.records import Board, Incident, Occasion
+from rocm_exporter.history.records import Board, Incident, Occasion, PastEvent
 from rocm_exporter.history.recurrence import RESET
 from rocm_exporter.history.timeline import Moment
 from rocm_exporter.settings import MAX_OCCASIONS
@@ -41,11 +45,12 @@ class Tally:
         now: Moment,
     ) -> None:
         """`faults` has every GPU's, by address."""
-        grave = [c for c in cases if c.finding.reason in GRAVE_FAULTS and not c.acknowledgement]
+        grave = [case for case in cases if _is_grave(case, gpu)]
         for fault, news, _ in grave:
-            if news is News.NONE:
-                continue
             reason, incident = fault.finding.reason, board.incident
+            has_late_evidence = reason == LOST and (not incident or incident.is_mended)
+            if news is News.NONE and not has_late_evidence:
+                continue
             when = now.back_to(fault.began_at) if news is News.BEGAN else now
             if not incident or self._is_apart(incident, gpu, reason, len(grave) == 1, when):
                 incident = board.incident = Incident(boot=self._boot, steady=now.steady)
@@ -76,9 +81,34 @@ class Tally:
         return False
 
 
+def find_evidence_of_losses(board: Board, bus_failures: Sequence[PastEvent]) -> None:
+    """For the losses that were stored without any. Those that have none stay, and do not count."""
+    logged = [event.steady for event in bus_failures if event.board == board.id]
+    board.occasions = tuple(
+        replace(each, has_evidence=True)
+        if each.name == LOST
+        and any(abs(each.steady - at) <= LONGEST_RESET_SECONDS for at in logged)
+        else each
+        for each in board.occasions
+    )
+
+
+def _is_grave(case: Case, gpu: Facts) -> bool:
+    if case.acknowledgement or case.finding.reason not in GRAVE_FAULTS:
+        return False
+    return case.finding.reason != LOST or has_failed_on_the_bus(gpu)
+
+
 def _add_occasion(board: Board, name: str, when: Moment) -> None:
     number = board.occasions[-1].number + 1 if board.occasions else 1
-    occasion = Occasion(number=number, name=name, time=when.time, steady=when.steady)
+    occasion = Occasion(
+        number=number,
+        name=name,
+        time=when.time,
+        steady=when.steady,
+        outages=when.outages,
+        has_evidence=name == LOST,
+    )
     occasions = [*board.occasions, occasion]
     alike = [each for each in occasions if (each.name == RESET) == (name == RESET)]
     if len(alike) > MAX_OCCASIONS:

@@ -19,10 +19,15 @@ class Judge:
     """Owns the health monitor, who was on each GPU, and, once there is a memory, the historian."""
 
     def __init__(
-        self, settings: SamplerSettings, hostname: str, events: EventHistory, errors: ErrorCounts
+        self,
+        settings: SamplerSettings,
+        hostname: str,
+        machine: str,
+        events: EventHistory,
+        errors: ErrorCounts,
     ) -> None:
         self.occupancy = Occupancy()
-        self._settings, self._hostname = settings, hostname
+        self._settings, self._hostname, self._machine = settings, hostname, machine
         self._events, self._errors = events, errors
         self._monitor = HealthMonitor(settings.health, settings.expect_gpus, errors)
         self._historian: Historian | None = None
@@ -32,11 +37,16 @@ class Judge:
         """The addresses whose board has moved to another."""
         return self._historian.vacated if self._historian else ()
 
+    @property
+    def remembered(self) -> Collection[str]:
+        """The addresses of the boards that the history takes for this node's."""
+        return self._historian.addresses if self._historian else ()
+
     def recall(self, memory: Memory, given: Acknowledgements, now: float, wall: float) -> None:
         """The memory is taken only once."""
         if not self._historian:
             self._historian = Historian(
-                memory, self._settings, self._events, self.occupancy, now, wall
+                memory, self._machine, self._settings, self._events, self.occupancy, now, wall
             )
             if earlier_run := self._historian.earlier_run:
                 slots.resume(earlier_run, self._events, self._monitor, now)
@@ -46,15 +56,25 @@ class Judge:
         earlier_run = self._historian.earlier_run if self._historian else None
         return earlier_run.slots.get(address) if earlier_run else None
 
+    def earlier_device(self, address: str) -> Device | None:
+        return self._historian.earlier_device(address) if self._historian else None
+
     def missing_boards(
-        self, seen: Mapping[str, GpuInfo], on_bus: set[str], wall: float
+        self, seen: Mapping[str, GpuInfo], on_bus: set[str], is_complete: bool, wall: float
     ) -> list[Device]:
         with self._errors.containing(PIPELINE, "the list of boards"):
-            return self._historian.take_roll(seen, on_bus, wall) if self._historian else []
+            if self._historian:
+                return self._historian.take_roll(seen, on_bus, is_complete, wall)
         return []
 
     def review(
-        self, gpus: Sequence[Facts], released: int, node_read: bool, now: float, wall: float
+        self,
+        gpus: Sequence[Facts],
+        indexes: Mapping[str, int],
+        released: int,
+        node_read: bool,
+        now: float,
+        wall: float,
     ) -> Review:
         """`released` counts the GPUs that other drivers hold."""
         with joined_in_hives(gpus):
@@ -62,7 +82,7 @@ class Judge:
             node_faults = self._monitor.judge_node(gpus, released, now, wall)
             if self._historian:
                 with self._errors.containing(PIPELINE, "the history"):
-                    sample = Sample(gpus, faults, node_faults, node_read, self._hostname)
+                    sample = Sample(gpus, faults, node_faults, node_read, self._hostname, indexes)
                     return self._historian.review(sample, now, wall)
         return Review(
             {address: health_of([f.finding for f in own]) for address, own in faults.items()},

@@ -1,6 +1,6 @@
 """Builds each snapshot: raw readings, then counters, then containers, then health.
 
-It does no I/O and reads no clock, so that a test can run an hour through it in seconds.
+Once made, it does no I/O and reads no clock, so a test runs an hour through it in seconds.
 """
 
 import itertools
@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from rocm_exporter import __version__
 from rocm_exporter._helpers.error_counts import PIPELINE, ErrorCounts
+from rocm_exporter.hardware.files import read_text
 from rocm_exporter.hardware.messages import RawGpu, RawNode, Status
 from rocm_exporter.health.events import EventHistory
 from rocm_exporter.health.facts import Facts
@@ -58,7 +59,8 @@ class Pipeline:
         self._bookkeeper = Bookkeeper(settings, lookups)
         self._has_recalled = False
         self._carried: dict[str, CarriedCounters] = {}  # of GPUs that this run has yet to meet
-        self._judge = Judge(settings, self._hostname, events, errors)
+        machine = read_text(f"{settings.sysfs}/class/dmi/id/product_uuid") or ""  # only root may
+        self._judge = Judge(settings, self._hostname, machine, events, errors)
         self._state = ExporterState(
             version=__version__,
             expected_gpus=settings.expect_gpus,
@@ -106,10 +108,11 @@ class Pipeline:
         )
 
         facts = [self._facts(t, t.device.address in fresh, now) for t in trackers]
-        review = self._judge.review(facts, len(node.released), self._node_read, now, wall)
+        indexes = self._indexes(node)
+        review = self._judge.review(facts, indexes, len(node.released), self._node_read, now, wall)
         gpus = tuple(
-            replace(self._gpu(self._trackers[address], index, now, wall), health=health)
-            for index, (address, health) in enumerate(review.healths.items())
+            replace(self._gpu(self._trackers[address], indexes[address], now, wall), health=health)
+            for address, health in review.healths.items()
         )
         if not booked:  # or every GPU would seem unused
             gpus = tuple(replace(gpu, processes_known=False) for gpu in gpus)
@@ -140,12 +143,12 @@ class Pipeline:
         for address in (*node.bound, *node.unbound, *outcome.hung, *self._events.lost_gpus()):
             if address not in self._trackers:
                 self._add_tracker(address, now)
-        for device in node.skipped:
-            if not self._trackers[device.address].raw:
-                self._trackers[device.address].device = device
+        skipped = {device.address: device for device in node.skipped}
         news = outcome.reading or RawNode()
         readings = {gpu.device.address: gpu for gpu in news.gpus}
         for address, tracker in self._trackers.items():
+            if not tracker.raw:
+                tracker.describe(skipped.get(address), self._judge.earlier_device(address))
             if not outcome.is_sequel:
                 tracker.begin_sample()
             if address in node.released:  # its counters go on if it comes back
@@ -177,16 +180,27 @@ class Pipeline:
         trackers = self._trackers
         seen = {a: t.device.info for a, t in trackers.items() if t.status and a in on_bus}
         seen |= {address: GpuInfo() for address in node.released if address not in seen}
-        missing = self._judge.missing_boards(seen, on_bus, wall)
+        is_complete = all(trackers[a].device.info.device_id for a in (*node.bound, *node.unbound))
+        missing = self._judge.missing_boards(seen, on_bus, is_complete and self._node_read, wall)
         for device in missing if self._node_read else ():  # until then, it may be in another slot
             tracker = trackers.get(device.address) or self._add_tracker(device.address, now)
             tracker.lose(Status.LOST, now)
-            if not tracker.raw:
+            # A board that moves into a lost one's slot changes places with it.
+            was, now_is = tracker.device.info, device.info
+            if not tracker.raw or (was.serial, was.unique_id) != (now_is.serial, now_is.unique_id):
                 tracker.device = device
 
+    def _indexes(self, node: RawNode) -> dict[str, int]:
+        """In PCI order. A GPU that is lost, or held by another driver, keeps its place."""
+        tracked = (address for address, t in self._trackers.items() if not self._has_moved(t))
+        addresses = sorted({*tracked, *node.released, *self._judge.remembered})
+        return {address: index for index, address in enumerate(addresses)}
+
+    def _has_moved(self, tracker: GpuTracker) -> bool:
+        return tracker.status is Status.LOST and tracker.device.address in self._judge.vacated
+
     def _is_ours(self, tracker: GpuTracker) -> bool:
-        has_moved = tracker.status is Status.LOST and tracker.device.address in self._judge.vacated
-        return tracker.status is not Status.RELEASED and not has_moved
+        return tracker.status is not Status.RELEASED and not self._has_moved(tracker)
 
     def _observe(self, tracker: GpuTracker, raw: RawGpu | None, now: float) -> None:
         try:

@@ -1,6 +1,7 @@
 """What is known of one GPU from sample to sample. It outlasts workers, and the GPU itself."""
 
 import math
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
@@ -55,6 +56,16 @@ class GpuTracker:
         if slot.frozen_time is not None:
             self._firmware_clock = _FirmwareClock(slot.frozen_time, -math.inf)
 
+    def describe(self, unread: Device | None, remembered: Device | None) -> None:
+        """Until it is read, a GPU is what the driver's folders and the store say that it is."""
+        device = unread or self.device
+        if remembered:
+            info = _completed(device.info, remembered.info, GpuInfo.__struct_fields__)
+            device = replace(
+                unread or remembered, info=info, firmware=device.firmware or remembered.firmware
+            )
+        self.device = device
+
     def begin_sample(self) -> None:
         self._has_failed_in_sample = False
 
@@ -71,7 +82,7 @@ class GpuTracker:
         self._set_status(raw.status, raw.read_at)
         self.readings, self.added = self.counters.update(raw)
         if raw.status is Status.LOST:
-            self.readings = None
+            self.readings, self.problem = None, "its PCI configuration reads as all ones"
         if self.up:
             self.last_success_at = raw.read_at
 
@@ -101,10 +112,17 @@ class GpuTracker:
     def _steady(self, device: Device) -> GpuInfo:
         """Keep what only libamd_smi or an answering GPU tells, so that labels do not flap."""
         info, known = device.info, self.device.info
+        if not info.device_id:  # none of its files has been read
+            return _completed(info, known, GpuInfo.__struct_fields__)
         if (info.unique_id, info.device_id) != (known.unique_id, known.device_id):
             return info
         fields = ["uuid", "model"]
-        if (device.partitions, device.binding) == (self.device.partitions, self.device.binding):
+        is_same_binding = self.device.binding in (device.binding, None)  # the store has none
+        if device.partitions == self.device.partitions and is_same_binding:
             fields += ["compute_partition", "memory_partition"]
-        lacking = {name: getattr(known, name) for name in fields if not getattr(info, name)}
-        return replace(info, **lacking)
+        return _completed(info, known, fields)
+
+
+def _completed(info: GpuInfo, known: GpuInfo, fields: Iterable[str]) -> GpuInfo:
+    lacking = {name: getattr(known, name) for name in fields if not getattr(info, name)}
+    return replace(info, **lacking)

@@ -6,7 +6,8 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from rocm_exporter.history.records import Entry
+from rocm_exporter.history.numbering import has_ambiguous_index
+from rocm_exporter.history.records import Board, Boot, Entry
 from rocm_exporter.history.report import Acknowledgement, HistoryError, board_named, is_in_force
 from rocm_exporter.store import queries
 from rocm_exporter.store.database import (
@@ -18,11 +19,15 @@ from rocm_exporter.store.database import (
 )
 
 
-def acknowledge(folder: Path, gpu: str, reason: str | None, given: Acknowledgement) -> list[Entry]:
+def acknowledge(
+    folder: Path, gpu: str, reason: str | None, given: Acknowledgement, boot_id: str
+) -> list[Entry]:
     """Applies it to the GPU's finding of that reason, or to each that it has. Returns those."""
     path = folder / FILE_NAME
     with reading(path) as database:
         board = board_named(gpu, queries.load_boards(database))
+        if gpu.strip() == str(board.index) and (boot := queries.last_boot(database)):
+            _check_index(board, boot, boot_id)
         entries = [e for e in queries.load_open_entries(database) if e.board == board.id]
         latest = queries.load_acknowledgements(database)
     if given.is_undo:
@@ -44,3 +49,14 @@ def acknowledge(folder: Path, gpu: str, reason: str | None, given: Acknowledgeme
     ):
         database.executemany("INSERT INTO acknowledgements (entry, body) VALUES (?, ?)", rows)
     return [replace(entry, gpu=board.address) for entry in chosen]
+
+
+def _check_index(board: Board, boot: Boot, boot_id: str) -> None:
+    """Refuses an index that the operator may have seen on another board."""
+    if has_ambiguous_index(board, boot):
+        doubt = f"GPU {board.index} is now {board.address}, and was lately another board"
+    elif boot.id != boot_id and not boot.simulated:  # a simulated node has boots of its own
+        doubt = f"GPU {board.index} was {board.address} before the reboot, and may not be now"
+    else:
+        return
+    raise HistoryError(f"{doubt}; name the GPU by its address or serial")

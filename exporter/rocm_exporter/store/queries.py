@@ -7,8 +7,10 @@ from pathlib import Path
 import msgspec
 
 from rocm_exporter._helpers.text import escaped
-from rocm_exporter.history.records import Acknowledgements, Board, Boot, Entry, Memory
+from rocm_exporter.history.blame import BUS_FAILURES
+from rocm_exporter.history.records import Acknowledgements, Board, Boot, Entry, Memory, PastEvent
 from rocm_exporter.history.report import (
+    EVENT,
     FINDING,
     Acknowledgement,
     History,
@@ -20,6 +22,7 @@ from rocm_exporter.pipeline.stored import Carry
 from rocm_exporter.store.database import FILE_NAME, reading
 
 _OPEN = "end_steady IS NULL"
+RECALLED_EVENTS = 1000
 
 
 def load_memory(database: sqlite3.Connection, boot_id: str) -> Memory:
@@ -30,7 +33,26 @@ def load_memory(database: sqlite3.Connection, boot_id: str) -> Memory:
         boards=tuple(load_boards(database)),
         open_entries=tuple(load_open_entries(database)),
         last_entry_id=last_id[0] if last_id else 0,
+        container_events=tuple(
+            event
+            for event in _latest_events(database)
+            if event.boot == boot_id and event.container_id
+        ),
+        bus_failures=tuple(_latest_events(database, f"name IN {BUS_FAILURES}")),
     )
+
+
+def _latest_events(database: sqlite3.Connection, condition: str = "1") -> list[PastEvent]:
+    rows = database.execute(
+        f"SELECT CAST(body AS BLOB) FROM entries WHERE kind = ? AND {condition} "
+        "ORDER BY id DESC LIMIT ?",
+        (EVENT, RECALLED_EVENTS),
+    )
+    events = []
+    for (body,) in rows:
+        with contextlib.suppress(msgspec.DecodeError, UnicodeError):  # one damaged row is no ruin
+            events.append(msgspec.json.decode(body, type=PastEvent))
+    return events
 
 
 def load_boards(database: sqlite3.Connection) -> list[Board]:

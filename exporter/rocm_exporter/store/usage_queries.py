@@ -143,7 +143,7 @@ def _add_unknown(
         values,
     ).fetchone()
     usage.unattributed = _row((UNATTRIBUTED, *sums))
-    listed = sum(board.index is not None for board in queries.load_boards(database))
+    listed = sum(b.index is not None and b.is_listed for b in queries.load_boards(database))
     seconds = max(0.0, min(values["until"], now) - values["since"])
     usage.unknown_gpu_hours = max(0.0, (listed or gpus) * seconds - recorded) / HOUR
 

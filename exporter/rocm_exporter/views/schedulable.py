@@ -46,10 +46,15 @@ class Unit(NamedTuple):
 def units_of(snapshot: Snapshot) -> list[Unit]:
     holders = _holders(snapshot)
     units: list[Unit] = []
+    number = next_index = 0
     for gpu in snapshot.gpus:
+        # A GPU that is not listed keeps its numbers. It is taken to be partitioned like this one.
+        number += max(0, gpu.info.index - next_index) * (len(gpu.partitions) or 1)
+        next_index = gpu.info.index + 1
         for partition in gpu.partitions or [None]:
             holder = _agreed(holders.get((gpu.address, partition.index if partition else None), ()))
-            units.append(Unit(len(units), gpu, partition, holder, _load(gpu, partition)))
+            units.append(Unit(number, gpu, partition, holder, _load(gpu, partition)))
+            number += 1
     return units
 
 
