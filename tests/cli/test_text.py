@@ -242,11 +242,12 @@ def test_routes(planted, route):
     assert "U+202E" in text or route.startswith("metrics/")  # the peers name only pods and jobs
 
 
-def test_twins_have_a_series_and_a_row_each(planted, capsys):
+def test_twins_have_a_series_and_a_row_each(planted, older_url, capsys):
     names = {*TWINS.values(), PERSIAN}
     assert names <= planted.exporter.scrape().by("container", "container_memory_used_bytes").keys()
-    _run(["usage", "--format=csv", f"--state-dir={planted.state}"])
-    assert names <= {row[0] for row in csv.reader(capsys.readouterr().out.splitlines())}
+    for origin in (f"--state-dir={planted.state}", f"--url={planted.url}", f"--url={older_url}"):
+        _run(["usage", "--format=csv", origin])
+        assert names <= {row[0] for row in csv.reader(capsys.readouterr().out.splitlines())}
 
 
 def test_a_tenant_is_picked_by_the_name_that_is_shown(planted):

@@ -2,7 +2,7 @@
 
 The pipeline and the store keep names as they came. `escaped` is applied once, to what the sampler
 publishes and to what is read from the store for a report. `clean` is for all other text, such as
-another exporter's answer or a whole line of output, and can be applied any number of times.
+a whole line of output, and can be applied any number of times.
 """
 
 import re
@@ -42,6 +42,11 @@ def clean(value: T) -> T:
 def escaped(value: T) -> T:
     """As `clean`, but two strings never become one, even if one imitates the other's escapes."""
     return cast(T, _rewritten(value, lambda text: _clean(text.replace("<U+", "<U+003C>U+"))))
+
+
+def escaped_unless_clean(answer: T) -> T:
+    """For another exporter's answer. One hidden character shows that none of it was escaped."""
+    return answer if clean(answer) == answer else escaped(answer)
 
 
 def one_line(message: str) -> str:

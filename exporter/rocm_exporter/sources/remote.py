@@ -16,7 +16,7 @@ from msgspec.structs import asdict, replace
 from yarl import URL
 
 from rocm_exporter._helpers.http_answer import read_answer
-from rocm_exporter._helpers.text import clean, one_line
+from rocm_exporter._helpers.text import escaped_unless_clean, one_line
 from rocm_exporter._helpers.tls_files import client_context
 from rocm_exporter._helpers.urls import with_brackets
 from rocm_exporter.history.report import History, HistoryError
@@ -65,13 +65,17 @@ class RemoteExporter:
     async def fetch_history(self, gpu: str | None) -> History:
         """Raises HistoryError, as the next two do."""
         query = {} if gpu is None else {"gpu": gpu}
-        return clean(await self._fetch_stored("history", query, History, TIMEOUT_SECONDS))
+        return escaped_unless_clean(
+            await self._fetch_stored("history", query, History, TIMEOUT_SECONDS)
+        )
 
     async def fetch_usage(self, query: Query) -> NodeUsage:
         """One page of it."""
         given = {name: str(value) for name, value in asdict(query).items() if value is not None}
         page = await self._fetch_stored("usage", given, NodeUsage, USAGE_TIMEOUT_SECONDS)
-        return replace(clean(page), next=page.next)  # that goes back to the exporter as it came
+        return replace(
+            escaped_unless_clean(page), next=page.next
+        )  # that goes back to the exporter as it came
 
     async def fetch_whole_usage(self, query: Query) -> NodeUsage:
         whole = page = await self.fetch_usage(query)
@@ -178,7 +182,7 @@ def decode_snapshot(body: bytes | bytearray) -> Snapshot:
         versioned = msgspec.json.decode(body, type=_Versioned)
         if (version := versioned.schema_version) != SCHEMA_VERSION:
             raise ValueError(f"its snapshots have schema {version}, and we read {SCHEMA_VERSION}")
-        snapshot = clean(msgspec.json.decode(body, type=Snapshot))
+        snapshot = escaped_unless_clean(msgspec.json.decode(body, type=Snapshot))
         msgspec.msgpack.encode(snapshot)  # refuses a whole number of over 64 bits, as outputs would
     except (msgspec.DecodeError, OverflowError, RecursionError, UnicodeError) as error:
         raise ValueError(f"not a snapshot: {error}") from None
