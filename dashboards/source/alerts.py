@@ -52,6 +52,7 @@ FAULTS: dict[str, Fault | None] = {
     "temperature_critical": Fault("TemperatureCritical", "30s", "about to power off from heat"),
     "firmware_frozen": Fault("FirmwareFrozen", "3m", "firmware frozen",
                              on_node=(*_FATAL, "reset_failed", "unresponsive")),
+    "clock_stuck": Fault("ClockStuck", "2m", "clock stuck far too low", on_gpu=_DOWN),
     "firmware_unresponsive": Fault("FirmwareUnresponsive", "5m", "firmware does not answer",
                                    on_node=_DOWN),
     "ecc_deferred": Fault("EccDeferred", "2m", "deferred ECC errors", on_gpu=_ECC),

@@ -728,6 +728,46 @@ tests:
     alertname: AMDGPUFirmwareFrozen
     exp_alerts: []
 - interval: 1m
+  name: AMDGPUClockStuck fires
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="clock_stuck", action="reboot"}
+    values: 1x3
+  alert_rule_test:
+  - eval_time: 3m
+    alertname: AMDGPUClockStuck
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        gpu: '0000:05:00.0'
+        reason: clock_stuck
+        severity: critical
+        action: reboot
+      exp_annotations:
+        summary: 'node-1, GPU 0000:05:00.0: clock stuck far too low'
+        description: An Instinct, or one of its XCCs, has been busy for `sustain_seconds` at less than half of the lowest clock that can be set, so its work barely moves. Neither heat nor the power cap explains it. If it comes back after a power cycle, have the board's firmware reinstalled, or the board replaced. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
+        runbook_url: docs/runbook.md#clock_stuck
+- interval: 1m
+  name: AMDGPUClockStuck is quiet when it passes at once
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="clock_stuck", action="reboot"}
+    values: 1 stale
+  alert_rule_test:
+  - eval_time: 3m
+    alertname: AMDGPUClockStuck
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUClockStuck is quiet when it has lost
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="clock_stuck", action="reboot"}
+    values: 1x3
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="lost", action="reboot"}
+    values: 1x3
+  alert_rule_test:
+  - eval_time: 3m
+    alertname: AMDGPUClockStuck
+    exp_alerts: []
+- interval: 1m
   name: AMDGPUFirmwareUnresponsive fires
   input_series:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="firmware_unresponsive", action="reset"}

@@ -59,7 +59,8 @@ class Thresholds(Section, frozen=True, kw_only=True):
         float, about("The fraction of the time for which heat may slow a healthy GPU.", ge=0, le=1)
     ] = 0.1
     sustain_seconds: Annotated[
-        float, about("How long heat must slow a GPU before that becomes a finding.", ge=0, le=DAY)
+        float,
+        about("How long throttling or a stuck clock must last to become a finding.", ge=0, le=DAY),
     ] = 60.0
     recovery_seconds: Annotated[
         float,

@@ -112,6 +112,8 @@ def minutes(hive, count):
         ("reset_failed", "AMDGPUResetFailed"),
         ("temperature_critical", "AMDGPUTemperatureCritical"),
         ("firmware_frozen", "AMDGPUFirmwareFrozen"),
+        ("clock_stuck", "AMDGPUClockStuck"),
+        ("poison_consumed", "AMDGPUEccUncorrectable"),
         ("firmware_unresponsive", "AMDGPUFirmwareUnresponsive"),
         ("hardware_error", "AMDGPUHardwareError"),
         ("ring_timeout", "AMDGPURingTimeout"),

@@ -34,6 +34,7 @@ EXPECTED = {
     "reset_failed": ("unhealthy", "reboot", 5, 0, 5),
     "firmware_unresponsive": ("degraded", "reset", 5, 570, 600),
     "firmware_frozen": ("unhealthy", "reset", 5, 0, 5),
+    "clock_stuck": ("unhealthy", "reboot", 65, 50, 70),
     "lost": ("unhealthy", "reboot", 5, 0, 5),
     "unbound": ("unhealthy", "reboot", 125, 0, 5),
 }

@@ -16,6 +16,7 @@ from rocm_exporter.hardware.memory import MemoryReader
 from rocm_exporter.hardware.messages import RawGpu, Request, SlowReadings, Status, Telemetry
 from rocm_exporter.hardware.sensor_files import Hwmon, SensorFiles, Stop
 from rocm_exporter.hardware.sleep import Sleep
+from rocm_exporter.hardware.slow_xccs import find_slow_xccs
 from rocm_exporter.hardware.sysfs import SysfsGpu
 from rocm_exporter.hardware.telemetry import TelemetryReader, has_any
 from rocm_exporter.hardware.users import Occupancy, UserReader
@@ -131,6 +132,13 @@ class GpuReader:
         occupancy = Occupancy()
         if answered and not files.stop and not turn.hive_in_reset:
             telemetry, occupancy = self._read_registers(telemetry, turn, is_due=is_due)
+            slow_xccs = find_slow_xccs(
+                self._identity.device,
+                telemetry,
+                files.lowest_gfx_hertz,
+                lambda partition: not files.stop and self._has_waves(partition, turn),
+            )
+            base = replace(base, slow_xccs=slow_xccs)
         self._refresh_slow(status, files, turn, is_due=is_due)
         self._was_stopped = files.stop is not None
         raw = replace(
@@ -166,6 +174,12 @@ class GpuReader:
         if not turn.census or not self._may(progress.OCCUPANCY, turn):
             return telemetry, Occupancy()
         return telemetry, self._users.occupancy(turn.census, telemetry, turn.request)
+
+    def _has_waves(self, partition: int | None, turn: Turn) -> bool:
+        is_barred = self.gpu.is_virtual_function or turn.request.occupancy == "off"
+        if is_barred or not turn.census or not self._may(progress.OCCUPANCY, turn):
+            return False
+        return self._users.has_waves(turn.census, partition)
 
     def _refresh_slow(
         self, status: Status, files: SensorFiles, turn: Turn, *, is_due: bool

@@ -98,6 +98,17 @@ class Telemetry(Message, frozen=True, kw_only=True):
     throttling: Mapping[str, bool] = {}  # by cause, on cards that have only status bits
     hotspot_throttling: bool = False  # a bit that is left out of those, since it may be stuck
     partition_utilization: Mapping[int, float] = {}
+    xcc_utilization: Mapping[int, float] = {}  # these two are by XCC
+    xcc_hertz: Mapping[int, float] = {}
+
+
+class SlowXcc(Message, frozen=True, kw_only=True):
+    """An XCC that the firmware shows as busy, with the clock of one that is asleep."""
+
+    index: int
+    hertz: float
+    partition: int | None
+    has_waves: bool  # work was seen on its partition, all of which is as slow
 
 
 class SlowReadings(Message, frozen=True, kw_only=True):
@@ -136,6 +147,7 @@ class RawGpu(Message, frozen=True, kw_only=True):
     memory: Memory = Memory()
     aer_errors: Mapping[str, Mapping[str, int]] = {}  # by PCI device, then error type
     has_crash_dump: bool = False
+    slow_xccs: tuple[SlowXcc, ...] = ()
     slow: SlowReadings = SlowReadings()
     uses: tuple[ProcessUse, ...] | None = None  # None: who uses the GPU cannot be told
     uses_complete: bool = False  # False: only ROCm processes could be seen

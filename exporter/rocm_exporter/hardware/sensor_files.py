@@ -28,7 +28,7 @@ _LOAD_FILES = {  # by the field of `Sensors`
     "video_utilization_ratio": "vcn_busy_percent",
 }
 _PLAUSIBLE_CELSIUS = 250  # a card that has left the bus reads 511
-_IN_RESET = (errno.EPERM, errno.EBUSY)  # Linux 6.1 and 6.12, and 7.2
+_IN_RESET = (errno.EPERM, errno.EBUSY)  # Linux 6.1 and 6.12, and from 7.2
 _FIRMWARE_HUNG = (errno.ETIME, errno.ETIMEDOUT, errno.EREMOTEIO)
 
 
@@ -143,6 +143,12 @@ class SensorFiles:
     def board_watts(self) -> tuple[int | None, int | None]:
         """The node's power and the baseboard's. From MI350 on, a hive's first GPU has them."""
         return self._board_watts("node_power"), self._board_watts("baseboard_power")
+
+    def lowest_gfx_hertz(self) -> float | None:
+        """The first level that has a number. A line `S:` before it has a sleeping clock."""
+        levels = self._read(f"{self._hwmon.gpu_folder}/pp_dpm_sclk", is_vital=False)
+        level = re.search(rb"^\d+: (\d{1,5})Mhz", levels, re.MULTILINE)
+        return int(level[1]) * 1e6 if level else None
 
     def limits(self) -> Limits:
         return Limits(

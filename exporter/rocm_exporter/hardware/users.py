@@ -72,6 +72,14 @@ class UserReader:
                 occupancy[pid, partition] = 0 if is_idle else census.rocm[pid].occupancy(kfd_id)
         return occupancy
 
+    def has_waves(self, census: Census, partition: int | None) -> bool:
+        """Whether work is running at this instant. It reads registers, as `occupancy` does."""
+        if not (kfd_id := self._units.get(partition)):
+            return False
+        self._mark(progress.OCCUPANCY)
+        holders = census.roll.queue_holders.get(kfd_id, ())
+        return any(census.rocm[pid].occupancy(kfd_id) for pid in holders)
+
     def read(
         self, census: Census, raw: RawGpu, occupancy: Occupancy, request: Request
     ) -> tuple[ProcessUse, ...] | None:

@@ -69,6 +69,8 @@ class Past:
     narrow_reads: set[float] = field(default_factory=set)  # their times; rounds may repeat one
     ecc_seen: bool = False
     uncorrectable: UncorrectableErrors = field(default_factory=UncorrectableErrors)
+    stuck_xccs: set[int] = field(default_factory=set)  # that have not been seen at speed since
+    stuck_at: float = 0.0
 
 
 @dataclass(kw_only=True, slots=True)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from rocm_exporter.health import checks
+from rocm_exporter.health import checks, stuck_clock
 from rocm_exporter.model import DEGRADED, UNHEALTHY, UNKNOWN, Finding
 
 # From the mildest to the most severe. ADDRESS stands for the GPU's.
@@ -119,6 +119,16 @@ RULES = (
         "The GPU's firmware has stopped updating its table of metrics, so the exporter withholds "
         "those figures.",
         "when the table changes again", checks.firmware_frozen,
+    ),
+    Rule(
+        "clock_stuck", UNHEALTHY, "reboot",
+        "An Instinct, or one of its XCCs, has been busy for `sustain_seconds` at less than half of "
+        "the lowest clock that can be set, so its work barely moves. Neither heat nor the power "
+        "cap explains it. If it comes back after a power cycle, have the board's firmware "
+        "reinstalled, or the board replaced.",
+        "once the clock has risen and `recovery_seconds` have passed, or the driver is reloaded; "
+        "an idle GPU keeps it", stuck_clock.clock_stuck,
+        sustained=True, lingers=True,
     ),
     Rule(
         "firmware_unresponsive", DEGRADED, "reset",

@@ -11,6 +11,7 @@ from rocm_exporter.simulator.tree import Content, Files, Tree, Trouble
 
 RAS_BLOCKS = ("umc", "sdma", "gfx", "mmhub", "xgmi_wafl")
 RAS_FEATURE_MASK = 0x8F  # those blocks
+LOWEST_LEVEL_MHZ = 500  # of the gfx clock
 DRIVER_VRAM_BYTES = 283 * MIB
 FIRMWARE = ("mec", "mec2", "rlc", "sdma", "sdma2", "smc", "sos", "ta_ras", "ta_xgmi", "vcn")
 ABSENT_FIRMWARE = ("uvd", "vce")
@@ -208,11 +209,21 @@ def _firmware_files(gpu: SimulatedGpu) -> Files:
     is_ryzen = gpu.card.is_apu and not gpu.card.is_instinct
     return {
         "gpu_metrics": metrics_table(gpu),
-        "gpu_busy_percent": round(gpu.load * 100),
+        "gpu_busy_percent": gpu.busy_percent(gpu.load),
+        "pp_dpm_sclk": _clock_levels(gpu),
         **({} if is_ryzen else {"mem_busy_percent": round(gpu.load * 55)}),
         **({} if gpu.card.is_instinct else {"vcn_busy_percent": round(gpu.video_load * 100)}),
         **({} if gpu.node_watts is None else _board_files(gpu.node_watts)),
     }
+
+
+def _clock_levels(gpu: SimulatedGpu) -> str:
+    """smu_cmn_print_dpm_clk_levels"""
+    now, lowest, highest = gpu.gfx_clock_mhz, LOWEST_LEVEL_MHZ, gpu.card.clock_mhz[1]
+    if now < lowest // 2:
+        return f"S: {now}Mhz *\n1: {lowest}Mhz \n2: {highest}Mhz "
+    levels = enumerate(dict.fromkeys((lowest, now, highest)))
+    return "\n".join(f"{level}: {mhz}Mhz {'*' if mhz == now else ''}" for level, mhz in levels)
 
 
 def _board_files(node_watts: float) -> Files:
@@ -254,7 +265,7 @@ def _hwmon_values(gpu: SimulatedGpu) -> Files:
     has_instant_power = card.xccs > 1 or card.table == "1.0"
     files = {
         "power1_input" if has_instant_power else "power1_average": round(gpu.watts) * 1_000_000,
-        "freq1_input": gpu.clock_mhz(gpu.load) * 1_000_000,
+        "freq1_input": gpu.gfx_clock_mhz * 1_000_000,
         "freq2_input": (1300 if gpu.load else 900) * 1_000_000,
     }
     for channel, (label, _, _) in card.sensors.items():

@@ -169,6 +169,15 @@ def thermal_throttling(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
 
 
 @fault
+def clock_stuck(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
+    """It shows only under load, so a job comes with it, and goes on after the repair."""
+    _needs(gpu.card.is_instinct, "clock that is known to stick")
+    for partition in range(gpu.partitions):
+        node.start(Workload(gpu=gpu, partition=partition, cgroup=slurm_job(2), demand=steady(1)))
+    yield from _changed(node, gpu, slow_xccs=dict.fromkeys(range(gpu.card.xccs), 59))
+
+
+@fault
 def pcie_width(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
     yield from _changed(node, gpu, pcie_lanes=4)
 

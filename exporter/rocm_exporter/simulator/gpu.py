@@ -77,6 +77,7 @@ class SimulatedGpu:
     hotspot_override: float | None = None
     throttled: dict[str, float] = field(default_factory=dict)  # part of the time, by throttler
     slow_xccs: dict[int, int] = field(default_factory=dict)  # the MHz that each is stuck at
+    shows_idle_as_busy: bool = False  # as some firmware does
     has_crash_dump: bool = False
     # By how many bridges above the GPU it was counted, and by correctable, nonfatal or fatal.
     aer: Counter[tuple[int, str]] = field(default_factory=Counter)
@@ -113,7 +114,16 @@ class SimulatedGpu:
     @property
     def throttlers(self) -> dict[str, float]:
         """The part of the time for which each holds the clock down."""
-        return {"ppt": 1.0, **self.throttled} if self.load > 0.97 else self.throttled
+        return {"ppt": 1.0, **self.throttled} if self.effort > 0.97 else self.throttled
+
+    @property
+    def effort(self) -> float:
+        """The load as it draws power and makes heat: a slow XCC does less of both."""
+        lost = sum(
+            self.xcc_load(xcc) * (1 - mhz / self.card.clock_mhz[1])
+            for xcc, mhz in self.slow_xccs.items()
+        )
+        return self.load - lost / self.card.xccs
 
     @property
     def unique_id(self) -> int:
@@ -121,8 +131,16 @@ class SimulatedGpu:
             return 0
         return (0x5A17C3E9 << 32) + int(self.address[5:7], 16) * 0x9E3779
 
+    @property
+    def gfx_clock_mhz(self) -> int:
+        """Where the driver gives only one."""
+        return self.slow_xccs.get(0) or self.clock_mhz(self.load)
+
     def xcc_load(self, xcc: int) -> float:
         return self.loads[xcc * self.partitions // self.card.xccs]
+
+    def busy_percent(self, load: float) -> int:
+        return 100 if self.shows_idle_as_busy else round(load * 100)
 
     def celsius(self, label: str) -> int:
         hottest = "edge" if len(self.card.sensors) == 1 else "junction"
@@ -145,7 +163,7 @@ class SimulatedGpu:
         self.watts = 0.0 if self.first_die or self.suspended else watts
         self.joules += self.watts * seconds
         self.seconds += seconds
-        self.heat += (self.load - self.heat) * (1 - math.exp(-seconds / THERMAL_LAG_SECONDS))
+        self.heat += (self.effort - self.heat) * (1 - math.exp(-seconds / THERMAL_LAG_SECONDS))
         for xcc in range(card.xccs):
             self.busy_seconds[xcc] += self.xcc_load(xcc) * seconds
         for throttler, part in self.throttlers.items():

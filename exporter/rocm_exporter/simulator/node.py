@@ -173,7 +173,7 @@ class Node:
             packages[gpu.first_die or gpu].append(gpu)
         for first_die, dies in packages.items():
             for die in dies:
-                die.advance(seconds, sum(die.load for die in dies) / len(dies))
+                die.advance(seconds, sum(die.effort for die in dies) / len(dies))
                 self._log_throttling(die)
             self._bill(dies, first_die.watts * seconds)
         if self.gpus and self.gpus[0].card.reports_node_power:

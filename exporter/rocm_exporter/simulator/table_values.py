@@ -54,7 +54,7 @@ def _load(gpu: SimulatedGpu) -> Values:
     busy_acc = [round(gpu.busy_seconds[xcc] * per_second) for xcc in range(card.xccs)]
     mean_acc = sum(busy_acc) // card.xccs
     return {
-        "average_gfx_activity": round(gpu.load * 100),
+        "average_gfx_activity": gpu.busy_percent(gpu.load),
         "average_umc_activity": round(gpu.load * 55),
         "average_mm_activity": UNSET if card.is_instinct else video,
         "average_vcn_activity": video,
@@ -62,7 +62,7 @@ def _load(gpu: SimulatedGpu) -> Values:
         "vcn_busy": [video] * 4,
         "gfx_activity_acc": mean_acc if card.is_instinct else UNSET,
         "mem_activity_acc": mean_acc * 55 // 100 if card.is_instinct else UNSET,
-        "gfx_busy_inst": [round(gpu.xcc_load(xcc) * 100) for xcc in range(card.xccs)],
+        "gfx_busy_inst": [gpu.busy_percent(gpu.xcc_load(xcc)) for xcc in range(card.xccs)],
         "gfx_busy_acc": busy_acc,
         "num_partition": gpu.partitions,
     }
@@ -97,10 +97,10 @@ def _clocks(gpu: SimulatedGpu) -> Values:
         "system_clock_counter": round(gpu.seconds * 1e9) + 1,
         "firmware_timestamp": round(gpu.seconds * 1e8) if gpu.card.is_instinct else UNSET,
         "accumulation_counter": round(gpu.seconds * TICKS_PER_SECOND),
-        "average_gfxclk_frequency": gpu.clock_mhz(gpu.load) - 9,
+        "average_gfxclk_frequency": gpu.gfx_clock_mhz - 9,
         "average_socclk_frequency": 1120,
         "average_uclk_frequency": memory_mhz - 7,
-        "current_gfxclk": gpu.clock_mhz(gpu.load),
+        "current_gfxclk": gpu.gfx_clock_mhz,
         "current_gfxclks": [gpu.xcc_clock_mhz(xcc) for xcc in range(gpu.card.xccs)],
         "current_socclk": 1143,
         "current_socclks": [1143] * 4,

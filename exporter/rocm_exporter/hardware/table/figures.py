@@ -35,6 +35,12 @@ def figures_of(table: RawTable, partition_xccs: Sequence[int]) -> Telemetry:
         throttling={} if bits is None else {c: bool(bits & m) for c, m in _THROTTLE_BITS.items()},
         hotspot_throttling=bits is not None and bool(bits & _HOTSPOT_BIT),
         partition_utilization={index: mean / 100 for index, mean in loads.items() if mean <= 100},
+        xcc_utilization={
+            xcc: ratio
+            for xcc, percent in enumerate(table.gfx_busy_inst)
+            if (ratio := _ratio(percent)) is not None
+        },
+        xcc_hertz={xcc: mhz * 1e6 for xcc, mhz in enumerate(table.current_gfxclk) if mhz},
     )
 
 
