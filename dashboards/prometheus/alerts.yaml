@@ -490,7 +490,7 @@ groups:
       description: It slows down earlier than the others. This may be wrong if it is capped on purpose, as for its rack's power.{{ with printf "group by (serial) (amdgpu_info{job='rocm-exporter',instance=%[1]q,cluster=%[2]q,gpu=~%[3]q,serial!=''})" $labels.instance $labels.cluster (or $labels.gpu ".*") (or $labels.partition ".*") | query }} Serial:{{ range $i, $_ := sortByLabel "serial" . }}{{ if $i }},{{ end }} {{ .Labels.serial }}{{ end }}.{{ end }}{{ with printf "topk(10, group by (namespace, pod, container, container_id) (last_over_time(holder:amdgpu_held:info{job='rocm-exporter',instance=%[1]q,cluster=%[2]q,gpu=~%[3]q,partition=~%[4]q}[15m])))" $labels.instance $labels.cluster (or $labels.gpu ".*") (or $labels.partition ".*") | query }} Lately on it:{{ range $i, $_ := sortByLabel "container_id" . }}{{ if $i }},{{ end }} {{ if .Labels.pod }}{{ .Labels.namespace }}/{{ .Labels.pod }}{{ else }}{{ or .Labels.container .Labels.container_id }}{{ end }}{{ end }}.{{ end }}
       runbook_url: docs/alerts.md#amdgpupowercaplow
   - alert: AMDGPUJobSeemsHung
-    expr: max without (gpu) (holder:amdgpu_busy_power:ratio_to_cap{job="rocm-exporter"}) < 0.35 and max without (gpu) ((rate(amdgpu_container_busy_seconds_total{hw_id="", job="rocm-exporter", partition="", container_id!~"host|other"}[10m]) > 0.95) ^ 0)
+    expr: max without (gpu) (holder:amdgpu_busy_power:ratio_to_cap{job="rocm-exporter"}) < 0.35 and max without (gpu) (holder:amdgpu_busy_seconds:rate10m{job="rocm-exporter"} > 0.95)
     for: 30m
     keep_firing_for: 5m
     labels:

@@ -84,8 +84,13 @@ def _clock(gpu: str, labels: str = "") -> str:
     return _at("clock_hertz", gpu, ', clock="gfx"' + labels)
 
 
-def _smc(gpu: str, version: int, labels: str = "") -> str:
-    return _at("firmware_info", gpu, f', component="smc", version="{version}"{labels}')
+def _smc(gpu: str, version: int, device_id: str = "0x74a1") -> str:
+    labels = f', component="smc", version="{version}", device_id="{device_id}"'
+    return _at("firmware_info", gpu, labels)
+
+
+def _held(gpu: str, labels: str) -> str:
+    return _at("container_held_seconds_total", gpu, labels)
 
 
 def _driver(node: int, version: str, model: str = "MI300X") -> str:
@@ -119,9 +124,9 @@ _HINTS = (
          {"one of them works hard": {_at("energy_joules_total", B): f"0+{600 * 60}x70"},
           "they rest now and then": {_busy(A): "0+54x70", _busy(B): "0+54x70"}}),
     Case("AMDGPUFirmwareMixed", 62, "node-1: GPUs of one model have different firmware", {},
-         {_info(): "1", _smc(A, 1): "1", _info(B): "1", _smc(B, 2): "1"},
+         {_smc(A, 1): "1", _smc(B, 2): "1"},
          {"they have the same": {_smc(B, 2): "_", _smc(B, 1): "1"},
-          "they are two models": {_info(B): "_", _info(B, model="MI355X"): "1"}}),
+          "they are two models": {_smc(B, 2): "_", _smc(B, 2, "0x75a3"): "1"}}),
     Case("AMDGPUVersionUnusual", 62,
          "node-1: its driver or firmware differs from that of most GPUs of its model", {},
          {_driver(1, "6.10"): "1", _driver(2, "6.16"): "1", _driver(3, "6.16"): "1"},
@@ -133,9 +138,8 @@ CASES = (
     *_HINTS,
     Case("AMDGPULost", 9, f"node-1, GPU {A}: gone from the PCI bus", {"gpu": A, "reason": "lost"},
          {_finding("lost"): "_x4 1x9", _info(): "1", _info(B): "1",
-          _at("container_allocated", A, _POD): "1x3 stale",
-          _at("container_allocated", A, _TRAINER): "1",
-          _at("container_allocated", B, ', container_id="job_8"'): "1"}, {},
+          _held(A, _POD): "0+60x3 stale", _held(A, _TRAINER): "0+60x4 240x9",
+          _held(B, ', container_id="job_8"'): _FULL_TIME}, {},
          details=" Serial: s05. Lately on it: lab/notebook, job_7."),
     Case("AMDGPULost", 3, f"node-1, GPUs {A} {B}: gone from the PCI bus", {"reason": "lost"},
          {_finding("lost"): "1", _finding("lost", B): "1",
@@ -168,7 +172,8 @@ CASES = (
          f"node-1, GPU {A}: VRAM is 97% full, and its largest user is lab/notebook", {"gpu": A},
          {_of_gpu("memory_used_bytes"): "97", _of_gpu("memory_size_bytes"): "100",
           _of_gpu("container_memory_used_bytes", _POD): "90",
-          _of_gpu("container_memory_used_bytes", _TRAINER): "7"},
+          _of_gpu("container_memory_used_bytes", _TRAINER): "7",
+          _held(A, _POD): "0+30x20", _held(A, _TRAINER): "0+30x20"},
          {"a server reserves 90%": {_of_gpu("memory_used_bytes"): "90"}},
          details=" Lately on it: lab/notebook, job_7."),
     Case("AMDGPUMemoryNearlyFull", 16, f"node-1, GPU {A} partition 3: VRAM is 98% full",
@@ -178,14 +183,14 @@ CASES = (
          {"a server reserves 90% of it": {_of_gpu("partition_memory_used_bytes", _PART): "90"}}),
     Case("AMDGPUHeldButIdle", 65, f"node-1, GPU {A}: held by lab/notebook and idle",
          {"gpu": A, "namespace": "lab", "pod": "notebook"},
-         {_of_gpu("container_allocated", _POD): "1", _of_gpu("busy_seconds_total"): "5"},
+         {_held(A, _POD): _FULL_TIME, _of_gpu("busy_seconds_total"): "5"},
          {"it works a little": {_of_gpu("busy_seconds_total"): "0+2x70"},
           "it worked once": {_of_gpu("busy_seconds_total"): "0x30 20x40"},
           "it cannot be read": {_of_gpu("busy_seconds_total"): "_"},
-          "nobody holds it": {_of_gpu("container_allocated", _POD): "_"}}),
+          "its holder has gone": {_held(A, _POD): "0+60x55 3300x15"}}),
     Case("AMDGPUHeldButIdle", 65, f"node-1, GPU {A} partition 3: held by job_7 and idle",
          {"gpu": A, "partition": "3", "container_id": "job_7"},
-         {_of_gpu("container_memory_used_bytes", f'{_PART}, container_id="job_7"'): "1e9",
+         {_held(A, _PART + _TRAINER): _FULL_TIME,
           _of_gpu("container_memory_used_bytes", f'{_PART}, container_id="host"'): "1e9",
           _of_gpu("partition_busy_seconds_total", _PART): "5",
           _of_gpu("busy_seconds_total"): "0+50x70"}, {}),

@@ -8,18 +8,14 @@ _ALIKE = f"job, cluster, {_MODEL}"
 _TEAM = f"{_ALIKE}, container_id"  # a Slurm job has one id on all of its nodes
 
 _MODELS = "gpu:amdgpu_model:info"
+_BUSY = "holder:amdgpu_busy_seconds:rate10m"  # only of those that keep a whole GPU busy
 _CLOCK = "holder:amdgpu_busy_clock_hertz:avg10m"
 CLOCK_SHARE = "holder:amdgpu_busy_clock:ratio_to_job"
 CAP_SHARE = "gpu:amdgpu_power_cap:ratio_to_model"
 POWER_SHARE = "holder:amdgpu_busy_power:ratio_to_cap"
+_KINDS = "instance:amdgpu_gpus_by_kind:count"  # by model, driver and VBIOS
 VERSIONS = "instance:amdgpu_gpus_by_version:count"
 FLEETS_VERSIONS = "job:amdgpu_gpus_by_version:count"
-
-
-def _busy(least: float) -> str:
-    """Is 1 for a tenant that has kept a whole GPU that busy."""
-    counter = 'amdgpu_container_busy_seconds_total{partition="", container_id!~"host|other"}'
-    return f"(rate({counter}[10m]) > {least}) ^ 0"
 
 
 def _with_model(expression: str) -> str:
@@ -28,28 +24,31 @@ def _with_model(expression: str) -> str:
 
 def _versions() -> str:
     """The driver and the VBIOS count as components."""
-    found = ["amdgpu_firmware_info"]
+    found = ['count without (gpu) (amdgpu_firmware_info{device_id!=""})']
     for name in ("driver", "vbios"):
         label = f"{name}_version"
-        info = f'amdgpu_info{{{label}!=""}}'
-        info = f'label_replace({info}, "version", "$1", "{label}", "(.*)")'
-        info = f'label_replace({info}, "component", "{name}", "", "")'
-        found.append(f"group without ({other_labels('info', 'gpu')}) ({info})")
-    return f"count without (gpu) ({_with_model(' or '.join(found))})"
+        kinds = f'label_replace({_KINDS}{{{label}!=""}}, "version", "$1", "{label}", "(.*)")'
+        kinds = f'label_replace({kinds}, "component", "{name}", "", "")'
+        found.append(f"sum without (driver_version, vbios_version) ({kinds})")
+    return " or ".join(found)
 
 
 def rules() -> dict[str, str]:
     """In the order in which they need each other."""
+    counter = 'amdgpu_container_busy_seconds_total{partition="", container_id!~"host|other"}'
     cap = _with_model("amdgpu_power_cap_watts > 0")
     clock = 'avg_over_time(amdgpu_clock_hertz{clock="gfx"}[10m])'
     power = f"rate(amdgpu_energy_joules_total[10m]) / on ({GPU}) (amdgpu_power_cap_watts > 0)"
     others = f"quantile by ({_TEAM}) (0.75, {_CLOCK})"  # even if half of the job's GPUs are slow
+    of_one_gpu = other_labels("info", f"{_MODEL}, driver_version, vbios_version")
     return {
         _MODELS: f"topk by ({GPU}) (1, group by ({GPU}, {_MODEL}) (amdgpu_info))",
-        _CLOCK: _with_model(f"{_busy(0.8)} * on ({GPU}) group_left () {clock}"),
+        _BUSY: f"rate({counter}[10m]) > 0.8",
+        _CLOCK: _with_model(f"{_BUSY} ^ 0 * on ({GPU}) group_left () {clock}"),
         CLOCK_SHARE: f"{_CLOCK} / on ({_TEAM}) group_left () {others}",
         CAP_SHARE: f"{cap} / on ({_ALIKE}) group_left () quantile by ({_ALIKE}) (0.5, {cap})",
-        POWER_SHARE: f"{_busy(0.8)} * on ({GPU}) group_left () ({power})",
+        POWER_SHARE: f"{_BUSY} ^ 0 * on ({GPU}) group_left () ({power})",
+        _KINDS: f"count without ({of_one_gpu}) (amdgpu_info)",
         VERSIONS: _versions(),
         FLEETS_VERSIONS: f"sum without ({OF_NODE}) ({VERSIONS})",
     }
@@ -76,7 +75,7 @@ HINTS = (
           f"{NODE_WORDS}: {HOLDER_WORDS} keeps its GPUs busy, on little power",
           "GPUs that wait in a collective call look so. This may be wrong for work that mostly "
           "waits for memory or the network, and for firmware that shows an idle GPU as busy.",
-          f"max without (gpu) ({POWER_SHARE}) < 0.35 and max without (gpu) ({_busy(0.95)})"),
+          f"max without (gpu) ({POWER_SHARE}) < 0.35 and max without (gpu) ({_BUSY} > 0.95)"),
     Alert("AMDGPUFirmwareMixed", "info", "1h",
           NODE_WORDS + ": GPUs of one model have different firmware",
           "The health dashboard lists the versions. This may be harmless, as after a board was "

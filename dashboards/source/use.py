@@ -2,6 +2,9 @@
 
 Every sample is about the minute that ended a minute ago, so no scrape of it is still under way.
 Sums and joins name the labels to leave out, so that a target's own, such as `cluster`, are kept.
+
+A rule costs about the same for each metric that it names, whether or not the result is used. So
+name each as seldom as you can, and record what several rules need.
 """
 
 from dashboards.source.promql import HOLDER, NODE, OF_NODE, other_labels
@@ -12,14 +15,22 @@ _MINUTE = "[1m] offset 1m"
 # Longer than Prometheus's look-back. Its restart marks no series stale, so a sum would take a
 # recorded series' last sample again unless it is followed by zeros.
 _LATELY = "[10m] offset 1m"
+_NEW_NODE_SECONDS = 300  # for Prometheus to discover a node
+_MOST_WATTS = 5000  # more than any GPU draws
 
 HOLDERS = "holder:amdgpu_held:info"
 _PARTITIONS = "gpu:amdgpu_partitions:count"
+_NEW_NODES = "instance:amdgpu_new_node:info"
+_NEW_USERS = "holder:amdgpu_new_user:info"
 _HELD = "holder:amdgpu_held_seconds:increase1m"
 _BUSY = "holder:amdgpu_busy_seconds:increase1m"
+_IDLE_UNITS = "gpu:amdgpu_idle_seconds:increase1m"
+_IN_JOBS = "container:amdgpu_in_slurm_job:info"
 _JOBS = "container:amdgpu_slurm_job:info"
 
 _HELD_COUNTER = "amdgpu_container_held_seconds_total"
+_BUSY_COUNTER = "amdgpu_container_busy_seconds_total"
+_ENERGY_COUNTER = "amdgpu_container_energy_joules_total"
 _MEMORY = "amdgpu_container_memory_used_bytes"
 _PROCESSES = 'amdgpu_exporter_feature_up{feature="processes"}'
 
@@ -35,93 +46,115 @@ _SLURM_LEVELS = {
 _SLURM = ", ".join(_SLURM_LEVELS.values())
 
 
-def _rise(counter: str, began: str) -> str:
+def _rise(counter: str, new: str) -> str:
     """A counter's rise in the minute. increase() would guess, and miss its first value.
 
-    `began` keeps those of the series before it that are new, and so count from 0. Any other that
-    has no earlier sample counts from its first.
+    It compares each minute's highest value. So the minute in which a counter starts again has
+    what it had reached, and the next has what came after. A series with no earlier sample counts
+    from 0 if it is in `new` or on a new node, and else from its first sample.
     """
-    now = f"last_over_time({counter}{_LATELY})"
-    before = f"last_over_time({counter}[{_GAP}] offset 2m)"
-    peak = f"max_over_time({counter}{_MINUTE}) > {now}"  # what it had reached at a restart
-    reached = f"({peak} or min_over_time({counter}{_MINUTE}) or {now})"
-    # If it has not reached its earlier value, it started again before the minute's first scrape.
-    start = f"{before} <= {reached} or 0 * ({before} or {now} {began}) or {reached}"
-    return f"(({peak}) + {now} or {now}) - ({start})"
+    highest = f"max_over_time({counter}{_MINUTE})"
+    lowest = f"min_over_time({counter}{_MINUTE})"
+    before_gap = f"last_over_time({counter}[{_GAP}] offset 2m)"
+    start = f"""max_over_time({counter}[1m] offset 2m)
+        or 0 * ({lowest} < {before_gap}) or {before_gap}
+        or {lowest} unless ({new}) unless {_BY_NODE} {_NEW_NODES}"""
+    return f"{highest} - ({start}) >= 0 or {highest} or 0 * last_over_time({counter}{_LATELY})"
 
 
-def _use_rise(counter: str) -> str:
-    """It is new if its GPU and processes were in sight earlier, and its container was not.
+def _new_nodes() -> str:
+    """The exporter has just started, and no tenant has more than it could have used since.
 
-    The second case is that of a container that started while its node was out of sight.
+    An exporter that carries its counters over a restart is young too, but its node is not new.
     """
-    return _rise(counter, f"""and ({_in_sight(counter, "[1m] offset 2m", "2m")}
-        or {_in_sight(counter, "[55m] offset 5m", _GAP)})""")  # fmt: skip
+    samples = f"last_over_time(amdgpu_exporter_samples_total{_MINUTE})"
+    interval = f"last_over_time(amdgpu_exporter_sample_interval_seconds{_MINUTE})"
+    age = f"({samples} + 2) * {interval}"  # by no wall clock, which a new node may yet correct
+    most_a_second = {_HELD_COUNTER: 1, _BUSY_COUNTER: 1, _ENERGY_COUNTER: _MOST_WATTS}
+    older = (
+        f"max without ({HOLDER}, partition, gpu) (last_over_time({counter}{_MINUTE}))"
+        f" / {most} > {age}"
+        for counter, most in most_a_second.items()
+    )
+    # A push under OpenTelemetry's names has the same age, but no `up`.
+    return f"""group without () ({age} <= {_NEW_NODE_SECONDS} and last_over_time(up{_MINUTE})
+        unless ({" or ".join(older)}))"""
 
 
-def _in_sight(counter: str, window: str, age: str) -> str:
-    return f"""last_over_time({counter}{_MINUTE})
-        and {_BY_GPU} max_over_time(amdgpu_up{window}) == 1
-        unless {_BY_NODE} max_over_time({_PROCESSES}{window}) == 0
-        unless {_MEMORY} offset {age}"""
+def _new_users() -> str:
+    """Those with no memory on their GPU before, though it and its processes were in sight.
+
+    The exporter withholds a counter that it cannot work out, so a missing one proves nothing.
+    """
+    earlier = "[57m] offset 3m"  # a restarted exporter's counters take a few samples to return
+    users = (f"last_over_time({each}{_MINUTE})" for each in (_BUSY_COUNTER, _ENERGY_COUNTER))
+    return f"""group without () (({" or ".join(users)})
+        unless {_MEMORY} offset 3m unless {_MEMORY} offset {_GAP}
+        and {_BY_GPU} max_over_time(amdgpu_up{earlier}) == 1
+        unless {_BY_NODE} max_over_time({_PROCESSES}{earlier}) == 0)"""
 
 
-def _held_seconds() -> str:
-    """An older exporter has no counter, so each holder that it shows is given the whole minute."""
-    holders = f"{HOLDERS} offset 1m"
-    sampled = f"""{holders} / {BY_UNIT} group_left () count without ({HOLDER}) ({holders}) * 60
-        unless {BY_UNIT} ({_HELD_COUNTER} offset 1m or last_over_time({_HELD_COUNTER}{_MINUTE}))"""
-    # One that was a holder before it had a counter has been given that time already.
-    began = f"""<= {_GAP_SECONDS} and {_BY_GPU} max_over_time(amdgpu_up[{_GAP}] offset 2m) == 1
-        unless last_over_time({HOLDERS}[10m] offset 2m)"""
-    return f"{sampled} or {_rise(_HELD_COUNTER, began)}"
+_NEW_HOLDS = f"""min_over_time({_HELD_COUNTER}{_MINUTE}) <= {_GAP_SECONDS}
+    and {_BY_GPU} max_over_time(amdgpu_up[{_GAP}] offset 2m) == 1"""
+
+
+def _idle_units() -> str:
+    """The time for which each held GPU or partition was measured to be idle."""
+    at_start, at_end = "[2m] offset 2m", "[2m] offset 1m"  # each reaches past a failed scrape
+    counters = ("amdgpu_partition_busy_seconds_total", "amdgpu_busy_seconds_total")
+    busy = [
+        *(f"last_over_time({c}{at_end}) - last_over_time({c}{at_start}) >= 0" for c in counters),
+        *(f"last_over_time({c}{_MINUTE}) and {_BY_NODE} {_NEW_NODES}" for c in counters),
+        "0 * (amdgpu_asleep offset 1m == 1)",
+    ]
+    # The exporter's samples may put a little more than a minute between two scrapes.
+    elapsed = f"clamp_min(sum without ({HOLDER}) ({_HELD}), 60)"
+    return f"""clamp_min({elapsed} - ({" or ".join(busy)}), 0)
+        and {_BY_GPU} min_over_time(amdgpu_up[3m] offset 1m) == 1
+        unless {_BY_NODE} min_over_time({_PROCESSES}{at_end}) == 0"""
 
 
 def _idle_seconds() -> str:
     """Held time less the holder's own busy time, and at most the time that the GPU was idle."""
-    # With no counter, a holding is known to fill only the minutes that it is seen to span.
-    spanned = f"{HOLDERS} offset 2m unless {_BY_NODE} min_over_time(up{_MINUTE}) == 0"
-    judged = f"({_HELD} and (last_over_time({_HELD_COUNTER}{_LATELY}) or {spanned}))"
-    at_start, at_end = "[2m] offset 2m", "[2m] offset 1m"  # each reaches past a failed scrape
-    unused = f"clamp_min({judged} - {_BUSY} or {judged}, 0)"
-    rises = (
-        f"last_over_time({counter}{at_end}) - last_over_time({counter}{at_start}) >= 0"
-        for counter in ("amdgpu_partition_busy_seconds_total", "amdgpu_busy_seconds_total")
-    )
-    busy = f"({' or '.join(rises)} or 0 * (amdgpu_asleep offset 1m == 1))"
-    # The exporter's samples may put a little more than a minute between two scrapes.
-    idle = f"clamp_min(clamp_min(sum without ({HOLDER}) ({_HELD}), 60) - {busy}, 0)"
-    return f"""({unused} - clamp_min({unused} - {BY_UNIT} group_left () {idle}, 0))
-        and {_BY_GPU} last_over_time(amdgpu_up{at_start}) == 1
-        unless {_BY_GPU} min_over_time(amdgpu_up{at_end}) == 0
-        unless {_BY_NODE} min_over_time({_PROCESSES}{at_end}) == 0"""
+    unused = f"clamp_min({_HELD} - {_BUSY} or {_HELD}, 0)"
+    with_holders = f"{BY_UNIT} group_right ()"
+    return f"{_IDLE_UNITS} - {with_holders} clamp_min({_IDLE_UNITS} - {with_holders} {unused}, 0)"
 
 
 def _gpu_hours(seconds: str) -> str:
     """Count a partition as its part of the board."""
-    return f"({seconds}) / {_BY_GPU} group_left () last_over_time({_PARTITIONS}[10m]) / 3600"
+    boards = f"({seconds}) / {_BY_GPU} group_left () last_over_time({_PARTITIONS}[10m])"
+    return f"sum without (gpu, partition) ({boards}) / 3600"
+
+
+_JOB_INFO = 'amdgpu_container_info{slurm_job_id!=""}'
+_CONTAINER = f"{NODE}, container_id"
+
+
+def _in_jobs() -> str:
+    """Each container that is a Slurm job, with the labels that its use has."""
+    used = (f"container:amdgpu_{n}:increase1m" for n in _USE if n != "idle_gpu_hours")
+    return f"""group without () (({" or ".join(used)})
+        and on ({_CONTAINER}) last_over_time({_JOB_INFO}{_LATELY}))"""
 
 
 def _jobs() -> str:
-    """Each container that is a Slurm job, with one set of Slurm's labels: the latest."""
-    used = (f"container:amdgpu_{n}:increase1m" for n in _USE if n != "idle_gpu_hours")
-    tenants = f"({' or '.join(used)})"
-    info = 'amdgpu_container_info{slurm_job_id!=""}'
+    """Each of those, with one set of Slurm's labels: the latest."""
     ranked = f"""max without ({other_labels("container_info", f"{HOLDER}, {_SLURM}")}) (
-        2 * {info} offset 1m or last_over_time({info}{_LATELY}))"""
+        2 * {_JOB_INFO} offset 1m or last_over_time({_JOB_INFO}{_LATELY}))"""
     # The second join is for an info series with labels that only its operator knows.
-    container = f"{NODE}, container_id"
     return f"""group without () (
-        {tenants} * ignoring ({_SLURM}) group_left ({_SLURM}) topk without ({_SLURM}) (1, {ranked})
+        {_IN_JOBS} * ignoring ({_SLURM}) group_left ({_SLURM}) topk without ({_SLURM}) (1, {ranked})
         or ignoring ({_SLURM})
-        {tenants} * on ({container}) group_left ({_SLURM}) topk by ({container}) (1, {ranked}))"""
+        {_IN_JOBS} * on ({_CONTAINER}) group_left ({_SLURM})
+            topk by ({_CONTAINER}) (1, {ranked}))"""
 
 
 _USE = {
     "held_gpu_hours": _gpu_hours(_HELD),
     "idle_gpu_hours": _gpu_hours(_idle_seconds()),
     "busy_gpu_hours": _gpu_hours(_BUSY),
-    "energy_joules": _use_rise("amdgpu_container_energy_joules_total"),
+    "energy_joules": f"sum without (gpu, partition) ({_rise(_ENERGY_COUNTER, _NEW_USERS)})",
 }
 
 
@@ -130,17 +163,16 @@ def rules() -> dict[str, str]:
     found = {
         _PARTITIONS: f"""count without ({other_labels("partition_info", "gpu")})
             (amdgpu_partition_info) or group without () (amdgpu_up)""",
-        # Those who were given a GPU hold it. Where nobody was, those who keep memory on it do.
-        HOLDERS: f"""group without () (amdgpu_container_allocated
-            or {BY_UNIT} {_MEMORY}{{container_id!="host"}} > 0)""",
-        _HELD: _held_seconds(),
-        _BUSY: _use_rise("amdgpu_container_busy_seconds_total"),
+        HOLDERS: f"group without () (rate({_HELD_COUNTER}[3m]) > 0)",
+        _NEW_NODES: _new_nodes(),
+        _NEW_USERS: _new_users(),
+        _HELD: _rise(_HELD_COUNTER, _NEW_HOLDS),
+        _BUSY: _rise(_BUSY_COUNTER, _NEW_USERS),
+        _IDLE_UNITS: _idle_units(),
+        **{f"container:amdgpu_{name}:increase1m": text for name, text in _USE.items()},
+        _IN_JOBS: _in_jobs(),
+        _JOBS: _jobs(),
     }
-    for name, expression in _USE.items():
-        found[f"container:amdgpu_{name}:increase1m"] = (
-            f"sum without (gpu, partition) ({expression})"
-        )
-    found[_JOBS] = _jobs()
     for name in _USE:
         use = f"amdgpu_{name}:increase1m"
         found[f"namespace:{use}"] = (

@@ -218,13 +218,9 @@ tests:
 - interval: 1m
   name: AMDGPUFirmwareMixed fires
   input_series:
-  - series: amdgpu_info{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", model="MI300X", serial="s05"}
+  - series: amdgpu_firmware_info{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", component="smc", version="1", device_id="0x74a1"}
     values: 1x62
-  - series: amdgpu_firmware_info{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", component="smc", version="1"}
-    values: 1x62
-  - series: amdgpu_info{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", model="MI300X", serial="s23"}
-    values: 1x62
-  - series: amdgpu_firmware_info{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", component="smc", version="2"}
+  - series: amdgpu_firmware_info{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", component="smc", version="2", device_id="0x74a1"}
     values: 1x62
   alert_rule_test:
   - eval_time: 62m
@@ -241,15 +237,11 @@ tests:
 - interval: 1m
   name: AMDGPUFirmwareMixed is quiet when they have the same
   input_series:
-  - series: amdgpu_info{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", model="MI300X", serial="s05"}
+  - series: amdgpu_firmware_info{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", component="smc", version="1", device_id="0x74a1"}
     values: 1x62
-  - series: amdgpu_firmware_info{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", component="smc", version="1"}
-    values: 1x62
-  - series: amdgpu_info{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", model="MI300X", serial="s23"}
-    values: 1x62
-  - series: amdgpu_firmware_info{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", component="smc", version="2"}
+  - series: amdgpu_firmware_info{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", component="smc", version="2", device_id="0x74a1"}
     values: _
-  - series: amdgpu_firmware_info{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", component="smc", version="1"}
+  - series: amdgpu_firmware_info{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", component="smc", version="1", device_id="0x74a1"}
     values: 1x62
   alert_rule_test:
   - eval_time: 62m
@@ -258,15 +250,11 @@ tests:
 - interval: 1m
   name: AMDGPUFirmwareMixed is quiet when they are two models
   input_series:
-  - series: amdgpu_info{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", model="MI300X", serial="s05"}
+  - series: amdgpu_firmware_info{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", component="smc", version="1", device_id="0x74a1"}
     values: 1x62
-  - series: amdgpu_firmware_info{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", component="smc", version="1"}
-    values: 1x62
-  - series: amdgpu_info{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", model="MI300X", serial="s23"}
+  - series: amdgpu_firmware_info{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", component="smc", version="2", device_id="0x74a1"}
     values: _
-  - series: amdgpu_firmware_info{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", component="smc", version="2"}
-    values: 1x62
-  - series: amdgpu_info{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", model="MI355X", serial="s23"}
+  - series: amdgpu_firmware_info{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", component="smc", version="2", device_id="0x75a3"}
     values: 1x62
   alert_rule_test:
   - eval_time: 62m
@@ -330,12 +318,12 @@ tests:
     values: 1x9
   - series: amdgpu_info{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", model="MI300X", serial="s23"}
     values: 1x9
-  - series: amdgpu_container_allocated{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", namespace="lab", pod="notebook"}
-    values: 1x3 stale
-  - series: amdgpu_container_allocated{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", container_id="job_7"}
-    values: 1x9
-  - series: amdgpu_container_allocated{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", container_id="job_8"}
-    values: 1x9
+  - series: amdgpu_container_held_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", namespace="lab", pod="notebook"}
+    values: 0+60x3 stale
+  - series: amdgpu_container_held_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", container_id="job_7"}
+    values: 0+60x4 240x9
+  - series: amdgpu_container_held_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", container_id="job_8"}
+    values: 0+60x70
   alert_rule_test:
   - eval_time: 9m
     alertname: AMDGPULost
@@ -1633,6 +1621,10 @@ tests:
     values: 90x16
   - series: amdgpu_container_memory_used_bytes{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", container_id="job_7"}
     values: 7x16
+  - series: amdgpu_container_held_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", namespace="lab", pod="notebook"}
+    values: 0+30x20
+  - series: amdgpu_container_held_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", container_id="job_7"}
+    values: 0+30x20
   alert_rule_test:
   - eval_time: 16m
     alertname: AMDGPUMemoryNearlyFull
@@ -1657,6 +1649,10 @@ tests:
     values: 90x16
   - series: amdgpu_container_memory_used_bytes{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", container_id="job_7"}
     values: 7x16
+  - series: amdgpu_container_held_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", namespace="lab", pod="notebook"}
+    values: 0+30x20
+  - series: amdgpu_container_held_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", container_id="job_7"}
+    values: 0+30x20
   alert_rule_test:
   - eval_time: 16m
     alertname: AMDGPUMemoryNearlyFull
@@ -1696,8 +1692,8 @@ tests:
 - interval: 1m
   name: AMDGPUHeldButIdle fires
   input_series:
-  - series: amdgpu_container_allocated{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", namespace="lab", pod="notebook"}
-    values: 1x65
+  - series: amdgpu_container_held_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", namespace="lab", pod="notebook"}
+    values: 0+60x70
   - series: amdgpu_busy_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0"}
     values: 5x65
   alert_rule_test:
@@ -1718,8 +1714,8 @@ tests:
 - interval: 1m
   name: AMDGPUHeldButIdle is quiet when it works a little
   input_series:
-  - series: amdgpu_container_allocated{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", namespace="lab", pod="notebook"}
-    values: 1x65
+  - series: amdgpu_container_held_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", namespace="lab", pod="notebook"}
+    values: 0+60x70
   - series: amdgpu_busy_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0"}
     values: 0+2x70
   alert_rule_test:
@@ -1729,8 +1725,8 @@ tests:
 - interval: 1m
   name: AMDGPUHeldButIdle is quiet when it worked once
   input_series:
-  - series: amdgpu_container_allocated{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", namespace="lab", pod="notebook"}
-    values: 1x65
+  - series: amdgpu_container_held_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", namespace="lab", pod="notebook"}
+    values: 0+60x70
   - series: amdgpu_busy_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0"}
     values: 0x30 20x40
   alert_rule_test:
@@ -1740,8 +1736,8 @@ tests:
 - interval: 1m
   name: AMDGPUHeldButIdle is quiet when it cannot be read
   input_series:
-  - series: amdgpu_container_allocated{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", namespace="lab", pod="notebook"}
-    values: 1x65
+  - series: amdgpu_container_held_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", namespace="lab", pod="notebook"}
+    values: 0+60x70
   - series: amdgpu_busy_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0"}
     values: _
   alert_rule_test:
@@ -1749,10 +1745,10 @@ tests:
     alertname: AMDGPUHeldButIdle
     exp_alerts: []
 - interval: 1m
-  name: AMDGPUHeldButIdle is quiet when nobody holds it
+  name: AMDGPUHeldButIdle is quiet when its holder has gone
   input_series:
-  - series: amdgpu_container_allocated{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", namespace="lab", pod="notebook"}
-    values: _
+  - series: amdgpu_container_held_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", namespace="lab", pod="notebook"}
+    values: 0+60x55 3300x15
   - series: amdgpu_busy_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0"}
     values: 5x65
   alert_rule_test:
@@ -1762,8 +1758,8 @@ tests:
 - interval: 1m
   name: AMDGPUHeldButIdle fires
   input_series:
-  - series: amdgpu_container_memory_used_bytes{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", partition="3", container_id="job_7"}
-    values: 1e9x65
+  - series: amdgpu_container_held_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", partition="3", container_id="job_7"}
+    values: 0+60x70
   - series: amdgpu_container_memory_used_bytes{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", partition="3", container_id="host"}
     values: 1e9x65
   - series: amdgpu_partition_busy_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", partition="3"}

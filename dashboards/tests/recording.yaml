@@ -55,15 +55,15 @@ tests:
       - {series: 'amdgpu_up{job="rocm-exporter", instance="n", gpu="b"}', values: 1x70}
       - {series: 'amdgpu_partition_info{job="rocm-exporter", instance="n", gpu="b", partition="0"}', values: 1x70}
       - {series: 'amdgpu_partition_info{job="rocm-exporter", instance="n", gpu="b", partition="1"}', values: 1x70}
-      - series: amdgpu_container_allocated{job="rocm-exporter", instance="n", gpu="a", namespace="lab", pod="p"}
-        values: 1x59 stale
-      - series: amdgpu_container_allocated{job="rocm-exporter", instance="n", gpu="a", namespace="web", pod="q"}
-        values: 1x29 stale
-      # A visitor with some memory takes nothing off the bill of those who were given the GPU.
+      - series: amdgpu_container_held_seconds_total{job="rocm-exporter", instance="n", gpu="a", namespace="lab", pod="p"}
+        values: 0+30x30 960+60x29 stale
+      - series: amdgpu_container_held_seconds_total{job="rocm-exporter", instance="n", gpu="a", namespace="web", pod="q"}
+        values: 0+30x30 stale
+      # Memory alone holds nothing.
       - series: amdgpu_container_memory_used_bytes{job="rocm-exporter", instance="n", gpu="a", namespace="ops", pod="r"}
         values: 4096x29 stale
-      - series: amdgpu_container_memory_used_bytes{job="rocm-exporter", instance="n", gpu="b", partition="1", container_id="job_7"}
-        values: 4096x59 stale
+      - series: amdgpu_container_held_seconds_total{job="rocm-exporter", instance="n", gpu="b", partition="1", container_id="job_7"}
+        values: 0+60x60 stale
       - series: amdgpu_container_busy_seconds_total{job="rocm-exporter", instance="n", gpu="b", partition="1", container_id="job_7"}
         values: 0+30x60
       - series: amdgpu_container_info{job="rocm-exporter", instance="n", container_id="job_7", slurm_job_id="7"}
@@ -88,8 +88,8 @@ tests:
       - {series: 'amdgpu_up{job="rocm-exporter", instance="n", gpu="a"}', values: 1x5}
       - {series: 'amdgpu_up{job="rocm-exporter", instance="m", gpu="a"}', values: 0x5}
       - {series: 'amdgpu_busy_seconds_total{job="rocm-exporter", instance="n", gpu="a"}', values: 0+15x5}
-      - {series: 'amdgpu_container_allocated{job="rocm-exporter", instance="n", gpu="a", namespace="lab"}', values: 1x5}
-      - {series: 'amdgpu_container_allocated{job="rocm-exporter", instance="m", gpu="a", namespace="web"}', values: 1x5}
+      - {series: 'amdgpu_container_held_seconds_total{job="rocm-exporter", instance="n", gpu="a", namespace="lab"}', values: 0+60x5}
+      - {series: 'amdgpu_container_held_seconds_total{job="rocm-exporter", instance="m", gpu="a", namespace="web"}', values: 0+60x5}
     promql_expr_test:
       - expr: round(100 * 60 * namespace:amdgpu_idle_gpu_hours:increase1m)
         eval_time: 5m
@@ -158,3 +158,94 @@ tests:
         exp_samples:
           - {labels: '{job="rocm-exporter", namespace="lab"}', value: 0}
           - {labels: '{job="rocm-exporter", namespace="web"}', value: 180}
+
+  - name: a rollback to an exporter with no held time bills nothing twice
+    interval: 1m
+    input_series:
+      - {series: 'amdgpu_up{job="rocm-exporter", instance="n", gpu="a"}', values: 1x40}
+      - {series: 'amdgpu_container_allocated{job="rocm-exporter", instance="n", gpu="a", namespace="lab"}', values: 1x26 stale}
+      - {series: 'amdgpu_container_memory_used_bytes{job="rocm-exporter", instance="n", gpu="a", namespace="lab"}', values: 4096x26 stale}
+      # The later exporter comes back, and its counter has the time between: 0.44 hours in all.
+      - {series: 'amdgpu_container_held_seconds_total{job="rocm-exporter", instance="n", gpu="a", namespace="lab"}', values: 0+60x9 stale _x7 1080+60x8 1584x4 stale}
+    promql_expr_test:
+      - expr: round(3600 * sum_over_time(namespace:amdgpu_held_gpu_hours:increase1m[3h]))
+        eval_time: 40m
+        exp_samples:
+          - {labels: '{job="rocm-exporter", namespace="lab"}', value: 1584}
+
+  - name: a new node's first seconds are kept, and an old node's past is not
+    interval: 30s
+    input_series:
+      - {series: 'amdgpu_up{job="rocm-exporter", instance="new", gpu="a"}', values: _x10 1x20}
+      - {series: 'amdgpu_busy_seconds_total{job="rocm-exporter", instance="new", gpu="a"}', values: _x10 9+10x10 109x9}
+      - {series: 'amdgpu_exporter_sample_interval_seconds{job="rocm-exporter", instance="new"}', values: _x10 5x20}
+      - {series: 'up{job="rocm-exporter", instance="new"}', values: _x10 1x20}
+      - {series: 'amdgpu_exporter_samples_total{job="rocm-exporter", instance="new"}', values: _x10 6+6x20}
+      - {series: 'amdgpu_container_held_seconds_total{job="rocm-exporter", instance="new", gpu="a", namespace="new"}', values: _x10 27+30x10 327x9}
+      - {series: 'amdgpu_container_busy_seconds_total{job="rocm-exporter", instance="new", gpu="a", namespace="new"}', values: _x10 9+10x10 109x9}
+      - {series: 'amdgpu_container_energy_joules_total{job="rocm-exporter", instance="new", gpu="a", namespace="new"}', values: _x10 900+1000x10 10900x9}
+      # Its exporter is as young, but has carried its counters over a restart.
+      - {series: 'amdgpu_up{job="rocm-exporter", instance="restarted", gpu="a"}', values: _x10 1x20}
+      - {series: 'amdgpu_busy_seconds_total{job="rocm-exporter", instance="restarted", gpu="a"}', values: _x10 9+10x10 109x9}
+      - {series: 'amdgpu_exporter_sample_interval_seconds{job="rocm-exporter", instance="restarted"}', values: _x10 5x20}
+      - {series: 'up{job="rocm-exporter", instance="restarted"}', values: _x10 1x20}
+      - {series: 'amdgpu_exporter_samples_total{job="rocm-exporter", instance="restarted"}', values: _x10 6+6x20}
+      - {series: 'amdgpu_container_held_seconds_total{job="rocm-exporter", instance="restarted", gpu="a", namespace="restarted"}', values: _x10 600+30x10 900x9}
+      - {series: 'amdgpu_container_busy_seconds_total{job="rocm-exporter", instance="restarted", gpu="a", namespace="restarted"}', values: _x10 9+10x10 109x9}
+      - {series: 'amdgpu_container_energy_joules_total{job="rocm-exporter", instance="restarted", gpu="a", namespace="restarted"}', values: _x10 900+1000x10 10900x9}
+      - {series: 'amdgpu_up{job="rocm-exporter", instance="old", gpu="a"}', values: _x10 1x20}
+      - {series: 'amdgpu_busy_seconds_total{job="rocm-exporter", instance="old", gpu="a"}', values: _x10 9+10x10 109x9}
+      - {series: 'amdgpu_exporter_sample_interval_seconds{job="rocm-exporter", instance="old"}', values: _x10 5x20}
+      - {series: 'up{job="rocm-exporter", instance="old"}', values: _x10 1x20}
+      - {series: 'amdgpu_exporter_samples_total{job="rocm-exporter", instance="old"}', values: _x10 9000+6x20}
+      - {series: 'amdgpu_container_held_seconds_total{job="rocm-exporter", instance="old", gpu="a", namespace="old"}', values: _x10 27+30x10 327x9}
+      - {series: 'amdgpu_container_busy_seconds_total{job="rocm-exporter", instance="old", gpu="a", namespace="old"}', values: _x10 9+10x10 109x9}
+      - {series: 'amdgpu_container_energy_joules_total{job="rocm-exporter", instance="old", gpu="a", namespace="old"}', values: _x10 900+1000x10 10900x9}
+    promql_expr_test:
+      - expr: round(3600 * sum_over_time(namespace:amdgpu_held_gpu_hours:increase1m[3h]))
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{job="rocm-exporter", namespace="new"}', value: 327}
+          - {labels: '{job="rocm-exporter", namespace="restarted"}', value: 300}
+          - {labels: '{job="rocm-exporter", namespace="old"}', value: 300}
+      - expr: round(3600 * sum_over_time(namespace:amdgpu_busy_gpu_hours:increase1m[3h]))
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{job="rocm-exporter", namespace="new"}', value: 109}
+          - {labels: '{job="rocm-exporter", namespace="restarted"}', value: 100}
+          - {labels: '{job="rocm-exporter", namespace="old"}', value: 100}
+      - expr: sum_over_time(namespace:amdgpu_energy_joules:increase1m[3h])
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{job="rocm-exporter", namespace="new"}', value: 10900}
+          - {labels: '{job="rocm-exporter", namespace="restarted"}', value: 10000}
+          - {labels: '{job="rocm-exporter", namespace="old"}', value: 10000}
+      - expr: round(3600 * sum_over_time(namespace:amdgpu_idle_gpu_hours:increase1m[3h]))
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{job="rocm-exporter", namespace="new"}', value: 218}
+          - {labels: '{job="rocm-exporter", namespace="restarted"}', value: 200}
+          - {labels: '{job="rocm-exporter", namespace="old"}', value: 200}
+
+  - name: a counter that ends and begins again is counted both times
+    interval: 30s
+    input_series:
+      - {series: 'amdgpu_up{job="rocm-exporter", instance="n", gpu="a"}', values: 1x80}
+      - {series: 'amdgpu_container_busy_seconds_total{job="rocm-exporter", instance="n", gpu="a", namespace="lab"}', values: _x11 20x10 stale _x18 10 40x10 stale}
+    promql_expr_test:
+      - expr: round(3600 * sum_over_time(namespace:amdgpu_busy_gpu_hours:increase1m[3h]))
+        eval_time: 40m
+        exp_samples:
+          - {labels: '{job="rocm-exporter", namespace="lab"}', value: 60}
+
+  - name: a counter that was withheld for hours is not billed from its start again
+    interval: 1m
+    input_series:
+      - {series: 'amdgpu_up{job="rocm-exporter", instance="n", gpu="a"}', values: 1x88 0x4 1x20}
+      - {series: 'amdgpu_container_memory_used_bytes{job="rocm-exporter", instance="n", gpu="a", namespace="lab"}', values: 4096x88 stale _x4 4096x20}
+      - {series: 'amdgpu_container_energy_joules_total{job="rocm-exporter", instance="n", gpu="a", namespace="lab"}', values: 0+1000x5 stale _x88 5000+1000x10}
+    promql_expr_test:
+      - expr: sum_over_time(namespace:amdgpu_energy_joules:increase1m[3h])
+        eval_time: 110m
+        exp_samples:
+          - {labels: '{job="rocm-exporter", namespace="lab"}', value: 15000}

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from operator import attrgetter
 
 from rocm_exporter.metrics.metric import CONTAINER_LABELS, Selector, Series, text
-from rocm_exporter.metrics.selectors import GPUS, READ_GPUS, READINGS
+from rocm_exporter.metrics.selectors import GPUS, READ_GPUS, READINGS, Scope
 from rocm_exporter.model import (
     ANY_CAUSE,
     STATES,
@@ -57,7 +57,14 @@ def table_info(snapshot: Snapshot) -> Iterator[Series]:
             yield (gpu.address, gpu.table_version, "" if is_used else "true"), 1
 
 
-@GPUS.spreading("firmware", "component", "version")
+# With the model, since a join for each component of each GPU is slow in a large fleet.
+_GPUS_WITH_MODEL = Scope(
+    ("gpu", "model", "device_id"),
+    lambda s: [((g.address, text(g.info.model), text(g.info.device_id)), g) for g in s.gpus],
+)
+
+
+@_GPUS_WITH_MODEL.spreading("firmware", "component", "version")
 def firmware(versions: Mapping[str, str]) -> Iterator[Series]:
     for component, version in versions.items():
         yield (component, version), 1
