@@ -33,9 +33,9 @@ CONTAINER_IN_USE = re.compile(r'^amdgpu_container_memory_used_bytes{.*container_
 # Samples come 500 times as often as by default, so the long waits are shortened to match. Else a
 # few unlucky kills would leave the library, or the processes, unread for the rest of the run.
 FAST_EXPORTER = """
-from rocm_exporter.usage import accounts
+from rocm_exporter.usage import totals
 from rocm_exporter.supervision import backoff, calls
-accounts.RETENTION_SECONDS = 3
+totals.RETENTION_SECONDS = 3
 backoff.LONGEST_SECONDS = backoff.GOOD_SECONDS = 3.6
 calls.FIRST_HOLD_SECONDS = 0.12
 from rocm_exporter.cli.main import main

@@ -16,7 +16,7 @@ from rocm_exporter.model import Container
 from rocm_exporter.store.database import FILE_NAME, open_for_writing, transaction
 from rocm_exporter.store.held_file import HeldFile
 from rocm_exporter.store.usage_writes import add_hours
-from rocm_exporter.usage.hours import HOUR, Hours, Use
+from rocm_exporter.usage.hours import HOUR, HourlyUsage, UsageSums
 from tests.support.processes import COMMAND
 
 DAYS = 400
@@ -31,9 +31,11 @@ def fill(folder: Path, jobs_a_day: int) -> int:
     database = open_for_writing(folder / FILE_NAME)
     database.execute("PRAGMA synchronous = OFF")
     for hour in range(DAYS * 24):
-        hours, began = Hours(), END - (DAYS * 24 - hour) * HOUR
+        hours, began = HourlyUsage(), END - (DAYS * 24 - hour) * HOUR
         for gpu in GPUS:
-            hours.add(None, gpu, began, began + HOUR, Use(joules=chance.random(), recorded=HOUR))
+            hours.add(
+                None, gpu, began, began + HOUR, UsageSums(joules=chance.random(), recorded=HOUR)
+            )
         while number < jobs_a_day * (hour + 1) / 24:
             number += 1
             user = chance.randrange(200)
@@ -47,7 +49,7 @@ def fill(folder: Path, jobs_a_day: int) -> int:
             start = began + chance.uniform(0, HOUR)
             seconds = chance.uniform(60, 6 * HOUR if chance.random() < 0.02 else 900)
             busy = seconds * chance.random()
-            use = Use(held=seconds, watched=seconds, busy=busy, joules=busy * 700)
+            use = UsageSums(held=seconds, watched=seconds, busy=busy, joules=busy * 700)
             for gpu in chance.sample(GPUS, chance.choice([1, 1, 1, 2, 4])):
                 hours.add(job, gpu, start, start + seconds, use, chance.randrange(1 << 37))
         with transaction(database):

@@ -130,3 +130,37 @@ def test_the_hosts_processes_hold_nothing(bench):
     assert not Scrape.of(bench.run(60)).all("container_held_seconds_total")
     assert not held_seconds(bench)
     assert busy_seconds(bench, "host") == pytest.approx(60)
+
+
+def test_the_limit_on_series_changes_no_bill(lockstep, new_root):
+    def bill(**limit):
+        state_dir = str(new_root() / "state")
+        bench = lockstep(boards(cards.MI300X, 4), rocm=None, state_dir=state_dir, **limit)
+        bench.run(20)
+        kubelet = Kubelet(bench)
+        for number, gpu in enumerate(bench.node.gpus):
+            pod_at_work(bench, f"pod-{number}", number)
+            if number % 2:
+                kubelet.give(f"pod-{number}", gpu)
+        for _ in range(12):
+            kubelet.answer()
+            scrape = bench.scrape()
+        return rows(bench), scrape
+
+    (limited, scrape), (unlimited, _) = bill(max_containers=2), bill()
+    assert limited == unlimited
+    assert limited["lab/pod-3/main"].busy_gpu_hours * HOUR == pytest.approx(60)
+    for counter in ("container_held_seconds_total", "container_busy_seconds_total"):
+        assert len(scrape.all(counter)) == 4
+        assert len(scrape.all(counter, container_id="other")) == 2
+
+
+def test_a_hold_that_has_ended_is_not_running(bench):
+    process = pod_at_work(bench, "train")
+    [during] = bench.run(10).holds
+    bench.node.stop(process.pid)
+    [after] = bench.run(10).holds
+    assert [(each.has_ended, each.holder.running) for each in (during, after)] == [
+        (False, True),
+        (True, False),
+    ]

@@ -5,7 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from rocm_exporter.pipeline.meters import BusyTrial, EnergyMeter, Gain, Meter
+from rocm_exporter.pipeline.meters import (
+    BusyTrial,
+    EnergyMeter,
+    EnergyState,
+    Gain,
+    Meter,
+    MeterState,
+)
 from rocm_exporter.pipeline.totals import Totals
 from rocm_exporter.simulator import cards, tenants
 from rocm_exporter.simulator.faults import FAULTS
@@ -16,7 +23,7 @@ from rocm_exporter.simulator.workloads import Workload, bursts, steady
 
 def metered(counts, watts=200, cap=750):
     """What each 5 s step adds, for a steady power and these values of the hardware's counter."""
-    meter = EnergyMeter(longest_step=15)
+    meter = EnergyMeter(EnergyState(), longest_step=15)
     return [meter.read(5 * i, watts, count, cap).amount for i, count in enumerate(counts)][
         1:
     ], meter
@@ -65,7 +72,7 @@ def test_power_is_not_integrated_across_a_gap_but_the_counter_spans_it():
     )
 )
 def test_energy_never_falls_and_never_passes_what_the_cap_allows(steps):
-    meter, now = EnergyMeter(15), 0
+    meter, now = EnergyMeter(EnergyState(), 15), 0
     for seconds, watts, count in steps:
         now += seconds
         assert 0 <= meter.read(now, watts, count, 750).amount <= 2 * 750 * (now + 1)
@@ -257,7 +264,7 @@ def test_a_busy_counter_in_another_unit_gives_way_to_utilization(lockstep, scale
 
 @pytest.mark.parametrize("hits", [(), (10,), (10, 300, 301)])
 def test_short_bursts_that_samples_seldom_meet_do_not_discredit_it(hits):
-    meter = Meter(BusyTrial(15), 15)
+    meter = Meter(MeterState(is_trusted=True), BusyTrial(15), 15)
     for step in range(720):  # a request of 50 ms in every step
         meter.step(5 * step, 1.0 if step in hits else 0.0, Gain(0.05))
     assert (meter.total, meter.method) == (approx(36), "counter")

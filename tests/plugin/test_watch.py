@@ -101,8 +101,8 @@ async def test_an_exporter_that_answers_and_can_read_no_gpu_is_passed_over(make_
     ours, twin = make_node(boards(MI300X, 1)), make_node(boards(MI300X, 1))
     add_to_wrapper(  # which is code that the exporter's worker runs
         twin,
-        "from rocm_exporter.hardware.memory import MemoryReader\n"
-        "MemoryReader.read_partitions = lambda self: 1 / 0\n",
+        "from rocm_exporter.hardware.sysfs import SysfsGpu\n"
+        "SysfsGpu.has_crash_dump = lambda self: 1 / 0\n",
     )
     settings = {"rocm": None, "rocm_path": stand_in_rocm(twin), "interval": 2}
     with animated(ours), Exporter.on(twin, **settings) as exporter:

@@ -8,8 +8,8 @@ import pytest
 
 from rocm_exporter.simulator import cards
 from rocm_exporter.simulator.profiles import boards
-from rocm_exporter.store import job_files
-from rocm_exporter.store.spool import Spool
+from rocm_exporter.slurm import job_files
+from rocm_exporter.slurm.spool import Spool
 from tests.support.holders import slurmd_environment
 from tests.support.one_shot import run_on
 from tests.support.processes import COMMAND

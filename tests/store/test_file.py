@@ -19,7 +19,7 @@ from rocm_exporter.store.held_file import HeldFile
 from rocm_exporter.store.queries import read_history
 from rocm_exporter.store.usage_queries import read_usage
 from rocm_exporter.store.writes import Batch
-from rocm_exporter.usage.hours import HOUR, Hours, Use
+from rocm_exporter.usage.hours import HOUR, HourlyUsage, UsageSums
 
 FORMAT_1 = Path(__file__).with_name("format-1.sqlite3")  # never rewritten: users have such files
 
@@ -100,10 +100,11 @@ def test_a_kept_file_of_format_2_opens_whole(tmp_path):
     shutil.copytree(FORMAT_1.with_name("jobs"), tmp_path / "jobs")
     with held(tmp_path) as file:
         file.look_at_jobs(0)
-        [job], carry = file.stored.jobs, file.stored.carry
+        [job], checkpoint = file.stored.jobs, file.stored.checkpoint
     assert (job.id, job.user, job.held_seconds, len(job.places)) == ("7", "ada", 1200, 2)
-    assert [each.busy_seconds for each in carry.accounts["job_7"]] == [pytest.approx(960)]
-    assert len(carry.counters) == 4
+    [total] = checkpoint.totals.usage["job_7"].values()
+    assert total.busy_seconds == pytest.approx(960)
+    assert len(checkpoint.counters) == 4
     rows = {row.key: row for row in read_usage(tmp_path, Query(by="user")).rows}
     assert list(rows) == ["(none)", "(unattributed)", "ada", "bo"]
     figures = rows["ada"].held_gpu_hours, rows["ada"].busy_gpu_hours, rows["ada"].energy_kwh
@@ -115,9 +116,11 @@ def test_only_the_newest_hours_are_kept_with_their_tenants(tmp_path, monkeypatch
     monkeypatch.setattr(usage_writes, "KEEP_HOURS", 3)
     with held(tmp_path) as file:
         for hour in range(5):
-            hours = Hours()
+            hours = HourlyUsage()
             for name in ("lasting", f"brief-{hour}"):
-                hours.add(Container(id=name), "gpu", hour * HOUR, (hour + 1) * HOUR, Use(held=HOUR))
+                hours.add(
+                    Container(id=name), "gpu", hour * HOUR, (hour + 1) * HOUR, UsageSums(held=HOUR)
+                )
             file.write(batch()._replace(hours=hours))
     rows = {row.key: row.held_gpu_hours for row in read_usage(tmp_path, Query()).rows}
     assert rows == {"brief-2": 1, "brief-3": 1, "brief-4": 1, "lasting": 3}

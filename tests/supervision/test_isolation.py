@@ -20,7 +20,7 @@ from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.simulator.workloads import Workload, steady
 from rocm_exporter.tenants.docker import Docker
-from rocm_exporter.usage.attribution import Attributor
+from rocm_exporter.usage.attribute import Attributor
 from rocm_exporter.views import node as overview
 from tests.support.processes import animated, free_port
 from tests.support.scrape import Scrape
@@ -65,9 +65,9 @@ async def test_a_gpu_that_our_reader_fails_on_is_unknown_and_the_rest_go_on(
     node = make_node(boards(cards.MI300X, 2))
     add_to_wrapper(  # which is code that the worker runs
         node,
-        "from rocm_exporter.hardware.memory import MemoryReader\n"
-        "MemoryReader.read_partitions = lambda self: "
-        f"{outcome} if self._gpu.address == {node.gpus[0].address!r} else {{}}\n",
+        "from rocm_exporter.hardware.sysfs import SysfsGpu\n"
+        "SysfsGpu.has_crash_dump = lambda self: "
+        f"{outcome} if self._folder.endswith({node.gpus[0].address!r}) else False\n",
     )
     with animated(node):
         async with Sampler(**node.settings, interval=0.1, rocm_path=stand_in_rocm(node)) as sampler:
@@ -117,7 +117,7 @@ def test_a_log_line_that_we_fail_on_costs_that_line(bench, monkeypatch):
 
 
 def test_a_division_that_fails_does_not_pass_for_unused_gpus(bench, monkeypatch):
-    monkeypatch.setattr(Attributor, "divide", broken)
+    monkeypatch.setattr(Attributor, "attribute", broken)
     snapshot = bench.sample()
     assert snapshot.gpus[0].readings.sensors.utilization_ratio == 0.5
     assert (snapshot.containers, snapshot.gpus[0].processes_known) == ((), False)

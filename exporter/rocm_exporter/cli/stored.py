@@ -4,8 +4,8 @@ from pathlib import Path
 
 from rocm_exporter.history.report import HistoryError
 from rocm_exporter.settings import ServeSettings
+from rocm_exporter.slurm.job_files import WAITING
 from rocm_exporter.store.database import FILE_NAME, USUAL_FOLDER, explaining, folder_of
-from rocm_exporter.store.job_files import WAITING
 
 
 def store_folder(settings: ServeSettings, *, or_has_jobs: bool = False) -> Path:

@@ -13,8 +13,8 @@ from rocm_exporter.hardware.procfs import read_boot_id
 from rocm_exporter.history.report import HistoryError
 from rocm_exporter.reports.query import NodeUsage, Query
 from rocm_exporter.settings import ServeSettings, SettingsError
+from rocm_exporter.slurm.spool import Spool
 from rocm_exporter.store.database import explaining
-from rocm_exporter.store.spool import Spool
 from rocm_exporter.store.usage_queries import read_usage
 
 AT_ONCE = 32

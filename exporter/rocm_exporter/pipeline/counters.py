@@ -1,9 +1,10 @@
 """Turns one GPU's raw readings into totals that never fall, and into what each step added."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
+import msgspec
 from msgspec.structs import asdict
 
 from rocm_exporter.hardware.messages import RawGpu, SlowReadings, Status
@@ -17,12 +18,12 @@ from rocm_exporter.model import (
 )
 from rocm_exporter.pipeline.meters import (
     BusyTrial,
-    CarriedMeter,
     EnergyMeter,
+    EnergyState,
     Gain,
     Increase,
     Meter,
-    Point,
+    MeterState,
 )
 from rocm_exporter.pipeline.throttling import HeldBack, Throttling
 from rocm_exporter.pipeline.ticks import SLACK, rise, ticks_between
@@ -41,22 +42,21 @@ class Added(Frozen, frozen=True, kw_only=True):
     unseen_since: float | None = None  # set if it covers a gap in sampling, which began then
 
 
-class _BusyCount(NamedTuple):
+class BusyCount(Frozen, frozen=True):
     percent_ticks: float
     read_at: float
     ticks: int | None
     firmware_time: int | None
 
 
-class CarriedCounters(Frozen, frozen=True, kw_only=True):
-    """Energy and busy time, with the hardware's own counts, which go on while we are away."""
+class CounterState(msgspec.Struct, kw_only=True):
+    """Energy and busy time, with the hardware's own counts. It is part of the checkpoint."""
 
     since: float  # Unix time
-    binding: int | None
-    energy: CarriedMeter
-    energy_count: Point | None
-    peak_watts: float
-    busy: Sequence[tuple[int | None, CarriedMeter, _BusyCount | None]]  # by partition
+    binding: int | None = None
+    energy: EnergyState = msgspec.field(default_factory=EnergyState)
+    busy: dict[int | None, MeterState] = {}  # these two are by partition; None is the whole GPU
+    busy_counts: dict[int | None, BusyCount] = {}
 
 
 def longest_step(interval: float) -> float:
@@ -67,51 +67,26 @@ def longest_step(interval: float) -> float:
 class GpuCounters:
     """Owns the totals of one GPU, for as long as the exporter lives, or with a store the boot."""
 
-    def __init__(self, interval: float) -> None:
+    def __init__(self, interval: float, state: CounterState, *, is_resumed: bool) -> None:
         self.ecc_counts: EccCounts = {}  # the driver's own, as far as they are believed
+        self._state, self._is_resumed = state, is_resumed
         self._longest_step = longest_step(interval)
-        self._energy = EnergyMeter(self._longest_step)
+        self._energy = EnergyMeter(state.energy, self._longest_step)
         self._has_energy = False
         self._last: RawGpu | None = None  # the last one with sensors
-        self._busy: dict[int | None, Meter] = defaultdict(
-            lambda: Meter(BusyTrial(self._longest_step), self._longest_step)
-        )
-        self._busy_counts: dict[int | None, _BusyCount] = {}
+        self._busy = {partition: self._busy_meter(partition) for partition in state.busy}
         self._throttling = Throttling(self._longest_step)
         self._ecc: dict[str, Totals] = defaultdict(Totals)
         self._ecc_totals: EccCounts = {}
         self._ecc_read_at: float | None = None
-        self._binding: int | None = None
         self._counts: dict[str, Totals] = defaultdict(Totals)  # by field of `Counts`
         self._pcie = Totals()
         self._pcie_from_register: bool | None = None
         self._aer = DeviceSums()
-        self._carried_since: float | None = None
-
-    def carried(self, run_began: float) -> CarriedCounters:
-        return CarriedCounters(
-            since=self._carried_since or run_began,
-            binding=self._binding,
-            energy=self._energy.carried(),
-            energy_count=self._energy.count,
-            peak_watts=self._energy.peak_watts,
-            busy=[
-                (u, meter.carried(), self._busy_counts.get(u)) for u, meter in self._busy.items()
-            ],
-        )
-
-    def resume(self, carried: CarriedCounters) -> None:
-        self._carried_since, self._binding = carried.since, carried.binding
-        self._energy.resume(carried.energy)
-        self._energy.count, self._energy.peak_watts = carried.energy_count, carried.peak_watts
-        for unit, meter, count in carried.busy:
-            self._busy[unit].resume(meter)
-            if count:
-                self._busy_counts[unit] = count
 
     def update(self, raw: RawGpu) -> tuple[Readings, Added]:
-        if raw.device.binding != self._binding:
-            self._binding = raw.device.binding
+        if raw.device.binding != self._state.binding:
+            self._state.binding = raw.device.binding
             self._forget_the_last_driver()
         sensors, accumulators = raw.telemetry.sensors, raw.telemetry.accumulators
         energy, busy = Increase(), {}
@@ -152,8 +127,8 @@ class GpuCounters:
         """The driver's counts start again, and what the GPU did without it is not ours."""
         for totals in self._ecc.values():
             totals.restart()
-        self._energy.forget_counter()
-        self._busy_counts, self._last = {}, None
+        self._state.energy.count = None
+        self._state.busy_counts, self._last = {}, None
 
     def _counters(self, raw: RawGpu) -> Counters:
         telemetry, accumulators = raw.telemetry, raw.telemetry.accumulators
@@ -169,7 +144,7 @@ class GpuCounters:
             energy_joules=self._energy.total if has_energy else None,
             energy_method=self._energy.method if has_energy else None,
             busy_seconds=self._busy[None].total if has_busy else None,
-            carried_since=self._carried_since,
+            carried_since=self._state.since if self._is_resumed else None,
             throttled_seconds={
                 cause: throttling.throttled[cause]
                 for cause in accumulators.throttled_ticks or telemetry.throttling
@@ -204,11 +179,17 @@ class GpuCounters:
         for unit, (ratio, percent_ticks) in _activity(raw).items():
             gain = None
             if percent_ticks is not None:
-                count = _BusyCount(percent_ticks, raw.read_at, clock.ticks, clock.firmware_time)
-                gain = _busy_gain(self._busy_counts.get(unit), count)
-                self._busy_counts[unit] = count
+                count = BusyCount(percent_ticks, raw.read_at, clock.ticks, clock.firmware_time)
+                gain = _busy_gain(self._state.busy_counts.get(unit), count)
+                self._state.busy_counts[unit] = count
+            if unit not in self._busy:
+                self._busy[unit] = self._busy_meter(unit)
             added[unit] = self._busy[unit].step(raw.read_at, ratio, gain)
         return added
+
+    def _busy_meter(self, partition: int | None) -> Meter:
+        state = self._state.busy.setdefault(partition, MeterState(is_trusted=True))
+        return Meter(state, BusyTrial(self._longest_step), self._longest_step)
 
     def _partitions(self, raw: RawGpu) -> tuple[PartitionReadings, ...]:
         if not raw.device.partitions:
@@ -244,7 +225,7 @@ def _activity(raw: RawGpu) -> dict[int | None, tuple[float, float | None]]:
     return units
 
 
-def _busy_gain(before: _BusyCount | None, after: _BusyCount) -> Gain:
+def _busy_gain(before: BusyCount | None, after: BusyCount) -> Gain:
     if not before:
         return Gain(None)
     seconds = after.read_at - before.read_at

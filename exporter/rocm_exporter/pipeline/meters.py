@@ -1,6 +1,8 @@
 """Energy and busy time: from the hardware's counter where that proves right, else from samples."""
 
-from typing import NamedTuple, Protocol
+from typing import Protocol
+
+import msgspec
 
 from rocm_exporter.model import Frozen
 
@@ -28,54 +30,60 @@ class Increase(Frozen, frozen=True):
     unseen_since: float | None = None  # set if it covers a gap in sampling, which began then
 
 
-class Point(NamedTuple):
+class Point(Frozen, frozen=True):
     value: float
     time: float
 
 
-class CarriedMeter(Frozen, frozen=True, array_like=True):
-    total: float
-    is_trusted: bool
-    rate: Point | None
-    stepped_at: float | None
-    estimated: float
-    gap_began_at: float | None
+class MeterState(msgspec.Struct, kw_only=True):
+    """It is part of the checkpoint. The time that the exporter was down is one step, or a gap."""
+
+    is_trusted: bool  # its counter is
+    total: float = 0.0
+    rate: Point | None = None
+    stepped_at: float | None = None
+    # Since the counter was last read:
+    estimated: float = 0.0
+    gap_began_at: float | None = None
+
+
+class EnergyState(MeterState, kw_only=True):
+    is_trusted: bool = False
+    count: Point | None = None
+    peak_watts: float = 0.0
 
 
 class Trial(Protocol):
-    is_trusted: bool
-
-    def weigh(self, counted: float, estimated: float) -> None: ...
+    def weigh(self, counted: float, estimated: float, *, is_trusted: bool) -> bool:
+        """Whether the counter is trusted after this step."""
 
 
 class EnergyTrial:
     """Some cards count in another unit, so a counter must first agree with their power."""
 
     def __init__(self) -> None:
-        self.is_trusted = False
         self._steps, self.counted, self._estimated = 0, 0.0, 0.0
 
-    def weigh(self, counted: float, estimated: float) -> None:
-        if self.is_trusted or not estimated:
-            return
+    def weigh(self, counted: float, estimated: float, *, is_trusted: bool) -> bool:
+        if is_trusted or not estimated:
+            return is_trusted
         if self._steps == STEPS_IN_AN_ENERGY_TRIAL:
             self._steps, self.counted, self._estimated = 0, 0.0, 0.0
         self._steps += 1
         self.counted += counted
         self._estimated += estimated
         agrees = _agree(self.counted, self._estimated, ENERGY_AGREEMENT)
-        self.is_trusted = agrees and self._steps >= STEPS_FOR_A_VERDICT
+        return agrees and self._steps >= STEPS_FOR_A_VERDICT
 
 
 class BusyTrial:
     """AMD's documents differ on the unit. Ours is the kernel's, so it stands until disproved."""
 
     def __init__(self, longest_step: float) -> None:
-        self.is_trusted = True
         self._longest_step = longest_step
         self.counted, self._sampled = 0.0, 0.0
 
-    def weigh(self, counted: float, estimated: float) -> None:
+    def weigh(self, counted: float, estimated: float, *, is_trusted: bool) -> bool:
         if max(self.counted, self._sampled) > BUSY_MEMORY:
             self.counted /= 2
             self._sampled /= 2
@@ -83,97 +91,80 @@ class BusyTrial:
         self._sampled += estimated / self._longest_step
         counted, sampled = self.counted, self._sampled
         if sampled >= BUSY_SAMPLED_FOR_A_VERDICT or counted >= BUSY_COUNTED_FOR_A_VERDICT:
-            self.is_trusted = _agree(counted, sampled, BUSY_AGREEMENT)
+            return _agree(counted, sampled, BUSY_AGREEMENT)
+        return is_trusted
 
 
 class Meter:
-    """Owns one total. Samples of its rate stand in for its counter, but cannot span a gap."""
+    """Keeps one total. Samples of its rate stand in for its counter, but cannot span a gap."""
 
-    def __init__(self, trial: Trial, longest_step: float) -> None:
-        self.total = 0.0
+    def __init__(self, state: MeterState, trial: Trial, longest_step: float) -> None:
         self.method = "integrated"
-        self._trial = trial
-        self._longest_step = longest_step
-        self._rate: Point | None = None
-        self._stepped_at: float | None = None
-        # Since the counter was last read:
-        self._estimated = 0.0
-        self._gap_began_at: float | None = None
+        self._state, self._trial, self._longest_step = state, trial, longest_step
 
-    def carried(self) -> CarriedMeter:
-        return CarriedMeter(
-            self.total,
-            self._trial.is_trusted,
-            self._rate,
-            self._stepped_at,
-            self._estimated,
-            self._gap_began_at,
-        )
-
-    def resume(self, carried: CarriedMeter) -> None:
-        """The time since is then one long step, or a gap."""
-        self.total, self._trial.is_trusted = carried.total, carried.is_trusted
-        self._rate, self._stepped_at = carried.rate, carried.stepped_at
-        self._estimated, self._gap_began_at = carried.estimated, carried.gap_began_at
+    @property
+    def total(self) -> float:
+        return self._state.total
 
     def step(self, now: float, rate: float | None, gain: Gain | None) -> Increase:
         """`gain` is None if the counter was not read."""
-        estimate = self._estimate(now, rate)
-        if estimate is None and self._gap_began_at is None:
-            self._gap_began_at = self._stepped_at
+        state, estimate = self._state, self._estimate(now, rate)
+        if estimate is None and state.gap_began_at is None:
+            state.gap_began_at = state.stepped_at
         counted = self._believed(gain, estimate) if gain else None
         if counted is not None:
             self.method = "counter"
-            increase = Increase(max(0.0, counted - self._estimated), self._gap_began_at)
+            increase = Increase(max(0.0, counted - state.estimated), state.gap_began_at)
         else:
             self.method = self.method if estimate is None else "integrated"
             increase = Increase(estimate or 0.0)
         if gain:
-            self._estimated, self._gap_began_at = 0.0, None
+            state.estimated, state.gap_began_at = 0.0, None
         else:
-            self._estimated += increase.amount
-        self._rate, self._stepped_at = None if rate is None else Point(rate, now), now
-        self.total += increase.amount
+            state.estimated += increase.amount
+        state.rate, state.stepped_at = None if rate is None else Point(rate, now), now
+        state.total += increase.amount
         return increase
 
     def _estimate(self, now: float, rate: float | None) -> float | None:
-        if rate is None or not self._rate or now - self._rate.time > self._longest_step:
+        last = self._state.rate
+        if rate is None or not last or now - last.time > self._longest_step:
             return None
-        return (rate + self._rate.value) / 2 * (now - self._rate.time)
+        return (rate + last.value) / 2 * (now - last.time)
 
     def _believed(self, gain: Gain, estimate: float | None) -> float | None:
+        state = self._state
         if gain.amount is None:
             return None
-        if self._gap_began_at is None:
-            if self._estimated:  # samples have covered it all, and those were billed
+        if state.gap_began_at is None:
+            if state.estimated:  # samples have covered it all, and those were billed
                 return None
             if estimate is not None:
-                self._trial.weigh(gain.amount, estimate)
-        return gain.amount if self._trial.is_trusted and gain.is_possible else None
+                state.is_trusted = self._trial.weigh(
+                    gain.amount, estimate, is_trusted=state.is_trusted
+                )
+        return gain.amount if state.is_trusted and gain.is_possible else None
 
 
 class EnergyMeter(Meter):
-    def __init__(self, longest_step: float) -> None:
-        super().__init__(EnergyTrial(), longest_step)
-        self.count: Point | None = None
-        self.peak_watts = 0.0
+    _state: EnergyState
+
+    def __init__(self, state: EnergyState, longest_step: float) -> None:
+        super().__init__(state, EnergyTrial(), longest_step)
 
     def read(
         self, now: float, watts: float | None, count: float | None, cap: float | None
     ) -> Increase:
-        self.peak_watts = max(self.peak_watts, watts or 0, cap or 0)
-        if count is None or (self.count and count == self.count.value):  # missing, or stalled
+        state, before = self._state, self._state.count
+        state.peak_watts = max(state.peak_watts, watts or 0, cap or 0)
+        if count is None or (before and count == before.value):  # missing, or stalled
             return self.step(now, watts, None)
-        before, self.count = self.count, Point(count, now)
-        joules = None
+        state.count, joules = Point(count, now), None
         if before and count > before.value:
             # The second spares a table that was a little stale at the last step.
-            most = CEILING * self.peak_watts * (now - before.time + 1)
+            most = CEILING * state.peak_watts * (now - before.time + 1)
             joules = count - before.value if count - before.value <= most else None
         return self.step(now, watts, Gain(joules))
-
-    def forget_counter(self) -> None:
-        self.count = None
 
 
 def _agree(counted: float, estimated: float, factor: float) -> bool:

@@ -1,4 +1,4 @@
-"""Builds each snapshot: raw readings, then counters, then containers, then health.
+"""Builds each snapshot: raw readings, then counters, then usage, then health.
 
 Once made, it does no I/O and reads no clock, so a test runs an hour through it in seconds.
 """
@@ -18,30 +18,29 @@ from rocm_exporter.health.events import EventHistory
 from rocm_exporter.health.facts import Facts
 from rocm_exporter.model import (
     FRESH_INTERVALS,
-    Allocation,
-    Container,
     ExporterState,
     Feature,
     Gpu,
     GpuInfo,
-    Hold,
-    Process,
     Snapshot,
 )
-from rocm_exporter.pipeline.bookkeeper import Bookkeeper
-from rocm_exporter.pipeline.counters import CarriedCounters
+from rocm_exporter.pipeline.checkpoint import Checkpoint
+from rocm_exporter.pipeline.counters import CounterState, GpuCounters
 from rocm_exporter.pipeline.freshness import aged
 from rocm_exporter.pipeline.judge import Judge
-from rocm_exporter.pipeline.stored import Stored, ToStore
+from rocm_exporter.pipeline.stored import Stored, ToStore, UsageBatch
 from rocm_exporter.pipeline.tracker import GpuTracker
+from rocm_exporter.pipeline.usage_stage import UsageSample, UsageStage, hours_until_reboot
 from rocm_exporter.settings import SamplerSettings
 from rocm_exporter.supervision.events import Round
 from rocm_exporter.tenants.names import Lookups
-from rocm_exporter.usage.loads import GpuLoad, UnitLoad
+from rocm_exporter.usage.hours import HourlyUsage
+from rocm_exporter.usage.jobs import JobProgress, JobTracker
+from rocm_exporter.usage.types import DeviceLoad, GpuLoad
 
 
 class Pipeline:
-    """Owns a tracker for each GPU, the bookkeeper, and the judge of health."""
+    """Owns a tracker for each GPU, the usage stage, and the judge of health."""
 
     def __init__(
         self, settings: SamplerSettings, lookups: Lookups, events: EventHistory, errors: ErrorCounts
@@ -56,9 +55,10 @@ class Pipeline:
         self._node_read = False
         self._sequence = itertools.count(1)
         self._errors = errors
-        self._bookkeeper = Bookkeeper(settings, lookups)
-        self._has_recalled = False
-        self._carried: dict[str, CarriedCounters] = {}  # of GPUs that this run has yet to meet
+        self._checkpoint = Checkpoint()
+        self._usage = UsageStage(settings, lookups, errors, self._checkpoint, now=0.0)
+        self._jobs = JobTracker("", JobProgress())
+        self._unsaved_hours: HourlyUsage | None = None  # None while there is no store
         machine = read_text(f"{settings.sysfs}/class/dmi/id/product_uuid") or ""  # only root may
         self._judge = Judge(settings, self._hostname, machine, events, errors)
         self._state = ExporterState(
@@ -70,27 +70,31 @@ class Pipeline:
     def recall(self, stored: Stored, now: float, wall: float) -> None:
         """Takes what the store has. From then on, `to_store` has what it should save."""
         self._judge.recall(stored.memory, stored.acknowledgements, now, wall)
-        boot, carry = stored.memory.boot_id, stored.carry
-        if not self._has_recalled:
-            self._has_recalled = True
-            self._bookkeeper.open_books(boot, carry)
-            if carry.boot != boot or not 0 < carry.saved_at <= now:
-                self._bookkeeper.close_last_boot(carry)
+        if self._unsaved_hours is None:
+            boot, last = stored.memory.boot_id, stored.checkpoint
+            self._jobs, self._unsaved_hours = JobTracker(boot, stored.job_progress), HourlyUsage()
+            if last.boot != boot or not 0 < last.saved_at <= now:
+                self._unsaved_hours = hours_until_reboot(last, self._settings.interval)
             elif not self._trackers:  # once this run's counters are served, they must not leap
-                self._bookkeeper.count_on(carry, now)
-                self._carried = dict(carry.counters)
-        self._bookkeeper.jobs.note(stored.jobs, now)
+                self._checkpoint = last
+                self._usage = UsageStage(self._settings, self._lookups, self._errors, last, now)
+            self._checkpoint.boot = boot
+        self._jobs.note(stored.jobs, now)
 
     def to_store(self, now: float, wall: float) -> ToStore:
-        began = self._state.start_time or wall
-        counters = {address: t.counters.carried(began) for address, t in self._trackers.items()}
-        books = self._bookkeeper.take_books(self._carried | counters, now, wall)
-        return ToStore(self._judge.take_changes(), books)
+        """Encode it before the next sample, which changes the checkpoint."""
+        assert self._unsaved_hours is not None
+        hours, self._unsaved_hours = self._unsaved_hours, HourlyUsage()
+        checkpoint, jobs = self._checkpoint, self._jobs
+        checkpoint.saved_at, checkpoint.saved_time = now, wall
+        usage = UsageBatch(checkpoint, jobs.progress(wall), hours, frozenset(jobs.finished))
+        return ToStore(self._judge.take_changes(), usage)
 
     def update(self, outcome: Round, now: float, wall: float) -> Snapshot:
         """`now` is on the monotonic clock, and `wall` is Unix time."""
         self._node = outcome.reading or self._node
         node = self._node or RawNode()
+        self._state = replace(self._state, start_time=self._state.start_time or wall)
         self._track(node, outcome, now)
         if self._node and all(self._trackers[address].status for address in node.bound):
             self._node_read = True
@@ -98,9 +102,8 @@ class Pipeline:
         trackers = [t for _, t in sorted(self._trackers.items()) if self._is_ours(t)]
         fresh = {t.device.address for t in trackers if self._is_fresh(t, now)}
 
-        loads = [_load(tracker, tracker.device.address in fresh) for tracker in trackers]
-        booked = self._book(loads, now, wall)
-        containers, processes = booked or ((), ())
+        usage = self._attribute(trackers, fresh, now, wall)
+        containers, processes = usage.containers, usage.processes
         self._events.note_processes(processes, now)
         self._judge.occupancy.note(containers, processes, wall)
         self._events.note_virtual_functions(
@@ -114,9 +117,8 @@ class Pipeline:
             replace(self._gpu(self._trackers[address], indexes[address], now, wall), health=health)
             for address, health in review.healths.items()
         )
-        if not booked:  # or every GPU would seem unused
+        if not usage.is_attributed:  # or every GPU would seem unused
             gpus = tuple(replace(gpu, processes_known=False) for gpu in gpus)
-        allocations, holds = self._holdings(gpus, containers, now, wall)
         self._state = self._next_state(node, outcome, wall)
         snapshot = Snapshot(
             sequence=next(self._sequence),
@@ -127,8 +129,8 @@ class Pipeline:
             node_read=self._node_read,
             gpus=gpus,
             containers=containers,
-            allocations=allocations,
-            holds=holds,
+            allocations=usage.allocations,
+            holds=usage.holds,
             processes=processes,
             node_findings=review.node_findings,
             acknowledged=review.acknowledged,
@@ -165,11 +167,13 @@ class Pipeline:
                 self._observe(tracker, readings.get(address), now)
 
     def _add_tracker(self, address: str, now: float) -> GpuTracker:
-        tracker = self._trackers[address] = GpuTracker(address, self._settings.interval, now)
+        interval, states = self._settings.interval, self._checkpoint.counters
+        is_resumed = address in states
+        state = states.setdefault(address, CounterState(since=self._state.start_time or 0.0))
+        counters = GpuCounters(interval, state, is_resumed=is_resumed)
+        tracker = self._trackers[address] = GpuTracker(address, counters, interval, now)
         if slot := self._judge.earlier_slot(address):
             tracker.resume(slot)
-        if carried := self._carried.pop(address, None):
-            tracker.counters.resume(carried)
         return tracker
 
     def _track_missing(self, node: RawNode, now: float, wall: float) -> None:
@@ -209,19 +213,16 @@ class Pipeline:
             self._errors.add(PIPELINE, f"the counting for {tracker.device.address}", error)
             tracker.lose(Status.MISREAD, now, repr(error))
 
-    def _book(
-        self, loads: Sequence[GpuLoad], now: float, wall: float
-    ) -> tuple[tuple[Container, ...], tuple[Process, ...]] | None:
-        with self._errors.containing(PIPELINE, "the division among containers"):
-            return self._bookkeeper.divide(loads, now, wall)
-        return None
-
-    def _holdings(
-        self, gpus: Sequence[Gpu], containers: Sequence[Container], now: float, wall: float
-    ) -> tuple[tuple[Allocation, ...], tuple[Hold, ...]]:
-        with self._errors.containing(PIPELINE, "the list of allocations"):
-            return self._bookkeeper.hold(gpus, containers, self._node_read, now, wall)
-        return (), ()
+    def _attribute(
+        self, trackers: Sequence[GpuTracker], fresh: set[str], now: float, wall: float
+    ) -> UsageSample:
+        loads = [_load(tracker, tracker.device.address in fresh) for tracker in trackers]
+        devices = (tracker.device for tracker in trackers)
+        gpus = [Gpu(address=d.address, info=d.info, partitions=d.partitions) for d in devices]
+        usage = self._usage.update(loads, gpus if self._node_read else None, self._jobs, now, wall)
+        if self._unsaved_hours is not None:
+            self._unsaved_hours.merge(usage.hours)
+        return usage
 
     def _is_fresh(self, tracker: GpuTracker, now: float) -> bool:
         if not tracker.raw or not tracker.readings:
@@ -264,7 +265,7 @@ class Pipeline:
         if not raw or not readings:
             return gpu
         if readings.counters.energy_joules is not None:
-            joules = self._bookkeeper.unattributed_joules(device.address)
+            joules = self._usage.unattributed_joules(device.address)
             counters = replace(readings.counters, unattributed_energy_joules=joules)
             readings = replace(readings, counters=counters)
         return replace(
@@ -286,12 +287,11 @@ class Pipeline:
             **node.features,
             **self._events.features,
             **self._lookups.features(),
-            **self._bookkeeper.features,
+            **self._usage.features,
         }
         return replace(
             state,
             library_version=node.library_version,
-            start_time=state.start_time or wall,
             sample_seconds=outcome.seconds,
             last_success_time=wall if outcome.reading else state.last_success_time,
             samples=state.samples if outcome.is_sequel else state.samples + 1,
@@ -311,7 +311,7 @@ def _load(tracker: GpuTracker, fresh: bool) -> GpuLoad:
     )
     board = device.info.board or device.address
     if not raw or not readings or not (fresh or added.joules):
-        return GpuLoad(address=device.address, board=board, units=[UnitLoad(None)])
+        return GpuLoad(address=device.address, board=board)
     counters = readings.counters
     parts: list[tuple[int | None, float | None, float | None]] = [
         (part.index, part.utilization_ratio, part.busy_seconds) for part in readings.partitions
@@ -320,8 +320,8 @@ def _load(tracker: GpuTracker, fresh: bool) -> GpuLoad:
         address=device.address,
         board=board,
         read_at=raw.read_at,
-        units=[
-            UnitLoad(index, ratio, None if total is None else added.busy_seconds.get(index, 0.0))
+        devices=[
+            DeviceLoad(index, ratio, None if total is None else added.busy_seconds.get(index, 0.0))
             for index, ratio, total in parts
         ],
         watts=readings.sensors.power_watts,

@@ -21,7 +21,7 @@ class _FirmwareClock(Frozen, frozen=True):
 class GpuTracker:
     """Owns a GPU's status, its last raw reading, and the counters that come of them."""
 
-    def __init__(self, address: str, interval: float, now: float) -> None:
+    def __init__(self, address: str, counters: GpuCounters, interval: float, now: float) -> None:
         self.device = Device(address=address)
         self.status: Status | None = None  # None until it has been read
         self.status_since = now
@@ -32,7 +32,7 @@ class GpuTracker:
         self.last_success_at: float | None = None
         self.read_errors = 0  # at most one for each sample
         self._has_failed_in_sample = False
-        self.counters = GpuCounters(interval)
+        self.counters = counters
         self._longest_watch = max(FRESH_INTERVALS * interval, 2 * FROZEN_SECONDS)
         self._firmware_clock = _FirmwareClock(None, now)
         self._earlier_run = Slot()

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from rocm_exporter.slurm import job_files
 from rocm_exporter.slurm.environment import told_by
 from rocm_exporter.slurm.places import Say, places_of
 from rocm_exporter.slurm.records import Moment, at_epilog, at_prolog, latest
-from rocm_exporter.store import job_files
 
 HOOKS = {"prolog": at_prolog, "epilog": at_epilog}
 

@@ -44,7 +44,7 @@ def _places_by_file(sysfs: str) -> dict[str, Device]:
         for index, render in enumerate(renders):
             card = drm_node(f"{sysfs}/class/drm/{render}/device", "card")
             for name in filter(None, (render, card)):
-                places[f"{DRI}/{name}"] = gpu.address, index if len(renders) > 1 else None
+                places[f"{DRI}/{name}"] = Device(gpu.address, index if len(renders) > 1 else None)
     return places
 
 

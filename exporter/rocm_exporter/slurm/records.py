@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from rocm_exporter.slurm.environment import Told
-from rocm_exporter.store.job_files import Record
+from rocm_exporter.slurm.job_files import Record
 from rocm_exporter.tenants.devices import Device
 from rocm_exporter.tenants.jobs import Job
 

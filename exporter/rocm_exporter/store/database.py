@@ -1,6 +1,6 @@
 """The store's file: where it is, its format, and the ways to open it.
 
-A row's `body` is the JSON of a struct in `history/records.py`, or of the pipeline's `Carry`.
+A row's `body` is the JSON of a struct in `history/records.py`, but see `checkpoints.py`.
 """
 
 import contextlib

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from rocm_exporter.history.report import HistoryError
 from rocm_exporter.pipeline.stored import Stored
+from rocm_exporter.slurm.spool import Spool
 from rocm_exporter.store import database, queries, writes
+from rocm_exporter.store.checkpoints import load_checkpoint, load_job_progress
 from rocm_exporter.store.database import FILE_NAME, RuinedError, explaining
-from rocm_exporter.store.spool import Spool
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +64,7 @@ class HeldFile:
         assert self._open
         try:
             with explaining(self._path):
-                if batch.boot or batch.carry:
+                if batch.boot or batch.checkpoint:
                     writes.write(self._open[0], batch)
         except HistoryError as error:
             self._is_suspect = isinstance(error, RuinedError)
@@ -96,7 +97,7 @@ class HeldFile:
     def _load(self, connection: sqlite3.Connection) -> None:
         given = queries.load_acknowledgements(connection)
         memory = queries.load_memory(connection, self._boot_id)
-        found = Stored(memory, queries.load_carry(connection), given)
+        found = Stored(memory, load_checkpoint(connection), load_job_progress(connection), given)
         self.stored = (self.stored or found)._replace(acknowledgements=given)
 
     def _take_lock(self) -> None:

@@ -9,9 +9,10 @@ import msgspec
 
 from rocm_exporter.history.report import ListedEntry
 from rocm_exporter.reports.query import JobFacts, NodeUsage, Query, Row, Trouble
-from rocm_exporter.store import queries
+from rocm_exporter.store.checkpoints import load_checkpoint, load_job_progress
 from rocm_exporter.tenants.jobs import Job
-from rocm_exporter.usage.hours import HOUR, part_of_board
+from rocm_exporter.usage.hours import HOUR
+from rocm_exporter.usage.types import gpu_fraction
 
 MAX_FAULTS = 50
 
@@ -50,14 +51,13 @@ def add_job(
 
 def _add_unbooked(database: sqlite3.Connection, usage: NodeUsage, job: Job) -> None:
     """From the epilog, the exporter has yet to book the job's last seconds, or may be down."""
-    carry, rows = queries.load_carry(database), {row.key: row for row in usage.rows}
-    seconds = job.held_seconds - carry.booked_jobs.get(job.key, 0.0)
+    gpus, rows = load_checkpoint(database).attribution, {row.key: row for row in usage.rows}
+    seconds = job.held_seconds - load_job_progress(database).booked_jobs.get(job.key, 0.0)
     if seconds < 0 and not job.has_epilog:
         seconds = 0.0
-    for place in job.places:
-        watch = carry.watches.get(place[0])
-        part = part_of_board(place, watch.partitions if watch else 0)
-        rows.setdefault(place[0], Row(key=place[0])).held_gpu_hours += seconds * part / HOUR
+    for device in job.places:
+        part = gpu_fraction(device, gpus[device.gpu].partitions if device.gpu in gpus else 0)
+        rows.setdefault(device.gpu, Row(key=device.gpu)).held_gpu_hours += seconds * part / HOUR
     usage.rows = [rows[key] for key in sorted(rows)]
     end = job.start + job.held_seconds
     facts = usage.job = usage.job or JobFacts(start=job.start, end=end)

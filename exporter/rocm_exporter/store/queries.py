@@ -18,7 +18,6 @@ from rocm_exporter.history.report import (
     ListedEntry,
     board_named,
 )
-from rocm_exporter.pipeline.stored import Carry
 from rocm_exporter.store.database import FILE_NAME, reading
 
 _OPEN = "end_steady IS NULL"
@@ -112,11 +111,6 @@ def read_history(folder: Path, gpu: str | None, limit: int | None = None) -> His
 
 def _listed(entry: Entry) -> ListedEntry:
     return ListedEntry(**{name: getattr(entry, name) for name in ListedEntry.__struct_fields__})
-
-
-def load_carry(database: sqlite3.Connection) -> Carry:
-    row = database.execute("SELECT body FROM node WHERE key = 'carry'").fetchone()
-    return msgspec.json.decode(row[0], type=Carry) if row else Carry()
 
 
 def last_boot(database: sqlite3.Connection) -> Boot | None:

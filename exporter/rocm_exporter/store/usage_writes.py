@@ -4,29 +4,29 @@ import functools
 import hashlib
 import sqlite3
 
-from rocm_exporter.usage.hours import NOBODY, Hours, Names, Use
+from rocm_exporter.usage.hours import NOBODY, HourlyUsage, TenantColumns, UsageSums
 
 KEEP_HOURS = 400 * 24
 MAX_BYTES = 2 << 30  # of the whole file
 
 _ADD_TENANT = f"""
-    INSERT INTO tenants (id, first_hour, last_hour, known, {", ".join(Names._fields)})
-    VALUES (?, ?, ?, ?{", ?" * len(Names._fields)})
+    INSERT INTO tenants (id, first_hour, last_hour, known, {", ".join(TenantColumns._fields)})
+    VALUES (?, ?, ?, ?{", ?" * len(TenantColumns._fields)})
     ON CONFLICT (id) DO UPDATE SET
         first_hour = min(first_hour, excluded.first_hour),
         last_hour = max(last_hour, excluded.last_hour),
         known = max(known, excluded.known),
-        {", ".join(f"{n} = coalesce(nullif(excluded.{n}, ''), {n})" for n in Names._fields)}
+        {", ".join(f"{n} = coalesce(nullif(excluded.{n}, ''), {n})" for n in TenantColumns._fields)}
     WHERE excluded.first_hour < first_hour OR excluded.last_hour > last_hour
         OR excluded.known > known"""
 _ADD_USE = f"""
-    INSERT INTO usage (hour, tenant, gpu, peak_bytes, first, last, {", ".join(Use._fields)})
-    VALUES (?, ?, ?, ?, ?, ?{", ?" * len(Use._fields)})
+    INSERT INTO usage (hour, tenant, gpu, peak_bytes, first, last, {", ".join(UsageSums._fields)})
+    VALUES (?, ?, ?, ?, ?, ?{", ?" * len(UsageSums._fields)})
     ON CONFLICT (hour, tenant, gpu) DO UPDATE SET
         peak_bytes = max(peak_bytes, excluded.peak_bytes),
         first = min(first, excluded.first),
         last = max(last, excluded.last),
-        {", ".join(f"{name} = {name} + excluded.{name}" for name in Use._fields)}"""
+        {", ".join(f"{name} = {name} + excluded.{name}" for name in UsageSums._fields)}"""
 
 
 @functools.lru_cache(maxsize=256)
@@ -37,8 +37,8 @@ def tenant_id(identity: str) -> int:
     return int.from_bytes(hashlib.blake2b(identity.encode(), digest_size=8).digest()) >> 1
 
 
-def add_hours(database: sqlite3.Connection, hours: Hours) -> None:
-    tenants = {(hour, identity) for hour, identity, _ in hours.cells if identity != NOBODY}
+def add_hours(database: sqlite3.Connection, hours: HourlyUsage) -> None:
+    tenants = {(hour, identity) for hour, identity, _ in hours.rows if identity != NOBODY}
     database.executemany(
         _ADD_TENANT,
         (
@@ -55,11 +55,11 @@ def add_hours(database: sqlite3.Connection, hours: Hours) -> None:
     database.executemany(
         _ADD_USE,
         (
-            (hour, tenant_id(identity), gpu, cell.peak_bytes, cell.first, cell.last, *cell.use)
-            for (hour, identity, gpu), cell in hours.cells.items()
+            (hour, tenant_id(identity), gpu, row.peak_bytes, row.first, row.last, *row.use)
+            for (hour, identity, gpu), row in hours.rows.items()
         ),
     )
-    database.executemany("INSERT OR IGNORE INTO hours VALUES (?)", {key[:1] for key in hours.cells})
+    database.executemany("INSERT OR IGNORE INTO hours VALUES (?)", {key[:1] for key in hours.rows})
 
 
 def drop_oldest_hour(database: sqlite3.Connection, used_bytes: int) -> None:

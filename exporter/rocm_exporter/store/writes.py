@@ -8,16 +8,17 @@ import msgspec
 
 from rocm_exporter.history.records import Changes
 from rocm_exporter.history.report import EVENT
-from rocm_exporter.pipeline.stored import Books
+from rocm_exporter.pipeline.stored import UsageBatch
 from rocm_exporter.settings import DAY
+from rocm_exporter.store.checkpoints import CHECKPOINT, JOB_PROGRESS
 from rocm_exporter.store.database import transaction
 from rocm_exporter.store.usage_writes import add_hours, drop_oldest_hour
-from rocm_exporter.usage.hours import Hours
+from rocm_exporter.usage.hours import HourlyUsage
 
 KEEP_SECONDS = 400 * DAY
 MAX_BYTES = 64 << 20  # of the entries
 MAX_WAITING_ENTRIES = 5000
-MAX_WAITING_CELLS = 20_000  # each is one tenant's hour on one GPU
+MAX_WAITING_ROWS = 20_000  # each is one tenant's hour on one GPU
 _DELETE_OLDEST_TENTH = """
     DELETE FROM entries WHERE id IN (
         SELECT id FROM entries WHERE board IS ? AND kind = ? AND name = ? AND end_steady IS NOT NULL
@@ -35,23 +36,27 @@ class EntryRow(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """What waits to be written. Its records are text, so the originals may go on changing."""
+    """What waits to be written. Its records are encoded, so the originals may go on changing."""
 
     boot: str | None = None  # None if the history has not changed
     time: float = 0.0  # these two are the boot record's
     steady: float = 0.0
     boards: Mapping[int, str] = {}
     entries: Mapping[int, EntryRow] = {}
-    carry: str | None = None
-    hours: Hours = Hours()  # to be added
+    checkpoint: bytes | None = None  # these four come together
+    job_progress: str | None = None
+    hours: HourlyUsage = HourlyUsage()  # to be added
     finished_jobs: frozenset[str] = frozenset()
 
     @classmethod
-    def of(cls, changes: Changes | None, books: Books | None = None) -> "Batch":
+    def of(cls, changes: Changes | None, usage: UsageBatch | None = None) -> "Batch":
         batch = cls()
-        if books:
+        if usage:
             batch = cls(
-                carry=_json(books.carry), hours=books.hours, finished_jobs=books.finished_jobs
+                checkpoint=msgspec.msgpack.encode(usage.checkpoint),
+                job_progress=_json(usage.job_progress),
+                hours=usage.hours,
+                finished_jobs=usage.finished_jobs,
             )
         if not changes:
             return batch
@@ -76,16 +81,18 @@ class Batch(NamedTuple):
             for row in ended[: len(entries) - MAX_WAITING_ENTRIES]:
                 del entries[row.id]
         hours = later.hours
-        if self.hours.cells:
+        if self.hours.rows:
             hours = self.hours
             hours.merge(later.hours)
-            hours.keep_newest(MAX_WAITING_CELLS)
+            hours.keep_newest(MAX_WAITING_ROWS)
+        latest = later if later.checkpoint else self
         return (later if later.boot else self)._replace(
             boards={**self.boards, **later.boards},
             entries=entries,
-            carry=later.carry or self.carry,
+            checkpoint=latest.checkpoint,
+            job_progress=latest.job_progress,
             hours=hours,
-            finished_jobs=later.finished_jobs if later.carry else self.finished_jobs,
+            finished_jobs=latest.finished_jobs,
         )
 
     def what_stands(self) -> "Batch":
@@ -99,7 +106,11 @@ def write(database: sqlite3.Connection, batch: Batch) -> None:
     is_urgent = batch.boot or batch.finished_jobs
     database.execute(f"PRAGMA synchronous = {'FULL' if is_urgent else 'NORMAL'}")
     with transaction(database):
-        records = (("boot", batch.boot), ("carry", batch.carry))
+        records = (
+            ("boot", batch.boot),
+            (CHECKPOINT, batch.checkpoint),
+            (JOB_PROGRESS, batch.job_progress),
+        )
         database.executemany(
             "INSERT INTO node VALUES (?, ?) ON CONFLICT (key) DO UPDATE SET body = excluded.body",
             [(key, body) for key, body in records if body],

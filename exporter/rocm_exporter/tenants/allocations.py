@@ -2,39 +2,32 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from rocm_exporter.model import Allocation, Container, Feature, Gpu
 from rocm_exporter.tenants.devices import Device, devices_by_name, spelling
-from rocm_exporter.tenants.holders import Holders, key_of
+from rocm_exporter.tenants.holders import Holders, HoldersReading, key_of
 from rocm_exporter.tenants.lookup import Holding
 from rocm_exporter.tenants.names import Lookups
 
 
-class Given(NamedTuple):
-    """One lookup's answer."""
-
-    at: float  # on the monotonic clock
-    holders: Holders
-
-
 class AllocationFinder:
-    """Owns the table from a device's names to its place, which changes only with the GPUs."""
+    """Owns the table of the devices' names, which changes only with the GPUs."""
 
     def __init__(self, lookups: Lookups) -> None:
         self.features: dict[str, Feature] = {}
-        self.sources = (lookups.pod_resources.FEATURE, lookups.docker.FEATURE)
         self._lookups = lookups
         self._layout: object = None
-        self._places: Mapping[str, list[Device]] = {}
+        self._devices: Mapping[str, list[Device]] = {}
 
-    def find(self, gpus: Sequence[Gpu], tenants: Mapping[str, Container]) -> dict[str, Given]:
-        """By source, of each that has an answer. `tenants` are those with series, by id."""
+    def find(
+        self, gpus: Sequence[Gpu], tenants: Mapping[str, Container]
+    ) -> dict[str, HoldersReading]:
+        """By source, of each that has an answer. `tenants` are those with processes, by id."""
         layout = [(gpu.address, gpu.info, gpu.partitions) for gpu in gpus]
         if layout != self._layout:
-            self._layout, self._places = layout, devices_by_name(gpus)
+            self._layout, self._devices = layout, devices_by_name(gpus)
         self.features = self._kubelet_mismatch()
         answers = {}
         for lookup, holdings in (
@@ -42,19 +35,19 @@ class AllocationFinder:
             (self._lookups.docker, self._of_docker()),
         ):
             holders: dict[Device, dict[str, Container]] = defaultdict(dict)
-            for device, found in holdings:
+            for name, found in holdings:
                 tenant = tenants.get(found.id)
                 holder = tenant if tenant and tenant.named else found  # to join with its series
-                for place in self._places.get(spelling(device), ()):
-                    holders[place][key_of(holder)] = holder
+                for device in self._devices.get(spelling(name), ()):
+                    holders[device][key_of(holder)] = holder
             if lookup.found_at is not None:
-                answers[lookup.FEATURE] = Given(lookup.found_at, dict(holders))
+                answers[lookup.FEATURE] = HoldersReading(lookup.found_at, dict(holders))
         return answers
 
     def _kubelet_mismatch(self) -> dict[str, Feature]:
         kubelet = self._lookups.pod_resources
         devices = dict.fromkeys(holding.device for holding in kubelet.found.holdings)
-        unknown = [device for device in devices if spelling(device) not in self._places]
+        unknown = [device for device in devices if spelling(device) not in self._devices]
         detail = f"no GPU here has the id {', '.join(unknown[:8])}"
         return {kubelet.FEATURE: Feature(False, detail)} if unknown else {}
 

@@ -8,6 +8,7 @@ import functools
 import re
 from typing import NamedTuple
 
+from rocm_exporter.model import Frozen
 from rocm_exporter.tenants.cgroup_patterns import matching_cgroup
 
 HOST = "host"
@@ -48,7 +49,9 @@ _NAMED = (
 _USER = re.compile(r"/user-(\d{1,10})\.slice/")
 
 
-class Tenant(NamedTuple):
+class Tenant(Frozen, frozen=True):
+    """Whom a process is billed to."""
+
     id: str
     runtime: str = ""
     pod_uid: str = ""

@@ -4,11 +4,17 @@ import functools
 import posixpath
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from rocm_exporter.model import Gpu
 from rocm_exporter.tenants.amd_toolkit import CDI_PREFIX
 
-Device = tuple[str, int | None]  # GPU and partition
+
+class Device(NamedTuple):
+    """What a tenant can be given: a whole GPU, or one partition."""
+
+    gpu: str
+    partition: int | None
 
 
 @functools.lru_cache(maxsize=1024)
@@ -18,7 +24,7 @@ def spelling(device: str) -> str:
 
 def devices_by_name(gpus: Sequence[Gpu]) -> dict[str, list[Device]]:
     """Every name by which Docker, the device plugin or the DRA driver knows a GPU or partition."""
-    places = defaultdict(list)
+    devices = defaultdict(list)
     for gpu in gpus:
         units: list[tuple[int | None, str | None, str | None, str | None]] = [
             (p.index, p.platform_device if p.index else gpu.address, p.card_node, p.render_node)
@@ -33,14 +39,14 @@ def devices_by_name(gpus: Sequence[Gpu]) -> dict[str, list[Device]]:
                 link = f"/dev/dri/by-path/{'platform' if partition else 'pci'}-{spelling(device)}"
                 names += [f"{link}-card", f"{link}-render"]
             for name in filter(None, names):
-                places[name].append((gpu.address, partition))
+                devices[name].append(Device(gpu.address, partition))
     for number, (gpu, partition) in enumerate(_in_toolkit_order(gpus)):
         names = [str(number), "all"]
         if gpu.info.unique_id:
             names.append(f"0x{gpu.info.unique_id.lower().removeprefix('0x').lstrip('0')}")
         for name in names:
-            places[CDI_PREFIX + name].append((gpu.address, partition))
-    return dict(places)
+            devices[CDI_PREFIX + name].append(Device(gpu.address, partition))
+    return dict(devices)
 
 
 def _in_toolkit_order(gpus: Sequence[Gpu]) -> Iterator[tuple[Gpu, int | None]]:

@@ -1,6 +1,7 @@
 """A Slurm job's hold on this node's GPUs, as `slurm prolog` and `slurm epilog` record it."""
 
 from rocm_exporter.model import Frozen
+from rocm_exporter.tenants.devices import Device
 
 
 class Job(Frozen, frozen=True, kw_only=True):
@@ -17,7 +18,7 @@ class Job(Frozen, frozen=True, kw_only=True):
     partition: str = ""
     array_job_id: str = ""
     array_task_id: str = ""
-    places: tuple[tuple[str, int | None], ...] = ()  # GPU and partition
+    places: tuple[Device, ...] = ()
     boot: str
     start: float  # Unix time
     start_at: float

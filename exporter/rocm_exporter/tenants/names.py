@@ -1,6 +1,7 @@
 """Gives a container its names, from what the lookups have found so far. It never waits."""
 
-from collections.abc import Coroutine
+from collections.abc import Collection, Coroutine, Iterable
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
@@ -64,3 +65,35 @@ class Lookups:
         if pod:
             names = replace(names, name=pod.name, pod=pod.pod, namespace=pod.namespace)
         return names
+
+
+@dataclass
+class _Naming:
+    tenant: Tenant
+    first_seen_at: float
+    seen_at: float
+    names: Container | None = None  # fixed for life once known
+
+
+class TenantNames:
+    """Remembers the names of the tenants that have processes, or lately had."""
+
+    def __init__(self, lookups: Lookups, memory_seconds: float) -> None:
+        self._lookups, self._memory_seconds = lookups, memory_seconds
+        self._known: dict[str, _Naming] = {}
+
+    def update(
+        self, tenants: Iterable[Tenant], keep: Collection[str], now: float
+    ) -> dict[str, Container]:
+        """By id, of these tenants and the recent ones. Those in `keep` are not forgotten."""
+        for tenant in tenants:
+            self._known.setdefault(tenant.id, _Naming(tenant, now, now)).seen_at = now
+        found = {}
+        for key, known in list(self._known.items()):
+            if now - known.seen_at <= self._memory_seconds:
+                waited = now - known.first_seen_at
+                known.names = known.names or self._lookups.names_of(known.tenant, waited)
+                found[key] = known.names or Container(id=key, named=False)
+            elif key not in keep:
+                del self._known[key]
+        return found

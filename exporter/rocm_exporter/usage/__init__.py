@@ -1,1 +1,6 @@
-"""Who used and who held each GPU, as totals and by the hour. It does no I/O."""
+"""Who used and who held each GPU. It does no I/O and reads no clock. Start at `types.py`.
+
+loads ─▶ attribute ─▶ deltas ─┬──────────────────┬▶ totals ─▶ the snapshot
+         (shares)             └▶ holds ─▶ spans ─┴▶ hours ─▶ the store
+                                 (jobs)
+"""

@@ -1,19 +1,20 @@
-"""Each tenant's use, cut into hours of Unix time: what a sample adds to the store."""
+"""From deltas and spans to rows by the hour of Unix time: what a sample adds to the store."""
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from rocm_exporter.model import Container
-from rocm_exporter.tenants.devices import Device
 from rocm_exporter.tenants.holders import key_of
+from rocm_exporter.usage.shares import EXCLUSIVE
+from rocm_exporter.usage.types import Coverage, HoldSpan, UsageDelta, gpu_fraction
 
 HOUR = 3600
 NOBODY = ""  # the identity of what is unattributed
 
 
-class Names(NamedTuple):
+class TenantColumns(NamedTuple):
     """What a report can be summed by. These are the columns of the store's table of tenants."""
 
     container_id: str = ""
@@ -29,7 +30,7 @@ class Names(NamedTuple):
     project: str = ""
 
 
-class Use(NamedTuple):
+class UsageSums(NamedTuple):
     """Seconds are of a whole GPU, so a partition counts as its part of the board."""
 
     held: float = 0.0
@@ -41,61 +42,96 @@ class Use(NamedTuple):
     recorded: float = 0.0  # that the GPU was measured for; it is in nobody's row
 
 
-class Cell(NamedTuple):
+class HourRow(NamedTuple):
     """One tenant's use of one GPU in one hour."""
 
-    use: Use
+    use: UsageSums
     peak_bytes: int
     first: float  # seconds into the hour
     last: float
 
-    def plus(self, other: "Cell") -> "Cell":
-        return Cell(
-            Use._make(map(operator.add, self.use, other.use)),
+    def plus(self, other: "HourRow") -> "HourRow":
+        return HourRow(
+            UsageSums._make(map(operator.add, self.use, other.use)),
             max(self.peak_bytes, other.peak_bytes),
             min(self.first, other.first),
             max(self.last, other.last),
         )
 
 
-CellKey = tuple[int, str, str]  # the hour, the tenant's identity and the GPU
+RowKey = tuple[int, str, str]  # the hour, the tenant's identity and the GPU
 
 
 @dataclass
-class Hours:
-    cells: dict[CellKey, Cell] = field(default_factory=dict)
-    names: dict[str, Names] = field(default_factory=dict)  # by identity
+class HourlyUsage:
+    rows: dict[RowKey, HourRow] = field(default_factory=dict)
+    names: dict[str, TenantColumns] = field(default_factory=dict)  # by identity
+
+    def add_deltas(
+        self, deltas: Iterable[UsageDelta], names: Mapping[str, Container], to_wall: float
+    ) -> None:
+        """`names` are by tenant, and `to_wall` turns a monotonic time into Unix time."""
+        for delta in deltas:
+            busy, joules = (delta.busy_seconds or 0.0) * delta.gpu_fraction, delta.joules or 0.0
+            is_share = delta.method not in (EXCLUSIVE, None)
+            use = UsageSums(
+                busy=busy,
+                joules=joules,
+                estimated_busy=busy if is_share else 0.0,
+                estimated_joules=joules if is_share or delta.shares_power else 0.0,
+                recorded=delta.measured_seconds,
+            )
+            if delta.tenant or any(use):
+                tenant = names[delta.tenant.id] if delta.tenant else None
+                start, end = delta.start + to_wall, delta.end + to_wall
+                peak = (delta.gauges.memory_bytes or 0) if delta.gauges else 0
+                self.add(tenant, delta.device.gpu, start, end, use, peak)
+
+    def add_spans(
+        self, spans: Iterable[HoldSpan], coverage: Mapping[str, Coverage], to_wall: float
+    ) -> None:
+        for span in spans:
+            seen = coverage.get(span.device.gpu) or Coverage()
+            held = span.seconds * gpu_fraction(span.device, seen.partitions)
+            use = UsageSums(held=held, watched=held * _part_since(span, seen.watched_since))
+            self.add(span.holder, span.device.gpu, span.start + to_wall, span.end + to_wall, use)
 
     def add(
-        self, tenant: Container | None, gpu: str, start: float, end: float, use: Use, peak: int = 0
+        self,
+        tenant: Container | None,
+        gpu: str,
+        start: float,
+        end: float,
+        use: UsageSums,
+        peak: int = 0,
     ) -> None:
         """Spreads it evenly from its start to its end."""
         identity = self._identity(tenant) if tenant else NOBODY
         for hour, first, last in _hours(start, end):
             part = (last - first) / (end - start) if end > start else 1.0
-            own = use if part > 1 - 1e-9 else Use(*(value * part for value in use))
-            self._put((hour, identity, gpu), Cell(own, peak, first, last))
+            own = use if part > 1 - 1e-9 else UsageSums(*(value * part for value in use))
+            self._put((hour, identity, gpu), HourRow(own, peak, first, last))
 
-    def merge(self, later: "Hours") -> None:
+    def merge(self, later: "HourlyUsage") -> None:
         self.names |= later.names
-        for key, cell in later.cells.items():
-            self._put(key, cell)
+        for key, row in later.rows.items():
+            self._put(key, row)
 
     def keep_newest(self, limit: int) -> None:
         """Past the limit, the oldest tenth goes, and is then unknown."""
-        if len(self.cells) > limit:
-            self.cells = {key: self.cells[key] for key in sorted(self.cells)[-limit * 9 // 10 :]}
-            kept = {identity for _, identity, _ in self.cells}
+        if len(self.rows) > limit:
+            self.rows = {key: self.rows[key] for key in sorted(self.rows)[-limit * 9 // 10 :]}
+            kept = {identity for _, identity, _ in self.rows}
             self.names = {key: names for key, names in self.names.items() if key in kept}
 
-    def _put(self, key: CellKey, cell: Cell) -> None:
-        self.cells[key] = self.cells[key].plus(cell) if key in self.cells else cell
+    def _put(self, key: RowKey, row: HourRow) -> None:
+        self.rows[key] = self.rows[key].plus(row) if key in self.rows else row
 
     def _identity(self, tenant: Container) -> str:
         """Names may come late, so they are no part of it. Slurm reuses its numbers, in time."""
         identity = f"{key_of(tenant)}\0{tenant.slurm_user}\0{tenant.slurm_account}"
         if not (known := self.names.get(identity)) or not known.container:
-            self.names[identity] = Names(
+            self.names[identity] = TenantColumns(
                 container_id=tenant.id,
                 container=tenant.name,
                 pod=tenant.pod,
@@ -111,9 +147,10 @@ class Hours:
         return identity
 
 
-def part_of_board(place: Device, partitions: int) -> float:
-    """`partitions` may be out of date, or 0, for a GPU that has not been read."""
-    return 1.0 if place[1] is None else 1 / max(partitions, place[1] + 1)
+def _part_since(span: HoldSpan, since: float | None) -> float:
+    if since is None or span.end <= since:
+        return 0.0
+    return (span.end - max(span.start, since)) / (span.end - span.start)
 
 
 def _hours(start: float, end: float) -> Iterator[tuple[int, float, float]]:

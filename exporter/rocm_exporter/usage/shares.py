@@ -1,14 +1,15 @@
-"""Each process's share of one GPU or partition, by the first method that applies."""
+"""From a GPU's processes to each tenant's share of each of its devices."""
 
 import operator
 from collections import defaultdict, deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 from rocm_exporter.hardware.messages import ProcessUse
 from rocm_exporter.model import Frozen
 from rocm_exporter.tenants.cgroups import Tenant, tenant_of
 
+EXCLUSIVE, OCCUPANCY, ENGINE_TIME, EVEN = "exclusive", "occupancy", "engine_time", "even"
 # Weights of the latest occupancy samples, newest first. One sample is a single instant, and
 # often finds a busy process between kernels; many would go on billing one that has stopped.
 SMOOTHING = (2, 2, 2, 1)
@@ -16,91 +17,79 @@ SMOOTHING = (2, 2, 2, 1)
 K = TypeVar("K")
 
 
-class Work(Frozen, frozen=True):
-    """What one process was seen to do."""
+class ProcessSample(Frozen, frozen=True):
+    """What one process was seen to do on one device."""
 
     use: ProcessUse
-    owner: Tenant
+    tenant: Tenant
     occupancy: float  # smoothed
     engine_gain: int | None  # nanoseconds; None at the first sight of a client that has worked
-    is_user: bool
+    is_user: bool  # it has a queue or gains engine time, and does not only keep memory
 
 
-class WorkMeter:
+class TenantShare(Frozen, frozen=True):
+    tenant: Tenant
+    processes: Sequence[ProcessSample]
+    by_pid: Mapping[int, float]  # the shares of those that are users
+    is_undivided: bool  # it has several users, and nothing tells which of them does the work
+
+    @property
+    def share(self) -> float:
+        return sum(self.by_pid.values())
+
+    @property
+    def is_user(self) -> bool:
+        return any(process.is_user for process in self.processes)
+
+    @property
+    def started_at(self) -> float:
+        return min(process.use.started_at for process in self.processes)
+
+
+class DeviceShares(Frozen, frozen=True):
+    """The shares add up to 1 if there is a method, and else to 0."""
+
+    tenants: Sequence[TenantShare] = ()
+    method: str | None = None
+    has_unread: bool = False  # a process's work is not known, so nobody's share can be told
+
+
+class ShareMeter:
     """Follows the processes of one GPU from reading to reading."""
 
-    def __init__(self, cgroup_patterns: tuple[str, ...] = ()) -> None:
+    def __init__(self, cgroup_patterns: tuple[str, ...]) -> None:
         self._cgroup_patterns = cgroup_patterns
-        self._occupancies: dict[tuple[int, int | None], deque[int]] = {}
+        self._occupancies: dict[tuple[int, int | None], deque[int]] = {}  # by PID and partition
         self._engine_times: dict[int, int] = {}  # by DRM client
-        self._uses: Sequence[ProcessUse] = ()
-        self._works: list[Work] = []
 
-    def observe(self, uses: Sequence[ProcessUse]) -> list[Work]:
-        """Returns the same list again if nothing has changed."""
-        if uses == self._uses and not self._occupancies and not self._engine_times:
-            return self._works
-        before, self._occupancies = self._occupancies, {}
-        works = []
+    def read(self, uses: Sequence[ProcessUse]) -> dict[int | None, DeviceShares]:
+        """By partition. Call it once for each reading."""
+        earlier, self._occupancies = self._occupancies, {}
+        by_partition = defaultdict(list)
         for use in uses:
-            occupancy = 0.0
-            if use.occupancy is not None:  # else the old samples would grow ever older
-                key = use.pid, use.partition
-                samples = self._occupancies[key] = before.get(key) or deque(maxlen=len(SMOOTHING))
-                samples.appendleft(use.occupancy)
-                weights = sum(SMOOTHING[: len(samples)])
-                occupancy = sum(map(operator.mul, SMOOTHING, samples)) / weights
-            gain = self._engine_gain(use) if use.engine_nanoseconds else 0
-            is_user = use.has_queue or bool(gain)
-            owner = tenant_of(use.cgroups, self._cgroup_patterns)
-            works.append(Work(use, owner, occupancy, gain, is_user))
+            occupancy = self._smoothed(use, earlier.get((use.pid, use.partition)))
+            gain = self._engine_gain(use)
+            tenant = tenant_of(use.cgroups, self._cgroup_patterns)
+            sample = ProcessSample(use, tenant, occupancy, gain, use.has_queue or bool(gain))
+            by_partition[use.partition].append(sample)
         self._engine_times = {c: ns for use in uses for c, ns in use.engine_nanoseconds.items()}
-        self._uses, self._works = uses, works
-        return works
+        return {partition: _divide(samples) for partition, samples in by_partition.items()}
+
+    def _smoothed(self, use: ProcessUse, earlier: deque[int] | None) -> float:
+        if use.occupancy is None:  # the earlier samples go, or they would grow ever older
+            return 0.0
+        samples = earlier or deque(maxlen=len(SMOOTHING))
+        samples.appendleft(use.occupancy)
+        self._occupancies[use.pid, use.partition] = samples
+        weighted: int = sum(map(operator.mul, SMOOTHING, samples))
+        return weighted / sum(SMOOTHING[: len(samples)])
 
     def _engine_gain(self, use: ProcessUse) -> int | None:
+        if not use.engine_nanoseconds:
+            return 0
         times, known = use.engine_nanoseconds.items(), self._engine_times
         gain = sum(max(0, total - known.get(client, total)) for client, total in times)
         return gain or (None if any(total and c not in known for c, total in times) else 0)
-
-
-class Division(Frozen, frozen=True):
-    """How one GPU or partition is divided."""
-
-    works: Sequence[Work] = ()
-    method: str | None = None
-    shares: Mapping[int, float] = {}  # each user's, by PID; they add up to 1 if there are any
-    has_unread: bool = False  # then nobody's share can be told
-    # Containers with several users, and nothing to tell which of them does the work.
-    undivided_owners: frozenset[str] = frozenset()
-
-
-def divide(works: Sequence[Work]) -> Division:
-    by_owner = _users_by_owner(works)
-    has_unread = any(work.use.is_unread for work in works)
-    if not by_owner or has_unread:
-        return Division(works, has_unread=has_unread)
-    within = {owner: _measure(own) for owner, own in by_owner.items()}
-    undivided = frozenset(
-        owner
-        for owner, (method, weights) in within.items()
-        if method == "even" and len(weights) > 1
-    )
-    if len(by_owner) == 1:
-        ((_, weights),) = within.values()
-        return Division(works, "exclusive", proportions(weights), undivided_owners=undivided)
-    method, weights = _measure(work for work in works if work.is_user)
-    if method == "even":
-        weights = {p: part for _, own in within.values() for p, part in proportions(own).items()}
-    return Division(works, method, proportions(weights), undivided_owners=undivided)
-
-
-def _users_by_owner(works: Sequence[Work]) -> dict[str, list[Work]]:
-    by_owner: dict[str, list[Work]] = defaultdict(list)
-    for work in works:
-        if work.is_user:
-            by_owner[work.owner.id].append(work)
-    return by_owner
 
 
 def proportions(weights: Mapping[K, float]) -> dict[K, float]:
@@ -108,11 +97,34 @@ def proportions(weights: Mapping[K, float]) -> dict[K, float]:
     return {key: weight / total for key, weight in weights.items()}
 
 
-def _measure(users: Iterable[Work]) -> tuple[str, Mapping[int, float]]:
-    by_pid = {work.use.pid: work for work in users}
-    all_compute = all(not work.engine_gain for work in by_pid.values())
-    if all_compute and any(work.occupancy for work in by_pid.values()):
-        return "occupancy", {pid: work.occupancy for pid, work in by_pid.items()}
-    if not any(work.use.has_queue for work in by_pid.values()):
-        return "engine_time", {pid: work.engine_gain or 0 for pid, work in by_pid.items()}
-    return "even", dict.fromkeys(by_pid, 1.0)
+def _divide(processes: Sequence[ProcessSample]) -> DeviceShares:
+    by_tenant: dict[str, list[ProcessSample]] = defaultdict(list)
+    for process in processes:
+        by_tenant[process.tenant.id].append(process)
+    has_unread = any(process.use.is_unread for process in processes)
+    users = [] if has_unread else [process for process in processes if process.is_user]
+    within = {  # each tenant's own users, as if it had the device to itself
+        tenant_id: _weigh([user for user in by_tenant[tenant_id] if user.is_user])
+        for tenant_id in dict.fromkeys(user.tenant.id for user in users)
+    }
+    method, weights = _weigh(users)
+    if len(within) == 1:
+        method = EXCLUSIVE
+    elif method == EVEN:  # among the tenants, however many processes each has
+        weights = {p: part for _, own in within.values() for p, part in proportions(own).items()}
+    shares, tenants = proportions(weights), []
+    for tenant_id, own in by_tenant.items():
+        own_method, pids = within.get(tenant_id, (None, {}))
+        by_pid = {pid: shares[pid] for pid in pids}
+        is_undivided = own_method == EVEN and len(pids) > 1
+        tenants.append(TenantShare(own[0].tenant, own, by_pid, is_undivided))
+    return DeviceShares(tenants, method if users else None, has_unread)
+
+
+def _weigh(users: Sequence[ProcessSample]) -> tuple[str, Mapping[int, float]]:
+    """The first method that applies, and by it each process's weight."""
+    if not any(user.engine_gain for user in users) and any(user.occupancy for user in users):
+        return OCCUPANCY, {user.use.pid: user.occupancy for user in users}
+    if not any(user.use.has_queue for user in users):
+        return ENGINE_TIME, {user.use.pid: user.engine_gain or 0 for user in users}
+    return EVEN, {user.use.pid: 1.0 for user in users}

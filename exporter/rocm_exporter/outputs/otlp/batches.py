@@ -14,7 +14,7 @@ from rocm_exporter.outputs.otlp.messages import Batch, Entry, Family, Instrument
 from rocm_exporter.outputs.otlp.resource import resource_of
 from rocm_exporter.outputs.otlp.subjects import Subject, Subjects
 from rocm_exporter.pipeline.freshness import aged
-from rocm_exporter.usage.accounts import UNWATCHED_SECONDS
+from rocm_exporter.usage.totals import UNWATCHED_SECONDS
 
 SAME_MOMENT_SECONDS = 0.002  # Prometheus keeps times to the millisecond
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rocm_exporter._helpers.stamps import Stamp, settled_stamp, stamp_of
+from rocm_exporter.slurm import job_files
+from rocm_exporter.slurm.job_files import SUFFIX, WAITING, read_job
 from rocm_exporter.slurm.watch import Watch
-from rocm_exporter.store import job_files
-from rocm_exporter.store.job_files import SUFFIX, WAITING, read_job
 from rocm_exporter.tenants.jobs import Job
 
 log = logging.getLogger(__name__)
