@@ -7,7 +7,7 @@ test-guest: .venv/installed
 # The tests of the exporter itself, on the oldest dependencies that pyproject.toml allows.
 test-floors: components
 	$(BIN)/python -m tests.support.loopback .cache/floors/venv/bin/pytest --numprocesses 2 --dist loadfile \
-		tests/accounting tests/cli tests/migration tests/outputs tests/released tests/sources
+		tests/usage tests/cli tests/migration tests/outputs tests/released tests/sources
 
 test-kills: .venv/installed
 	$(BIN)/python -m tests.support.loopback $(BIN)/python -m tests.store.kills 1000

@@ -11,7 +11,7 @@ from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.simulator.workloads import Workload, steady
 from rocm_exporter.tenants.cgroups import Tenant, tenant_of
 from rocm_exporter.views.tenants import tenants_by_gpu
-from tests.containers.test_names import poll_docker
+from tests.usage.test_names import poll_docker
 from tests.support.lockstep import Lockstep
 
 
