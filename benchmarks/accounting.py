@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from rocm_exporter import Snapshot
-from rocm_exporter.reports.query import Query, Row
+from rocm_exporter.reports.query import UsageQuery, UsageRow
 from rocm_exporter.simulator import cards, tenants
 from rocm_exporter.simulator.gpu import SimulatedGpu
 from rocm_exporter.simulator.profiles import boards
@@ -166,8 +166,8 @@ def measure(root: Path, hours: float, seed: int = 0, reboot_hours: float = 6) ->
     life.run()
     now = life.bench.wall
 
-    def usage(until: float) -> tuple[dict[str, Row], float]:
-        found = read_usage(life.state, Query(since=life.began, until=until), now=now)
+    def usage(until: float) -> tuple[dict[str, UsageRow], float]:
+        found = read_usage(life.state, UsageQuery(since=life.began, until=until), now=now)
         return {row.key: row for row in found.rows}, (found.unknown_gpu_hours or 0) * HOUR
 
     (rows, unknown), (first_month, _) = usage(now + 1), usage(MONTHS_END)

@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rocm_exporter.simulator import cards, tenants
-from rocm_exporter.simulator.node import Node
+from rocm_exporter.simulator.node import SimulatedNode
 from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.simulator.workloads import Workload, steady
 from tests.deploy.rules import DASHBOARDS
@@ -35,7 +35,7 @@ FIGURES = {
 }
 
 
-def tenants_of(node: Node, index: int, state: Path, end: float) -> Iterator[float]:
+def tenants_of(node: SimulatedNode, index: int, state: Path, end: float) -> Iterator[float]:
     """Runs one after another on a GPU. It yields when it next has something to do."""
     chance = random.Random(index)
 
@@ -69,14 +69,14 @@ def tenants_of(node: Node, index: int, state: Path, end: float) -> Iterator[floa
         yield time.time() + chance.choice([0, 2, 30])
 
 
-def restarts(node: Node, state: Path, address: str, end: float) -> Iterator[float]:
+def restarts(node: SimulatedNode, state: Path, address: str, end: float) -> Iterator[float]:
     while time.time() < end:
         with Exporter.on(node, rocm=None, interval=5, state_dir=state, listen=address):
             yield min(end, time.time() + RESTART_SECONDS)
         yield time.time() + DOWN_SECONDS
 
 
-def play(node: Node, actors: list[Iterator[float]]) -> None:
+def play(node: SimulatedNode, actors: list[Iterator[float]]) -> None:
     due, last = dict.fromkeys(actors, 0.0), time.monotonic()
     with contextlib.ExitStack() as stack:
         for actor in actors:
@@ -109,7 +109,7 @@ def compare(state: Path, prometheus: Prometheus) -> None:
 def main(minutes: float) -> None:
     with tempfile.TemporaryDirectory(dir="/dev/shm") as name:
         folder, address = Path(name), f"127.0.0.1:{free_port()}"
-        node, state = Node(folder / "node", boards(cards.MI300X, 4)), folder / "state"
+        node, state = SimulatedNode(folder / "node", boards(cards.MI300X, 4)), folder / "state"
         end = time.time() + QUIET_SECONDS + minutes * 60
         config = {
             "global": {"scrape_interval": "30s"},

@@ -22,7 +22,7 @@ from urllib.parse import urlsplit
 from benchmarks.load import cpu_seconds, empty_node, fill, memory_mib
 from rocm_exporter.simulator import cards
 from rocm_exporter.simulator.gpu import SimulatedGpu
-from rocm_exporter.simulator.node import Node
+from rocm_exporter.simulator.node import SimulatedNode
 from rocm_exporter.simulator.profiles import boards
 from tests.support.components import require
 from tests.support.processes import Exporter, Running, free_port, get
@@ -90,7 +90,9 @@ class _Receiver(http.server.BaseHTTPRequestHandler):
 
 
 @contextlib.contextmanager
-def ours(node: Node, name: str, scraped: bool = True, **settings: Any) -> Iterator[Subject]:
+def ours(
+    node: SimulatedNode, name: str, scraped: bool = True, **settings: Any
+) -> Iterator[Subject]:
     kmsg = node.root / "kmsg"
     os.mkfifo(kmsg)  # with a writer, it can be waited on like /dev/kmsg; a file would be polled
     settings = {"interval": 1, "docker_socket": node.root / "docker.sock", "kmsg": kmsg} | settings
@@ -113,7 +115,7 @@ def ours(node: Node, name: str, scraped: bool = True, **settings: Any) -> Iterat
 
 
 @contextlib.contextmanager
-def node_exporter(node: Node) -> Iterator[Subject]:
+def node_exporter(node: SimulatedNode) -> Iterator[Subject]:
     address = f"127.0.0.1:{free_port()}"
     program = require("node_exporter") / "usr/bin/prometheus-node-exporter"
     flags = "--collector.disable-defaults --collector.drm --collector.hwmon"
@@ -125,7 +127,7 @@ def node_exporter(node: Node) -> Iterator[Subject]:
 
 def measure(
     gpus: list[SimulatedGpu],
-    start: Callable[[Node], Any],
+    start: Callable[[SimulatedNode], Any],
     *,
     peer: bool = True,
     bystanders: int = 0,
@@ -161,7 +163,7 @@ def eight_gpus() -> list[SimulatedGpu]:
     return [replace(gpu, minor=index, spare_nodes=0) for index, gpu in enumerate(gpus)]
 
 
-def default(node: Node) -> Any:
+def default(node: SimulatedNode) -> Any:
     return ours(node, "rocm-exporter")
 
 

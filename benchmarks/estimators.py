@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rocm_exporter.simulator import cards
-from rocm_exporter.simulator.node import Node
+from rocm_exporter.simulator.node import SimulatedNode
 from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.simulator.workloads import Workload, bursts, occupancy, steady
 from rocm_exporter.usage.shares import SMOOTHING
@@ -43,7 +43,7 @@ class Recording(NamedTuple):
 
 def record(root: Path, burst_seconds: float | None, seed: int) -> Recording:
     """An hour of three containers on one MI300X. Kernels change the looks, but not the truth."""
-    node, chance = Node(root, boards(cards.MI300X, 1)), random.Random(seed)
+    node, chance = SimulatedNode(root, boards(cards.MI300X, 1)), random.Random(seed)
     gpu, works = node.gpus[0], []
     for job, load in enumerate(LOADS):
         own_seed = seed * len(LOADS) + job

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from rocm_exporter.simulator import tenants
 from rocm_exporter.simulator.gpu import SimulatedGpu
-from rocm_exporter.simulator.node import Node
+from rocm_exporter.simulator.node import SimulatedNode
 from rocm_exporter.simulator.workloads import Workload, add_process, wave
 from tests.support.processes import children
 
@@ -20,10 +20,10 @@ PROCESSES_PER_CONTAINER = 8
 
 
 @contextlib.contextmanager
-def empty_node(gpus: list[SimulatedGpu]) -> Iterator[Node]:
+def empty_node(gpus: list[SimulatedGpu]) -> Iterator[SimulatedNode]:
     """With a Docker API, on `docker.sock` in its root."""
     with tempfile.TemporaryDirectory(dir="/dev/shm") as root:
-        node, loop = Node(Path(root), gpus), asyncio.new_event_loop()
+        node, loop = SimulatedNode(Path(root), gpus), asyncio.new_event_loop()
         engine = loop.run_until_complete(tenants.serve_docker_api(node))
         thread = threading.Thread(target=loop.run_forever)
         thread.start()
@@ -36,7 +36,7 @@ def empty_node(gpus: list[SimulatedGpu]) -> Iterator[Node]:
             loop.close()
 
 
-def fill(node: Node, bystanders: int = 0, *, spread: bool = False) -> None:
+def fill(node: SimulatedNode, bystanders: int = 0, *, spread: bool = False) -> None:
     """A container for each GPU or partition. With `spread`, its processes are on eight of them."""
     units = [(gpu, partition) for gpu in node.gpus for partition in range(gpu.partitions)]
     for index in range(len(units)):

@@ -10,7 +10,7 @@ from unittest.mock import AsyncMock
 import uvloop
 
 from rocm_exporter.simulator.cards import MI300X
-from rocm_exporter.simulator.node import Node
+from rocm_exporter.simulator.node import SimulatedNode
 from rocm_exporter.simulator.profiles import boards
 from tests.plugin import import_guard
 from tests.support.processes import animated
@@ -56,6 +56,6 @@ if __name__ == "__main__":
     print(f"CPU time of a call, with {CONTAINERS} containers and {PROCESSES} GPU processes")
     for count in (8, CONTAINERS):  # a usual node, and one where every container has a GPU
         with tempfile.TemporaryDirectory(dir="/dev/shm") as root:
-            node = Node(Path(root), boards(MI300X, count))
+            node = SimulatedNode(Path(root), boards(MI300X, count))
             with animated(node, step_seconds=1) as lock:
                 uvloop.run(measure(node, lock))

@@ -18,7 +18,7 @@ import aiohttp
 from benchmarks.load import descriptors, empty_node, family, fill, memory_mib
 from rocm_exporter.simulator import cards, tenants
 from rocm_exporter.simulator.faults import FAULTS, NotOnThisGpuError
-from rocm_exporter.simulator.node import Node
+from rocm_exporter.simulator.node import SimulatedNode
 from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.simulator.workloads import Workload, steady
 from tests.support.processes import Exporter, animated, children, get, variables
@@ -53,7 +53,7 @@ class Outcome:
 class Soak:
     """Owns the containers and the fault of the moment, and what has been seen so far."""
 
-    def __init__(self, node: Node, exporter: Exporter, seed: int) -> None:
+    def __init__(self, node: SimulatedNode, exporter: Exporter, seed: int) -> None:
         self.outcome = Outcome()
         self._node, self._exporter = node, exporter
         self._chance = random.Random(seed)

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from rocm_exporter.model import Container
 from rocm_exporter.store.database import FILE_NAME, open_for_writing, transaction
-from rocm_exporter.store.held_file import HeldFile
+from rocm_exporter.store.locked_store import LockedStore
 from rocm_exporter.store.usage_writes import add_hours
 from rocm_exporter.usage.hours import HOUR, HourlyUsage, UsageSums
 from tests.support.processes import COMMAND
@@ -74,7 +74,7 @@ def main(jobs_a_day: int) -> None:
         last_job = fill(folder, jobs_a_day)
         mib = (folder / FILE_NAME).stat().st_size / (1 << 20)
         print(f"{DAYS} days of {jobs_a_day:,} jobs a day: {mib:.0f} MiB")
-        started, file = time.perf_counter(), HeldFile(folder, "")
+        started, file = time.perf_counter(), LockedStore(folder, "")
         file.keep_open()
         print(f"  the exporter opens it: {time.perf_counter() - started:.2f} s")
         for words, arguments in {

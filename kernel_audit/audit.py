@@ -7,7 +7,7 @@ from pathlib import Path
 from kernel_audit.decisions import Decisions, fingerprint
 from kernel_audit.log_calls import LogCall, find_log_calls
 from kernel_audit.printing import Printer
-from rocm_exporter.health.kernel_messages import Message, classify
+from rocm_exporter.health.kernel_messages import KernelMessage, classify
 from rocm_exporter.health.kernel_patterns import PATTERNS
 
 
@@ -17,7 +17,7 @@ class Sentence:
     call: LogCall
     wording: str
     samples: list[str]
-    messages: list[Message]  # of the samples that are classed
+    messages: list[KernelMessage]  # of the samples that are classed
 
     @property
     def kind(self) -> str | None:

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from rocm_exporter.simulator.node import Node
+from rocm_exporter.simulator.node import SimulatedNode
 from rocm_exporter.simulator.profiles import PROFILES
 from tests.support.lockstep import Lockstep
 
@@ -40,7 +40,7 @@ def make_node(new_root):
     nodes = []
 
     def make(gpus="mi300x", **options):
-        nodes.append(Node(new_root(), _gpus(gpus), **options))
+        nodes.append(SimulatedNode(new_root(), _gpus(gpus), **options))
         return nodes[-1]
 
     yield make

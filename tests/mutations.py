@@ -15,7 +15,7 @@ from pathlib import Path
 from tests.support.components import CHECKOUT
 
 PACKAGE = CHECKOUT / "exporter/rocm_exporter"
-POLICY = ("backoff", "calls", "crew", "patience", "states")  # the modules that have its numbers
+POLICY = ("backoff", "calls", "pool", "timeouts", "states")  # the modules that have its numbers
 POLICY_TESTS = "tests/supervision/test_policy.py"
 COUNTER_TESTS = "tests/pipeline/test_counters.py"
 FIELD_TESTS = "tests/hardware/test_drivers.py"

@@ -7,7 +7,7 @@ from rocm_exporter.embedding import ComputeUnit
 from rocm_exporter_backendai.boards import Board
 
 
-class Device(NamedTuple):
+class AgentDevice(NamedTuple):
     """A board as one survey found it, or the partition of it with that number."""
 
     board: Board
@@ -38,7 +38,7 @@ class Device(NamedTuple):
         # Root's group would open far more to a session than the GPU.
         return {gid for unit in self.units for gid in unit.group_ids} - {0}
 
-    def overlaps(self, other: "Device") -> bool:
+    def overlaps(self, other: "AgentDevice") -> bool:
         if self.board.id != other.board.id:
             return False
         return None in (self.partition, other.partition) or self.partition == other.partition

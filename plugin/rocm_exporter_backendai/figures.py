@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 from rocm_exporter import Snapshot
 from rocm_exporter.embedding import Gpu, Process, Readings, Usage
-from rocm_exporter_backendai.devices import Device
+from rocm_exporter_backendai.devices import AgentDevice
 from rocm_exporter_backendai.slots import Slots, joined
 
 # The web UI finds these by their last word, so no other key may contain one of those words.
@@ -19,19 +19,19 @@ TEMPERATURE = "rocm_temperature"
 Owner = TypeVar("Owner")
 
 
-class Figure(NamedTuple):
+class CapacityFigure(NamedTuple):
     value: float
     capacity: float | None
 
 
-Table = dict[str, dict[Owner, Figure]]  # by key, then by device, container or process
-Values = dict[str, float | None]  # by key
+FigureTable = dict[str, dict[Owner, CapacityFigure]]  # by key, then by device, container or process
+FigureValues = dict[str, float | None]  # by key
 
 
 class Die(NamedTuple):
     """One GPU of a device, as it was last read. For a partition, it stands for that part alone."""
 
-    device: Device
+    device: AgentDevice
     gpu: Gpu
     readings: Readings
 
@@ -57,7 +57,7 @@ class Die(NamedTuple):
         whole = self.readings.sensors.utilization_ratio
         return as_percent(whole if partition is None else ratios.get(partition))
 
-    def values(self) -> Values:
+    def values(self) -> FigureValues:
         if self.device.partition is None:
             watts = self.readings.sensors.power_watts if self._has_power_meter else 0
             used = self.readings.memory.used_bytes
@@ -69,17 +69,19 @@ class Die(NamedTuple):
             POWER: None,  # only the board has a meter
         }
 
-    def capacities(self) -> Values:
+    def capacities(self) -> FigureValues:
         return {
             MEMORY: self.device.memory_bytes / len(self.device.board.dies) or None,
             UTILIZATION: 100,
             POWER: self.readings.limits.power_cap_watts if self._has_power_meter else 0,
         }
 
-    def temperature(self) -> Figure | None:
+    def temperature(self) -> CapacityFigure | None:
         celsius, limits = self.readings.sensors.temperature_celsius, self.readings.limits
         sensor = next((name for name in ("hotspot", "edge") if name in celsius), None)
-        return Figure(celsius[sensor], limits.critical_celsius.get(sensor)) if sensor else None
+        return (
+            CapacityFigure(celsius[sensor], limits.critical_celsius.get(sensor)) if sensor else None
+        )
 
     @property
     def _has_power_meter(self) -> bool:
@@ -87,52 +89,52 @@ class Die(NamedTuple):
         return self.gpu.info.board in (None, self.gpu.address)
 
 
-class Figures:
+class DeviceFigures:
     """One snapshot, looked up by the node's devices."""
 
     def __init__(self, snapshot: Snapshot, slots: Slots) -> None:
         self.snapshot, self.slots = snapshot, slots
         self._gpus = {} if snapshot.stale else {gpu.address: gpu for gpu in snapshot.gpus}
 
-    def die(self, device: Device, address: str) -> Die | None:
+    def die(self, device: AgentDevice, address: str) -> Die | None:
         gpu = self._gpus.get(address)
         if gpu and gpu.readings and device.board.has(gpu):
             return Die(device, gpu, gpu.readings)
         return None
 
-    def devices_of(self, processes: Iterable[Process]) -> list[Device]:
+    def devices_of(self, processes: Iterable[Process]) -> list[AgentDevice]:
         places = dict.fromkeys((process.gpu, process.partition) for process in processes)
         return joined([], filter(None, (self.slots.at(*place) for place in places)))
 
-    def by_device(self, devices: Iterable[Device]) -> Table[str]:
-        table: Table[str] = {key: {} for key in (*SHARED, TEMPERATURE)}
+    def by_device(self, devices: Iterable[AgentDevice]) -> FigureTable[str]:
+        table: FigureTable[str] = {key: {} for key in (*SHARED, TEMPERATURE)}
         for device in devices:
             if not (dies := self._dies([device])):
                 continue
             values, capacities = summed(map(Die.values, dies)), summed(map(Die.capacities, dies))
             for key, value in values.items():
                 if value is not None:
-                    table[key][device.id] = Figure(value, capacities[key])
+                    table[key][device.id] = CapacityFigure(value, capacities[key])
             temperatures = [die.temperature() for die in dies]
             if all(temperatures):
                 table[TEMPERATURE][device.id] = _hottest(filter(None, temperatures))
         return table
 
-    def of_node(self) -> dict[str, Figure]:
+    def of_node(self) -> dict[str, CapacityFigure]:
         """It adds up boards, whatever a slot is."""
-        table = self.by_device(map(Device, self.slots.offered.values()))
+        table = self.by_device(map(AgentDevice, self.slots.offered.values()))
         return {
             key: _hottest(boards.values()) if key == TEMPERATURE else _sum(boards.values())
             for key, boards in table.items()
             if boards
         }
 
-    def by_process(self, pids: Collection[int]) -> Table[int]:
+    def by_process(self, pids: Collection[int]) -> FigureTable[int]:
         parts: dict[int, list[Process]] = defaultdict(list)
         for process in self.snapshot.processes:
             if process.pid in pids:
                 parts[process.pid].append(process)
-        table: Table[int] = {key: {} for key in SHARED}
+        table: FigureTable[int] = {key: {} for key in SHARED}
         for pid, own in parts.items():
             if not all(self.slots.at(part.gpu, part.partition) for part in own):
                 continue
@@ -143,13 +145,13 @@ class Figures:
             enter(table, pid, values, capacities)
         return table
 
-    def _dies(self, devices: Iterable[Device]) -> list[Die]:
+    def _dies(self, devices: Iterable[AgentDevice]) -> list[Die]:
         """All of them, or none."""
         dies = [self.die(d, address) for d in devices for address in d.board.addresses]
         return list(filter(None, dies)) if all(dies) else []
 
 
-def own_values(die: Die, uses: Iterable[Process | Usage]) -> Values:
+def own_values(die: Die, uses: Iterable[Process | Usage]) -> FigureValues:
     """The sum of those uses that are on the die."""
     partitions = die.partitions
     there = [use for use in uses if use.gpu == die.gpu.address and use.partition in partitions]
@@ -162,20 +164,22 @@ def own_values(die: Die, uses: Iterable[Process | Usage]) -> Values:
     }
 
 
-def joint_capacities(by_address: Iterable[tuple[str, Values]]) -> Values:
+def joint_capacities(by_address: Iterable[tuple[str, FigureValues]]) -> FigureValues:
     """Partitions of one GPU have its power cap between them."""
     parts = list(by_address)
     caps = {address: capacities[POWER] for address, capacities in parts}
     return summed(capacities for _, capacities in parts) | {POWER: total(caps.values())}
 
 
-def enter(table: Table[Owner], owner: Owner, values: Values, capacities: Values) -> None:
+def enter(
+    table: FigureTable[Owner], owner: Owner, values: FigureValues, capacities: FigureValues
+) -> None:
     for key, value in values.items():
         if value is not None and capacities[key]:  # with none, the agent takes the value as 100%
-            table[key][owner] = Figure(value, capacities[key])
+            table[key][owner] = CapacityFigure(value, capacities[key])
 
 
-def summed(parts: Iterable[Values]) -> Values:
+def summed(parts: Iterable[FigureValues]) -> FigureValues:
     listed = list(parts)
     return {key: total(part[key] for part in listed) for key in SHARED}
 
@@ -194,9 +198,9 @@ def as_percent(ratio: float | None) -> float | None:
     return None if ratio is None else 100 * ratio
 
 
-def _sum(figures: Collection[Figure]) -> Figure:
-    return Figure(sum(f.value for f in figures), total(f.capacity for f in figures))
+def _sum(figures: Collection[CapacityFigure]) -> CapacityFigure:
+    return CapacityFigure(sum(f.value for f in figures), total(f.capacity for f in figures))
 
 
-def _hottest(figures: Iterable[Figure]) -> Figure:
+def _hottest(figures: Iterable[CapacityFigure]) -> CapacityFigure:
     return max(figures, key=lambda figure: figure.value)

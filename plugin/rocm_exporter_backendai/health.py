@@ -8,13 +8,13 @@ from rocm_exporter.embedding import HEALTHY, UNHEALTHY, UNKNOWN, Finding, Health
 from rocm_exporter_backendai.slots import Slots
 
 
-class Verdict(NamedTuple):
+class PluginHealth(NamedTuple):
     status: Literal["healthy", "degraded", "offline", "unavailable"]
     summary: str | None
     details: dict[str, str]
 
 
-def judge(snapshot: Snapshot, slots: Slots, notes: Iterable[str] = ()) -> Verdict:
+def judge(snapshot: Snapshot, slots: Slots, notes: Iterable[str] = ()) -> PluginHealth:
     """Masked GPUs do not count. One that has no slot because it is lost or unbound does.
 
     `notes` are added to the summary, and change no status.
@@ -48,11 +48,11 @@ def judge(snapshot: Snapshot, slots: Slots, notes: Iterable[str] = ()) -> Verdic
     states = {health.state for health in healths.values()}
     summary = "; ".join([*problems, *notes]) or None
     if states <= {UNKNOWN}:
-        return Verdict("unavailable", summary, details)
+        return PluginHealth("unavailable", summary, details)
     if states == {UNHEALTHY}:
-        return Verdict("offline", summary, details)
+        return PluginHealth("offline", summary, details)
     well = states == {HEALTHY} and not snapshot.node_findings
-    return Verdict("healthy" if well else "degraded", summary, details)
+    return PluginHealth("healthy" if well else "degraded", summary, details)
 
 
 def _describe(finding: Finding) -> str:

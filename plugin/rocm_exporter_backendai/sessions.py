@@ -9,13 +9,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from rocm_exporter_backendai.devices import Device
+from rocm_exporter_backendai.devices import AgentDevice
 from rocm_exporter_backendai.figures import (
     SHARED,
     UTILIZATION,
-    Figures,
-    Table,
-    Values,
+    DeviceFigures,
+    FigureTable,
+    FigureValues,
     enter,
     joint_capacities,
     summed,
@@ -38,8 +38,8 @@ _WORDS = {
 class _Part(NamedTuple):
     """What is known of a session on one die."""
 
-    values: Values
-    capacities: Values
+    values: FigureValues
+    capacities: FigureValues
 
 
 _UNKNOWN = _Part(dict.fromkeys(SHARED), dict.fromkeys(SHARED))
@@ -50,8 +50,8 @@ class _Session:
     """What is remembered of one container."""
 
     seen_at: float = 0.0
-    held: Sequence[Device] = ()
-    devices: Sequence[Device] = ()  # held or used, at the last report
+    held: Sequence[AgentDevice] = ()
+    devices: Sequence[AgentDevice] = ()  # held or used, at the last report
     parts: dict[tuple[str, str], _Part] = field(default_factory=dict)  # by device id and address
     basis: Basis = Basis.OWN_SHARE
     given: int = 0  # how many devices the agent gave it
@@ -71,22 +71,22 @@ class Sessions:
     def __contains__(self, container: str) -> bool:
         return container in self._sessions
 
-    def note(self, container: str, held: Sequence[Device], now: float, given: int = 0) -> None:
+    def note(self, container: str, held: Sequence[AgentDevice], now: float, given: int = 0) -> None:
         """A container's devices never change, so to be told of none changes nothing."""
         session = self._sessions.setdefault(container, _Session())
         session.seen_at, session.held = now, joined(session.held, held)
         session.given = max(session.given, given)
 
     def report(
-        self, figures: Figures, held: Mapping[str, Sequence[Device]], now: float
-    ) -> Table[str]:
+        self, figures: DeviceFigures, held: Mapping[str, Sequence[AgentDevice]], now: float
+    ) -> FigureTable[str]:
         for container, devices in held.items():
             self.note(container, devices, now)
         self._sessions = {
             key: each for key, each in self._sessions.items() if now - each.seen_at < FORGET_SECONDS
         }
         shares = Shares(figures.snapshot, self._sessions)
-        table: Table[str] = {key: {} for key in SHARED}
+        table: FigureTable[str] = {key: {} for key in SHARED}
         for container in held:
             session = self._sessions[container]
             session.devices = _devices(session, figures, shares, container)
@@ -96,10 +96,12 @@ class Sessions:
         return table
 
 
-def _devices(session: _Session, figures: Figures, shares: Shares, container: str) -> list[Device]:
+def _devices(
+    session: _Session, figures: DeviceFigures, shares: Shares, container: str
+) -> list[AgentDevice]:
     """Those that it holds or uses, or may still be using out of sight."""
 
-    def in_sight(device: Device) -> bool:
+    def in_sight(device: AgentDevice) -> bool:
         dies = (figures.die(device, address) for address in device.board.addresses)
         return all(die and die.gpu.processes_known for die in dies)
 
@@ -109,7 +111,7 @@ def _devices(session: _Session, figures: Figures, shares: Shares, container: str
     return joined(session.held, [*used, *hidden]) or list(session.devices)
 
 
-def _update(session: _Session, figures: Figures, shares: Shares, container: str) -> Basis:
+def _update(session: _Session, figures: DeviceFigures, shares: Shares, container: str) -> Basis:
     before, session.parts, bases = session.parts, {}, []
     for device in session.devices:
         for address in device.board.addresses:
@@ -125,11 +127,11 @@ def _update(session: _Session, figures: Figures, shares: Shares, container: str)
     return max(bases)
 
 
-def _over(last: Values, new: Values) -> Values:
+def _over(last: FigureValues, new: FigureValues) -> FigureValues:
     return last | {key: value for key, value in new.items() if value is not None}
 
 
-def _totals(session: _Session) -> tuple[Values, Values]:
+def _totals(session: _Session) -> tuple[FigureValues, FigureValues]:
     parts = session.parts
     values = summed(_over(_UNKNOWN.values | {UTILIZATION: 100}, p.values) for p in parts.values())
     capacities = joint_capacities((address, p.capacities) for (_, address), p in parts.items())

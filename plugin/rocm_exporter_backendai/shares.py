@@ -13,7 +13,7 @@ from rocm_exporter_backendai.figures import (
     SHARED,
     UTILIZATION,
     Die,
-    Values,
+    FigureValues,
     as_percent,
     own_values,
 )
@@ -30,12 +30,12 @@ class Basis(enum.IntEnum):
     ASSUMED_BUSY = enum.auto()
 
 
-class Share(NamedTuple):
-    values: Values
+class SessionShare(NamedTuple):
+    values: FigureValues
     basis: Basis
 
 
-class _Tenant(NamedTuple):
+class _ContainerUse(NamedTuple):
     """A container with processes on one GPU or partition. Only their sum may be known."""
 
     container: str
@@ -52,16 +52,16 @@ class Shares:
             self._by_container[process.container_id].append(process)
         # A container's usage outlives its processes, for the sake of its counters.
         present = {(p.container_id, p.gpu, p.partition) for p in snapshot.processes}
-        self._by_gpu: dict[str, list[_Tenant]] = defaultdict(list)
+        self._by_gpu: dict[str, list[_ContainerUse]] = defaultdict(list)
         for container in snapshot.containers:
             for usage in container.usage:
                 if (container.id, usage.gpu, usage.partition) in present:
-                    self._by_gpu[usage.gpu].append(_Tenant(container.id, usage))
+                    self._by_gpu[usage.gpu].append(_ContainerUse(container.id, usage))
 
     def processes_of(self, container: str) -> list[Process]:
         return self._by_container.get(container, [])
 
-    def of(self, container: str, die: Die) -> Share:
+    def of(self, container: str, die: Die) -> SessionShare:
         if die.hides_partition:
             return _at_most(die)
         partitions = die.partitions
@@ -76,11 +76,11 @@ class Shares:
                 values[key] = readings[key]
         values[UTILIZATION] = percent = self._percent(container, die)
         if percent is None:
-            return Share(values, Basis.LAST_VALUE)
+            return SessionShare(values, Basis.LAST_VALUE)
         is_own = own_percent is not None and percent - own_percent <= STRAY_PERCENT
-        return Share(values, Basis.OWN_SHARE if is_own else Basis.DEVICE_READING)
+        return SessionShare(values, Basis.OWN_SHARE if is_own else Basis.DEVICE_READING)
 
-    def _may_be(self, container: str, tenant: _Tenant) -> bool:
+    def _may_be(self, container: str, tenant: _ContainerUse) -> bool:
         """A session that shows under no id of its own may run under another.
 
         So it is past `max_containers`, and where the agent's Docker is itself in a container.
@@ -125,10 +125,10 @@ class Shares:
         return any(t.usage.partition == partition and self._may_be(container, t) for t in tenants)
 
 
-def _at_most(die: Die) -> Share:
+def _at_most(die: Die) -> SessionShare:
     """All of the GPU's load may be in this one partition."""
-    values: Values = dict.fromkeys(SHARED)
+    values: FigureValues = dict.fromkeys(SHARED)
     if (whole := die.percent()) is None:
-        return Share(values, Basis.LAST_VALUE)
+        return SessionShare(values, Basis.LAST_VALUE)
     values[UTILIZATION] = min(100, whole * (die.device.board.partitions or 1))
-    return Share(values, Basis.DEVICE_READING)
+    return SessionShare(values, Basis.DEVICE_READING)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable
 
 from rocm_exporter_backendai.boards import Board
-from rocm_exporter_backendai.devices import Device
+from rocm_exporter_backendai.devices import AgentDevice
 
 _PARTITION_ID = re.compile(r"(?P<board>.+)-p(?P<partition>[0-9]{1,3})")
 
@@ -37,27 +37,27 @@ class Slots:
             known = self.known.setdefault(board.id, board)
             self._board_at |= dict.fromkeys(known.addresses, known)
 
-    def divide(self, board: Board) -> list[Device]:
+    def divide(self, board: Board) -> list[AgentDevice]:
         if self.by_partition and board.partitions:
-            return [Device(board, partition) for partition in range(board.partitions)]
-        return [Device(board)]
+            return [AgentDevice(board, partition) for partition in range(board.partitions)]
+        return [AgentDevice(board)]
 
-    def named(self, key: str) -> Device | None:
+    def named(self, key: str) -> AgentDevice | None:
         """Both kinds of id are understood: a session may be from before `slot_unit` changed."""
         if board := self.known.get(key):
-            return Device(board)
+            return AgentDevice(board)
         match = _PARTITION_ID.fullmatch(key)
         if match and (board := self.known.get(match["board"])):
-            return Device(board, int(match["partition"]))
+            return AgentDevice(board, int(match["partition"]))
         return None
 
-    def at(self, address: str, partition: int | None) -> Device | None:
+    def at(self, address: str, partition: int | None) -> AgentDevice | None:
         """The device that a GPU or partition of a snapshot belongs to."""
         if not (board := self._board_at.get(address)):
             return None
-        return Device(board, partition if self.by_partition and board.partitions else None)
+        return AgentDevice(board, partition if self.by_partition and board.partitions else None)
 
-    def behind(self, render_nodes: Collection[str]) -> list[Device]:
+    def behind(self, render_nodes: Collection[str]) -> list[AgentDevice]:
         return [
             device
             for board in self.known.values()
@@ -65,7 +65,7 @@ class Slots:
             if any(unit.render_node in render_nodes for unit in device.units)
         ]
 
-    def held(self, ids: Collection[str], otherwise: Iterable[Device]) -> list[Device]:
+    def held(self, ids: Collection[str], otherwise: Iterable[AgentDevice]) -> list[AgentDevice]:
         """The devices of an allocation. Where its ids do not tell, `otherwise` names the rest.
 
         backend.ai-accelerator-rocm gave a card with no serial an empty id, which is lost.
@@ -75,12 +75,12 @@ class Slots:
             return found
         return joined(found, otherwise)
 
-    def taken_by(self, held: Collection[Device]) -> list[str]:
+    def taken_by(self, held: Collection[AgentDevice]) -> list[str]:
         """The slots that nobody else can be given while a session holds these."""
         return [key for key, slot in self.devices.items() if any(map(slot.overlaps, held))]
 
 
-def joined(devices: Iterable[Device], more: Iterable[Device]) -> list[Device]:
+def joined(devices: Iterable[AgentDevice], more: Iterable[AgentDevice]) -> list[AgentDevice]:
     """Leaves out those of `more` that would count some hardware twice."""
     result = list(devices)
     for device in more:

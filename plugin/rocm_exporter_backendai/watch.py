@@ -15,10 +15,10 @@ from rocm_exporter_backendai.slots import Slots
 FIRST_READING_SECONDS = 15  # the most that the agent's start is held up
 RESURVEY_SECONDS = 60  # while the snapshots and the last survey disagree
 
-Layout = set[tuple[str, int]]  # each GPU's address, and into how many units it is divided
+PartitionLayout = set[tuple[str, int]]  # each GPU's address, and into how many units it is divided
 
 
-class Watch:
+class NodeWatcher:
     """Owns the feed of snapshots, and surveys the boards again when those show a change."""
 
     def __init__(self, settings: PluginSettings, survey: Survey) -> None:
@@ -59,7 +59,7 @@ class Watch:
         return [b for key, b in self.availability.present.items() if key in self.slots.offered]
 
     async def _follow(self) -> None:
-        before: Layout = set()
+        before: PartitionLayout = set()
         due_at, pause = time.monotonic() + RESURVEY_SECONDS, RESURVEY_SECONDS
         while True:
             await asyncio.sleep(min(self._settings.interval, 1))
@@ -73,7 +73,7 @@ class Watch:
                 due_at = time.monotonic() + pause
             before = seen
 
-    def _surveyed(self) -> Layout:
+    def _surveyed(self) -> PartitionLayout:
         boards = self.availability.present.values()
         return {(die.address, len(die.units)) for board in boards for die in board.dies}
 

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from rocm_exporter.capture.disguise import Disguise, log_line
+from rocm_exporter.capture.anonymizer import Anonymizer, log_line
 from rocm_exporter.capture.format import MAX_BYTES, CaptureError, load
 from rocm_exporter.capture.moving_table import table_after
 from rocm_exporter.capture.replay import Replay
@@ -224,7 +224,7 @@ def test_no_file_is_overwritten(make_node, tmp_path):
     ],
 )
 def test_a_disguised_cgroup_has_the_same_owner(cgroup):
-    disguised = Disguise().file("proc/7/cgroup", f"0::{cgroup}\n")[3:-1]
+    disguised = Anonymizer().file("proc/7/cgroup", f"0::{cgroup}\n")[3:-1]
     assert "alice" not in disguised
     assert tenant_of((disguised,)) == tenant_of((cgroup,))
 

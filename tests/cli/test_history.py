@@ -9,7 +9,7 @@ import pytest
 
 from rocm_exporter.simulator import cards, tenants
 from rocm_exporter.simulator.faults import FAULTS
-from rocm_exporter.simulator.node import Node
+from rocm_exporter.simulator.node import SimulatedNode
 from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.simulator.workloads import Workload, steady
 from rocm_exporter.store import database
@@ -26,7 +26,7 @@ SHOWN = "a<U+001B>[2J<U+000A>GPU OK|'; DROP TABLE entries; --"
 def sick(tmp_path_factory):
     """Two pods shared GPU 0, one of them faulted, and it was lost. GPU 1 has an ECC error."""
     folder = tmp_path_factory.mktemp("sick")
-    node, state = Node(folder / "node", boards(cards.MI300X, 3)), folder / "state"
+    node, state = SimulatedNode(folder / "node", boards(cards.MI300X, 3)), folder / "state"
     lost, other, _ = node.gpus
     for pod, process in (("neighbour", "secretjob"), ("mine", "trainer")):
         cgroup = tenants.pod(node, "lab", pod, "main")

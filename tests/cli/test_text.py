@@ -26,13 +26,13 @@ from rocm_exporter.hardware.procfs import read_cgroups
 from rocm_exporter.model import Finding, Gpu, Health, Snapshot
 from rocm_exporter.outputs.node_condition.verdict import verdict_on
 from rocm_exporter.outputs.otlp.batches import Batcher
-from rocm_exporter.reports.query import Query
+from rocm_exporter.reports.query import UsageQuery
 from rocm_exporter.simulator import cards, tenants
 from rocm_exporter.simulator.faults import FAULTS
-from rocm_exporter.simulator.node import Node
+from rocm_exporter.simulator.node import SimulatedNode
 from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.simulator.workloads import Workload, steady
-from rocm_exporter.slurm.environment import told_by
+from rocm_exporter.slurm.environment import parse_environment
 from rocm_exporter.slurm.reason import describe
 from rocm_exporter.sources.remote import decode_snapshot
 from rocm_exporter.store.database import FILE_NAME
@@ -120,7 +120,9 @@ def test_names_that_differ_in_bytes_that_are_no_utf8_stay_apart(tmp_path):
     (tmp_path / "1").mkdir()
     (tmp_path / "1/cgroup").write_bytes(b"2:cpu:/m\xfcller\n1:memory:/m\xf6ller\n")
     assert read_cgroups(str(tmp_path), 1) == (r"/m\xfcller", r"/m\xf6ller")
-    assert told_by(slurmd_environment(1, [0], job_user="m\udcfcller")).user == r"m\xfcller"
+    assert (
+        parse_environment(slurmd_environment(1, [0], job_user="m\udcfcller")).user == r"m\xfcller"
+    )
 
 
 @contextmanager
@@ -140,7 +142,7 @@ def docker_api(node):
 @pytest.fixture(scope="module")
 def planted(tmp_path_factory):
     folder = tmp_path_factory.mktemp("text")
-    node, state = Node(folder / "n", boards(cards.MI300X, 2)), folder / "state"
+    node, state = SimulatedNode(folder / "n", boards(cards.MI300X, 2)), folder / "state"
     labels = {"team": f"label{HOSTILE}", "ai.backend.owner-project-id": f"project{HOSTILE}"}
     cgroups = [
         tenants.docker(node, f"name{HOSTILE}\ud800", image=f"image{HOSTILE}", labels=labels),
@@ -171,7 +173,7 @@ def planted(tmp_path_factory):
         ack = ["ack", "1", f"--note=note{HOSTILE}", f"--state-dir={state}"]
         wait_for(lambda: _run(ack) == 0)
         exporter.wait(lambda s: s.acknowledged and s.events)
-        wait_for(lambda: len(read_usage(state, Query()).rows) > len(cgroups))
+        wait_for(lambda: len(read_usage(state, UsageQuery()).rows) > len(cgroups))
         yield SimpleNamespace(exporter=exporter, state=state, url=exporter.url)
 
 
@@ -252,7 +254,7 @@ def test_twins_have_a_series_and_a_row_each(planted, older_url, capsys):
 
 def test_a_tenant_is_picked_by_the_name_that_is_shown(planted):
     for shown in TWINS.values():
-        assert [row.key for row in read_usage(planted.state, Query(container=shown)).rows] == [
+        assert [row.key for row in read_usage(planted.state, UsageQuery(container=shown)).rows] == [
             shown
         ]
 
@@ -260,9 +262,9 @@ def test_a_tenant_is_picked_by_the_name_that_is_shown(planted):
 def test_pages_of_usage_lose_and_repeat_no_row(planted):
     keys, after = [], ""
     while after is not None:
-        page = read_usage(planted.state, Query(after=after), page_rows=1)
+        page = read_usage(planted.state, UsageQuery(after=after), page_rows=1)
         keys, after = keys + [row.key for row in page.rows], page.next
-    assert keys == sorted(row.key for row in read_usage(planted.state, Query()).rows)
+    assert keys == sorted(row.key for row in read_usage(planted.state, UsageQuery()).rows)
 
 
 def test_otlp(planted):

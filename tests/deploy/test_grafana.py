@@ -9,7 +9,13 @@ from pathlib import Path
 import pytest
 from opentelemetry.sdk.resources import Resource
 
-from rocm_exporter.outputs.otlp.messages import Batch, Entry, Family, Instrument, blank_point
+from rocm_exporter.outputs.otlp.messages import (
+    Instrument,
+    OtlpFamily,
+    PushBatch,
+    SeriesPoint,
+    blank_point,
+)
 from tests.deploy.boards import BOARDS, PANELS, filled
 from tests.support import remote_write
 from tests.support.components import require, run
@@ -46,12 +52,12 @@ def prometheus(tmp_path_factory):
         for minute in range(10):
             entries = []
             for name, series in SERIES.items():
-                family = Family(name, "", "", Instrument.GAUGE)
+                family = OtlpFamily(name, "", "", Instrument.GAUGE)
                 for labels, value in series:
                     total = value * minute if name.endswith("_total") else value
                     point = blank_point(labels)
-                    entries.append(Entry(None, family, point, 0, began + 60 * minute, total))
-            assert remote_write.write(prometheus, Batch(resource, entries).request) is None
+                    entries.append(SeriesPoint(None, family, point, 0, began + 60 * minute, total))
+            assert remote_write.write(prometheus, PushBatch(resource, entries).request) is None
         yield prometheus
 
 

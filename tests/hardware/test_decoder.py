@@ -10,7 +10,7 @@ from itertools import chain
 
 import pytest
 
-from rocm_exporter.hardware.messages import Device, RawGpu, RawNode, Status
+from rocm_exporter.hardware.messages import GpuDescription, RawGpu, RawNode, ReadStatus
 from rocm_exporter.hardware.table import from_library
 from rocm_exporter.hardware.table.decoder import decode
 from rocm_exporter.hardware.table.figures import figures_of
@@ -199,7 +199,9 @@ def survives(content):
     except TableError:
         return False
     figures = figures_of(table, [4, 4])
-    raw = RawGpu(device=Device(address="gpu"), status=Status.OK, read_at=0, telemetry=figures)
+    raw = RawGpu(
+        device=GpuDescription(address="gpu"), status=ReadStatus.OK, read_at=0, telemetry=figures
+    )
     assert not decode_reply(frame_reply(RawNode(gpus=(raw,)))[LENGTH.size :]).misread
     return True
 

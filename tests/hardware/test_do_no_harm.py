@@ -9,7 +9,7 @@ from collections import Counter
 import pytest
 
 from rocm_exporter.capture.recorder import record
-from rocm_exporter.hardware.messages import Status
+from rocm_exporter.hardware.messages import ReadStatus
 from rocm_exporter.simulator import amdgpu, cards, tenants
 from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.gpu import Firmware
@@ -109,7 +109,7 @@ def test_nor_when_a_gpu_returns_from_another_worker_as_a_reset_begins(lockstep, 
     opened()
     bench.sample()
     assert not registers(opened())
-    assert [gpu.status for gpu in bench.reading.gpus] == [Status.RESETTING] * 2
+    assert [gpu.status for gpu in bench.reading.gpus] == [ReadStatus.RESETTING] * 2
 
 
 @pytest.mark.parametrize("sign", ["a peer's line", "an unnamed line", "a peer's refusal"])

@@ -9,7 +9,7 @@ from rocm_exporter.simulator import amdgpu, cards
 from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.simulator.table_values import UNSET
 from rocm_exporter.simulator.tables import metrics_table
-from rocm_exporter.simulator.tree import Trouble
+from rocm_exporter.simulator.tree import ReadFailure
 from rocm_exporter.simulator.workloads import Workload, steady
 from tests.hardware.test_do_no_harm import device_folders, watch  # noqa: F401
 
@@ -127,7 +127,7 @@ def test_no_more_is_asked_after_a_sensor_times_out(lockstep, watch):  # noqa: F8
     bench = warmed_up(lockstep, cards.RX7900XTX, 0.6, "amdsmi")
     files = ("power1_average", "temp2_input", "in0_input")
     bench.node.tree.write(
-        amdgpu.hwmon_folder(bench.gpu), dict.fromkeys(files, Trouble(errno.ETIME))
+        amdgpu.hwmon_folder(bench.gpu), dict.fromkeys(files, ReadFailure(errno.ETIME))
     )
     opened = watch(*device_folders(bench))
     sensors = sensors_with(bench, current_socket_power=0, temperature_hotspot=0, voltage_gfx=0)

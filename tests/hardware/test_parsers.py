@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from rocm_exporter.hardware.drm_clients import Fdinfo, parse_fdinfo
 from rocm_exporter.hardware.files import MAX_BYTES, read_text
-from rocm_exporter.hardware.procfs import Stat, parse_stat
+from rocm_exporter.hardware.procfs import ProcessStat, parse_stat
 from rocm_exporter.hardware.ras import parse_ecc
 from rocm_exporter.simulator import cards
 from rocm_exporter.simulator.profiles import boards
@@ -45,7 +45,7 @@ def test_fdinfo_cut_short_gives_no_wrong_size(length):
 
 @given(st.text(max_size=15))
 def test_a_process_may_have_any_name(name):
-    assert parse_stat(f"7 ({name}) R {'1 ' * 18}4242 0 0") == Stat(name, 4242)
+    assert parse_stat(f"7 ({name}) R {'1 ' * 18}4242 0 0") == ProcessStat(name, 4242)
 
 
 @pytest.mark.parametrize(("threads", "alive"), [(1, False), (5, True)])

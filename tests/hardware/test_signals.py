@@ -15,7 +15,7 @@ from rocm_exporter.simulator.gpu import Firmware
 from rocm_exporter.simulator.kernels import KERNELS
 from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.simulator.workloads import Workload, steady
-from rocm_exporter.sources.tenant import Tenant
+from rocm_exporter.sources.tenant import TenantFilter
 from tests.support.processes import animated
 from tests.support.real_library import on_real_library
 from tests.support.scrape import Scrape
@@ -149,7 +149,7 @@ def test_node_and_baseboard_power_are_on_the_first_gpu_and_not_a_tenants(lockste
     assert scrape.by("gpu", "node_power_cap_watts") == {first: 11_200}
     assert scrape.by("gpu", "baseboard_power_watts") == {first: 2173}
     assert scrape.by("gpu", "baseboard_power_cap_watts") == {first: 13_500}
-    own = Scrape.of(Tenant("team", None, None).view(bench.snapshot))
+    own = Scrape.of(TenantFilter("team", None, None).view(bench.snapshot))
     assert own.value("power_watts") == 1400
     assert not own.all("node_power_watts") + own.all("baseboard_power_watts")
 

@@ -5,7 +5,7 @@ from rocm_exporter.simulator.profiles import boards
 
 
 @pytest.fixture
-def remembering(lockstep, new_root):
+def with_store(lockstep, new_root):
     """Like `lockstep`, with a store, and already read. By default it is a hive of three."""
 
     def make(gpus=None, *, rocm=None, **options):
@@ -18,5 +18,5 @@ def remembering(lockstep, new_root):
 
 
 @pytest.fixture
-def bench(remembering):
-    return remembering()
+def bench(with_store):
+    return with_store()

@@ -3,8 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
+from rocm_exporter.history.boards import BoardRegistry
 from rocm_exporter.history.report import NoSuchGpuError
-from rocm_exporter.history.roster import Roster
 from rocm_exporter.model import GpuInfo
 from rocm_exporter.simulator.profiles import PROFILES
 from tests.support.remembered import ack, findings, history, inflict, reasons, rebuild, states
@@ -21,8 +21,8 @@ def make_recurring(bench):
     assert reasons(bench.snapshot) == ["recurring"]
 
 
-def test_a_board_that_is_missing_after_a_reboot_is_lost_until_it_returns(remembering):
-    bench = remembering(rocm="amdsmi")
+def test_a_board_that_is_missing_after_a_reboot_is_lost_until_it_returns(with_store):
+    bench = with_store(rocm="amdsmi")
     before = bench.snapshot.gpus[1]
     missing = rebuild(bench, gpu1={"on_bus": False}).gpus[1]
     assert (missing.address, missing.info, missing.up) == (before.address, before.info, False)
@@ -104,16 +104,16 @@ def test_a_board_that_is_given_to_a_virtual_machine_is_not_missing(bench):
 
 
 @pytest.mark.parametrize("profile", PROFILES)
-def test_each_kind_of_gpu_is_known_again(remembering, profile):
-    bench = remembering(PROFILES[profile]())
+def test_each_kind_of_gpu_is_known_again(with_store, profile):
+    bench = with_store(PROFILES[profile]())
     count = len(bench.node.gpus)
     assert states(rebuild(bench)) == ["healthy"] * count
     assert states(rebuild(bench, gpu1={"on_bus": False})).index("unhealthy") == 1
     assert [board.id for board in history(bench).gpus] == list(range(1, count + 1))
 
 
-def test_two_dies_with_one_serial_have_a_history_each(remembering):
-    bench = remembering(PROFILES["mi250x"]())
+def test_two_dies_with_one_serial_have_a_history_each(with_store):
+    bench = with_store(PROFILES["mi250x"]())
     for die in bench.node.gpus[:2]:
         assert "recurring" not in reasons(inflict(bench, "ecc_uncorrectable", die), 1)
         rebuild(bench)
@@ -123,12 +123,12 @@ def test_two_dies_with_one_serial_have_a_history_each(remembering):
 
 def test_a_board_whose_serial_cannot_be_read_for_one_boot_is_known_by_its_unique_id():
     whole = GpuInfo(serial="A1", unique_id="c0ffee")
-    roster = Roster((), ())
-    roster.settle({"a": whole}, {"a"}, 0)
-    roster.settle({"b": replace(whole, serial=None)}, {"b"}, 0)
-    assert [(board.address, board.info) for board in roster.boards] == [("b", whole)]
-    roster.settle({"b": GpuInfo(unique_id="decade")}, {"b"}, 0)
-    assert [board.replaced for board in roster.boards] == [True, False]
+    registry = BoardRegistry((), ())
+    registry.settle({"a": whole}, {"a"}, 0)
+    registry.settle({"b": replace(whole, serial=None)}, {"b"}, 0)
+    assert [(board.address, board.info) for board in registry.boards] == [("b", whole)]
+    registry.settle({"b": GpuInfo(unique_id="decade")}, {"b"}, 0)
+    assert [board.replaced for board in registry.boards] == [True, False]
 
 
 @pytest.mark.parametrize("name", ["1", "0000:55:00.0", "55:00.0", " 692412000102 "])

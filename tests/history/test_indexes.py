@@ -20,8 +20,8 @@ def shown(snapshot):
     return {gpu.info.index: gpu.address for gpu in snapshot.gpus}
 
 
-def test_an_acknowledgement_renumbers_nothing(remembering):
-    bench = remembering(rocm="amdsmi")
+def test_an_acknowledgement_renumbers_nothing(with_store):
+    bench = with_store(rocm="amdsmi")
     _, ecc, hot = bench.node.gpus
     for name, gpu in zip(
         ("lost", "ecc_uncorrectable", "temperature_critical"), bench.node.gpus, strict=True
@@ -58,8 +58,8 @@ def test_nor_a_restart_with_a_lost_gpu_before_the_rest_are_read(bench):
 
 
 @pytest.mark.parametrize("partitions", [1, 8])
-def test_the_peers_numbers_stay_too(remembering, partitions):
-    bench = remembering(boards(cards.MI300X, 2, partitions))
+def test_the_peers_numbers_stay_too(with_store, partitions):
+    bench = with_store(boards(cards.MI300X, 2, partitions))
     hotplug.remove(bench.node, bench.gpu)
     bench.sample()
     bench.restart_exporter()
@@ -88,8 +88,8 @@ def test_an_index_that_has_passed_to_another_board_is_refused_for_a_day(bench):
     assert [entry.gpu for entry in ack(bench, "0")] == [hot.address]
 
 
-def test_so_is_one_from_before_a_reboot_until_the_exporter_has_looked(remembering):
-    bench = remembering(simulated=False)
+def test_so_is_one_from_before_a_reboot_until_the_exporter_has_looked(with_store):
+    bench = with_store(simulated=False)
     inflict(bench, "pcie_width")
     bench.reboot()
     with pytest.raises(HistoryError, match="before the reboot"):
@@ -99,8 +99,8 @@ def test_so_is_one_from_before_a_reboot_until_the_exporter_has_looked(rememberin
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_through_random_faults_acknowledgements_restarts_and_reboots(remembering, seed):
-    chance, bench = random.Random(seed), remembering(boards(cards.MI300X, 4))
+def test_through_random_faults_acknowledgements_restarts_and_reboots(with_store, seed):
+    chance, bench = random.Random(seed), with_store(boards(cards.MI300X, 4))
     node, may_move = bench.node, seed % 2
     spare = ["0000:20:00.0", "0000:60:00.0", "0000:f0:00.0"]
     serials = {}  # by index, every board that has been shown with it

@@ -14,8 +14,8 @@ from rocm_exporter.store.database import FILE_NAME
 from tests.support.remembered import DAY, findings, reasons, states, suffer
 
 
-def test_two_firmware_updates_a_week_apart_condemn_nothing(remembering):
-    bench = remembering(boards(cards.MI300X, 8))
+def test_two_firmware_updates_a_week_apart_condemn_nothing(with_store):
+    bench = with_store(boards(cards.MI300X, 8))
     for _ in range(2):
         for gpu in bench.node.gpus:
             hotplug.remove(bench.node, gpu)
@@ -26,8 +26,8 @@ def test_two_firmware_updates_a_week_apart_condemn_nothing(remembering):
         assert states(bench.sample(7 * DAY)) == ["healthy"] * 8
 
 
-def test_nor_do_two_radeons_that_reach_the_bus_late_at_two_boots(remembering):
-    bench = remembering(boards(cards.RX7900XTX, 2))
+def test_nor_do_two_radeons_that_reach_the_bus_late_at_two_boots(with_store):
+    bench = with_store(boards(cards.RX7900XTX, 2))
     for _ in range(2):
         for gpu in bench.node.gpus:
             gpu.on_bus = False
@@ -56,8 +56,8 @@ def goes_after_a_pcie_error(node, gpu):
         (goes_after_a_pcie_error, "7.2"),
     ],
 )
-def test_a_real_drop_from_the_bus_counts(remembering, fail, kernel):
-    bench = remembering(kernel=KERNELS[kernel])
+def test_a_real_drop_from_the_bus_counts(with_store, fail, kernel):
+    bench = with_store(kernel=KERNELS[kernel])
     for expected in ([], ["recurring"]):
         fail(bench.node, bench.gpu)
         assert "lost" in reasons(bench.run(15))

@@ -35,8 +35,8 @@ def known(bench):
 
 
 @pytest.mark.parametrize("rocm", [None, "amdsmi"])
-def test_a_vm_on_another_host_has_its_new_boards_and_the_old_ones_history(remembering, rocm):
-    bench = remembering(rocm=rocm)
+def test_a_vm_on_another_host_has_its_new_boards_and_the_old_ones_history(with_store, rocm):
+    bench = with_store(rocm=rocm)
     first = {
         f"gpu{n}": {"address": gpu.address, "serial": gpu.serial}
         for n, gpu in enumerate(bench.node.gpus)
@@ -78,11 +78,11 @@ def test_a_clone_may_have_fewer_boards_in_the_same_slots(known, count, driver):
 
 
 @pytest.mark.parametrize("is_clone", [False, True])
-def test_virtual_functions_do_not_inherit_another_machines_faults(remembering, is_clone):
+def test_virtual_functions_do_not_inherit_another_machines_faults(with_store, is_clone):
     gpus = boards(cards.MI300X_VF, 3)
     for gpu in gpus:
         gpu.serial = ""
-    bench = remembering(gpus)
+    bench = with_store(gpus)
     set_machine(bench, "first")
     condemn(bench)
     set_machine(bench, "second" if is_clone else "first")

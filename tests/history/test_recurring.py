@@ -242,8 +242,8 @@ def test_nor_the_resets_that_a_bystander_joins(bench):
         ({"incident_seconds": "2h"}, False),
     ],
 )
-def test_thresholds_are_settings(remembering, health, expected):
-    bench = remembering(health=health)
+def test_thresholds_are_settings(with_store, health, expected):
+    bench = with_store(health=health)
     for _ in range(2):
         suffer(bench, "ecc_uncorrectable")
         bench.sample(HOUR)
@@ -280,4 +280,4 @@ def test_short_findings_leave_nothing_behind_in_memory(bench):
         bench.node.log(bench.gpu, "GPU reset(1) succeeded!")
         bench.sample()
     assert len(history(bench).entries) >= 20
-    assert len(bench._pipeline._judge._historian._clerk._quoting) <= 2
+    assert len(bench._pipeline._health._history._recorder._quoting) <= 2

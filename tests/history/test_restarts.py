@@ -61,8 +61,8 @@ def test_a_hung_gpu_stays_unhealthy_until_the_new_run_has_looked_at_it(bench):
     assert states(bench.sample()) == ["healthy"] * 3
 
 
-def test_a_reset_that_never_ended_stays_failed(remembering):
-    bench = remembering(rocm="amdsmi")
+def test_a_reset_that_never_ended_stays_failed(with_store):
+    bench = with_store(rocm="amdsmi")
     bench.gpu.firmware = Firmware.IN_RESET  # with no line in the log
     before = bench.run(330, step=30)
     assert reasons(before) == ["reset_failed"]
@@ -91,8 +91,8 @@ def test_lines_are_recorded_once_however_often_the_log_is_read(bench):
     ]
 
 
-def test_a_reboot_clears_uncorrectable_errors_and_the_history_keeps_them(remembering):
-    bench = remembering(rocm="amdsmi")
+def test_a_reboot_clears_uncorrectable_errors_and_the_history_keeps_them(with_store):
+    bench = with_store(rocm="amdsmi")
     since = inflict(bench, "ecc_uncorrectable").gpus[0].health.findings[0].since
     bench.run(100, step=50)
     down_at = bench.wall
@@ -124,8 +124,8 @@ def test_and_what_it_does_mend_ends(bench):
     assert findings(bench)[0].end == bench.wall
 
 
-def test_the_nodes_own_finding_keeps_its_start(remembering):
-    bench = remembering(expect_gpus=4)
+def test_the_nodes_own_finding_keeps_its_start(with_store):
+    bench = with_store(expect_gpus=4)
     [before] = bench.snapshot.node_findings
     bench.restart_exporter()
     assert bench.sample().node_findings == (before,)
@@ -194,8 +194,8 @@ def test_nor_does_one_that_is_two_months_ahead_until_it_is_set(bench):
 
 
 @pytest.mark.parametrize("rocm", [None, "amdsmi"])
-def test_a_hung_gpu_keeps_its_identity(remembering, rocm):
-    bench = remembering(rocm=rocm)
+def test_a_hung_gpu_keeps_its_identity(with_store, rocm):
+    bench = with_store(rocm=rocm)
     before = bench.snapshot.gpus[0]
     assert before.info.serial and before.info.model and before.firmware
     bench.hung = {bench.gpu.address: "a read hung"}
@@ -272,9 +272,9 @@ def test_a_line_from_before_a_workload_came_is_not_laid_on_it(bench):
 @pytest.mark.parametrize("keeps_state", [False, True])
 @pytest.mark.parametrize("fault", ["lost", "hung"])
 def test_a_gpu_that_does_not_answer_names_who_was_last_on_it(
-    lockstep, remembering, fault, keeps_state
+    lockstep, with_store, fault, keeps_state
 ):
-    bench = remembering() if keeps_state else lockstep(boards(cards.MI300X, 3), rocm=None)
+    bench = with_store() if keeps_state else lockstep(boards(cards.MI300X, 3), rocm=None)
     start_trainer(bench)
     last_seen = bench.wall
     assert [gpu.last_occupants for gpu in bench.snapshot.gpus] == [()] * 3

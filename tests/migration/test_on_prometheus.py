@@ -21,7 +21,7 @@ from rocm_exporter.metrics.compat.dcgm_peer import DCGM
 from rocm_exporter.migration import grafana, names, promql
 from rocm_exporter.simulator import cards
 from rocm_exporter.simulator.faults import FAULTS
-from rocm_exporter.simulator.node import Node
+from rocm_exporter.simulator.node import SimulatedNode
 from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.simulator.scene import Scene
 from rocm_exporter.simulator.tenants import pod, slurm_job
@@ -68,7 +68,7 @@ def job(route, *urls, name=None):
 
 def slurm_in_a_pod(root):
     """The demo has no such job, and on an MI250X it has its job on a die with no power figure."""
-    node = Node(root, boards(cards.MI250X, 1))
+    node = SimulatedNode(root, boards(cards.MI250X, 1))
     cgroup = slurm_job(7, inside=pod(node, "slurm", "worker-0", "slurmd"))
     node.start(Workload(gpu=node.gpus[0], cgroup=cgroup, demand=steady(0.5)))
     return node

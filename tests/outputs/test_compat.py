@@ -16,7 +16,7 @@ from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.kernels import KERNELS
 from rocm_exporter.simulator.tenants import pod, slurm_job
 from rocm_exporter.simulator.workloads import Workload, steady
-from rocm_exporter.sources.tenant import Tenant
+from rocm_exporter.sources.tenant import TenantFilter
 from tests.support.scrape import Scrape, rendered
 
 
@@ -158,7 +158,7 @@ def test_a_partitioned_board_with_an_old_table_still_has_a_utilization(lockstep)
 def test_a_sidecar_on_a_later_partition_has_its_boards_readings(lockstep):
     run = lockstep("mi300x-cpx", rocm=None)
     run.node.start(Workload(gpu=run.gpu, partition=3, demand=steady(0.8), cgroup=slurm_job(7)))
-    own = Tenant(None, None, "job_7").view(run.sample())
+    own = TenantFilter(None, None, "job_7").view(run.sample())
     assert dcgm(own).value("DCGM_FI_DEV_POWER_USAGE") == round(run.gpu.watts)
 
 

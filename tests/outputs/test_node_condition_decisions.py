@@ -6,21 +6,21 @@ from msgspec.structs import replace
 from rocm_exporter.model import Finding, Gpu, Health, Snapshot
 from rocm_exporter.outputs.node_condition.transitions import (
     DOUBT_SECONDS,
-    Condition,
-    Standing,
+    ConditionState,
+    NodeCondition,
     advance,
     event_for,
 )
-from rocm_exporter.outputs.node_condition.verdict import Status, Verdict, verdict_on
+from rocm_exporter.outputs.node_condition.verdict import ConditionStatus, NodeVerdict, verdict_on
 from rocm_exporter.pipeline.freshness import aged
 from rocm_exporter.simulator.faults import FAULTS
 
-SICK = Verdict(Status.TRUE, "Lost", "one")
-SICKER = Verdict(Status.TRUE, "Lost", "two")
-WELL = Verdict(Status.FALSE, "NoFault", "")
-EMPTY = Verdict(Status.FALSE, "NoGpus", "")
-UNREAD = Verdict(Status.UNKNOWN, "NotRead", "")
-STALE = Verdict(Status.UNKNOWN, "Stale", "")
+SICK = NodeVerdict(ConditionStatus.TRUE, "Lost", "one")
+SICKER = NodeVerdict(ConditionStatus.TRUE, "Lost", "two")
+WELL = NodeVerdict(ConditionStatus.FALSE, "NoFault", "")
+EMPTY = NodeVerdict(ConditionStatus.FALSE, "NoGpus", "")
+UNREAD = NodeVerdict(ConditionStatus.UNKNOWN, "NotRead", "")
+STALE = NodeVerdict(ConditionStatus.UNKNOWN, "Stale", "")
 
 
 def node_with(*healths):
@@ -80,12 +80,12 @@ def test_the_gravest_action_leads_and_the_message_is_bounded():
 
 def changes(published, *runs):
     """Feeds each verdict for its seconds. Gives each change's second, condition and Event."""
-    standing, found = Standing(published and Condition(published, "before")), []
+    state, found = ConditionState(published and NodeCondition(published, "before")), []
     for now, verdict in enumerate(v for v, seconds in runs for _ in range(seconds)):
-        old, standing = standing.condition, advance(standing, verdict, 60, now, str(now))
-        if standing.condition != old:
-            event = event_for(old, standing.condition)
-            found.append((now, *standing.condition, event and event.reason))
+        old, state = state.condition, advance(state, verdict, 60, now, str(now))
+        if state.condition != old:
+            event = event_for(old, state.condition)
+            found.append((now, *state.condition, event and event.reason))
     return found
 
 

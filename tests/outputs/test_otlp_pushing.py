@@ -16,11 +16,11 @@ from google.rpc import error_details_pb2, status_pb2
 
 from rocm_exporter.model import Container, Snapshot, Usage
 from rocm_exporter.outputs.otlp.config import read_config
-from rocm_exporter.outputs.otlp.messages import Batch
+from rocm_exporter.outputs.otlp.messages import PushBatch
 from rocm_exporter.outputs.otlp.over_grpc import GrpcTransport
 from rocm_exporter.outputs.otlp.over_http import HttpTransport
 from rocm_exporter.outputs.otlp.pusher import Pusher
-from rocm_exporter.outputs.otlp.transport import PushError, Request, Response
+from rocm_exporter.outputs.otlp.transport import ExportRequest, ExportResponse, PushError
 from tests.support.otlp import Receiver
 from tests.support.secured import Authority, FixedSource
 from tests.support.waiting import until
@@ -28,7 +28,9 @@ from tests.support.waiting import until
 TOKEN = "Authorization=Bearer%20s3cret-token"
 USE = dict.fromkeys(("utilization_ratio", "power_watts", "energy_joules", "busy_seconds"), 1.0)
 NEVER = 3_600_000
-REJECTION = Response(partial_success={"rejected_data_points": 2, "error_message": "s3cret-token"})
+REJECTION = ExportResponse(
+    partial_success={"rejected_data_points": 2, "error_message": "s3cret-token"}
+)
 STATUS = {
     "body": status_pb2.Status(code=3, message="no tenant s3cret-token").SerializeToString(),
     "content_type": "application/x-protobuf",
@@ -162,7 +164,7 @@ async def test_a_warning_is_logged_once_and_is_no_failure(receiver, caplog):
     async def warn(_):
         words = f"{len(receiver.pushes)} labels of s3cret-token were cut"
         return web.Response(
-            body=Response(partial_success={"error_message": words}).SerializeToString()
+            body=ExportResponse(partial_success={"error_message": words}).SerializeToString()
         )
 
     receiver.answer = warn
@@ -226,7 +228,7 @@ async def test_a_silent_receiver_times_out_and_nothing_piles_up(receiver, protoc
         await until(lambda: state().otlp.failures >= 20)
         gc.collect()
         # grpcio 1.66 holds on to a failed call or two, however many have failed.
-        assert sum(type(thing) is Batch for thing in gc.get_objects()) <= 5
+        assert sum(type(thing) is PushBatch for thing in gc.get_objects()) <= 5
     assert "no answer in 0.03 s" in caplog.messages[0]
 
 
@@ -293,7 +295,7 @@ async def test_what_otlp_lets_us_retry(receiver, protocol, answer, seconds):
     async with listening(receiver, protocol) as url:
         config = read_config(url, {"OTEL_EXPORTER_OTLP_PROTOCOL": protocol})
         transport = (GrpcTransport if protocol == "grpc" else HttpTransport)(config)
-        empty = Request(resource_metrics=[{"scope_metrics": [{}]}])
+        empty = ExportRequest(resource_metrics=[{"scope_metrics": [{}]}])
         with pytest.raises(PushError) as failure:
             async with asyncio.timeout(60):
                 await transport.send(transport.serialize(empty))

@@ -15,10 +15,10 @@ from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.simulator.tenants import pod
 from rocm_exporter.simulator.workloads import Workload, steady
-from tests.usage.test_names import devices
-from tests.usage.test_names import pod as pod_resources
 from tests.support.page import card_of, overflowing, selected
 from tests.support.processes import COMMAND, Exporter, animated, get, variables
+from tests.tenants.test_names import devices
+from tests.tenants.test_names import pod as pod_resources
 
 HOSTILE = '<img src=x onerror="document.title=1">&amp;`b`'
 

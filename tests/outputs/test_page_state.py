@@ -13,7 +13,7 @@ from rocm_exporter.pipeline.freshness import aged
 from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.tenants import pod, slurm_job
 from rocm_exporter.simulator.workloads import Workload, steady
-from rocm_exporter.sources.tenant import Tenant
+from rocm_exporter.sources.tenant import TenantFilter
 from rocm_exporter.views.names import display_name
 from rocm_exporter.views.node import overview
 from rocm_exporter.views.troubles import events_of
@@ -83,7 +83,7 @@ def test_a_sidecar_with_one_die_in_view_still_marks_its_power(lockstep):
     cgroup = pod(run.node, "lab", "mine", "main")
     run.node.start(Workload(gpu=run.gpu, cgroup=cgroup, demand=steady(0.5)))
     run.look_up()
-    [card] = overview(Tenant("lab", "mine", None).view(run.run(10))).cards
+    [card] = overview(TenantFilter("lab", "mine", None).view(run.run(10))).cards
     assert (card.figures[2].scope, card.tenants[0].share.power[0]) == ("both dies", "~")
 
 

@@ -9,7 +9,7 @@ from rocm_exporter.simulator.cards import GIB, MI300X
 from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.pci import device_folder
 from rocm_exporter.simulator.profiles import PROFILES, boards
-from rocm_exporter_backendai.figures import MEMORY, POWER, TEMPERATURE, UTILIZATION, Figures
+from rocm_exporter_backendai.figures import MEMORY, POWER, TEMPERATURE, UTILIZATION, DeviceFigures
 from rocm_exporter_backendai.health import judge
 from tests.plugin.nodes import ONE, TWO, by_container, slots_of, start
 
@@ -29,7 +29,7 @@ def test_a_lone_session_has_its_boards_figures(lockstep, profile, count, percent
     slots = slots_of(rig.node)
     first = next(iter(slots.known))
     work = start(rig.node, "one", rig.gpu, 0.8, vram_bytes=3 * GIB)
-    figures = Figures(rig.run(15), slots)
+    figures = DeviceFigures(rig.run(15), slots)
     board, own = figures.by_device(slots.devices.values()), by_container(figures, {ONE: [first]})
     assert len(slots.offered) == len(board[UTILIZATION]) == len(board[TEMPERATURE]) == count
     assert own[UTILIZATION][ONE] == pytest.approx((percent, capacity), abs=0.5)
@@ -43,7 +43,7 @@ def test_sessions_that_share_a_gpu_add_up_to_it(lockstep):
     rig = lockstep(boards(MI300X, 1))
     start(rig.node, "one", rig.gpu, 0.4, vram_bytes=GIB)
     start(rig.node, "two", rig.gpu, 0.4, vram_bytes=5 * GIB)
-    figures = Figures(rig.run(15), slots_of(rig.node))
+    figures = DeviceFigures(rig.run(15), slots_of(rig.node))
     own = by_container(figures, {ONE: [rig.gpu.serial], TWO: []})
     assert [own[MEMORY][key].value for key in (ONE, TWO)] == [GIB, 5 * GIB]
     assert sum(figure.value for figure in own[UTILIZATION].values()) == pytest.approx(80, abs=0.5)
@@ -55,7 +55,7 @@ def test_sessions_that_share_a_gpu_add_up_to_it(lockstep):
 def test_processes_of_one_session_have_loads_of_their_own_only_if_asked(lockstep, occupancy, keys):
     rig = lockstep(boards(MI300X, 1), occupancy=occupancy)
     pids = {start(rig.node, "one", rig.gpu, load).pid for load in (0.6, 0.2)}
-    table = Figures(rig.run(15), slots_of(rig.node)).by_process(pids)
+    table = DeviceFigures(rig.run(15), slots_of(rig.node)).by_process(pids)
     assert {key: own.keys() for key, own in table.items() if own} == dict.fromkeys(keys, pids)
 
 
@@ -63,7 +63,7 @@ def test_a_partition_has_its_own_figures_and_the_node_counts_its_board_once(lock
     rig = lockstep(PROFILES["mi300x-cpx"]()[:2])
     slots, device = slots_of(rig.node, by_partition=True), f"{rig.gpu.serial}-p3"
     work = start(rig.node, "one", rig.gpu, 0.8, partition=3, vram_bytes=3 * GIB)
-    figures = Figures(rig.run(15), slots)
+    figures = DeviceFigures(rig.run(15), slots)
     table, eighth = figures.by_device(slots.devices.values()), MI300X.memory_bytes // 8
     assert {key: f.value for key, f in table[UTILIZATION].items() if f.value} == {device: 80}
     assert (table[MEMORY][device], table[POWER]) == ((3 * GIB, eighth), {})
@@ -79,14 +79,14 @@ def test_a_sleeping_card_is_idle_and_has_no_power_figure(lockstep):
     rig.gpu.suspended = True
     card = "pci-0000-03-00-0"
     slots = slots_of(rig.node)
-    table = Figures(rig.run(10), slots).by_device([slots.devices[card]])
+    table = DeviceFigures(rig.run(10), slots).by_device([slots.devices[card]])
     assert (table[UTILIZATION], table[POWER]) == ({card: (0, 100)}, {})
 
 
 def test_another_nodes_exporter_gives_no_figures(lockstep, make_node):
     ours = slots_of(make_node([replace(boards(MI300X, 1)[0], serial="1")]))
     theirs = lockstep(boards(MI300X, 1)).sample()
-    assert Figures(theirs, ours).of_node() == {}
+    assert DeviceFigures(theirs, ours).of_node() == {}
     status, summary, _ = judge(theirs, ours)
     assert status == "unavailable" and "the readings are of another board" in summary
 
@@ -116,5 +116,5 @@ def test_another_nodes_card_with_no_serial_is_not_ours(lockstep, make_node):
     ours = make_node("radeon")
     ours.tree.write(device_folder(ours.gpus[0].address), {"unique_id": "00000000000000aa"})
     slots = slots_of(ours)
-    figures = Figures(lockstep("radeon").sample(), slots)
+    figures = DeviceFigures(lockstep("radeon").sample(), slots)
     assert list(figures.by_device(slots.devices.values())[UTILIZATION]) == ["pci-0000-c5-00-0"]

@@ -13,7 +13,7 @@ from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.kfd import KFD
 from rocm_exporter.simulator.profiles import PROFILES, boards
 from rocm_exporter.simulator.workloads import Workload, steady
-from rocm_exporter_backendai.figures import MEMORY, POWER, UTILIZATION, Figures
+from rocm_exporter_backendai.figures import MEMORY, POWER, UTILIZATION, DeviceFigures
 from rocm_exporter_backendai.sessions import FORGET_SECONDS, Sessions
 from tests.plugin.nodes import ONE, TWO, by_container, slots_of, start, stray_load, survey_of
 
@@ -27,7 +27,7 @@ class Passes:
         self.slots, self.ids, self.sessions = slots_of(node, **options), ids, Sessions()
 
     def table(self, snapshot, now=0):
-        return by_container(Figures(snapshot, self.slots), self.ids, self.sessions, now)
+        return by_container(DeviceFigures(snapshot, self.slots), self.ids, self.sessions, now)
 
     def percent(self, snapshot, container=ONE):
         """What the idle checker goes by."""
@@ -91,7 +91,7 @@ def test_with_processes_out_of_sight_it_has_the_boards_reading(lockstep):
     start(rig.node, "one", rig.gpu, 0.6, vram_bytes=3 * GIB)
     rig.run(10)
     table = passes.table(rig.sample(read_processes=False))
-    board = Figures(rig.snapshot, passes.slots).of_node()
+    board = DeviceFigures(rig.snapshot, passes.slots).of_node()
     assert {key: own[ONE] for key, own in table.items()} == {key: board[key] for key in table}
     assert passes.percent(rig.snapshot) == 60
 

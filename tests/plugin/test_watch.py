@@ -12,7 +12,7 @@ from rocm_exporter.simulator.cards import MI300X
 from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.profiles import boards
 from rocm_exporter_backendai.settings import PluginSettings
-from rocm_exporter_backendai.watch import Watch
+from rocm_exporter_backendai.watch import NodeWatcher
 from tests.plugin.nodes import survey_of
 from tests.support.processes import Exporter, animated
 from tests.support.secured import FixedSource
@@ -22,7 +22,7 @@ from tests.support.waiting import LIMIT_SECONDS, until
 
 @asynccontextmanager
 async def watching(node, **settings):
-    watch = Watch(PluginSettings(**node.settings, interval=0.25, **settings), survey_of(node))
+    watch = NodeWatcher(PluginSettings(**node.settings, interval=0.25, **settings), survey_of(node))
     try:
         await watch.start()
         yield watch

@@ -9,7 +9,7 @@ import pytest
 from rocm_exporter.simulator import cards
 from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.slurm import job_files
-from rocm_exporter.slurm.spool import Spool
+from rocm_exporter.slurm.job_reader import JobReader
 from tests.support.holders import slurmd_environment
 from tests.support.one_shot import run_on
 from tests.support.processes import COMMAND
@@ -40,7 +40,7 @@ def hook(name, node, state, *more, **told):
 
 def jobs(node, state):
     boot = (node.root / "proc/sys/kernel/random/boot_id").read_text().strip()
-    return Spool(state, node.settings["sysfs"], boot).jobs(time.monotonic()) or ()
+    return JobReader(state, node.settings["sysfs"], boot).jobs(time.monotonic()) or ()
 
 
 def test_a_job_is_recorded_and_reported_with_no_exporter(node, state):

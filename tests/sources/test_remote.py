@@ -33,7 +33,7 @@ from rocm_exporter.sources.remote import (
     RemoteSampler,
     decode_snapshot,
 )
-from rocm_exporter.sources.tenant import Tenant
+from rocm_exporter.sources.tenant import TenantFilter
 from tests.support.scrape import rendered
 from tests.support.waiting import until
 
@@ -79,7 +79,7 @@ def use_in_every_output(snapshot):
         samples = [s for family in text_string_to_metric_families(text) for s in family.samples]
         assert all(float(sample.value) == float(sample.value) for sample in samples)  # no NaN
     assert rendered(CATALOGUE, snapshot, OPENMETRICS).endswith("# EOF\n")
-    for view in (aged(snapshot, 1), Tenant("research", None, None).view(snapshot)):
+    for view in (aged(snapshot, 1), TenantFilter("research", None, None).view(snapshot)):
         assert Batcher(1, delta=True).batch(view, 2).request.SerializeToString()
         assert msgspec.json.encode(judge(view, 1))
     assert not any(gpu.readings for gpu in aged(snapshot, 4 * 3600).gpus)

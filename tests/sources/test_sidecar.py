@@ -9,7 +9,7 @@ from rocm_exporter.settings_parser import validate
 from rocm_exporter.simulator import tenants
 from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.workloads import Workload, steady
-from rocm_exporter.sources.tenant import Tenant
+from rocm_exporter.sources.tenant import TenantFilter
 from tests.support.processes import COMMAND, Exporter, animated, get
 from tests.support.scrape import Scrape
 from tests.support.waiting import wait_for
@@ -45,7 +45,7 @@ def run(lockstep):
 
 
 def trainer():
-    return Tenant("research", "train-0", None)
+    return TenantFilter("research", "train-0", None)
 
 
 def indexes(snapshot):
@@ -70,7 +70,7 @@ def indexes(snapshot):
     ],
 )
 def test_selects(run, namespace, pod, container, gpus):
-    assert indexes(Tenant(namespace, pod, container).view(run.snapshot)) == gpus
+    assert indexes(TenantFilter(namespace, pod, container).view(run.snapshot)) == gpus
 
 
 def test_a_docker_name_selects_but_cannot_pose_as_an_id(run):
@@ -80,8 +80,8 @@ def test_a_docker_name_selects_but_cannot_pose_as_an_id(run):
         for c in snapshot.containers
     ]
     snapshot = replace(snapshot, containers=tuple(renamed))
-    assert indexes(Tenant(None, None, "notebook").view(snapshot)) == [0, 1]
-    assert indexes(Tenant(None, None, TRAINER[:12]).view(snapshot)) == [0, 1]
+    assert indexes(TenantFilter(None, None, "notebook").view(snapshot)) == [0, 1]
+    assert indexes(TenantFilter(None, None, TRAINER[:12]).view(snapshot)) == [0, 1]
 
 
 def test_figures_are_the_nodes_own_and_its_faults_are_not_the_tenants(run):
@@ -96,7 +96,7 @@ def test_figures_are_the_nodes_own_and_its_faults_are_not_the_tenants(run):
 def test_a_held_gpu_shows_before_it_is_used(run):
     held = Allocation(gpu=run.node.gpus[7].address, container="c", pod="idle", namespace="research")
     snapshot = replace(run.snapshot, allocations=(held, replace(held, namespace="rival")))
-    view = Tenant("research", "idle", None).view(snapshot)
+    view = TenantFilter("research", "idle", None).view(snapshot)
     assert (indexes(view), view.allocations, view.processes) == ([7], (held,), ())
 
 
@@ -132,7 +132,7 @@ def test_only_its_own_partitions_show(lockstep):
     run = lockstep("mi300x-cpx", rocm=None)
     start(run.node, 0, tenants.slurm_job(1), "ours", partition=3)
     start(run.node, 0, tenants.slurm_job(2), "theirs", partition=4)
-    scrape = Scrape.of(Tenant(None, None, "job_1").view(run.run(15)))
+    scrape = Scrape.of(TenantFilter(None, None, "job_1").view(run.run(15)))
     assert {sample.labels.get("partition") for sample in scrape.samples} == {None, "3"}
     assert scrape.all("partition_utilization_ratio")
 
@@ -155,7 +155,7 @@ def test_a_gpu_that_was_given_up_leaves(run):
 
 def test_a_name_that_would_show_others_is_refused():
     with pytest.raises(SettingsError, match="pod: needs namespace"):
-        Tenant(None, "train-0", None)
+        TenantFilter(None, "train-0", None)
     with pytest.raises(SettingsError, match="container: must not be empty"):
         validate({"container": ""}, ServeSettings)
 

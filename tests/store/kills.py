@@ -20,7 +20,7 @@ from pathlib import Path
 
 from rocm_exporter import Sampler
 from rocm_exporter.simulator import cards
-from rocm_exporter.simulator.node import Node
+from rocm_exporter.simulator.node import SimulatedNode
 from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.store.database import FILE_NAME
 from rocm_exporter.store.queries import read_history
@@ -71,7 +71,7 @@ def kill_many(count, seed):
     with tempfile.TemporaryDirectory(dir="/dev/shm") as root, tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         for number in range(count):
-            node = Node(Path(root, str(number)), boards(cards.MI300X, 1))
+            node = SimulatedNode(Path(root, str(number)), boards(cards.MI300X, 1))
             if chance.random() < 0.7:  # the same boot
                 node.tree.write("proc/sys/kernel", {"random/boot_id": "one boot"})
             published = kill_one(node, folder, chance.uniform(0, LONGEST_LIFE_SECONDS))

@@ -9,16 +9,16 @@ from pathlib import Path
 
 import pytest
 
-from rocm_exporter.history.records import Boot, Changes, Entry
+from rocm_exporter.history.records import BootRecord, HistoryChanges, HistoryEntry
 from rocm_exporter.history.report import HistoryError
 from rocm_exporter.model import Container
-from rocm_exporter.reports.query import Query
+from rocm_exporter.reports.query import UsageQuery
 from rocm_exporter.store import database, usage_writes, writes
 from rocm_exporter.store.database import FILE_NAME
-from rocm_exporter.store.held_file import HeldFile
+from rocm_exporter.store.locked_store import LockedStore
 from rocm_exporter.store.queries import read_history
 from rocm_exporter.store.usage_queries import read_usage
-from rocm_exporter.store.writes import Batch
+from rocm_exporter.store.writes import WriteBatch
 from rocm_exporter.usage.hours import HOUR, HourlyUsage, UsageSums
 
 FORMAT_1 = Path(__file__).with_name("format-1.sqlite3")  # never rewritten: users have such files
@@ -26,17 +26,17 @@ FORMAT_1 = Path(__file__).with_name("format-1.sqlite3")  # never rewritten: user
 
 def entry(number, name="page_fault", kind="event", **fields):
     fields = {"start": 0.0, "steady": 0.0, "end": 1.0, "message": "m", "board": 1} | fields
-    return Entry(id=number, kind=kind, name=name, boot="b", **fields)
+    return HistoryEntry(id=number, kind=kind, name=name, boot="b", **fields)
 
 
 def batch(*entries):
-    boot = Boot(id="b", saved_at=1.0, saved_time=1.0, saved_steady=1.0)
-    return Batch.of(Changes(boot=boot, boards=(), entries=entries))
+    boot = BootRecord(id="b", saved_at=1.0, saved_time=1.0, saved_steady=1.0)
+    return WriteBatch.of(HistoryChanges(boot=boot, boards=(), entries=entries))
 
 
 @contextlib.contextmanager
 def held(folder):
-    file = HeldFile(folder, "another boot")
+    file = LockedStore(folder, "another boot")
     try:
         file.keep_open()
         yield file
@@ -82,17 +82,17 @@ def assert_is_whole(folder):
 def test_a_kept_file_of_format_1_opens_whole(kept):
     assert_is_whole(kept)
     with held(kept) as file:
-        assert [each.name for each in file.stored.memory.boards[0].occasions] == [
+        assert [each.name for each in file.stored.history.boards[0].occasions] == [
             "ecc_uncorrectable",
             "lost",
         ]
-        assert "device_lost" in file.stored.memory.last_boot.slots["0000:05:00.0"].lines
+        assert "device_lost" in file.stored.history.last_boot.slots["0000:05:00.0"].lines
         assert [given.note for given in file.stored.acknowledgements.values()] == ["RMA 4711"]
     assert_is_whole(kept)
 
 
 def test_a_file_of_format_1_has_no_use_yet(kept):
-    assert read_usage(kept, Query()).rows == []
+    assert read_usage(kept, UsageQuery()).rows == []
 
 
 def test_a_kept_file_of_format_2_opens_whole(tmp_path):
@@ -105,7 +105,7 @@ def test_a_kept_file_of_format_2_opens_whole(tmp_path):
     [total] = checkpoint.totals.usage["job_7"].values()
     assert total.busy_seconds == pytest.approx(960)
     assert len(checkpoint.counters) == 4
-    rows = {row.key: row for row in read_usage(tmp_path, Query(by="user")).rows}
+    rows = {row.key: row for row in read_usage(tmp_path, UsageQuery(by="user")).rows}
     assert list(rows) == ["(none)", "(unattributed)", "ada", "bo"]
     figures = rows["ada"].held_gpu_hours, rows["ada"].busy_gpu_hours, rows["ada"].energy_kwh
     assert figures == pytest.approx((0.6667, 0.2667, 0.2089), abs=1e-4)
@@ -122,7 +122,7 @@ def test_only_the_newest_hours_are_kept_with_their_tenants(tmp_path, monkeypatch
                     Container(id=name), "gpu", hour * HOUR, (hour + 1) * HOUR, UsageSums(held=HOUR)
                 )
             file.write(batch()._replace(hours=hours))
-    rows = {row.key: row.held_gpu_hours for row in read_usage(tmp_path, Query()).rows}
+    rows = {row.key: row.held_gpu_hours for row in read_usage(tmp_path, UsageQuery()).rows}
     assert rows == {"brief-2": 1, "brief-3": 1, "brief-4": 1, "lasting": 3}
     with database.reading(tmp_path / FILE_NAME) as connection:
         assert connection.execute("SELECT count(*) FROM tenants").fetchone() == (4,)
@@ -131,8 +131,8 @@ def test_only_the_newest_hours_are_kept_with_their_tenants(tmp_path, monkeypatch
 def test_reading_changes_nothing(kept):
     before = contents(kept)
     read_history(kept, None)
-    HeldFile(kept, "").read()
-    HeldFile(kept / "missing", "").read()
+    LockedStore(kept, "").read()
+    LockedStore(kept / "missing", "").read()
     assert contents(kept) == before
 
 
@@ -199,7 +199,7 @@ def test_a_ruined_file_is_set_aside_and_a_new_one_begun(kept, ruin, caplog):
     RUINS[ruin](kept / FILE_NAME)
     ruined = (kept / FILE_NAME).read_bytes()
     with held(kept) as file:
-        assert file.stored.memory.boards == ()
+        assert file.stored.history.boards == ()
         file.write(batch(entry(1)))
     [set_aside] = kept.glob("*.ruined-*")
     assert set_aside.read_bytes() == ruined and set_aside.name in caplog.text

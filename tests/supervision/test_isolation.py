@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from rocm_exporter import Sampler
-from rocm_exporter.hardware.messages import Device, RawGpu, RawNode, Status
+from rocm_exporter.hardware.messages import GpuDescription, RawGpu, RawNode, ReadStatus
 from rocm_exporter.hardware.wire import LENGTH, decode_reply, frame_reply
 from rocm_exporter.health import kernel_log, monitor
 from rocm_exporter.model import Memory
@@ -52,8 +52,8 @@ def bench(lockstep):
 
 @pytest.mark.parametrize("wrong", ["text", 1.5, 1 << 70, object()])
 def test_a_wrong_value_from_the_worker_costs_its_gpu(wrong):
-    good = RawGpu(device=Device(address="good"), status=Status.OK, read_at=1)
-    bad = replace(good, device=Device(address="bad"), memory=Memory(used_bytes=wrong))
+    good = RawGpu(device=GpuDescription(address="good"), status=ReadStatus.OK, read_at=1)
+    bad = replace(good, device=GpuDescription(address="bad"), memory=Memory(used_bytes=wrong))
     node = decode_reply(frame_reply(RawNode(gpus=(bad, good)))[LENGTH.size :])
     assert (node.gpus, list(node.misread)) == ((good,), ["bad"])
 

@@ -7,7 +7,7 @@ from pytest import approx
 
 from rocm_exporter.hardware import progress
 from rocm_exporter.supervision.backoff import Backoff
-from rocm_exporter.supervision.events import Mishap
+from rocm_exporter.supervision.events import FailureKind
 from tests.support.fake_workers import FIRMWARE, HANG, Fault, World
 
 ALL = tuple(f"gpu{index}" for index in range(8))
@@ -213,7 +213,7 @@ def test_a_library_that_restarts_as_a_gpu_leaves_is_waited_for_two_turns(seconds
 
 
 def test_a_deadly_gpu_is_blamed_counted_and_tried_ever_more_seldom():
-    world = World([Fault((progress.ECC,), ("gpu1",), Mishap.KILLED, 9)], interval=10).run(400)
+    world = World([Fault((progress.ECC,), ("gpu1",), FailureKind.KILLED, 9)], interval=10).run(400)
     assert gaps(strikes(world)) == approx([0, 20, 30, 50, 90, 170], abs=0.3)  # at the next tick
     assert world.last.hung == {"gpu1": "a read of its ECC counts kills the reader"}
     assert counted(world) == {"worker_killed": 7}
@@ -221,7 +221,7 @@ def test_a_deadly_gpu_is_blamed_counted_and_tried_ever_more_seldom():
 
 
 def test_the_end_of_a_reset_is_a_reason_to_try_a_deadly_gpu_at_once():
-    world = World([Fault(FIRMWARE, ("gpu1",), Mishap.KILLED, 9, 3000)]).run(3000)
+    world = World([Fault(FIRMWARE, ("gpu1",), FailureKind.KILLED, 9, 3000)]).run(3000)
     world.resetting = frozenset({"gpu1"})
     assert world.run(3009).last.hung
     world.resetting = frozenset()
@@ -237,14 +237,14 @@ def test_one_kill_blames_nobody(at):
     assert max(world.oldest_served().values()) < 6.5
 
 
-@pytest.mark.parametrize("effect", [2, Mishap.KILLED, Mishap.CRASH])
+@pytest.mark.parametrize("effect", [2, FailureKind.KILLED, FailureKind.CRASH])
 def test_a_bad_vram_call_is_left_out_and_the_source_stays(effect):
     world = World([Fault((progress.LIBRARY_MEMORY,), None, effect, 19)]).run(1000)
     assert gaps(strikes(world)) == approx([65, 125, 245, 485], abs=0.1)
     assert all(changes_of_source(world, gpu) == ["amdsmi"] for gpu in ALL)
 
 
-@pytest.mark.parametrize("effect", [HANG, Mishap.KILLED, Mishap.CRASH, Mishap.ERROR])
+@pytest.mark.parametrize("effect", [HANG, FailureKind.KILLED, FailureKind.CRASH, FailureKind.ERROR])
 def test_a_bad_table_call_costs_one_gpu_its_source_once(effect):
     world = World([Fault((progress.LIBRARY_TABLE,), ("gpu1",), effect, 19)]).run(4000)
     assert changes_of_source(world, "gpu1") == ["amdsmi", "sysfs"]
@@ -254,10 +254,10 @@ def test_a_bad_table_call_costs_one_gpu_its_source_once(effect):
 
 
 def test_the_librarys_failures_are_forgotten_after_half_an_hour():
-    crashes = [Fault((progress.LIBRARY_START,), None, Mishap.CRASH, 0, 100)]
+    crashes = [Fault((progress.LIBRARY_START,), None, FailureKind.CRASH, 0, 100)]
     world = World(crashes).run(3000)
     assert gaps(strikes(world)) == approx([15, 25, 45], abs=0.1)
-    world.faults.append(Fault((progress.LIBRARY_START,), None, Mishap.CRASH, 3000))
+    world.faults.append(Fault((progress.LIBRARY_START,), None, FailureKind.CRASH, 3000))
     world.kill()
     assert gaps(strikes(world.run(3050))[4:]) == approx([15, 25], abs=0.1)
     assert "starting libamd_smi" in world.last.reading.features["amdsmi"].detail
@@ -283,7 +283,7 @@ def test_a_freeze_of_the_whole_exporter_blames_no_gpu(at):
 
 
 def test_a_worker_that_cannot_start_is_tried_again_within_a_minute():
-    world = World([Fault((progress.WORKER_START,), None, Mishap.ERROR, 0, 400)]).run(399)
+    world = World([Fault((progress.WORKER_START,), None, FailureKind.ERROR, 0, 400)]).run(399)
     tried = [time for time, request in world.asks if request.read_gpus]
     assert gaps(tried) == approx([0, 0, 10, 15, 25, 45, 65, 65, 65, 65], abs=0.7)
     assert "while starting" in world.last.failure
@@ -305,7 +305,7 @@ def test_a_killed_worker_counts_as_abandoned_after_a_second():
 
 
 def test_a_deadly_listing_of_the_gpus_backs_off_from_the_second_time():
-    world = World([Fault((progress.DISCOVERY,), None, Mishap.KILLED, 19)]).run(100)
+    world = World([Fault((progress.DISCOVERY,), None, FailureKind.KILLED, 19)]).run(100)
     assert gaps(strikes(world)) == approx([0.5, 10, 15, 25], abs=0.6)
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from rocm_exporter.hardware import progress
 from rocm_exporter.model import FRESH_INTERVALS
-from rocm_exporter.supervision.events import Mishap
+from rocm_exporter.supervision.events import FailureKind
 from tests.support.fake_workers import FIRMWARE, HANG, Fault, World
 
 SEEDS = range(int(os.environ.get("POLICY_SEEDS", "60")))
@@ -36,11 +36,13 @@ def random_faults(chance, gpus, sick):
         if sick and chance.random() < 0.6:
             steps = chance.choice([FIRMWARE, (*FIRMWARE, progress.LIBRARY_START), (progress.ECC,)])
             where = ("", *chance.choice([sick, chance.sample(sick, 1)]))
-            effect = effect or Mishap.KILLED
+            effect = effect or FailureKind.KILLED
         else:
             steps = (chance.choice(OF_NO_GPU),)
             where = chance.choice([None, ("", chance.choice(gpus))])
-            effect = effect or chance.choice([Mishap.KILLED, Mishap.CRASH, Mishap.ERROR])
+            effect = effect or chance.choice(
+                [FailureKind.KILLED, FailureKind.CRASH, FailureKind.ERROR]
+            )
         yield Fault(steps, where, effect, begins, ends, unkillable=chance.random() < 0.3)
 
 
@@ -74,7 +76,9 @@ def test_retries_of_a_deadly_read_thin_out_to_one_in_half_an_hour(seed):
     chance, world = random.Random(seed), World(gpus=3)
     places = [FIRMWARE, (progress.ECC,), (progress.DISCOVERY,), *((step,) for step in OF_NO_GPU)]
     gpus = ("", chance.choice(world.bound))
-    world.faults = [Fault(places[seed % len(places)], gpus, Mishap.KILLED, chance.uniform(0, 60))]
+    world.faults = [
+        Fault(places[seed % len(places)], gpus, FailureKind.KILLED, chance.uniform(0, 60))
+    ]
     times = [time for time, *_ in world.run(3 * 3600).struck]
     gaps = [later - time for time, later in itertools.pairwise(times)]
     assert all(HALF_AN_HOUR <= gap <= HALF_AN_HOUR + 11 for gap in gaps[-3:])

@@ -4,7 +4,7 @@ import pytest
 
 from rocm_exporter.simulator import cards
 from rocm_exporter.simulator.profiles import boards
-from rocm_exporter.simulator.tree import OOPS, Trouble
+from rocm_exporter.simulator.tree import OOPS, ReadFailure
 from tests.support.processes import Exporter, animated
 from tests.support.real_library import with_troubled_reads
 
@@ -30,7 +30,7 @@ def trouble(node, gpus, file, what):
             node.tree.trouble(f"{gpu.folder}/{file}", what)
 
 
-def watch(exporter, until):
+def clock(exporter, until):
     """Every snapshot that is served until one meets the condition."""
     seen = []
     exporter.wait(lambda snapshot: seen.append(snapshot) or until(snapshot))
@@ -44,8 +44,8 @@ def ever_down(snapshots):
 def test_four_slow_gpus_are_logged_and_none_is_withheld(node):
     with serving(node, interval=5) as exporter:
         began = exporter.wait(all_well).time
-        trouble(node, node.gpus[:4], "gpu_metrics", Trouble(milliseconds=2000))
-        seen = watch(exporter, lambda s: min(g.last_success_time for g in s.gpus) > began + 14)
+        trouble(node, node.gpus[:4], "gpu_metrics", ReadFailure(milliseconds=2000))
+        seen = clock(exporter, lambda s: min(g.last_success_time for g in s.gpus) > began + 14)
         warnings = "".join(line for line in exporter.log.splitlines() if "worker" in line)
     assert ever_down(seen) == set()
     assert [gpu.read_seconds >= 2 for gpu in seen[-1].gpus[4:]] == [False] * 4
@@ -60,7 +60,7 @@ def test_hung_gpus_never_take_the_others_down(node, interval, count):
             for gpu in node.gpus[:count]:
                 node.tree.hang(f"{gpu.folder}/gpu_metrics")
         states = ["unhealthy"] * count + ["healthy"] * (8 - count)
-        seen = watch(exporter, lambda s: [gpu.health.state for gpu in s.gpus] == states)
+        seen = clock(exporter, lambda s: [gpu.health.state for gpu in s.gpus] == states)
     assert ever_down(seen) == set(range(count))
     assert seen[-1].exporter.errors["worker_hang"] == count
 
@@ -69,7 +69,7 @@ def test_a_deadly_read_is_counted_and_tried_ever_more_seldom(node):
     """As an oops in the driver, which ends the reader with SIGKILL."""
     with serving(node, interval=0.5) as exporter:
         exporter.wait(all_well)
-        trouble(node, node.gpus[2:3], "gpu_metrics", Trouble(OOPS))
+        trouble(node, node.gpus[2:3], "gpu_metrics", ReadFailure(OOPS))
         snapshot = exporter.wait(lambda _: "tried again in 4 s" in exporter.log)
         deaths = [line for line in exporter.log.splitlines() if "signal 9" in line]
         blamed = exporter.wait(lambda s: s.sequence > snapshot.sequence + 1)
@@ -85,14 +85,14 @@ def test_a_deadly_read_is_counted_and_tried_ever_more_seldom(node):
 
 @pytest.mark.parametrize("what", ["sleep(2)", "raise(SIGKILL)"])
 def test_a_bad_vram_call_settles_with_the_library_in_use(node, what):
-    in_library = Trouble(milliseconds=2000) if what == "sleep(2)" else Trouble(OOPS)
+    in_library = ReadFailure(milliseconds=2000) if what == "sleep(2)" else ReadFailure(OOPS)
     env = with_troubled_reads(only_in="libamd_smi")
     with Exporter.on(node, env=env, interval=1) as exporter:
         exporter.wait(all_well)
         trouble(node, node.gpus, "mem_info_vram_used", in_library)
         failed = exporter.wait(lambda s: any(s.exporter.errors.values()))
         settled = exporter.wait(lambda s: s.sequence > failed.sequence + 1 and all_well(s))
-        seen = watch(exporter, lambda s: s.sequence > settled.sequence + 5)
+        seen = clock(exporter, lambda s: s.sequence > settled.sequence + 5)
     assert {gpu.source for snapshot in seen for gpu in snapshot.gpus} == {"amdsmi"}
     assert sum(seen[-1].exporter.errors.values()) == 1
     assert all(gpu.readings.memory.used_bytes for gpu in seen[-1].gpus)

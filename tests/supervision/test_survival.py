@@ -13,7 +13,7 @@ import pytest
 from rocm_exporter.simulator import cards, kfd
 from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.profiles import boards
-from rocm_exporter.simulator.tree import Trouble
+from rocm_exporter.simulator.tree import ReadFailure
 from rocm_exporter.simulator.workloads import Workload, steady
 from tests.support.processes import Exporter, animated, children, get
 from tests.support.real_library import with_troubled_reads
@@ -133,7 +133,7 @@ def test_a_freeze_of_the_whole_exporter_blames_no_gpu(node):
     with serving(node, env=with_troubled_reads()) as exporter:
         exporter.wait(all_well)
         with node.lock:
-            node.tree.trouble(slow, Trouble(milliseconds=400))
+            node.tree.trouble(slow, ReadFailure(milliseconds=400))
         exporter.wait(lambda s: s.gpus[0].read_seconds > 0.39)
         processes = [exporter.process.pid, *children(exporter.process.pid)]
         for number in (signal.SIGSTOP, signal.SIGCONT):

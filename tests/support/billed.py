@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from rocm_exporter.reports.query import Query
+from rocm_exporter.reports.query import UsageQuery
 from rocm_exporter.simulator import tenants
 from rocm_exporter.simulator.workloads import Workload, steady
 from rocm_exporter.store.usage_queries import read_usage
@@ -22,7 +22,7 @@ def pod_at_work(bench, name, gpu=0, load=1.0):
 
 
 def usage(bench, **query):
-    return read_usage(Path(bench.settings.state_dir), Query(**query), now=bench.wall)
+    return read_usage(Path(bench.settings.state_dir), UsageQuery(**query), now=bench.wall)
 
 
 def rows(bench, by="container", **query):

@@ -10,22 +10,22 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from rocm_exporter.hardware import progress
-from rocm_exporter.hardware.messages import Device, RawGpu, RawNode, Request, Status
-from rocm_exporter.hardware.progress import Step
+from rocm_exporter.hardware.messages import GpuDescription, RawGpu, RawNode, ReadRequest, ReadStatus
+from rocm_exporter.hardware.progress import WorkerStep
 from rocm_exporter.model import Feature
 from rocm_exporter.supervision.events import (
     Answered,
     Ask,
     Failed,
+    FailureKind,
     Kill,
     Log,
-    Looked,
-    Mishap,
+    Polled,
     Round,
     SampleDue,
 )
-from rocm_exporter.supervision.patience import LOOK_SECONDS
-from rocm_exporter.supervision.policy import Policy
+from rocm_exporter.supervision.policy import SupervisionPolicy
+from rocm_exporter.supervision.timeouts import POLL_SECONDS
 
 HANG = math.inf
 FIRMWARE = (progress.LIBRARY_TABLE, progress.SENSORS)  # both ask it, so both meet with its faults
@@ -38,7 +38,7 @@ class Fault:
 
     steps: tuple
     gpus: tuple | None
-    effect: float | Mishap  # the seconds that the step takes, or how it ends the worker
+    effect: float | FailureKind  # the seconds that the step takes, or how it ends the worker
     begins: float = 0
     ends: float = math.inf
     unkillable: bool = False
@@ -50,7 +50,7 @@ class Fault:
 
 @dataclass
 class _Worker:
-    step: Step
+    step: WorkerStep
     steps: object = None  # the rest of its request
     has_library: bool | None = None  # None until its first request
     bound: tuple = ()  # the GPUs that it last saw
@@ -61,11 +61,13 @@ class _Worker:
 
 
 class World:
-    def __init__(self, faults=(), *, gpus=8, interval=5, deadline=5, look_seconds=LOOK_SECONDS):
+    def __init__(self, faults=(), *, gpus=8, interval=5, deadline=5, look_seconds=POLL_SECONDS):
         self.now, self.interval, self.faults = 0.0, interval, list(faults)
         self.bound = tuple(f"gpu{index}" for index in range(gpus))
         self.resetting = frozenset()
-        self.policy = Policy(Request(sysfs="", procfs="", interval=interval), deadline)
+        self.policy = SupervisionPolicy(
+            ReadRequest(sysfs="", procfs="", interval=interval), deadline
+        )
         self.rounds, self.logs, self.asks = [], [], []  # each with its time first
         self.struck = []  # the time, step and GPU of each meeting with a fault
         self.most_workers = 0
@@ -90,7 +92,7 @@ class World:
         """As the OOM killer does."""
         if living := self.living():
             number = choose(living)
-            self._die(number, Mishap.KILLED)
+            self._die(number, FailureKind.KILLED)
 
     def living(self):
         return [n for n, worker in self._workers.items() if worker.exits_at == math.inf]
@@ -140,7 +142,7 @@ class World:
     def _look(self):
         self.looks += 1
         self._workers = {n: w for n, w in self._workers.items() if w.exits_at > self.now}
-        self._tell(Looked({number: worker.step for number, worker in self._workers.items()}))
+        self._tell(Polled({number: worker.step for number, worker in self._workers.items()}))
 
     def _planned_look(self):
         self._will_look = False
@@ -164,7 +166,7 @@ class World:
 
     def _ask(self, number, request):
         self.asks.append((self.now, request))
-        worker = self._workers.setdefault(number, _Worker(Step(progress.WORKER_START, "", 0)))
+        worker = self._workers.setdefault(number, _Worker(WorkerStep(progress.WORKER_START, "", 0)))
         assert worker.steps is None, "it has yet to answer"
         alive = [each for each in self._workers.values() if each.exits_at > self.now]
         self.most_workers = max(self.most_workers, len(alive))
@@ -175,31 +177,34 @@ class World:
         if worker.steps is None:
             return
         if worker.died_idle:
-            self._die(number, Mishap.KILLED)
+            self._die(number, FailureKind.KILLED)
             return
         try:
             name, gpu = next(worker.steps)
         except StopIteration as end:
-            worker.steps, worker.step = None, Step(progress.IDLE, "", self.now)
+            worker.steps, worker.step = None, WorkerStep(progress.IDLE, "", self.now)
             self._tell(Answered(number, end.value))
             return
-        worker.step, ends = Step(name, gpu, self.now), self.now + USUAL_SECONDS.get(name, 0.002)
+        worker.step, ends = (
+            WorkerStep(name, gpu, self.now),
+            self.now + USUAL_SECONDS.get(name, 0.002),
+        )
         if fault := next((f for f in self.faults if f.strikes(name, gpu, self.now)), None):
             self.struck.append((self.now, name, gpu))
-            if isinstance(fault.effect, Mishap):
+            if isinstance(fault.effect, FailureKind):
                 self._at(ends, lambda: worker.steps and self._die(number, fault.effect))
                 return
             ends = min(self.now + fault.effect, fault.ends)
             worker.stuck_until = ends if fault.unkillable else 0
         self._at(ends, lambda: self._go_on(number, worker))
 
-    def _die(self, number, mishap):
+    def _die(self, number, kind):
         worker = self._workers[number]
         if worker.steps is None:
             worker.died_idle = True
         elif worker.stuck_until <= self.now:
             worker.steps, worker.exits_at = None, self.now
-            self._tell(Failed(number, mishap, worker.step, "died"))
+            self._tell(Failed(number, kind, worker.step, "died"))
 
     def _read(self, worker, request):
         """As `NodeReader.read` does."""
@@ -242,8 +247,8 @@ class World:
         for step in allowed:
             yield step, gpu
         return RawGpu(
-            device=Device(address=gpu),
-            status=Status.OK,
+            device=GpuDescription(address=gpu),
+            status=ReadStatus.OK,
             read_at=started,
             read_seconds=self.now - started,
             source="amdsmi" if uses_table else "sysfs",

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from rocm_exporter.model import Container
 from rocm_exporter.slurm.hooks import record
-from rocm_exporter.slurm.records import Moment
-from rocm_exporter.tenants.lookup import Found, Holding
+from rocm_exporter.slurm.records import HookTime
+from rocm_exporter.tenants.lookup import DeviceHolder, LookupResult
 
 
 def slurmd_environment(number, gpus, **more):
@@ -44,7 +44,7 @@ class Hooks:
 
     def _run(self, hook, environment):
         bench, settings = self._bench, self._bench.settings
-        now = Moment(bench.boot_id, bench.wall, bench.now)
+        now = HookTime(bench.boot_id, bench.wall, bench.now)
         record(hook, environment, Path(settings.state_dir), settings.sysfs, now, self.said.append)
 
 
@@ -62,10 +62,10 @@ class Kubelet:
 
     def answer(self):
         lookup = self._bench.lookups.pod_resources
-        lookup.found = Found(holdings=[Holding(*each) for each in self._pods.items()])
+        lookup.found = LookupResult(holdings=[DeviceHolder(*each) for each in self._pods.items()])
         lookup.found_at = self._bench.now
 
     def fall_silent(self):
         """As a lookup is after its third failure."""
         lookup = self._bench.lookups.pod_resources
-        lookup.found, lookup.found_at = Found(), None
+        lookup.found, lookup.found_at = LookupResult(), None

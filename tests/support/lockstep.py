@@ -13,7 +13,7 @@ import msgspec
 
 from rocm_exporter._helpers.error_counts import ErrorCounts
 from rocm_exporter.hardware import progress
-from rocm_exporter.hardware.messages import Request
+from rocm_exporter.hardware.messages import ReadRequest
 from rocm_exporter.hardware.node_reader import NodeReader
 from rocm_exporter.hardware.wire import LENGTH, decode_reply, frame, frame_reply
 from rocm_exporter.health.events import LONGEST_RESET_SECONDS, EventHistory
@@ -22,8 +22,8 @@ from rocm_exporter.model import Feature
 from rocm_exporter.pipeline.pipeline import Pipeline
 from rocm_exporter.settings import SamplerSettings
 from rocm_exporter.settings_parser import validate
-from rocm_exporter.simulator.node import Node
-from rocm_exporter.store.keeper import Access, Keeper
+from rocm_exporter.simulator.node import SimulatedNode
+from rocm_exporter.store.thread import Access, StoreThread
 from rocm_exporter.supervision.events import Round
 from rocm_exporter.tenants.names import Lookups
 from tests.support.components import CHECKOUT
@@ -37,7 +37,7 @@ NO_TABLE_CACHE = "AMDSMI_GPU_METRICS_CACHE_MS=0"
 NODE_OPTIONS = {"kernel", "has_kfd", "seed"}
 
 
-class SteppedStore(Keeper):
+class SteppedStore(StoreThread):
     """The store's real thread. In place of sleeping, it waits to be told to go on."""
 
     def __init__(self, settings, clock):
@@ -67,7 +67,7 @@ class Lockstep:
 
     def __init__(self, root, gpus, *, rocm="amdsmi", env=(), **settings):
         options = {key: settings.pop(key) for key in NODE_OPTIONS & settings.keys()}
-        self.node = Node(root, gpus, uptime=lambda: self.now, **options)
+        self.node = SimulatedNode(root, gpus, uptime=lambda: self.now, **options)
         self.gpu = gpus[0] if gpus else None
         self.hung = {}
         self.expects_errors = False
@@ -148,11 +148,11 @@ class Lockstep:
         if self.store:
             self.store.step()
             if stored := self.store.stored:
-                self._pipeline.recall(stored, self.now, self.wall)
+                self._pipeline.restore(stored, self.now, self.wall)
         if not read_processes:
             request["left_out"] = frozenset({(progress.PROCESSES, "")})
         self.reading = self._read(
-            Request(
+            ReadRequest(
                 sysfs="/sys" if self._rocm else self.settings.sysfs,
                 procfs=self.settings.procfs,
                 interval=self.settings.interval,
@@ -222,5 +222,5 @@ if __name__ == "__main__":
     replies, sys.stdout = sys.stdout.buffer, sys.stderr  # an old wrapper prints as it fails
     reader = NodeReader(lambda *_: None, lambda: now)
     while body := _receive(sys.stdin.buffer):
-        now, request = msgspec.msgpack.decode(body, type=tuple[float, Request])
+        now, request = msgspec.msgpack.decode(body, type=tuple[float, ReadRequest])
         _send(replies, frame_reply(reader.read(request)))

@@ -8,7 +8,7 @@ import grpc
 from aiohttp import web
 from google.protobuf import json_format
 
-from rocm_exporter.outputs.otlp.transport import Request, Response
+from rocm_exporter.outputs.otlp.transport import ExportRequest, ExportResponse
 
 
 class Point(NamedTuple):
@@ -70,7 +70,11 @@ class Receiver:
         async def receive(request):
             body = await request.read()
             as_json = request.content_type == "application/json"
-            message = json_format.Parse(body, Request()) if as_json else Request.FromString(body)
+            message = (
+                json_format.Parse(body, ExportRequest())
+                if as_json
+                else ExportRequest.FromString(body)
+            )
             self._record(message, {name.lower(): text for name, text in request.headers.items()})
             self.paths.append(request.path_qs)
             return await self.answer(request) if self.answer else web.Response()
@@ -88,10 +92,10 @@ class Receiver:
     async def over_grpc(self, credentials=None):
         async def receive(message, context):
             self._record(message, dict(context.invocation_metadata()))
-            return await self.answer(context) if self.answer else Response()
+            return await self.answer(context) if self.answer else ExportResponse()
 
         export = grpc.unary_unary_rpc_method_handler(
-            receive, Request.FromString, Response.SerializeToString
+            receive, ExportRequest.FromString, ExportResponse.SerializeToString
         )
         service = "opentelemetry.proto.collector.metrics.v1.MetricsService"
         handlers = [grpc.method_handlers_generic_handler(service, {"Export": export})]

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from rocm_exporter.capture.format import Answers, LibraryAnswers
+from rocm_exporter.capture.format import GpuAnswers, LibraryAnswers
 from rocm_exporter.capture.replay import install_library
 
 # Like the real one, it opens the table, and so hangs with it.
@@ -27,7 +27,7 @@ def stand_in_rocm(node):
             "temperature_hotspot": 60,
         }
         table = earlier | {"system_clock_counter": 10**9}
-        answers = Answers(uuid="a-uuid", table=table, earlier_table=earlier)
+        answers = GpuAnswers(uuid="a-uuid", table=table, earlier_table=earlier)
         gpus = {gpu.address: answers for gpu in node.gpus}
         install_library(LibraryAnswers(version="99.0.0", gpus=gpus), folder)
         add_to_wrapper(node, f"SYSFS = {node.settings['sysfs']!r}{_OPENS_THE_TABLE}")

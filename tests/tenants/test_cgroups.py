@@ -1,8 +1,9 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
-from rocm_exporter.capture.disguise import Disguise
+from rocm_exporter.capture.anonymizer import Anonymizer
 from rocm_exporter.hardware.procfs import read_cgroups
 from rocm_exporter.tenants.cgroups import Tenant, tenant_of
 
@@ -16,7 +17,7 @@ JOB = Tenant("job_912", "slurm", slurm_job_id="912")
 SLUID = "s5K1KKYAYG5D00"
 STEP, V1_STEP = "system.slice/slurmstepd.scope/job_912/step_0", "slurm/uid_0/job_912/step_0"
 JOB_IN_POD = Tenant(f"job_912_{ID[:12]}", "slurm", UID, "912", inside=ID)
-JOB_IN_DOCKER = JOB_IN_POD._replace(pod_uid="")
+JOB_IN_DOCKER = replace(JOB_IN_POD, pod_uid="")
 JOB_BESIDE = Tenant(f"job_912_{STATIC[:12]}", "slurm", UID, "912")
 LXC, PBS = Tenant("lxc_web", "lxc", name="web"), Tenant("pbs_77.head", "pbs", name="77.head")
 NOMAD = Tenant(f"nomad_{UID}.train.v2", "nomad", name="train.v2")
@@ -77,7 +78,7 @@ CASES = {
     "/lxc/web/ns/init.scope": LXC,
     "/../../lxc.payload.web": LXC,
     "/lxc.payload.vision_web": Tenant("lxc_vision_web", "lxc", name="vision_web"),
-    f"{ROOTLESS}/run-r1.scope/lxc.payload.web": LXC._replace(id="lxc-1000_web"),
+    f"{ROOTLESS}/run-r1.scope/lxc.payload.web": replace(LXC, id="lxc-1000_web"),
     "/lxc.monitor.web": HOST,
     "/system.slice/lxc/web": HOST,
     # Nomad
@@ -163,7 +164,7 @@ def test_any_path_has_an_owner_that_it_names(path):
 
 @pytest.mark.parametrize("path", [path for path, owner in CASES.items() if owner.name])
 def test_a_capture_hides_a_tenants_name_and_keeps_its_kind(path):
-    owner = tenant_of((Disguise().file("proc/7/cgroup", path),))
+    owner = tenant_of((Anonymizer().file("proc/7/cgroup", path),))
     assert owner.runtime == CASES[path].runtime
     assert owner.name != CASES[path].name
 

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 from rocm_exporter.simulator import cards, tenants
 from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.tenants.devices import devices_by_name
-from tests.usage.test_names import poll_docker
 from tests.support.lockstep import Lockstep
+from tests.tenants.test_names import poll_docker
 
 
 def nodes():

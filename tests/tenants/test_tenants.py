@@ -1,18 +1,19 @@
 """Tenants other than plain containers, and the names that they get."""
 
 import pytest
+from msgspec.structs import replace
 
 from rocm_exporter import Sampler
 from rocm_exporter.settings import SamplerSettings, SettingsError
 from rocm_exporter.settings_parser import validate
 from rocm_exporter.simulator import cards, tenants
-from rocm_exporter.simulator.node import Node
+from rocm_exporter.simulator.node import SimulatedNode
 from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.simulator.workloads import Workload, steady
 from rocm_exporter.tenants.cgroups import Tenant, tenant_of
 from rocm_exporter.views.tenants import tenants_by_gpu
-from tests.usage.test_names import poll_docker
 from tests.support.lockstep import Lockstep
+from tests.tenants.test_names import poll_docker
 
 
 @pytest.fixture
@@ -57,7 +58,7 @@ def test_each_job_in_a_pod_is_a_tenant_whose_labels_last(bench, container):
 def test_a_job_keeps_its_pods_names_under_another_id(bench):
     owner = tenant_of((tenants.slurm_job(7, tenants.pod(bench.node, "hpc", "a", "slurmd")),))
     bench.look_up()
-    names = bench.lookups.names_of(owner._replace(id="job_8", slurm_job_id="8"), waited=0)
+    names = bench.lookups.names_of(replace(owner, id="job_8", slurm_job_id="8"), waited=0)
     assert (names.id, names.slurm_job_id, names.pod, names.name) == ("job_8", "8", "a", "slurmd")
 
 
@@ -132,7 +133,7 @@ def test_a_bad_pattern_is_refused_with_advice(pattern, advice):
 
 
 async def test_patterns_reach_the_worker_which_then_reads_occupancy(new_root):
-    node = Node(new_root(), boards(cards.MI300X, 1))
+    node = SimulatedNode(new_root(), boards(cards.MI300X, 1))
     for job in (1, 2):
         node.start(Workload(gpu=node.gpus[0], demand=steady(0.4), cgroup=f"/sge/{job}"))
     node.step(1)

@@ -11,10 +11,10 @@ from types import SimpleNamespace
 import pytest
 
 from rocm_exporter.cli.period import parse_time
-from rocm_exporter.reports.query import Query
+from rocm_exporter.reports.query import UsageQuery
 from rocm_exporter.simulator import cards, tenants
 from rocm_exporter.simulator.profiles import boards
-from rocm_exporter.sources import remembering
+from rocm_exporter.sources import store_client
 from rocm_exporter.sources.sampler import Sampler
 from rocm_exporter.sources.source import usage_of
 from tests.support.billed import HOUR, pod_at_work, work
@@ -196,11 +196,11 @@ def test_the_route_refuses_a_bad_query(exporters, query):
 
 
 async def test_pages_cover_every_row_once(nodes, monkeypatch):
-    monkeypatch.setattr(remembering, "PAGE_ROWS", 3)
+    monkeypatch.setattr(store_client, "PAGE_ROWS", 3)
     async with Sampler(**nodes[0].node.settings | {"state_dir": str(nodes[0].state)}) as sampler:
         await anext(aiter(sampler))
-        first = await usage_of(sampler, Query(until=time.time()))
-        second = await usage_of(sampler, Query(until=time.time(), after=first.next))
+        first = await usage_of(sampler, UsageQuery(until=time.time()))
+        second = await usage_of(sampler, UsageQuery(until=time.time(), after=first.next))
     keys = [[row.key for row in page.rows] for page in (first, second)]
     assert keys == [["(unattributed)", "job_7", "job_8"], ["lab/train/main"]]
     assert second.next is None

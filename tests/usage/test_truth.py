@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks.accounting import HOUR, INTERVAL, Life, measure
-from rocm_exporter.reports.query import Query
+from rocm_exporter.reports.query import UsageQuery
 from rocm_exporter.store.usage_queries import read_usage
 from tests.deploy.cluster import write_yaml
 from tests.deploy.rules import RULE_FILES, promtool, replayed
@@ -35,7 +35,7 @@ def test_the_rules_agree_with_usage(new_root, tmp_path):
     life.bench.close_store()
     checks = []
     for key, level in {"user": "slurm_user", "namespace": "namespace"}.items():
-        [row, *_] = [r for r in read_usage(life.state, Query(by=key)).rows if r.key[0] != "("]
+        [row, *_] = [r for r in read_usage(life.state, UsageQuery(by=key)).rows if r.key[0] != "("]
         assert row.held_gpu_hours > 0.1
         for name, expected in {
             "held_gpu_hours": row.held_gpu_hours,

@@ -13,13 +13,13 @@ from rocm_exporter._helpers.memory_file import memory_file
 START_SECONDS = 60
 
 
-class Probed(NamedTuple):
+class ProbeResult(NamedTuple):
     records: list[bytes]  # each a JSON array
     has_failed: bool  # it crashed or never started; one that hung has not
 
 
-def run_probe(order: msgspec.Struct, patience: float) -> Probed:
-    """Until it ends, or is silent for `patience` seconds.
+def run_probe(order: msgspec.Struct, timeout: float) -> ProbeResult:
+    """Until it ends, or is silent for `timeout` seconds.
 
     The child runs `main` of the order's module, with a descriptor and the order as JSON.
     """
@@ -32,11 +32,11 @@ def run_probe(order: msgspec.Struct, patience: float) -> Probed:
             while process.poll() is None and time.monotonic() < give_up_at:
                 time.sleep(0.05)
                 if (grown := os.fstat(descriptor).st_size) > size:
-                    size, give_up_at = grown, time.monotonic() + patience
+                    size, give_up_at = grown, time.monotonic() + timeout
         finally:
             process.kill()  # and no wait: it may never die
         written = os.pread(descriptor, os.fstat(descriptor).st_size, 0)
-        return Probed(written.split(b"\n")[1:-1], bool(process.returncode) or not written)
+        return ProbeResult(written.split(b"\n")[1:-1], bool(process.returncode) or not written)
 
 
 def begin_reporting(descriptor: str) -> Callable[..., None]:

@@ -16,7 +16,7 @@ _UNEXPECTED_DATA = 43
 __version__: str = _REPLAY["library"]["version"]
 
 
-class _Table(ctypes.Structure):
+class _ReplayedStruct(ctypes.Structure):
     """Its fields are plain attributes, so it can be any library's struct."""
 
 
@@ -74,7 +74,7 @@ amdsmi_shut_down = amdsmi_init
 amdsmi_get_gpu_device_bdf = str
 AmdSmiMemoryType = SimpleNamespace(VRAM=0)
 amdsmi_wrapper = SimpleNamespace(
-    amdsmi_gpu_metrics_t=_Table,
+    amdsmi_gpu_metrics_t=_ReplayedStruct,
     amdsmi_get_gpu_metrics_info=_fill_table,
     amdsmi_version_t=ctypes.c_uint32,
     amdsmi_get_lib_version=_fill_version,

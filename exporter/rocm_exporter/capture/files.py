@@ -16,8 +16,8 @@ from rocm_exporter.hardware.sensor_files import Hwmon, SensorFiles
 from rocm_exporter.hardware.sysfs import SysfsGpu
 
 # Takes a path in the capture, what is known of it, and its content, target or error.
-Report = Callable[[str, str, bytes], None]
-Excuse = Callable[[], str | None]  # why a file is not to be read now
+ReportFile = Callable[[str, str, bytes], None]
+SkipReason = Callable[[], str | None]  # why a file is not to be read now
 READING, FILE, UNREAD, FOLDER, LINK, DESCRIPTOR = (
     "reading", "file", "unread", "folder", "link", "descriptor",
 )  # fmt: skip
@@ -44,7 +44,7 @@ _KFD_PROCESS = """queues queues/*/gpuid vram_* stats_*/evicted_ms
     context_*/queues/*/gpuid context_*/vram_* context_*/stats_*/evicted_ms"""
 
 
-class Caution(msgspec.Struct):
+class ReadLimits(msgspec.Struct):
     """What the sampler would leave unread, and a capture must too."""
 
     spared_gpus: list[str]  # a reset may be open in their hives
@@ -54,9 +54,9 @@ class Caution(msgspec.Struct):
 class Copier:
     """Walks sysfs and /proc, and reports each file as it goes. It keeps nothing."""
 
-    def __init__(self, sysfs: str, procfs: str, caution: Caution, report: Report) -> None:
+    def __init__(self, sysfs: str, procfs: str, limits: ReadLimits, report: ReportFile) -> None:
         self._sysfs, self._procfs = os.path.realpath(sysfs), os.path.realpath(procfs)
-        self._caution, self._report = caution, report
+        self._limits, self._report = limits, report
 
     def jobs(self, pids: Iterable[int]) -> list[Callable[[], None]]:
         """To be run side by side, so that one that hangs costs only its own files."""
@@ -105,7 +105,7 @@ class Copier:
         if gpu.is_virtual_function:
             return
         self._copy(gpu.folder, "pcie_replay_count", if_unsafe)
-        if not self._caution.reads_occupancy:
+        if not self._limits.reads_occupancy:
             return
         (gpu,) = with_derived_nodes(self._sysfs, [gpu], lambda _: not if_unsafe())
         own_ids = {str(node.kfd_id) for node in gpu.nodes}
@@ -117,7 +117,7 @@ class Copier:
                 self._copy(folder, f"stats_{kfd_id}/cu_occupancy", if_unsafe)
 
     def _if_unsafe(self, gpu: PciGpu) -> str | None:
-        if gpu.address in self._caution.spared_gpus:
+        if gpu.address in self._limits.spared_gpus:
             return "a GPU of its hive was in a reset, or did not answer"
         if reason := _if_asleep(gpu.folder):
             return reason
@@ -139,18 +139,18 @@ class Copier:
         time.sleep(PAUSE_SECONDS)
         self._copy(self._procfs, " ".join(drm_files))
 
-    def _copy(self, folder: str, patterns: str, excuse: Excuse = lambda: None) -> None:
+    def _copy(self, folder: str, patterns: str, skip_reason: SkipReason = lambda: None) -> None:
         for pattern in patterns.split():
             for name in sorted(glob.glob(pattern, root_dir=folder)):
-                self._copy_one(f"{folder}/{name}", excuse)
+                self._copy_one(f"{folder}/{name}", skip_reason)
 
-    def _copy_one(self, path: str, excuse: Excuse) -> None:
+    def _copy_one(self, path: str, skip_reason: SkipReason) -> None:
         name = self._name(path)
         if os.path.islink(path):
             self._report(name, LINK, self._name(os.path.realpath(path)).encode())
         elif os.path.isdir(path):
             self._report(name, FOLDER, b"")
-        elif reason := excuse():
+        elif reason := skip_reason():
             self._report(name, UNREAD, reason.encode())
         else:
             self._report(name, READING, b"")

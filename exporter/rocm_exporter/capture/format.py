@@ -32,7 +32,7 @@ class _Header(msgspec.Struct):
     version: int
 
 
-class Answers(msgspec.Struct, kw_only=True):
+class GpuAnswers(msgspec.Struct, kw_only=True):
     """What libamd_smi said of one GPU."""
 
     uuid: str = ""
@@ -44,10 +44,10 @@ class Answers(msgspec.Struct, kw_only=True):
 
 class LibraryAnswers(msgspec.Struct, kw_only=True):
     version: Annotated[str, Meta(pattern=r"(?a)^\d{1,4}\.\d{1,4}\.\d{1,4}\Z")]
-    gpus: dict[str, Answers] = {}
+    gpus: dict[str, GpuAnswers] = {}
 
 
-class Names(msgspec.Struct, kw_only=True):
+class CapturedNames(msgspec.Struct, kw_only=True):
     id: Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
     name: Name
     pod: Name = ""
@@ -74,7 +74,7 @@ class Capture(msgspec.Struct, kw_only=True):
     unread: dict[TreePath, str] = {}  # why each was not
     hung: list[TreePath] = []
     library: LibraryAnswers | None = None
-    containers: list[Names] = []
+    containers: list[CapturedNames] = []
     kernel_log: list[LogLine] | None = None  # None if it could not be read
 
     def all_folders(self) -> list[str]:

@@ -4,7 +4,7 @@ import struct
 
 from rocm_exporter.capture.files import PAUSE_SECONDS
 from rocm_exporter.hardware.table.decoder import decode
-from rocm_exporter.hardware.table.places import Place, places_of, shape_of
+from rocm_exporter.hardware.table.places import TableField, places_of, shape_of
 from rocm_exporter.hardware.table.raw import TableError
 
 DRIVERS_CLOCK = "system_clock_counter"
@@ -27,7 +27,7 @@ def table_after(seconds: float, table: bytes, earlier: bytes | None) -> bytes:
     return bytes(moved)
 
 
-def _accumulators(table: bytes) -> list[Place]:
+def _accumulators(table: bytes) -> list[TableField]:
     """None, of a table that cannot be decoded. It is replayed as it is."""
     try:
         decode(table)
@@ -47,11 +47,11 @@ def _seconds_between(earlier: bytes, table: bytes) -> float:
     return (after - before) / 1e9 if after > before else PAUSE_SECONDS
 
 
-def _items(table: bytes, place: Place) -> tuple[int, ...]:
+def _items(table: bytes, place: TableField) -> tuple[int, ...]:
     return struct.unpack_from(f"<{place.code}", table, place.offset)
 
 
-def _risen(before: int, after: int, steps: float, place: Place) -> int:
+def _risen(before: int, after: int, steps: float, place: TableField) -> int:
     if not before < after < place.unset:
         return after
     return (after + round((after - before) * steps)) % (place.unset + 1)

@@ -12,8 +12,8 @@ from typing import Any
 import msgspec
 
 from rocm_exporter._helpers.probe import begin_reporting
-from rocm_exporter.capture.files import PAUSE_SECONDS, Caution, Copier, Report
-from rocm_exporter.capture.format import Answers
+from rocm_exporter.capture.files import PAUSE_SECONDS, Copier, ReadLimits, ReportFile
+from rocm_exporter.capture.format import GpuAnswers
 from rocm_exporter.hardware.discovery import drm_node
 from rocm_exporter.hardware.library import Library, LibraryError
 from rocm_exporter.hardware.sysfs import SysfsGpu
@@ -23,7 +23,7 @@ class CopyFiles(msgspec.Struct, tag=True):
     sysfs: str
     procfs: str
     pids: list[int]
-    caution: Caution
+    limits: ReadLimits
 
 
 class AskLibrary(msgspec.Struct, tag=True):
@@ -32,14 +32,14 @@ class AskLibrary(msgspec.Struct, tag=True):
     gpus: list[str]
 
 
-def _copy_files(order: CopyFiles, report: Report) -> None:
-    jobs = Copier(order.sysfs, order.procfs, order.caution, report).jobs(order.pids)
+def _copy_files(order: CopyFiles, report: ReportFile) -> None:
+    jobs = Copier(order.sysfs, order.procfs, order.limits, report).jobs(order.pids)
     with ThreadPoolExecutor(len(jobs)) as threads:
         for outcome in [threads.submit(job) for job in jobs]:
             outcome.result()
 
 
-def _ask_library(order: AskLibrary, report: Callable[[str, Answers], None]) -> None:
+def _ask_library(order: AskLibrary, report: Callable[[str, GpuAnswers], None]) -> None:
     """With the raw table beside them, its answers show where the two decoders differ."""
     library = Library(order.rocm_path)
     earlier: dict[str, tuple[dict[str, Any] | None, float]] = {}
@@ -50,7 +50,7 @@ def _ask_library(order: AskLibrary, report: Callable[[str, Answers], None]) -> N
                 continue
             table, now = _table(library, address), time.monotonic()
             identity = library.identity(address, drm_node(folder, "renderD"))
-            answers = Answers(
+            answers = GpuAnswers(
                 uuid=identity.get("uuid", ""), model=identity.get("model", ""), table=table
             )
             if address in earlier:

@@ -11,14 +11,14 @@ import msgspec
 from rocm_exporter import __version__
 from rocm_exporter._helpers.probe import run_probe
 from rocm_exporter.capture import files
-from rocm_exporter.capture.disguise import Disguise, log_line
+from rocm_exporter.capture.anonymizer import Anonymizer, log_line
 from rocm_exporter.capture.format import (
-    Answers,
     Capture,
+    CapturedNames,
     CaptureError,
+    GpuAnswers,
     LibraryAnswers,
     LogLine,
-    Names,
 )
 from rocm_exporter.capture.probe import AskLibrary, CopyFiles
 from rocm_exporter.health.events import LONGEST_RESET_SECONDS, EventHistory
@@ -31,18 +31,18 @@ LOG_LINES = 2000  # the last ones that tell of a fault
 
 def record(settings: SamplerSettings, snapshot: Snapshot) -> Capture:
     """`snapshot` tells who is on the node, and which GPUs the library can safely be asked about."""
-    capture, disguise = Capture(exporter_version=__version__), Disguise()
+    capture, anonymizer = Capture(exporter_version=__version__), Anonymizer()
     pids = sorted({process.pid for process in snapshot.processes})
     events = EventHistory()
     capture.kernel_log = asyncio.run(_FaultLines(settings.kmsg, events).so_far())
-    caution = files.Caution(_spared_gpus(snapshot, events), settings.occupancy != "off")
-    copying = CopyFiles(settings.sysfs, settings.procfs, pids, caution)
-    patience = files.PAUSE_SECONDS + settings.deadline
-    copied = run_probe(copying, patience)
+    limits = files.ReadLimits(_spared_gpus(snapshot, events), settings.occupancy != "off")
+    copying = CopyFiles(settings.sysfs, settings.procfs, pids, limits)
+    timeout = files.PAUSE_SECONDS + settings.deadline
+    copied = run_probe(copying, timeout)
     if copied.has_failed:
         raise CaptureError("the process that copies the files failed")
     for line in copied.records:
-        _add(capture, disguise, *msgspec.json.decode(line, type=tuple[str, str, bytes]))
+        _add(capture, anonymizer, *msgspec.json.decode(line, type=tuple[str, str, bytes]))
     capture.folders.sort()
     if version := snapshot.exporter.library_version:
         capture.library = LibraryAnswers(version=version)
@@ -51,11 +51,11 @@ def record(settings: SamplerSettings, snapshot: Snapshot) -> Capture:
             g.address for g in snapshot.gpus if g.up and not g.asleep and g.address not in hung
         ]
         order = AskLibrary(settings.sysfs, settings.rocm_path, awake)
-        for line in run_probe(order, patience).records if awake else ():  # a start wakes cards
-            address, answers = msgspec.json.decode(line, type=tuple[str, Answers])
-            answers.uuid = disguise.uuid(answers.uuid)
+        for line in run_probe(order, timeout).records if awake else ():  # a start wakes cards
+            address, answers = msgspec.json.decode(line, type=tuple[str, GpuAnswers])
+            answers.uuid = anonymizer.uuid(answers.uuid)
             capture.library.gpus[address] = answers
-    capture.containers = list(_containers(snapshot, disguise))
+    capture.containers = list(_containers(snapshot, anonymizer))
     return capture
 
 
@@ -67,7 +67,7 @@ def _spared_gpus(snapshot: Snapshot, events: EventHistory) -> list[str]:
     return [address for address, hive in hives.items() if hive in unsafe or None in resetting]
 
 
-def _add(capture: Capture, disguise: Disguise, path: str, kind: str, content: bytes) -> None:
+def _add(capture: Capture, anonymizer: Anonymizer, path: str, kind: str, content: bytes) -> None:
     if path in capture.hung:
         capture.hung.remove(path)
     if kind == files.READING:
@@ -81,7 +81,7 @@ def _add(capture: Capture, disguise: Disguise, path: str, kind: str, content: by
     elif kind == files.FILE:
         if "/fdinfo/" in path and path in capture.files:
             capture.earlier_files[path] = capture.files[path]
-        capture.files[path] = disguise.file(path, content.decode(errors="replace"))
+        capture.files[path] = anonymizer.file(path, content.decode(errors="replace"))
     else:
         tables = {
             files.UNREAD: capture.unread,
@@ -91,7 +91,7 @@ def _add(capture: Capture, disguise: Disguise, path: str, kind: str, content: by
         tables[kind][path] = content.decode()
 
 
-def _containers(snapshot: Snapshot, disguise: Disguise) -> Iterator[Names]:
+def _containers(snapshot: Snapshot, anonymizer: Anonymizer) -> Iterator[CapturedNames]:
     render_nodes: dict[tuple[str, int | None], str | None] = {}
     for gpu in snapshot.gpus:
         render_nodes[gpu.address, None] = gpu.info.render_node
@@ -103,11 +103,11 @@ def _containers(snapshot: Snapshot, disguise: Disguise) -> Iterator[Names]:
     for container in {each.id: each for each in (*holders, *snapshot.containers)}.values():
         if container.name and re.fullmatch("[0-9a-f]{64}", container.id):
             own = [held for held in snapshot.allocations if held.container_id == container.id]
-            yield Names(
+            yield CapturedNames(
                 id=container.id,
-                name=disguise.name("container", container.name),
-                pod=disguise.name("pod", container.pod),
-                namespace=disguise.name("namespace", container.namespace),
+                name=anonymizer.name("container", container.name),
+                pod=anonymizer.name("pod", container.pod),
+                namespace=anonymizer.name("namespace", container.namespace),
                 devices=[f"/dev/dri/{render_nodes[held.gpu, held.partition]}" for held in own],
             )
 

@@ -11,7 +11,7 @@ import msgspec
 from rocm_exporter.capture.format import Capture, CaptureError, LibraryAnswers
 from rocm_exporter.capture.moving_table import table_after
 from rocm_exporter.settings import OFF
-from rocm_exporter.simulator.node import Node
+from rocm_exporter.simulator.node import SimulatedNode
 from rocm_exporter.simulator.tree import Tree
 
 _ENGINE_TIME = re.compile(r"(?m)^(drm-engine-\w+:[ \t]+)(\d{1,19})(?= ns)")
@@ -24,7 +24,7 @@ class Replay:
         self._capture, self._tree = capture, Tree(root / "files")
         self._started_at = time.monotonic()
         # A node with no GPUs supplies the kernel log, the kubelet's logs and the Docker API.
-        self.host = Node(root, [], has_kfd=False)
+        self.host = SimulatedNode(root, [], has_kfd=False)
         self.settings: dict[str, Any] = self.host.settings | {
             "sysfs": str(self._tree.root / "sys"),
             "procfs": str(self._tree.root / "proc"),

@@ -39,7 +39,7 @@ PASSED, FAILED, CANNOT_TELL = 0, 1, 2
 FAILING = {DEGRADED: (DEGRADED, UNHEALTHY), UNHEALTHY: (UNHEALTHY,)}
 
 
-class Report(msgspec.Struct):
+class CheckReport(msgspec.Struct):
     state: str
     summary: str
     gpus: dict[str, Health] = {}
@@ -76,16 +76,16 @@ def check(as_json: bool, fail_on: str | None, **flags: str | None) -> None:
         settings = load_settings(flags)
         report = judge(take_snapshot(settings), settings.expect_gpus)
     except (SettingsError, NoSnapshotError) as error:
-        report = Report(UNKNOWN, str(error))
+        report = CheckReport(UNKNOWN, str(error))
     except Exception as error:  # Python's own exit status, 1, would pass for a degraded GPU
-        report = Report(UNKNOWN, f"the check failed: {error!r}")
+        report = CheckReport(UNKNOWN, f"the check failed: {error!r}")
     report = clean(report)
     with contextlib.suppress(OSError):  # the exit status is the verdict, printed or not
         click.echo(msgspec.json.encode(report) if as_json else "\n".join(_lines(report)))
     raise click.exceptions.Exit(exit_status(report, fail_on))
 
 
-def exit_status(report: Report, fail_on: str | None) -> int:
+def exit_status(report: CheckReport, fail_on: str | None) -> int:
     if not fail_on:
         return VERDICTS[report.state][1]
     if report.state in FAILING[fail_on]:
@@ -93,7 +93,7 @@ def exit_status(report: Report, fail_on: str | None) -> int:
     return PASSED if report.is_complete else CANNOT_TELL
 
 
-def judge(snapshot: Snapshot, expected_gpus: int | None) -> Report:
+def judge(snapshot: Snapshot, expected_gpus: int | None) -> CheckReport:
     counts = Counter(gpu.health.state for gpu in snapshot.gpus)
     states = {*counts, *(finding.state for finding in snapshot.node_findings)}
     summary = ", ".join(f"{counts[state]} {state}" for state in VERDICTS if counts[state])
@@ -110,7 +110,7 @@ def judge(snapshot: Snapshot, expected_gpus: int | None) -> Report:
         summary += f"; {len(snapshot.acknowledged)} acknowledged"
     if snapshot.stale or not states or states - VERDICTS.keys():
         states.add(UNKNOWN)
-    return Report(
+    return CheckReport(
         state=next(state for state in VERDICTS if state in states),
         summary=f"{summary} (simulated)" if snapshot.simulated else summary,
         gpus={gpu.address: gpu.health for gpu in snapshot.gpus},
@@ -121,7 +121,7 @@ def judge(snapshot: Snapshot, expected_gpus: int | None) -> Report:
     )
 
 
-def _lines(report: Report) -> list[str]:
+def _lines(report: CheckReport) -> list[str]:
     lines = [f"GPU {VERDICTS[report.state][0]}: {report.summary}"]
     findings = [("node", finding) for finding in report.node_findings]
     findings += [(gpu, f) for gpu, health in report.gpus.items() for f in health.findings]

@@ -18,7 +18,7 @@ from rocm_exporter.cli.options import load_settings, setting_flags
 from rocm_exporter.cli.serve import run_exporter, run_until_signalled
 from rocm_exporter.settings import ServeSettings, SettingsError
 from rocm_exporter.simulator.faults import FAULTS, NotOnThisGpuError
-from rocm_exporter.simulator.node import Node
+from rocm_exporter.simulator.node import SimulatedNode
 from rocm_exporter.simulator.profiles import PROFILES
 from rocm_exporter.simulator.scene import Scene
 from rocm_exporter.simulator.tenants import serve_docker_api
@@ -68,7 +68,7 @@ def demo(profile: str, faults: Sequence[str], replay: Path | None, **flags: str 
             if replay:
                 await _replay(replay, root, settings)
             else:
-                await _simulate(Node(root, PROFILES[profile]()), faults, settings)
+                await _simulate(SimulatedNode(root, PROFILES[profile]()), faults, settings)
 
     run_until_signalled(run(), settings)
 
@@ -91,7 +91,7 @@ def _node_folder() -> Iterator[Path]:
         ) from None
 
 
-async def _simulate(node: Node, faults: Sequence[str], settings: ServeSettings) -> None:
+async def _simulate(node: SimulatedNode, faults: Sequence[str], settings: ServeSettings) -> None:
     settings = replace(settings, **node.settings, source="sysfs", expect_gpus=len(node.gpus))
     node.tree.hangs_on_pipes = True
     scene = Scene(node)
@@ -115,7 +115,9 @@ async def _replay(path: Path, root: Path, settings: ServeSettings) -> None:
     await _serve(replay.host, replace(settings, **replay.settings), animate())
 
 
-async def _serve(node: Node, settings: ServeSettings, *jobs: Coroutine[None, None, None]) -> None:
+async def _serve(
+    node: SimulatedNode, settings: ServeSettings, *jobs: Coroutine[None, None, None]
+) -> None:
     """Run the exporter beside the jobs and the node's Docker API, until one of them fails."""
     tasks = [asyncio.create_task(job) for job in (*jobs, _export(node, settings))]
     try:
@@ -127,7 +129,7 @@ async def _serve(node: Node, settings: ServeSettings, *jobs: Coroutine[None, Non
         await asyncio.gather(*tasks, return_exceptions=True)  # the first failure says it all
 
 
-async def _export(node: Node, settings: ServeSettings) -> None:
+async def _export(node: SimulatedNode, settings: ServeSettings) -> None:
     engine = await serve_docker_api(node)
     try:
         docker_socket, state_dir = str(node.root / "docker.sock"), str(node.root / "state")
@@ -143,7 +145,7 @@ def _step_seconds(settings: ServeSettings) -> float:
     return min(0.5, settings.interval / 4)
 
 
-async def _animate(node: Node, scene: Scene, step_seconds: float) -> None:
+async def _animate(node: SimulatedNode, scene: Scene, step_seconds: float) -> None:
     last = time.monotonic()
     while True:
         await asyncio.sleep(step_seconds)
@@ -153,7 +155,7 @@ async def _animate(node: Node, scene: Scene, step_seconds: float) -> None:
         last = now
 
 
-async def _inject(node: Node, index: int, name: str, interval: float) -> None:
+async def _inject(node: SimulatedNode, index: int, name: str, interval: float) -> None:
     gpu = node.gpus[index % len(node.gpus)]
     if name not in EARLY_FAULTS:
         await asyncio.sleep(LATE_FAULT_SECONDS + interval)

@@ -9,7 +9,7 @@ from rocm_exporter.cli.options import load_settings, setting_flags
 from rocm_exporter.cli.stored import store_folder
 from rocm_exporter.history.report import History, HistoryError, narrowed
 from rocm_exporter.settings import OFF, ServeSettings
-from rocm_exporter.sources.tenant import Tenant
+from rocm_exporter.sources.tenant import TenantFilter
 from rocm_exporter.store.queries import read_history
 from rocm_exporter.views.history import listing, ticket
 
@@ -28,7 +28,7 @@ def history(gpu: str | None, as_json: bool, **flags: str | None) -> None:
         flags["url"] = OFF
     settings = load_settings(flags)
     try:
-        if tenant := Tenant.of(settings):
+        if tenant := TenantFilter.of(settings):
             found = narrowed(tenant.history(_read(settings, None), take_snapshot(settings)), gpu)
         else:
             found = _read(settings, gpu)

@@ -46,7 +46,7 @@ def migrate(
         raise click.UsageError("migrate: install rocm-exporter with its `migrate` extra")
     from rocm_exporter.migration.copies import WriteError, write_copies
     from rocm_exporter.migration.files import SUFFIXES, read_all
-    from rocm_exporter.migration.judge import Judge, Verdict
+    from rocm_exporter.migration.query_checker import QueryChecker, QueryVerdict
     from rocm_exporter.migration.report import report
     from rocm_exporter.views.migration import lines
 
@@ -56,8 +56,8 @@ def migrate(
     if not read:
         raise click.UsageError(f"found no file whose name ends in {', '.join(SUFFIXES)}")
     files = [file for file in read if file.queries]
-    judge = Judge((query for file in files for query in file.queries), target_labels)
-    judged = {query: judge.judge(query) for file in files for query in file.queries}
+    checker = QueryChecker((query for file in files for query in file.queries), target_labels)
+    judged = {query: checker.check(query) for file in files for query in file.queries}
     found = report([(file, judged[query]) for file in files for query in file.queries], read)
     if form == "json":
         click.echo(json.dumps(msgspec.to_builtins(found), indent=2))  # it escapes what is no UTF-8
@@ -68,6 +68,6 @@ def migrate(
             write_copies(files, judged, paths, folder)
         except (WriteError, OSError) as error:
             raise click.UsageError(f"--write: {error}") from None
-    if found.counts[Verdict.BLOCKER]:
+    if found.counts[QueryVerdict.BLOCKER]:
         return BLOCKED
     return INCOMPLETE if found.unreadable or not files else READY

@@ -7,7 +7,7 @@ from rocm_exporter.cli import event_loop
 from rocm_exporter.cli.options import open_source
 from rocm_exporter.model import Snapshot
 from rocm_exporter.settings import ServeSettings
-from rocm_exporter.sources.tenant import Tenant
+from rocm_exporter.sources.tenant import TenantFilter
 from rocm_exporter.tenants.lookup import TIMEOUT_SECONDS
 
 # The flags of a command that reads a node once.
@@ -34,7 +34,7 @@ async def _fetch(url: str, settings: ServeSettings) -> Snapshot:
         snapshot = await RemoteExporter(url, settings.remote).fetch()
     except RemoteError as error:
         raise NoSnapshotError(str(error)) from None
-    return tenant.view(snapshot) if (tenant := Tenant.of(settings)) else snapshot
+    return tenant.view(snapshot) if (tenant := TenantFilter.of(settings)) else snapshot
 
 
 async def _sample(settings: ServeSettings, with_names: bool) -> Snapshot:

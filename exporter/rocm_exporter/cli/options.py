@@ -22,17 +22,17 @@ if TYPE_CHECKING:  # the sources bring asyncio and aiohttp, which Slurm's hooks 
     from rocm_exporter.sources.sampler import Sampler
     from rocm_exporter.sources.source import Source
 
-Command = TypeVar("Command", bound=Callable[..., Any])
+CommandFunction = TypeVar("CommandFunction", bound=Callable[..., Any])
 _SETTINGS = {setting.key: setting for setting in declared(ServeSettings)}
 _LOCAL_KEYS = ("state_dir", "sysfs", "procfs", "kmsg", "source")
 
 
 def setting_flags(
     *keys: str, defaults: Mapping[str, object] | None = None
-) -> Callable[[Command], Command]:
+) -> Callable[[CommandFunction], CommandFunction]:
     """Give a command --config and the flags of these settings, or with no keys of all."""
 
-    def decorate(command: Command) -> Command:
+    def decorate(command: CommandFunction) -> CommandFunction:
         for setting in reversed([_SETTINGS[key] for key in keys or _SETTINGS]):
             if setting.flag and setting.kind is bool:
                 words = setting.description.replace("`", "")
@@ -78,14 +78,14 @@ def load_settings(
 
 def open_source(settings: ServeSettings, *, keeps_state: bool = False) -> "Source":
     """The exporter at `url` if there is one, else this node's GPUs; of one tenant, if named."""
-    from rocm_exporter.sources.sampler import Onlooker, Sampler
-    from rocm_exporter.sources.tenant import Tenant
+    from rocm_exporter.sources.sampler import ReadOnlySampler, Sampler
+    from rocm_exporter.sources.tenant import TenantFilter
     from rocm_exporter.sources.tenant_source import TenantSource
 
-    tenant = Tenant.of(settings)
+    tenant = TenantFilter.of(settings)
     if tenant and settings.state_dir == AUTO:  # the usual folder is the node's exporter's
         settings = msgspec.structs.replace(settings, state_dir=OFF)
-    node = _node_source(settings, Sampler if keeps_state else Onlooker)
+    node = _node_source(settings, Sampler if keeps_state else ReadOnlySampler)
     return TenantSource(node, tenant) if tenant else node
 
 

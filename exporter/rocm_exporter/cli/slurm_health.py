@@ -9,7 +9,14 @@ from rocm_exporter.cli.check import VERDICTS, judge
 from rocm_exporter.cli.one_snapshot import READING_FLAGS, NoSnapshotError, take_snapshot
 from rocm_exporter.cli.options import load_settings, setting_flags
 from rocm_exporter.model import HEALTHY, UNHEALTHY, UNKNOWN
-from rocm_exporter.slurm.decision import Drain, Leave, Resume, Step, when_healthy, when_unhealthy
+from rocm_exporter.slurm.decision import (
+    Drain,
+    Leave,
+    NodeAction,
+    Resume,
+    when_healthy,
+    when_unhealthy,
+)
 from rocm_exporter.slurm.node import SlurmNode
 from rocm_exporter.slurm.reason import describe
 from rocm_exporter.slurm.scontrol import Scontrol, ScontrolError
@@ -62,7 +69,7 @@ def health(resume: bool, node: str | None, **flags: str | None) -> None:
     click.echo(clean(f"{name}: {report.summary}; {outcome}"))
 
 
-def _carry_out(step: Step, node: SlurmNode, scontrol: Scontrol) -> str:
+def _carry_out(step: NodeAction, node: SlurmNode, scontrol: Scontrol) -> str:
     """Returns what was done, in words."""
     match step:
         case Drain(reason):

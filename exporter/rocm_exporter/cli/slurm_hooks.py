@@ -15,11 +15,11 @@ from rocm_exporter.hardware.files import read_text
 from rocm_exporter.settings import OFF
 from rocm_exporter.slurm.bounded import run_bounded
 from rocm_exporter.slurm.hooks import record
-from rocm_exporter.slurm.places import Say
-from rocm_exporter.slurm.records import Moment
+from rocm_exporter.slurm.places import Warn
+from rocm_exporter.slurm.records import HookTime
 from rocm_exporter.store.database import USUAL_FOLDER, folder_of
 
-PATIENCE_SECONDS = 0.3  # with the start of Python, that is under half a second
+TIMEOUT_SECONDS = 0.3  # with the start of Python, that is under half a second
 _FLAGS = ("state_dir", "sysfs", "procfs")
 
 
@@ -48,19 +48,19 @@ def epilog(**flags: str | None) -> None:
 def _run(hook: str, flags: Mapping[str, str | None]) -> None:
     wall, at = time.time(), time.monotonic()  # before anything can hang
 
-    def work(say: Say) -> None:
+    def work(say: Warn) -> None:
         try:
             settings = load_settings(flags)
             if not (folder := folder_of(settings.state_dir)):
                 why = "it is off" if settings.state_dir == OFF else f"{USUAL_FOLDER} is missing"
                 raise ValueError(f"no state folder, since {why}; give the exporter's --state-dir")
             boot = read_text(f"{settings.procfs}/sys/kernel/random/boot_id") or ""
-            record(hook, os.environ, folder, settings.sysfs, Moment(boot, wall, at), say)
+            record(hook, os.environ, folder, settings.sysfs, HookTime(boot, wall, at), say)
         except Exception as error:
             say(f"nothing was recorded: {error}")
 
     try:
-        lines = run_bounded(work, PATIENCE_SECONDS)
+        lines = run_bounded(work, TIMEOUT_SECONDS)
     except OSError as error:  # as when the node has no process to spare
         lines = [f"nothing was recorded: {error}"]
     for line in lines:

@@ -7,10 +7,10 @@ from rich.text import Text
 
 from rocm_exporter.cli.terminal import hanging, plain
 from rocm_exporter.model import DEGRADED, HEALTHY, UNHEALTHY
-from rocm_exporter.views.cards import Card
-from rocm_exporter.views.holds import Holding
+from rocm_exporter.views.cards import GpuCard
+from rocm_exporter.views.holds import HoldView
 from rocm_exporter.views.node import Overview
-from rocm_exporter.views.tenants import Share
+from rocm_exporter.views.tenants import ShareView
 
 STYLES = {HEALTHY: "green", DEGRADED: "bold yellow", UNHEALTHY: "bold red"}
 COLUMNS = "{:>3}  {:<12}  {:<9} {:>5} {:>9} {:>9} {:>7}{:1}{:>6}  "
@@ -58,7 +58,7 @@ def _gpus(console: Console, node: Overview) -> Iterator[Text]:
     yield from (Text(f"* The power of {scope}.", "dim") for scope in sorted(scopes) if scope)
 
 
-def _short_model(card: Card) -> str:
+def _short_model(card: GpuCard) -> str:
     return card.model.removeprefix("AMD ").removeprefix("Instinct ").removeprefix("Radeon ")
 
 
@@ -84,7 +84,7 @@ def _findings(console: Console, node: Overview) -> Iterator[Text]:
 
 
 def _tenants(console: Console, node: Overview) -> Iterator[Text]:
-    def row(gpu: object, partition: object, share: Share, indent: str = "") -> Text:
+    def row(gpu: object, partition: object, share: ShareView, indent: str = "") -> Text:
         columns = (gpu, partition, share.utilization, share.memory, share.power)
         return plain(SHARE_COLUMNS.format(*columns) + indent, "dim" if indent else "")
 
@@ -118,7 +118,7 @@ def _partitions(node: Overview) -> Iterator[Text]:
         yield plain(f"{card.index:>3}  {card.mode:<9}{cells}".rstrip())
 
 
-def _holdings(console: Console, title: str, holdings: Sequence[Holding]) -> Iterator[Text]:
+def _holdings(console: Console, title: str, holdings: Sequence[HoldView]) -> Iterator[Text]:
     if holdings:
         yield Text(title, "dim")
     for each in holdings:

@@ -12,8 +12,8 @@ from rocm_exporter.cli.options import load_settings, setting_flags
 from rocm_exporter.cli.period import in_words, parse_time
 from rocm_exporter.cli.usage_sources import ask_exporters, ask_store, urls_in
 from rocm_exporter.history.report import HistoryError
-from rocm_exporter.reports.merge import Prices, Report, distinct, merge
-from rocm_exporter.reports.query import KEYS, Key, Query
+from rocm_exporter.reports.merge import Prices, UsageReport, distinct, merge
+from rocm_exporter.reports.query import KEYS, GroupKey, UsageQuery
 from rocm_exporter.views.usage import as_csv, job_report, notes, table
 
 USUAL_PERIOD, WHOLE_STORE = "30d", "1970-01-02"
@@ -47,7 +47,7 @@ def _price(_: click.Context, option: click.Parameter, value: float | None) -> fl
 def usage(
     since: str | None,
     until: str,
-    by: Key | None,
+    by: GroupKey | None,
     job: str | None,
     form: str,
     gpu_hour_price: float | None,
@@ -67,7 +67,7 @@ def usage(
     start, end = parse_time("--since", since, now), parse_time("--until", until, now)
     if start >= end:
         raise click.UsageError("--since must come before --until")
-    query = Query(
+    query = UsageQuery(
         since=start.timestamp(),
         until=end.timestamp(),
         by=by or ("gpu" if job else "container"),
@@ -102,7 +102,7 @@ def usage(
         raise click.exceptions.Exit(1)
 
 
-def _print(report: Report, form: str, job_id: str) -> None:
+def _print(report: UsageReport, form: str, job_id: str) -> None:
     if form == "json":
         click.echo(msgspec.json.encode(report))
     elif form == "csv":

@@ -11,9 +11,9 @@ from rocm_exporter.cli import event_loop
 from rocm_exporter.cli.stored import store_folder
 from rocm_exporter.hardware.procfs import read_boot_id
 from rocm_exporter.history.report import HistoryError
-from rocm_exporter.reports.query import NodeUsage, Query
+from rocm_exporter.reports.query import NodeUsage, UsageQuery
 from rocm_exporter.settings import ServeSettings, SettingsError
-from rocm_exporter.slurm.spool import Spool
+from rocm_exporter.slurm.job_reader import JobReader
 from rocm_exporter.store.database import explaining
 from rocm_exporter.store.usage_queries import read_usage
 
@@ -23,12 +23,12 @@ MAX_FILE_BYTES = 4 << 20
 PROGRESS_SECONDS = 2  # between lines, where they cannot be redrawn
 
 
-def ask_store(settings: ServeSettings, query: Query) -> NodeUsage:
+def ask_store(settings: ServeSettings, query: UsageQuery) -> NodeUsage:
     """Raises HistoryError."""
     folder = store_folder(settings, or_has_jobs=bool(query.job))
     with explaining(folder):
-        spool = Spool(folder, settings.sysfs, read_boot_id(settings.procfs))
-        jobs = spool.jobs(time.monotonic()) if query.job else None
+        reader = JobReader(folder, settings.sysfs, read_boot_id(settings.procfs))
+        jobs = reader.jobs(time.monotonic()) if query.job else None
     return read_usage(folder, query, jobs=jobs or ())
 
 
@@ -51,7 +51,7 @@ def urls_in(path: str) -> list[str]:
 
 
 def ask_exporters(
-    settings: ServeSettings, query: Query, urls: Iterable[str]
+    settings: ServeSettings, query: UsageQuery, urls: Iterable[str]
 ) -> tuple[list[NodeUsage], dict[str, str]]:
     """The answers, and for each exporter that gave none, why."""
     from rocm_exporter.sources.remote import RemoteExporter
@@ -64,7 +64,7 @@ def ask_exporters(
             raise SettingsError(f"{error}, for {url.rpartition('@')[2]!r:.80}") from None
     answers: dict[str, NodeUsage] = {}
     failures: dict[str, str] = {}
-    progress = _Progress(list(exporters))
+    progress = _ProgressLine(list(exporters))
 
     async def ask(url: str, turns: asyncio.Semaphore) -> None:
         async with turns:
@@ -82,7 +82,7 @@ def ask_exporters(
     return [answers[url] for url in exporters if url in answers], dict(sorted(failures.items()))
 
 
-class _Progress:
+class _ProgressLine:
     """On standard error, and only for several exporters."""
 
     def __init__(self, urls: Sequence[str]) -> None:

@@ -20,7 +20,7 @@ from rocm_exporter.hardware.table.raw import RawTable, TableError
 ROUNDS = 5
 PAUSE_SECONDS = 0.12  # some libraries keep a table for 0.1 s
 
-Figures = dict[str, float]
+TableFigures = dict[str, float]
 
 
 class CompareTables(msgspec.Struct):
@@ -69,7 +69,7 @@ def _compare(library: Library, gpu: PciGpu) -> Comparison:
     return Comparison(len(agreed), dict(sorted(differences.items())))
 
 
-def _figures(table: RawTable, partition_xccs: list[int]) -> Figures:
+def _figures(table: RawTable, partition_xccs: list[int]) -> TableFigures:
     return dict(_flattened("", msgspec.to_builtins(figures_of(table, partition_xccs))))
 
 

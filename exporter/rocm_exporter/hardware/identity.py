@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from rocm_exporter.hardware.discovery import PciGpu, drm_node
 from rocm_exporter.hardware.driver import Driver
 from rocm_exporter.hardware.files import list_names, parse_hex, parse_int, read_hex, read_text
-from rocm_exporter.hardware.messages import Device
+from rocm_exporter.hardware.messages import GpuDescription
 from rocm_exporter.hardware.models import MI300A, instinct_name
 from rocm_exporter.hardware.ras import has_ecc
 from rocm_exporter.hardware.topology import KfdNode
@@ -28,8 +28,8 @@ _MODES = ("current_compute_partition", "current_memory_partition")
 _SHARED_UUID = re.compile(r".*-(0{12}|f{12})")
 
 
-class Identity:
-    """Keeps what is known of a GPU as a `Device`. Each file is read until it has answered once."""
+class IdentityReader:
+    """Builds a `GpuDescription`. Each file is read until it has answered once."""
 
     def __init__(self, gpu: PciGpu, sysfs: str, driver: Driver) -> None:
         self._gpu, self._driver = gpu, driver
@@ -70,7 +70,7 @@ class Identity:
         self._known |= found
         return bool(found)
 
-    def _describe(self) -> Device:
+    def _describe(self) -> GpuDescription:
         gpu = self._gpu
         known = {key: text for key, text in self._known.items() if text != "UNKNOWN"}
         first = gpu.nodes[0] if gpu.nodes else KfdNode(kfd_id=None)
@@ -99,7 +99,7 @@ class Identity:
             hive=f"{gpu.hive:x}" if gpu.hive else None,
             virtual_function=gpu.is_virtual_function,
         )
-        return Device(
+        return GpuDescription(
             address=gpu.address,
             info=info,
             partitions=self._partitions,

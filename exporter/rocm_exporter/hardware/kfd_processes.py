@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field
 
 from rocm_exporter.hardware.files import list_inodes, list_names, parse_int, read_count, read_text
-from rocm_exporter.hardware.procfs import Stat, read_stat
+from rocm_exporter.hardware.procfs import ProcessStat, read_stat
 
 RELIST_SECONDS = 30  # a process's set of files seldom changes
 REQUEUE_SECONDS = 15  # in case a queue went and another came, which leaves their number as it was
@@ -19,7 +19,9 @@ class KfdProcess:
     folder: str
     inode: int
     procfs_folder: str
-    stat: Stat | None  # None once it has ended: KFD's folder can outlast it, and its PID be reused
+    stat: (
+        ProcessStat | None
+    )  # None once it has ended: KFD's folder can outlast it, and its PID be reused
     procfs_inode: int | None  # of its `procfs_folder`, when `stat` was read
     restat_at: float
     secondary_contexts: list[str] = field(default_factory=list)  # their folders
@@ -118,7 +120,7 @@ class KfdProcesses:
         procfs_inode, stat = _inode(in_procfs), read_stat(self._procfs, pid)
         return KfdProcess(pid, folder, inode, in_procfs, stat, procfs_inode, now + RESTAT_SECONDS)
 
-    def _is_alive(self, process: KfdProcess, known: Stat, now: float) -> bool:
+    def _is_alive(self, process: KfdProcess, known: ProcessStat, now: float) -> bool:
         """The kernel walks every thread for `stat`. A later process has another inode in /proc."""
         procfs_inode = _inode(process.procfs_folder)
         if procfs_inode != process.procfs_inode or now >= process.restat_at:

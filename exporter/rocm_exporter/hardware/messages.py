@@ -18,11 +18,11 @@ from rocm_exporter.model import (
 ALL_LINKS = "all"  # in place of an XGMI link's number
 
 
-class Message(Frozen, frozen=True, array_like=True):
+class WireMessage(Frozen, frozen=True, array_like=True):
     """Both ends run the same code, so no field is sent with its name."""
 
 
-class Request(Message, frozen=True, kw_only=True):
+class ReadRequest(WireMessage, frozen=True, kw_only=True):
     sysfs: str
     procfs: str
     interval: float
@@ -45,7 +45,7 @@ class Request(Message, frozen=True, kw_only=True):
         return (step, gpu) not in self.left_out and (step, "") not in self.left_out
 
 
-class Status(enum.Enum):
+class ReadStatus(enum.Enum):
     OK = enum.auto()
     ASLEEP = enum.auto()
     RESTING = enum.auto()  # idle, and left alone so that it can fall asleep
@@ -61,10 +61,10 @@ class Status(enum.Enum):
     UNBOUND = enum.auto()
 
 
-ANSWERING = (Status.OK, Status.ASLEEP, Status.RESTING)
+ANSWERING = (ReadStatus.OK, ReadStatus.ASLEEP, ReadStatus.RESTING)
 
 
-class Device(Message, frozen=True, kw_only=True):
+class GpuDescription(WireMessage, frozen=True, kw_only=True):
     address: str
     info: GpuInfo = GpuInfo()
     partitions: tuple[PartitionInfo, ...] = ()
@@ -75,7 +75,7 @@ class Device(Message, frozen=True, kw_only=True):
     may_suspend: bool = False
 
 
-class Accumulators(Message, frozen=True, kw_only=True):
+class Accumulators(WireMessage, frozen=True, kw_only=True):
     """The firmware's raw counters. They wrap, and start again at a reset."""
 
     energy_joules: float | None = None
@@ -90,7 +90,7 @@ class Accumulators(Message, frozen=True, kw_only=True):
     counts: Counts = Counts()
 
 
-class Telemetry(Message, frozen=True, kw_only=True):
+class Telemetry(WireMessage, frozen=True, kw_only=True):
     """What the firmware reports, through the metrics table or through hwmon."""
 
     sensors: Sensors = Sensors()
@@ -102,7 +102,7 @@ class Telemetry(Message, frozen=True, kw_only=True):
     xcc_hertz: Mapping[int, float] = {}
 
 
-class SlowXcc(Message, frozen=True, kw_only=True):
+class SlowXcc(WireMessage, frozen=True, kw_only=True):
     """An XCC that the firmware shows as busy, with the clock of one that is asleep."""
 
     index: int
@@ -111,7 +111,7 @@ class SlowXcc(Message, frozen=True, kw_only=True):
     has_waves: bool  # work was seen on its partition, all of which is as slow
 
 
-class SlowReadings(Message, frozen=True, kw_only=True):
+class SlowReadings(WireMessage, frozen=True, kw_only=True):
     read_at: float | None = None
     limits: Limits = Limits()
     ecc_errors: Mapping[str, Mapping[str, int]] = {}  # by block, then error type
@@ -119,7 +119,7 @@ class SlowReadings(Message, frozen=True, kw_only=True):
     retired_pages: Mapping[str, int] = {}
 
 
-class ProcessUse(Message, frozen=True, kw_only=True):
+class ProcessUse(WireMessage, frozen=True, kw_only=True):
     pid: int
     name: str
     cgroups: tuple[str, ...]
@@ -134,9 +134,9 @@ class ProcessUse(Message, frozen=True, kw_only=True):
     is_unread: bool = False  # it has the GPU open, and its fdinfo is left out
 
 
-class RawGpu(Message, frozen=True, kw_only=True):
-    device: Device
-    status: Status
+class RawGpu(WireMessage, frozen=True, kw_only=True):
+    device: GpuDescription
+    status: ReadStatus
     read_at: float
     read_seconds: float = 0.0
     source: str = "sysfs"
@@ -153,13 +153,13 @@ class RawGpu(Message, frozen=True, kw_only=True):
     uses_complete: bool = False  # False: only ROCm processes could be seen
 
 
-class RawNode(Message, frozen=True, kw_only=True):
+class RawNode(WireMessage, frozen=True, kw_only=True):
     bound: tuple[str, ...] = ()  # every GPU that amdgpu drives, read or not
     unbound: tuple[str, ...] = ()  # AMD GPUs with no driver
     released: tuple[str, ...] = ()  # AMD GPUs that another driver holds, as vfio-pci does
     gpus: tuple[RawGpu, ...] = ()
     unread: tuple[str, ...] = ()  # those that the request's budget did not reach
     misread: Mapping[str, str] = {}  # by GPU, how our own code failed on it
-    skipped: tuple[Device, ...] = ()  # what can be told of these without reading them
+    skipped: tuple[GpuDescription, ...] = ()  # what can be told of these without reading them
     library_version: str | None = None
     features: Mapping[str, Feature] = {}

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from rocm_exporter.hardware import progress
-from rocm_exporter.hardware.census import Census, CensusTaker
 from rocm_exporter.hardware.discovery import (
     Inventory,
     PciGpu,
@@ -17,10 +16,11 @@ from rocm_exporter.hardware.discovery import (
     with_derived_nodes,
 )
 from rocm_exporter.hardware.driver import Driver, find_driver
-from rocm_exporter.hardware.gpu_reader import GpuReader, Turn
-from rocm_exporter.hardware.identity import Identity
+from rocm_exporter.hardware.gpu_reader import GpuReader, ReadContext
+from rocm_exporter.hardware.identity import IdentityReader
 from rocm_exporter.hardware.library import Library, LibraryError, reads_same_devices
-from rocm_exporter.hardware.messages import RawGpu, RawNode, Request, Status
+from rocm_exporter.hardware.messages import RawGpu, RawNode, ReadRequest, ReadStatus
+from rocm_exporter.hardware.process_scan import ProcessScan, ProcessScanner
 from rocm_exporter.hardware.sensor_files import Hwmon, SensorFiles
 from rocm_exporter.model import Feature
 
@@ -29,14 +29,14 @@ PROCESSES_LEFT_OUT = Feature(False, "listing the GPU processes failed or hung, a
 
 
 @dataclass
-class _Harvest:
+class _ReadResults:
     gpus: list[RawGpu] = field(default_factory=list)
     misread: dict[str, str] = field(default_factory=dict)
     unread: list[str] = field(default_factory=list)
 
 
 class NodeReader:
-    """Owns the list of devices, the library, the census, and a reader for each GPU."""
+    """Owns the list of devices, the library, the process scan, and a reader for each GPU."""
 
     def __init__(self, mark: progress.Mark, clock: Callable[[], float] = time.monotonic) -> None:
         self._publish_step = mark
@@ -47,22 +47,22 @@ class NodeReader:
         self._readers: dict[str, GpuReader] = {}
         self._library: Library | str = ""  # or why there is none
         self._library_retry_at = 0.0
-        self._census_taker: CensusTaker | None = None
-        self._census: Census | None = None  # of this sample
+        self._scanner: ProcessScanner | None = None
+        self._scan: ProcessScan | None = None  # of this sample
         self._driver = Driver(None)
         self._refusing: set[str] = set()  # GPUs whose last read met with a reset
         self._guessed: set[str] = set()  # GPUs whose partition mode could not be asked for
 
-    def read(self, request: Request) -> RawNode:
+    def read(self, request: ReadRequest) -> RawNode:
         self._follow_devices(request)
-        harvest = self._read_gpus(request) if request.read_gpus else _Harvest()
+        results = self._read_gpus(request) if request.read_gpus else _ReadResults()
         # Had the devices changed meanwhile, a reading might be another GPU's.
-        if harvest.gpus and self._has_driver_moved(request):
+        if results.gpus and self._has_driver_moved(request):
             self._follow_devices(request)
-            harvest = self._read_gpus(request)
+            results = self._read_gpus(request)
             if self._has_driver_moved(request):
                 self._follow_devices(request)
-                harvest = _Harvest()
+                results = _ReadResults()
         inventory, library = self._inventory, self._library
         features = {"driver": inventory.driver}
         if inventory.gpus and request.source != "sysfs":
@@ -74,17 +74,17 @@ class NodeReader:
         if inventory.gpus:
             if not request.allows(progress.PROCESSES):
                 features["processes"] = PROCESSES_LEFT_OUT
-            elif self._census_taker:
-                features |= self._census_taker.features
+            elif self._scanner:
+                features |= self._scanner.features
         return RawNode(
             bound=tuple(inventory.gpus),
             unbound=inventory.unbound,
             released=inventory.released,
-            gpus=tuple(harvest.gpus),
-            unread=tuple(harvest.unread),
-            misread=harvest.misread,
+            gpus=tuple(results.gpus),
+            unread=tuple(results.unread),
+            misread=results.misread,
             skipped=tuple(
-                Identity(gpu, request.sysfs, self._driver).device
+                IdentityReader(gpu, request.sysfs, self._driver).device
                 for address, gpu in inventory.gpus.items()
                 if address in request.skip
             ),
@@ -96,16 +96,16 @@ class NodeReader:
         self._step = step
         self._publish_step(step, gpu)
 
-    def _has_driver_moved(self, request: Request) -> bool:
+    def _has_driver_moved(self, request: ReadRequest) -> bool:
         self._mark(progress.DISCOVERY, "")
         return driver_fingerprint(request.sysfs) != self._fingerprints[1]
 
-    def _follow_devices(self, request: Request) -> None:
+    def _follow_devices(self, request: ReadRequest) -> None:
         self._mark(progress.DISCOVERY, "")
         current = bus_fingerprint(request.sysfs), driver_fingerprint(request.sysfs)
         changed, self._fingerprints = current != self._fingerprints, current
         if changed:
-            self._inventory, self._readers, self._census = discover(request.sysfs), {}, None
+            self._inventory, self._readers, self._scan = discover(request.sysfs), {}, None
             self._driver = find_driver(request.sysfs, request.procfs)
         retry = isinstance(self._library, str) and self._clock() >= self._library_retry_at
         if changed or retry:
@@ -113,7 +113,7 @@ class NodeReader:
             self._library = self._restart_library(request)
             self._library_retry_at = self._clock() + LIBRARY_RETRY_SECONDS
 
-    def _restart_library(self, request: Request) -> Library | str:
+    def _restart_library(self, request: ReadRequest) -> Library | str:
         if isinstance(self._library, Library):
             self._library.close()
         if request.source == "sysfs":
@@ -127,30 +127,30 @@ class NodeReader:
         except LibraryError as error:
             return str(error)
 
-    def _read_gpus(self, request: Request) -> _Harvest:
+    def _read_gpus(self, request: ReadRequest) -> _ReadResults:
         everyone = self._inventory.gpus
         own = [a for a in everyone if a not in request.skip and request.only in (None, a)]
         # What we knew of a GPU is out of date once another worker has read it.
         self._readers = {a: reader for a, reader in self._readers.items() if a in own}
         self._refusing.intersection_update(own)
-        harvest = _Harvest(unread=[address for address in own if address not in request.done])
-        if not harvest.unread:
-            return harvest
-        self._add_readers(harvest.unread, request)
-        if not (request.done and self._census and request.allows(progress.PROCESSES)):
-            self._census = self._take_census(request)
+        results = _ReadResults(unread=[address for address in own if address not in request.done])
+        if not results.unread:
+            return results
+        self._add_readers(results.unread, request)
+        if not (request.done and self._scan and request.allows(progress.PROCESSES)):
+            self._scan = self._scan_processes(request)
         ends_at = self._clock() + request.budget_seconds
-        while harvest.unread and self._clock() < ends_at:
-            address = harvest.unread.pop(0)
+        while results.unread and self._clock() < ends_at:
+            address = results.unread.pop(0)
             try:
-                harvest.gpus.append(self._read_gpu(address, request))
+                results.gpus.append(self._read_gpu(address, request))
             except Exception as error:
                 if self._step in progress.OPTIONAL_CALLS:
                     raise  # the GPU will be read without that call
-                harvest.misread[address] = _in_one_line(error)
-        return harvest
+                results.misread[address] = _in_one_line(error)
+        return results
 
-    def _add_readers(self, wanted: list[str], request: Request) -> None:
+    def _add_readers(self, wanted: list[str], request: ReadRequest) -> None:
         def may_ask_mode(gpu: PciGpu) -> bool:
             self._mark(progress.SENSORS, gpu.address)
             hwmon = Hwmon(gpu.folder)
@@ -169,29 +169,29 @@ class NodeReader:
                 reader = GpuReader(gpu, request.sysfs, self._driver, self._mark, self._clock)
                 self._readers[gpu.address] = reader
 
-    def _take_census(self, request: Request) -> Census | None:
+    def _scan_processes(self, request: ReadRequest) -> ProcessScan | None:
         if not request.allows(progress.PROCESSES):
-            self._census_taker = None
+            self._scanner = None
             return None
         self._mark(progress.PROCESSES, "")
-        self._census_taker = self._census_taker or CensusTaker(request.sysfs, request.procfs)
+        self._scanner = self._scanner or ProcessScanner(request.sysfs, request.procfs)
         gpus = self._inventory.gpus | {a: reader.gpu for a, reader in self._readers.items()}
         # The ids of GPUs that other workers read are wanted too, or they might be any GPU's.
         everyone = with_derived_nodes(request.sysfs, [*gpus.values()], may_ask_mode=lambda _: False)
-        return self._census_taker.take(everyone, self._clock())
+        return self._scanner.take(everyone, self._clock())
 
-    def _read_gpu(self, address: str, request: Request) -> RawGpu:
+    def _read_gpu(self, address: str, request: ReadRequest) -> RawGpu:
         reader = self._readers[address]
         self._refusing.discard(address)
         in_reset = self._is_hive_in_reset(reader.gpu, request)
-        raw = reader.read(Turn(request, self._library, self._census, in_reset))
-        if raw.status is Status.RESETTING:
+        raw = reader.read(ReadContext(request, self._library, self._scan, in_reset))
+        if raw.status is ReadStatus.RESETTING:
             self._refusing.add(address)
-        elif raw.status is Status.OK and address in self._guessed and not in_reset:
+        elif raw.status is ReadStatus.OK and address in self._guessed and not in_reset:
             del self._readers[address]  # so that the next sample asks
         return raw
 
-    def _is_hive_in_reset(self, gpu: PciGpu, request: Request) -> bool:
+    def _is_hive_in_reset(self, gpu: PciGpu, request: ReadRequest) -> bool:
         """One fault resets every GPU of a hive."""
         if not request.resetting and not self._refusing:
             return False

@@ -10,7 +10,7 @@ from rocm_exporter.hardware.files import parse_int, read_bytes, read_text
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 
 
-class Stat(NamedTuple):
+class ProcessStat(NamedTuple):
     name: str
     start_ticks: int  # with the PID, this tells one process from a later one
 
@@ -30,11 +30,11 @@ def read_boot_id(procfs: str) -> str:
     return read_text(f"{procfs}/sys/kernel/random/boot_id") or ""
 
 
-def read_stat(procfs: str, pid: int) -> Stat | None:
+def read_stat(procfs: str, pid: int) -> ProcessStat | None:
     return parse_stat(read_text(f"{procfs}/{pid}/stat") or "")
 
 
-def parse_stat(text: str) -> Stat | None:
+def parse_stat(text: str) -> ProcessStat | None:
     """None for a process that has ended. Its name may hold spaces and brackets."""
     head, _, tail = text.rpartition(") ")
     fields = tail.split(" ", 20)
@@ -42,7 +42,7 @@ def parse_stat(text: str) -> Stat | None:
     # The state is the main thread's, which can end while the others work on.
     if start_ticks is None or (fields[0] in "ZX" and fields[17] in ("0", "1")):
         return None
-    return Stat(head.partition("(")[2], start_ticks)
+    return ProcessStat(head.partition("(")[2], start_ticks)
 
 
 def read_cgroups(procfs: str, pid: int) -> tuple[str, ...]:

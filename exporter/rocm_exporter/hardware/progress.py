@@ -21,7 +21,7 @@ ECC = "ECC"
 PROCESS_MEMORY = "process memory"
 OCCUPANCY = "occupancy"
 FDINFO = "fdinfo"
-PROCESSES = "processes"  # the census, which is of no one GPU
+PROCESSES = "processes"  # the process scan, which is of no one GPU
 DISCOVERY = "discovery"
 WORKER_START = "worker start"
 IDLE = "idle"
@@ -51,7 +51,7 @@ _LAYOUT = struct.Struct("d24p24p")
 SIZE = _LAYOUT.size
 
 
-class Step(NamedTuple):
+class WorkerStep(NamedTuple):
     name: str
     gpu: str
     started_at: float
@@ -72,6 +72,6 @@ class Progress:
     def close(self) -> None:
         self._memory.close()
 
-    def current(self) -> Step:
+    def current(self) -> WorkerStep:
         started_at, step, gpu = _LAYOUT.unpack(self._memory[:])
-        return Step(step.decode(), gpu.decode(), started_at)
+        return WorkerStep(step.decode(), gpu.decode(), started_at)

@@ -32,7 +32,7 @@ _IN_RESET = (errno.EPERM, errno.EBUSY)  # Linux 6.1 and 6.12, and from 7.2
 _FIRMWARE_HUNG = (errno.ETIME, errno.ETIMEDOUT, errno.EREMOTEIO)
 
 
-class Stop(enum.Enum):
+class StopReason(enum.Enum):
     """Why no more is asked of the firmware in this sample."""
 
     REFUSED = enum.auto()  # as in a reset
@@ -73,7 +73,7 @@ class SensorFiles:
     """One sample's reads of a GPU's sensors. After a `stop`, each gives None and opens nothing."""
 
     def __init__(self, hwmon: Hwmon, before_each: Callable[[], None] = lambda: None) -> None:
-        self.stop: Stop | None = None
+        self.stop: StopReason | None = None
         self._hwmon = hwmon
         self._before_each = before_each
 
@@ -204,9 +204,9 @@ class SensorFiles:
             return read_bytes(path)
         except OSError as error:
             if error.errno in _FIRMWARE_HUNG:
-                self.stop = Stop.TIMED_OUT
+                self.stop = StopReason.TIMED_OUT
             elif error.errno in _IN_RESET and is_vital:
-                self.stop = Stop.REFUSED
+                self.stop = StopReason.REFUSED
             return b""
 
 

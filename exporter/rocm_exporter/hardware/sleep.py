@@ -2,7 +2,7 @@
 
 import math
 
-from rocm_exporter.hardware.messages import Status
+from rocm_exporter.hardware.messages import ReadStatus
 from rocm_exporter.hardware.sysfs import SysfsGpu
 
 SUSPEND_MARGIN_SECONDS = 2
@@ -10,7 +10,7 @@ SECONDS_BETWEEN_RESTS = 60  # for a card that did not use its last one, as when 
 LONGEST_CHANGE_SECONDS = 60  # to fall asleep or wake up; it takes a second or two
 
 
-class Sleep:
+class SleepTracker:
     """A sensor read restarts the driver's idle timer, so an idle card gets a rest from them."""
 
     def __init__(self, sysfs: SysfsGpu) -> None:
@@ -18,7 +18,7 @@ class Sleep:
         self._rest_until = self._next_rest_at = -math.inf
         self._changing_since = math.inf
 
-    def status(self, now: float) -> Status | None:
+    def status(self, now: float) -> ReadStatus | None:
         """None for a card that is awake."""
         state = self._sysfs.power_state()
         is_changing = state in ("suspending", "resuming")
@@ -27,7 +27,7 @@ class Sleep:
             return None
         self._rest_until = self._next_rest_at = -math.inf
         is_stuck = now - self._changing_since > LONGEST_CHANGE_SECONDS
-        return Status.RESETTING if is_stuck else Status.ASLEEP
+        return ReadStatus.RESETTING if is_stuck else ReadStatus.ASLEEP
 
     def is_resting(self, now: float) -> bool:
         return now < self._rest_until

@@ -7,7 +7,7 @@ driver takes the clock to be asleep (smu_cmn_print_dpm_clk_levels).
 
 from collections.abc import Callable
 
-from rocm_exporter.hardware.messages import Device, SlowXcc, Telemetry
+from rocm_exporter.hardware.messages import GpuDescription, SlowXcc, Telemetry
 
 BUSY_RATIO = 0.9  # one idle XCC of eight brings a GPU's mean below this
 SLOW_HERTZ = 250e6  # half of an MI300's lowest level
@@ -16,7 +16,7 @@ _INSTINCT_TARGETS = ("gfx908", "gfx90a", "gfx94", "gfx95")
 
 
 def find_slow_xccs(
-    device: Device,
+    device: GpuDescription,
     telemetry: Telemetry,
     read_lowest_hertz: Callable[[], float | None],
     read_has_waves: Callable[[int | None], bool],

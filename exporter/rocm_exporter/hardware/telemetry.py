@@ -21,7 +21,7 @@ HOTSPOT_MARGIN_CELSIUS = 5  # firmware that throttles for it holds the hotspot a
 USUAL_HOTSPOT_LIMIT_CELSIUS = 100
 
 
-class Answer(Frozen, frozen=True):
+class TelemetryResult(Frozen, frozen=True):
     telemetry: Telemetry
     source: str
     source_note: str | None = None  # why not amdsmi, and why not the decoder either
@@ -37,18 +37,20 @@ class TelemetryReader:
         self._partition_xccs = [node.xccs for node in gpu.nodes]
         self._table_clock: int | None = None
 
-    def read(self, library: Library | str, hwmon: Hwmon, files: SensorFiles) -> Answer:
+    def read(self, library: Library | str, hwmon: Hwmon, files: SensorFiles) -> TelemetryResult:
         """`library` is a string, the reason, where there is none to use."""
         try:
-            return Answer(self._figures(self._ask_library(library, files), hwmon, files), "amdsmi")
+            return TelemetryResult(
+                self._figures(self._ask_library(library, files), hwmon, files), "amdsmi"
+            )
         except (LibraryError, TableError) as error:
             why_not_library = str(error)
         try:
             telemetry = self._figures(self._decode(files), hwmon, files)
         except TableError as error:
             note = "; ".join(dict.fromkeys((why_not_library, str(error))))
-            return Answer(Telemetry(sensors=self._read_files(files)), "sysfs", note)
-        return Answer(telemetry, "sysfs", why_not_library, is_decoded=True)
+            return TelemetryResult(Telemetry(sensors=self._read_files(files)), "sysfs", note)
+        return TelemetryResult(telemetry, "sysfs", why_not_library, is_decoded=True)
 
     def corrected(self, telemetry: Telemetry, limits: Limits) -> Telemetry:
         """Take out what the firmware or the driver is known to report falsely."""

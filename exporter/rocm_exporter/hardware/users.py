@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable
 from msgspec.structs import replace
 
 from rocm_exporter.hardware import progress
-from rocm_exporter.hardware.census import Census, Roll, Who
 from rocm_exporter.hardware.discovery import PciGpu
 from rocm_exporter.hardware.driver import Driver
 from rocm_exporter.hardware.drm_clients import Fdinfo, OpenFile
-from rocm_exporter.hardware.messages import ProcessUse, RawGpu, Request, Telemetry
+from rocm_exporter.hardware.messages import ProcessUse, RawGpu, ReadRequest, Telemetry
+from rocm_exporter.hardware.process_scan import ProcessIdentity, ProcessIndex, ProcessScan
 from rocm_exporter.model import Frozen, Memory
 from rocm_exporter.tenants.cgroups import tenant_of
 
@@ -21,27 +21,27 @@ SWEEP_SECONDS = 60  # at most this between looks at every process's VRAM on a GP
 REFRESH_SECONDS = 5
 MAX_BYTES = 1 << 62  # what the worker can send
 
-Place = tuple[int, int | None]  # PID and partition
-Occupancy = dict[Place, int | None]
+PidAndPartition = tuple[int, int | None]  # PID and partition
+CuOccupancy = dict[PidAndPartition, int | None]
 
 
-class _Read(Frozen, frozen=True):
+class _LastRead(Frozen, frozen=True):
     """The last read, with what would show that it is out of date."""
 
     uses: tuple[ProcessUse, ...]
-    roll: Roll
+    index: ProcessIndex
     memory: Memory
     is_settled: bool  # the read before had the same two, so it caught no change halfway
 
-    def is_for(self, census: Census, raw: RawGpu) -> bool:
-        return census.roll is self.roll and raw.memory == self.memory
+    def is_for(self, scan: ProcessScan, raw: RawGpu) -> bool:
+        return scan.index is self.index and raw.memory == self.memory
 
-    def stands(self, census: Census, raw: RawGpu) -> bool:
-        return self.is_settled and self.is_for(census, raw)
+    def stands(self, scan: ProcessScan, raw: RawGpu) -> bool:
+        return self.is_settled and self.is_for(scan, raw)
 
 
 class UserReader:
-    """Reads what each process of a census has on one GPU, and knows when to look at them all."""
+    """Reads what each process of a scan has on one GPU, and knows when to look at them all."""
 
     def __init__(self, gpu: PciGpu, driver: Driver, mark: progress.GpuMark) -> None:
         self._gpu, self._driver, self._mark = gpu, driver, mark
@@ -53,64 +53,66 @@ class UserReader:
         self._unaccounted: int | None = None  # VRAM that no known process held at the last sweep
         self._swept_at = 0.0
         self._refreshed_at = -math.inf
-        self._last: _Read | None = None  # None if it could change with no sign
+        self._last: _LastRead | None = None  # None if it could change with no sign
 
-    def occupancy(self, census: Census, telemetry: Telemetry, request: Request) -> Occupancy:
+    def occupancy(
+        self, scan: ProcessScan, telemetry: Telemetry, request: ReadRequest
+    ) -> CuOccupancy:
         """Each read takes the driver's locks and reads registers, so it is made only where a
         load is to be divided: among containers or among processes, as the request says."""
-        occupancy = Occupancy()
-        loads, roll = telemetry.partition_utilization, census.roll
+        occupancy = CuOccupancy()
+        loads, index = telemetry.partition_utilization, scan.index
         for partition, kfd_id in self._units.items():
-            pids = [pid for pid in roll.queue_holders.get(kfd_id, ()) if pid in roll.who]
+            pids = [pid for pid in index.queue_holders.get(kfd_id, ()) if pid in index.identities]
             if not kfd_id or len(pids) < 2:
                 continue
             self._mark(progress.OCCUPANCY)
-            if not _has_rivals(roll, pids, request):
+            if not _has_rivals(index, pids, request):
                 continue
             is_idle = 0 in (telemetry.sensors.utilization_ratio, loads.get(partition or 0))
             for pid in pids:
-                occupancy[pid, partition] = 0 if is_idle else census.rocm[pid].occupancy(kfd_id)
+                occupancy[pid, partition] = 0 if is_idle else scan.rocm[pid].occupancy(kfd_id)
         return occupancy
 
-    def has_waves(self, census: Census, partition: int | None) -> bool:
+    def has_waves(self, scan: ProcessScan, partition: int | None) -> bool:
         """Whether work is running at this instant. It reads registers, as `occupancy` does."""
         if not (kfd_id := self._units.get(partition)):
             return False
         self._mark(progress.OCCUPANCY)
-        holders = census.roll.queue_holders.get(kfd_id, ())
-        return any(census.rocm[pid].occupancy(kfd_id) for pid in holders)
+        holders = scan.index.queue_holders.get(kfd_id, ())
+        return any(scan.rocm[pid].occupancy(kfd_id) for pid in holders)
 
     def read(
-        self, census: Census, raw: RawGpu, occupancy: Occupancy, request: Request
+        self, scan: ProcessScan, raw: RawGpu, occupancy: CuOccupancy, request: ReadRequest
     ) -> tuple[ProcessUse, ...] | None:
-        if self._gpu.address in census.untold:
+        if self._gpu.address in scan.unknown_gpus:
             return None
         with_clients = request.allows(progress.FDINFO, self._gpu.address)
-        if census.taken_at + request.interval >= self._refreshed_at + REFRESH_SECONDS:
-            self._refreshed_at = census.taken_at
-        elif with_clients and not occupancy and self._last and self._last.stands(census, raw):
+        if scan.taken_at + request.interval >= self._refreshed_at + REFRESH_SECONDS:
+            self._refreshed_at = scan.taken_at
+        elif with_clients and not occupancy and self._last and self._last.stands(scan, raw):
             return self._last.uses
         last, self._last = self._last, None
         self._mark(progress.PROCESS_MEMORY)
         is_apu = raw.device.is_apu
-        uses = self._rocm_uses(census, raw, occupancy)
+        uses = self._rocm_uses(scan, raw, occupancy)
         if is_apu and not self._driver.counts_apu_memory_rightly:
             uses = {place: replace(use, vram_bytes=None) for place, use in uses.items()}
         if not with_clients:
-            return tuple((uses | self._unread_clients(census, uses.values())).values())
+            return tuple((uses | self._unread_clients(scan, uses.values())).values())
         self._mark(progress.FDINFO)
-        is_drawn_on = self._add_clients(census, uses, is_apu=is_apu)
+        is_drawn_on = self._add_clients(scan, uses, is_apu=is_apu)
         found = tuple(uses.values())
         # An APU's total leaves out what its processes keep. Engine time and occupancy always move.
         if not (is_apu or is_drawn_on or occupancy) and raw.memory.used_bytes is not None:
-            is_settled = last is not None and last.is_for(census, raw)
-            self._last = _Read(found, census.roll, raw.memory, is_settled)
+            is_settled = last is not None and last.is_for(scan, raw)
+            self._last = _LastRead(found, scan.index, raw.memory, is_settled)
         return found
 
     def _rocm_uses(
-        self, census: Census, raw: RawGpu, occupancy: Occupancy
-    ) -> dict[Place, ProcessUse]:
-        uses: dict[Place, ProcessUse] = {}
+        self, scan: ProcessScan, raw: RawGpu, occupancy: CuOccupancy
+    ) -> dict[PidAndPartition, ProcessUse]:
+        uses: dict[PidAndPartition, ProcessUse] = {}
         vram_used = raw.memory.used_bytes
 
         def add(pids_of: Callable[[int | None], Iterable[int]]) -> int | None:
@@ -118,54 +120,56 @@ class UserReader:
             for partition, kfd_id in self._units.items():
                 for pid in pids_of(kfd_id):
                     place = pid, partition
-                    if use := self._rocm_use(census, place, kfd_id, occupancy.get(place)):
+                    if use := self._rocm_use(scan, place, kfd_id, occupancy.get(place)):
                         uses[place] = use
             held = sum([use.vram_bytes or 0 for use in uses.values()])
             return None if vram_used is None else vram_used - held
 
         # A process has files for every GPU that it can see, and most say 0. Those are read again
         # only when someone whom we do not know of has allocated or freed memory.
-        unaccounted = add(lambda kfd_id: census.roll.likely.get(kfd_id, ()))
+        unaccounted = add(lambda kfd_id: scan.index.likely.get(kfd_id, ()))
         has_changed = unaccounted is None or unaccounted != self._unaccounted
-        if has_changed or census.taken_at - self._swept_at >= SWEEP_SECONDS:
+        if has_changed or scan.taken_at - self._swept_at >= SWEEP_SECONDS:
             self._unaccounted = add(
-                lambda kfd_id: census.rocm.keys() - census.roll.likely.get(kfd_id, ())
+                lambda kfd_id: scan.rocm.keys() - scan.index.likely.get(kfd_id, ())
             )
-            self._swept_at = census.taken_at
+            self._swept_at = scan.taken_at
         return uses
 
     def _rocm_use(
-        self, census: Census, place: Place, kfd_id: int | None, occupancy: int | None
+        self, scan: ProcessScan, place: PidAndPartition, kfd_id: int | None, occupancy: int | None
     ) -> ProcessUse | None:
         pid, _ = place
-        process, who = census.rocm[pid], census.roll.who.get(pid)
-        if not kfd_id or kfd_id not in process.visible_ids or not who:
+        process, identity = scan.rocm[pid], scan.index.identities.get(pid)
+        if not kfd_id or kfd_id not in process.visible_ids or not identity:
             return None
         vram_bytes, has_queue = process.vram_bytes(kfd_id), kfd_id in process.queued_ids
         if not has_queue and kfd_id not in process.holding_ids:
             return None
         return replace(
-            _use_of(who, place),
+            _use_of(identity, place),
             vram_bytes=vram_bytes,
             evicted_milliseconds=process.evicted_milliseconds(kfd_id, self._refreshed_at),
             has_queue=has_queue,
             occupancy=occupancy,
         )
 
-    def _add_clients(self, census: Census, uses: dict[Place, ProcessUse], *, is_apu: bool) -> bool:
+    def _add_clients(
+        self, scan: ProcessScan, uses: dict[PidAndPartition, ProcessUse], *, is_apu: bool
+    ) -> bool:
         """Of a ROCm process on a card with its own memory, fdinfo adds only the GTT. Returns
         whether there is any other client."""
-        compute_only = census.rocm.keys() - {pid for pid, _ in uses} if is_apu else census.rocm
-        drawing: dict[Place, list[Fdinfo]] = defaultdict(list)
-        gtt_bytes: dict[Place, int] = defaultdict(int)
-        for file, info in census.drm.clients(self._gpu.address, census.taken_at, compute_only):
+        compute_only = scan.rocm.keys() - {pid for pid, _ in uses} if is_apu else scan.rocm
+        drawing: dict[PidAndPartition, list[Fdinfo]] = defaultdict(list)
+        gtt_bytes: dict[PidAndPartition, int] = defaultdict(int)
+        for file, info in scan.drm.clients(self._gpu.address, scan.taken_at, compute_only):
             place = self._place_of(file)
             if info.engine_nanoseconds or file.pid not in compute_only:
                 drawing[place].append(info)
             if info.gtt_bytes is not None:
                 gtt_bytes[place] += info.gtt_bytes
         for place, infos in drawing.items():
-            if use := uses.get(place) or _new_use(census, place, infos):
+            if use := uses.get(place) or _new_use(scan, place, infos):
                 uses[place] = _with_clients(use, infos, is_apu=is_apu)
         for place, size in gtt_bytes.items():
             if place in uses:
@@ -173,45 +177,45 @@ class UserReader:
         return bool(drawing)
 
     def _unread_clients(
-        self, census: Census, rocm_uses: Iterable[ProcessUse]
-    ) -> dict[Place, ProcessUse]:
+        self, scan: ProcessScan, rocm_uses: Iterable[ProcessUse]
+    ) -> dict[PidAndPartition, ProcessUse]:
         """Those of other cgroups that have the GPU open: any of its load may be theirs."""
         known = {use.cgroups for use in rocm_uses}
         unread = {}
-        for file in census.drm.open_files(self._gpu.address):
-            who = census.roll.who.get(file.pid)
-            if who and file.pid not in census.rocm and who.cgroups not in known:
+        for file in scan.drm.open_files(self._gpu.address):
+            identity = scan.index.identities.get(file.pid)
+            if identity and file.pid not in scan.rocm and identity.cgroups not in known:
                 pid, partition = place = self._place_of(file)
-                use = ProcessUse(pid=pid, name=who.stat.name, cgroups=who.cgroups)
+                use = ProcessUse(pid=pid, name=identity.stat.name, cgroups=identity.cgroups)
                 unread[place] = replace(use, partition=partition, is_unread=True)
         return unread
 
-    def _place_of(self, file: OpenFile) -> Place:
+    def _place_of(self, file: OpenFile) -> PidAndPartition:
         return file.pid, None if self._partitions is None else self._partitions.get(file.node, 0)
 
 
-def _has_rivals(roll: Roll, pids: list[int], request: Request) -> bool:
+def _has_rivals(index: ProcessIndex, pids: list[int], request: ReadRequest) -> bool:
     if request.occupancy == "off":
         return False
-    all_cgroups = {roll.who[pid].cgroups for pid in pids}
+    all_cgroups = {index.identities[pid].cgroups for pid in pids}
     owners = {tenant_of(cgroups, request.cgroup_patterns).id for cgroups in all_cgroups}
     return request.occupancy == "processes" or len(owners) > 1
 
 
-def _new_use(census: Census, place: Place, infos: list[Fdinfo]) -> ProcessUse | None:
-    who = census.roll.who.get(place[0])
-    if not who or not any(info.vram_bytes or info.engine_nanoseconds for info in infos):
+def _new_use(scan: ProcessScan, place: PidAndPartition, infos: list[Fdinfo]) -> ProcessUse | None:
+    identity = scan.index.identities.get(place[0])
+    if not identity or not any(info.vram_bytes or info.engine_nanoseconds for info in infos):
         return None
-    return _use_of(who, place)
+    return _use_of(identity, place)
 
 
-def _use_of(who: Who, place: Place) -> ProcessUse:
+def _use_of(identity: ProcessIdentity, place: PidAndPartition) -> ProcessUse:
     pid, partition = place
     return ProcessUse(
         pid=pid,
-        name=who.stat.name,
-        cgroups=who.cgroups,
-        started_at=who.started_at,
+        name=identity.stat.name,
+        cgroups=identity.cgroups,
+        started_at=identity.started_at,
         partition=partition,
     )
 

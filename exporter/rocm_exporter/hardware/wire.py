@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import msgspec
 from msgspec.structs import replace
 
-from rocm_exporter.hardware.messages import Device, RawGpu, RawNode
+from rocm_exporter.hardware.messages import GpuDescription, RawGpu, RawNode
 
 LENGTH = struct.Struct("<I")  # goes before each message
 
@@ -47,7 +47,7 @@ def decode_reply(body: bytes | bytearray) -> RawNode | str:
             problems[address] = f"a value has the wrong type: {error}"
     for part in reply.skipped.values():
         with contextlib.suppress(msgspec.DecodeError):  # its own worker tells what is wrong
-            skipped.append(msgspec.msgpack.decode(part, type=Device))
+            skipped.append(msgspec.msgpack.decode(part, type=GpuDescription))
     return replace(reply.node, gpus=tuple(gpus), skipped=tuple(skipped), misread=problems)
 
 

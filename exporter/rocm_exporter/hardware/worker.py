@@ -4,7 +4,7 @@ import traceback
 
 import msgspec
 
-from rocm_exporter.hardware.messages import Request
+from rocm_exporter.hardware.messages import ReadRequest
 from rocm_exporter.hardware.node_reader import NodeReader
 from rocm_exporter.hardware.progress import IDLE, Progress
 from rocm_exporter.hardware.wire import LENGTH, frame, frame_reply
@@ -16,7 +16,9 @@ def main(channel: str, progress: str) -> None:
     reader = NodeReader(mark)
     with open(int(channel), "rb") as requests, open(int(channel), "wb", closefd=False) as replies:
         while header := requests.read(LENGTH.size):
-            request = msgspec.msgpack.decode(requests.read(*LENGTH.unpack(header)), type=Request)
+            request = msgspec.msgpack.decode(
+                requests.read(*LENGTH.unpack(header)), type=ReadRequest
+            )
             try:
                 node = reader.read(request)
                 mark(IDLE, "")

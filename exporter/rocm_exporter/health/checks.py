@@ -9,9 +9,9 @@ from collections.abc import Callable, Mapping
 from itertools import compress
 from typing import NamedTuple
 
-from rocm_exporter.hardware.messages import ALL_LINKS, Status
-from rocm_exporter.health.events import LONGEST_RESET_SECONDS, Logged
-from rocm_exporter.health.facts import Facts, HourlyRise
+from rocm_exporter.hardware.messages import ALL_LINKS, ReadStatus
+from rocm_exporter.health.events import LONGEST_RESET_SECONDS, LoggedLine
+from rocm_exporter.health.facts import GpuFacts, HourlyRise
 from rocm_exporter.health.kernel_patterns import POISON_CONSUMED
 from rocm_exporter.health.pcie_recovery import ADVISORY
 
@@ -36,19 +36,19 @@ class Evidence(NamedTuple):
     since: float | None = None  # on the monotonic clock; None for now
     # While a fault lasts, a greater extent (as a count of errors) or a new line is an occurrence.
     extent: int = 0
-    line: Logged | None = None
+    line: LoggedLine | None = None
 
 
 NO_DATA = _NoData.NO_DATA
-Verdict = Evidence | _NoData | None
-Check = Callable[[Facts], Verdict]
+CheckResult = Evidence | _NoData | None
+Check = Callable[[GpuFacts], CheckResult]
 
 
-def _from_log(line: Logged | None) -> Evidence | None:
+def _from_log(line: LoggedLine | None) -> Evidence | None:
     return Evidence(f"the kernel logged: {line.text}", line.at, line=line) if line else None
 
 
-def _state_from_log(line: Logged | None) -> Evidence | None:
+def _state_from_log(line: LoggedLine | None) -> Evidence | None:
     """For a line that comes again while the fault lasts, as at each of our own reads."""
     return (evidence := _from_log(line)) and evidence._replace(line=None)
 
@@ -57,7 +57,7 @@ def logged(event: str) -> Check:
     return lambda gpu: _from_log(gpu.recently_logged(event)) if event in gpu.logged else None
 
 
-def _ecc_above(gpu: Facts, counts: Mapping[str, int], allowed: int, what: str) -> Verdict:
+def _ecc_above(gpu: GpuFacts, counts: Mapping[str, int], allowed: int, what: str) -> CheckResult:
     if not gpu.raw:
         return NO_DATA
     if (total := sum(counts.values())) > allowed:
@@ -67,7 +67,7 @@ def _ecc_above(gpu: Facts, counts: Mapping[str, int], allowed: int, what: str) -
     return None if gpu.raw.slow.ecc_complete or has_no_counts else NO_DATA
 
 
-def ecc_uncorrectable(gpu: Facts) -> Verdict:
+def ecc_uncorrectable(gpu: GpuFacts) -> CheckResult:
     found, consumed = {}, {}
     for block, types in gpu.ecc_counts.items():
         if types["uncorrectable"]:
@@ -84,18 +84,18 @@ def ecc_uncorrectable(gpu: Facts) -> Verdict:
     return _ecc_above(gpu, counts, allowed, "uncorrectable")
 
 
-def ecc_deferred(gpu: Facts) -> Verdict:
+def ecc_deferred(gpu: GpuFacts) -> CheckResult:
     count = gpu.ecc_counts.get(MEMORY_CONTROLLER, {}).get("deferred", 0)
     counts = {f"in {MEMORY_CONTROLLER}": count}
     return _ecc_above(gpu, counts, gpu.thresholds.deferred_errors, "deferred")
 
 
-def _rate_above(gpu: Facts, rise: int, allowed: int, what: str) -> Verdict:
+def _rate_above(gpu: GpuFacts, rise: int, allowed: int, what: str) -> CheckResult:
     too_many = rise > (allowed / 2 if gpu.active else allowed)
     return Evidence(f"{rise} new {what} within an hour") if too_many else None
 
 
-def ecc_correctable_rate(gpu: Facts) -> Verdict:
+def ecc_correctable_rate(gpu: GpuFacts) -> CheckResult:
     if not gpu.readings or not gpu.readings.counters.ecc_errors:
         return NO_DATA
     rise, rises = 0, gpu.past.correctable
@@ -108,14 +108,14 @@ def ecc_correctable_rate(gpu: Facts) -> Verdict:
     )
 
 
-def pcie_replays(gpu: Facts) -> Verdict:
+def pcie_replays(gpu: GpuFacts) -> CheckResult:
     if not gpu.readings or "replay" not in gpu.readings.counters.pcie_errors:
         return NO_DATA
     rise = gpu.past.replays.update(gpu.now, gpu.readings.counters.pcie_errors["replay"])
     return _rate_above(gpu, rise, gpu.thresholds.pcie_replays_per_hour, "PCIe replays")
 
 
-def pcie_error(gpu: Facts) -> Verdict:
+def pcie_error(gpu: GpuFacts) -> CheckResult:
     """The counts tell of it without the log, and of an error at a bridge, which names no GPU."""
     past, lines = gpu.past, filter(None, map(gpu.logged.get, ("pcie_error", ADVISORY)))
     if gpu.readings and (counts := gpu.readings.counters.pcie_aer_errors):
@@ -132,7 +132,7 @@ def pcie_error(gpu: Facts) -> Verdict:
     return None
 
 
-def pages_pending(gpu: Facts) -> Verdict:
+def pages_pending(gpu: GpuFacts) -> CheckResult:
     if not gpu.readings or not (pages := gpu.readings.retired_pages):
         return NO_DATA
     count = pages["pending"] + pages["failed"]
@@ -140,7 +140,7 @@ def pages_pending(gpu: Facts) -> Verdict:
     return Evidence(words, extent=count) if count else None
 
 
-def pages_retired(gpu: Facts) -> Verdict:
+def pages_retired(gpu: GpuFacts) -> CheckResult:
     if not gpu.readings or not gpu.readings.retired_pages:
         return NO_DATA
     count = sum(gpu.readings.retired_pages.values())
@@ -148,12 +148,14 @@ def pages_retired(gpu: Facts) -> Verdict:
     return Evidence(words, extent=count) if count > gpu.thresholds.retired_pages else None
 
 
-def bad_page_limit(gpu: Facts) -> Verdict:
+def bad_page_limit(gpu: GpuFacts) -> CheckResult:
     return _state_from_log(gpu.logged.get("bad_page_threshold"))
 
 
-def _hotter_than(gpu: Facts, limits: Mapping[str, float], margin: float, name: str) -> Verdict:
-    if gpu.status is Status.ASLEEP:
+def _hotter_than(
+    gpu: GpuFacts, limits: Mapping[str, float], margin: float, name: str
+) -> CheckResult:
+    if gpu.status is ReadStatus.ASLEEP:
         return None
     if not gpu.readings or not (temperatures := gpu.readings.sensors.temperature_celsius):
         return NO_DATA
@@ -165,7 +167,7 @@ def _hotter_than(gpu: Facts, limits: Mapping[str, float], margin: float, name: s
     return None
 
 
-def temperature_high(gpu: Facts) -> Verdict:
+def temperature_high(gpu: GpuFacts) -> CheckResult:
     limits = gpu.readings.limits.critical_celsius if gpu.readings else {}
     margin = gpu.thresholds.temperature_margin_celsius
     if not limits and gpu.device.is_apu and gpu.readings:
@@ -175,14 +177,14 @@ def temperature_high(gpu: Facts) -> Verdict:
     return _hotter_than(gpu, limits, margin, "critical")
 
 
-def temperature_critical(gpu: Facts) -> Verdict:
+def temperature_critical(gpu: GpuFacts) -> CheckResult:
     limits = gpu.readings.limits.emergency_celsius if gpu.readings else {}
     from_log = _from_log(gpu.recently_logged("overheat"))
     return from_log or _hotter_than(gpu, limits, EMERGENCY_MARGIN_CELSIUS, "emergency")
 
 
-def thermal_throttling(gpu: Facts) -> Verdict:
-    if gpu.status is Status.ASLEEP:
+def thermal_throttling(gpu: GpuFacts) -> CheckResult:
+    if gpu.status is ReadStatus.ASLEEP:
         return None
     if not gpu.readings or not (ratios := gpu.readings.throttled_ratio):
         return _throttling_in_log(gpu)
@@ -194,7 +196,7 @@ def thermal_throttling(gpu: Facts) -> Verdict:
     return None
 
 
-def _throttling_in_log(gpu: Facts) -> Verdict:
+def _throttling_in_log(gpu: GpuFacts) -> CheckResult:
     """With table 1.5, or with no table, the log is the only sign. One line may be one instant."""
     line, run = gpu.logged.get("thermal_throttling"), gpu.past.throttling_lines
     if not line:
@@ -206,7 +208,7 @@ def _throttling_in_log(gpu: Facts) -> Verdict:
     return Evidence(f"the kernel keeps logging: {line.text}", first)
 
 
-def pcie_width(gpu: Facts) -> Verdict:
+def pcie_width(gpu: GpuFacts) -> CheckResult:
     if not gpu.raw or not gpu.readings or gpu.device.info.virtual_function:
         return NO_DATA
     sensors, expected = gpu.readings.sensors, gpu.readings.limits.pcie_lanes
@@ -228,7 +230,7 @@ def pcie_width(gpu: Facts) -> Verdict:
     return Evidence(words, extent=expected - sensors.pcie_lanes)
 
 
-def xgmi_link_down(gpu: Facts) -> Verdict:
+def xgmi_link_down(gpu: GpuFacts) -> CheckResult:
     if not gpu.raw or not (links := gpu.raw.telemetry.sensors.xgmi_link_up) or gpu.is_being_reset():
         return NO_DATA
     # Past traffic tells a link that went down before we started from one that was never wired.
@@ -249,7 +251,7 @@ def xgmi_link_down(gpu: Facts) -> Verdict:
     return None
 
 
-def reset(gpu: Facts) -> Verdict:
+def reset(gpu: GpuFacts) -> CheckResult:
     if not (line := gpu.recently_logged("reset")):
         return None
     origin = gpu.reset_origin()
@@ -257,7 +259,7 @@ def reset(gpu: Facts) -> Verdict:
     return None if joined else _from_log(line)
 
 
-def hive_reset(gpu: Facts) -> Verdict:
+def hive_reset(gpu: GpuFacts) -> CheckResult:
     origin = gpu.reset_origin()
     if not origin or origin is gpu:
         return None
@@ -268,19 +270,19 @@ def hive_reset(gpu: Facts) -> Verdict:
     return None
 
 
-def reset_failed(gpu: Facts) -> Verdict:
+def reset_failed(gpu: GpuFacts) -> CheckResult:
     if failure := gpu.logged_after("reset_failed", "reset_done", "driver_bound"):
         return _from_log(failure)
     begin = gpu.unfinished_reset()
-    since = gpu.status_since if gpu.status is Status.RESETTING else begin and begin.at
-    stuck = gpu.status in (Status.RESETTING, Status.SILENT, Status.HUNG)
+    since = gpu.status_since if gpu.status is ReadStatus.RESETTING else begin and begin.at
+    stuck = gpu.status in (ReadStatus.RESETTING, ReadStatus.SILENT, ReadStatus.HUNG)
     if stuck and since is not None and gpu.now - since >= LONGEST_RESET_SECONDS:
         return Evidence("a reset began and has not ended", since)
     return None
 
 
-def firmware_unresponsive(gpu: Facts) -> Verdict:
-    if gpu.status is Status.SILENT and not gpu.is_being_reset():
+def firmware_unresponsive(gpu: GpuFacts) -> CheckResult:
+    if gpu.status is ReadStatus.SILENT and not gpu.is_being_reset():
         return Evidence("no sensor answers", gpu.status_since)
     line = gpu.logged_after("firmware_timeout", "reset_done", "driver_bound")
     if line and gpu.now - line.at < gpu.thresholds.event_seconds and not gpu.is_being_reset():
@@ -288,40 +290,40 @@ def firmware_unresponsive(gpu: Facts) -> Verdict:
     return None
 
 
-def firmware_frozen(gpu: Facts) -> Verdict:
-    if gpu.status is Status.FROZEN:
+def firmware_frozen(gpu: GpuFacts) -> CheckResult:
+    if gpu.status is ReadStatus.FROZEN:
         return (
             None
             if gpu.is_being_reset()
             else Evidence("its firmware's figures have stopped changing")
         )
-    return NO_DATA if gpu.status in (None, Status.HUNG) else None
+    return NO_DATA if gpu.status in (None, ReadStatus.HUNG) else None
 
 
-def unresponsive(gpu: Facts) -> Verdict:
-    if gpu.status is Status.HUNG and not gpu.is_being_reset():
+def unresponsive(gpu: GpuFacts) -> CheckResult:
+    if gpu.status is ReadStatus.HUNG and not gpu.is_being_reset():
         return Evidence(gpu.problem, gpu.status_since)
     return None
 
 
-def lost(gpu: Facts) -> Verdict:
+def lost(gpu: GpuFacts) -> CheckResult:
     line = gpu.logged_after("device_lost", "reset_done", "driver_bound")
     if line and (gpu.last_success_at is None or gpu.last_success_at < line.at):
         return _state_from_log(line)
-    if gpu.status is Status.LOST:
+    if gpu.status is ReadStatus.LOST:
         return Evidence("it is no longer on the PCI bus", gpu.status_since)
     return None
 
 
-def unbound(gpu: Facts) -> Verdict:
+def unbound(gpu: GpuFacts) -> CheckResult:
     reloading = gpu.last_success_at is not None and gpu.now - gpu.status_since < RELOAD_SECONDS
-    if gpu.status is Status.UNBOUND and not reloading and gpu.now > BOOT_SECONDS:
+    if gpu.status is ReadStatus.UNBOUND and not reloading and gpu.now > BOOT_SECONDS:
         return Evidence("it is on the PCI bus, and no driver has bound it", gpu.status_since)
     return None
 
 
-def no_data(gpu: Facts) -> Verdict:
-    if gpu.status is Status.MISREAD:
+def no_data(gpu: GpuFacts) -> CheckResult:
+    if gpu.status is ReadStatus.MISREAD:
         return Evidence(f"the exporter failed on its readings: {gpu.problem}")
     if not gpu.answers:
         return Evidence("its sensors could not be read")

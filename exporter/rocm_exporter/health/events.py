@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from rocm_exporter.health.kernel_messages import EVENTS, WORKLOAD_EVENTS, Message
+from rocm_exporter.health.kernel_messages import EVENTS, WORKLOAD_EVENTS, KernelMessage
 from rocm_exporter.health.kernel_patterns import LOGGED_BY_PART, POISON_CONSUMED
 from rocm_exporter.health.pcie_recovery import PcieRecovery
 from rocm_exporter.model import Event, Feature, Process
@@ -29,7 +29,7 @@ _NO_COUNTS = dict.fromkeys(EVENTS, 0)
 _RESET_ENDS = ("reset_done", "reset_failed", "hive_reset_failed", "driver_bound")
 
 
-class Logged(NamedTuple):
+class LoggedLine(NamedTuple):
     order: int
     at: float  # on the monotonic clock
     text: str
@@ -37,11 +37,11 @@ class Logged(NamedTuple):
     number: int = 1  # of consumed poison: which consumption it tells of, since the driver bound
 
 
-class Told(NamedTuple):
+class LoggedEvent(NamedTuple):
     """One event, for whoever keeps them all."""
 
     event: Event
-    line: Logged
+    line: LoggedLine
     from_backlog: bool
     resetting: frozenset[str | None]  # the GPUs whose reset was under way
 
@@ -49,15 +49,15 @@ class Told(NamedTuple):
 @dataclass
 class _GpuLog:
     counts: Counter[str] = field(default_factory=Counter)
-    latest: dict[str, Logged] = field(default_factory=dict)  # by event, or else by kind of line
+    latest: dict[str, LoggedLine] = field(default_factory=dict)  # by event, or else by kind of line
     patterns: dict[str, set[str]] = field(default_factory=dict)  # seen so far, of each open event
-    lines: deque[Logged] = field(default_factory=lambda: deque(maxlen=RECENT_LINES))
+    lines: deque[LoggedLine] = field(default_factory=lambda: deque(maxlen=RECENT_LINES))
     ecc_totals: deque[str] = field(default_factory=lambda: deque(maxlen=64))
 
     def is_resetting(self) -> bool:
         return "reset" in self.latest and "reset_end" not in self.latest
 
-    def note_poison(self, line: Logged) -> None:
+    def note_poison(self, line: LoggedLine) -> None:
         """Keeps the first line of the latest consumption, whatever other errors follow it."""
         last, bound = self.latest.get(POISON_CONSUMED), self.latest.get("driver_bound")
         if not last or (bound and bound.order > last.order):
@@ -73,7 +73,7 @@ class EventHistory:
         self.log_state: Feature | None = None  # None while the log is off or not yet opened
         self._logs: dict[str | None, _GpuLog] = {}
         self._recent: list[Event] = []
-        self._untold: list[Told] = []
+        self._new_events: list[LoggedEvent] = []
         self._unnamed: Event | None = None  # the last event, while a line may yet name its process
         self._containers: dict[int, tuple[str, float]] = {}  # by PID, with when it was last seen
         self._order = itertools.count()  # recalled lines lie below 0
@@ -95,22 +95,22 @@ class EventHistory:
         log = self._logs.get(gpu)
         return _NO_COUNTS | log.counts if log else _NO_COUNTS
 
-    def latest(self, gpu: str | None) -> Mapping[str, Logged]:
+    def latest(self, gpu: str | None) -> Mapping[str, LoggedLine]:
         """None gives the lines that named no GPU."""
         return self._logs[gpu].latest if gpu in self._logs else {}
 
     def recent(self) -> tuple[Event, ...]:
         return tuple(self._recent)
 
-    def lines(self, gpu: str) -> Iterable[Logged]:
+    def lines(self, gpu: str) -> Iterable[LoggedLine]:
         """The last few, of every kind."""
         return self._logs[gpu].lines if gpu in self._logs else ()
 
-    def take_untold(self) -> list[Told]:
-        untold, self._untold = self._untold, []
-        return untold
+    def take_new_events(self) -> list[LoggedEvent]:
+        new_events, self._new_events = self._new_events, []
+        return new_events
 
-    def recall(self, gpu: str, lines: Mapping[str, Logged]) -> None:
+    def restore(self, gpu: str, lines: Mapping[str, LoggedLine]) -> None:
         """Takes back an earlier run's `latest`. What the log has lost is older than what it has."""
         latest = self._logs.setdefault(gpu, _GpuLog()).latest
         lost = {key: line for key, line in lines.items() if key not in latest}
@@ -146,8 +146,10 @@ class EventHistory:
     def note_virtual_functions(self, addresses: Iterable[str]) -> None:
         self._virtual_functions = set(addresses)
 
-    def add(self, message: Message, at: float, wall: float, *, from_backlog: bool = False) -> bool:
-        """Returns whether the line is news. One from before we started is kept, but not counted."""
+    def add(
+        self, message: KernelMessage, at: float, wall: float, *, from_backlog: bool = False
+    ) -> bool:
+        """Returns whether the line is new. One from before we started is kept, but not counted."""
         if not self._pcie.concerns(message):
             return self._add(message, at, wall, from_backlog)
         resetting = {gpu for gpu, log in self._logs.items() if log.is_resetting()}
@@ -156,7 +158,7 @@ class EventHistory:
             self._add(meaning, at, wall, from_backlog)
         return bool(meanings)
 
-    def _add(self, message: Message, at: float, wall: float, from_backlog: bool) -> bool:
+    def _add(self, message: KernelMessage, at: float, wall: float, from_backlog: bool) -> bool:
         if message.gpu not in self._logs and len(self._logs) >= MAX_GPUS:
             return False
         log = self._logs.setdefault(message.gpu, _GpuLog())
@@ -167,7 +169,7 @@ class EventHistory:
             return False
         key = message.event or message.kind
         previous = log.latest.get(key)
-        line = Logged(next(self._order), at, message.text[:MAX_MESSAGE_LENGTH], message.stamp)
+        line = LoggedLine(next(self._order), at, message.text[:MAX_MESSAGE_LENGTH], message.stamp)
         log.latest[key] = line
         log.lines.append(line)
         if message.kind == POISON_CONSUMED:
@@ -190,14 +192,14 @@ class EventHistory:
             patterns.add(pattern)
         return True
 
-    def _remember(self, event: Event, line: Logged, from_backlog: bool) -> None:
+    def _remember(self, event: Event, line: LoggedLine, from_backlog: bool) -> None:
         self._append(event)
         self._unnamed = self._recent[-1] if event.pid is None else None
-        if len(self._untold) < (MAX_UNTOLD if event.event in _FREQUENT else 2 * MAX_UNTOLD):
+        if len(self._new_events) < (MAX_UNTOLD if event.event in _FREQUENT else 2 * MAX_UNTOLD):
             resetting = self.open_resets(line.at - LONGEST_RESET_SECONDS)
-            self._untold.append(Told(event, line, from_backlog, resetting))
+            self._new_events.append(LoggedEvent(event, line, from_backlog, resetting))
 
-    def _name_process(self, message: Message) -> None:
+    def _name_process(self, message: KernelMessage) -> None:
         """Some kernels name the process on the line after the event."""
         event, self._unnamed = self._unnamed, None
         if not event or message.gpu not in (event.gpu, None):
@@ -208,10 +210,10 @@ class EventHistory:
         alone = replace(event, count=1, first_time=None)
         named = self._with_process(alone, message)
         self._append(named)
-        if self._untold and self._untold[-1].event == alone:
-            self._untold[-1] = self._untold[-1]._replace(event=named)
+        if self._new_events and self._new_events[-1].event == alone:
+            self._new_events[-1] = self._new_events[-1]._replace(event=named)
 
-    def _with_process(self, event: Event, message: Message) -> Event:
+    def _with_process(self, event: Event, message: KernelMessage) -> Event:
         container_id, _ = self._containers.get(message.pid or 0, (None, 0))
         return replace(event, pid=message.pid, process=message.process, container_id=container_id)
 
@@ -230,13 +232,13 @@ class EventHistory:
         del self._recent[:-RECENT_EVENTS]
 
 
-def _tells_of_a_peer(log: _GpuLog, message: Message) -> bool:
+def _tells_of_a_peer(log: _GpuLog, message: KernelMessage) -> bool:
     """A reset's origin logs a failure if any GPU of its hive fails, though it came back itself."""
     end = log.latest.get("reset_end")
     return message.kind == "hive_reset_failed" and bool(end) and end == log.latest.get("reset_done")
 
 
-def _repeats_ecc_total(log: _GpuLog, message: Message) -> bool:
+def _repeats_ecc_total(log: _GpuLog, message: KernelMessage) -> bool:
     """Before MI300, the driver logs a block's total again whenever anyone reads it, as we do."""
     if message.kind == "driver_bound":
         log.ecc_totals.clear()

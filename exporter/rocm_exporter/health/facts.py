@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from rocm_exporter.hardware.messages import ANSWERING, Device, RawGpu, Status
-from rocm_exporter.health.events import LONGEST_RESET_SECONDS, ONE_EVENT_SECONDS, Logged
+from rocm_exporter.hardware.messages import ANSWERING, GpuDescription, RawGpu, ReadStatus
+from rocm_exporter.health.events import LONGEST_RESET_SECONDS, ONE_EVENT_SECONDS, LoggedLine
 from rocm_exporter.model import Readings
 from rocm_exporter.settings import Thresholds
 
@@ -42,7 +42,9 @@ class UncorrectableErrors:
     at_least: int = 0  # as of the last consumption
     stamp: int | None = None  # of that one's line
 
-    def update(self, now: float, counted: int, poison: Logged | None, bound: Logged | None) -> int:
+    def update(
+        self, now: float, counted: int, poison: LoggedLine | None, bound: LoggedLine | None
+    ) -> int:
         """`poison` is the last consumption since `bound`, where the driver took up the GPU."""
         if counted != self.counted:
             self.counted, self.counted_at = counted, now
@@ -55,7 +57,7 @@ class UncorrectableErrors:
 
 
 @dataclass
-class Past:
+class RuleState:
     """What the rules remember of a GPU. The store keeps it, so a new field needs a default."""
 
     correctable: dict[str, HourlyRise] = field(default_factory=dict)  # by block
@@ -74,13 +76,13 @@ class Past:
 
 
 @dataclass(kw_only=True, slots=True)
-class Facts:
+class GpuFacts:
     """One GPU at one sample: its readings, its log lines, and its hive."""
 
     now: float  # seconds since boot, like every time here
     thresholds: Thresholds
-    device: Device
-    status: Status | None  # None if it has not been read lately
+    device: GpuDescription
+    status: ReadStatus | None  # None if it has not been read lately
     status_since: float
     was_read: bool  # or found unreadable, in this run
     frozen_time: int | None  # at which its firmware's clock stands, if it does
@@ -89,12 +91,12 @@ class Facts:
     raw: RawGpu | None
     readings: Readings | None
     ecc_counts: Mapping[str, Mapping[str, int]]  # the driver's own, by block and error type
-    logged: Mapping[str, Logged]  # the latest line of each kind
+    logged: Mapping[str, LoggedLine]  # the latest line of each kind
     links_up: int = field(init=False)  # of XGMI
-    hive: Sequence["Facts"] = ()  # the GPUs that share its resets, itself included
-    peers_with_resets: Sequence["Facts"] = ()  # those of them that have ever logged one
+    hive: Sequence["GpuFacts"] = ()  # the GPUs that share its resets, itself included
+    peers_with_resets: Sequence["GpuFacts"] = ()  # those of them that have ever logged one
     # The monitor adds these.
-    past: Past = field(init=False)
+    past: RuleState = field(init=False)
     active: bool = False  # whether the rule at hand has a finding already
 
     def __post_init__(self) -> None:
@@ -104,27 +106,27 @@ class Facts:
     def answers(self) -> bool:
         return self.status in ANSWERING
 
-    def logged_after(self, kind: str, *others: str) -> Logged | None:
+    def logged_after(self, kind: str, *others: str) -> LoggedLine | None:
         """The latest line of the kind, unless one of the others has come since."""
         if not (line := self.logged.get(kind)):
             return None
         later = (self.logged[other].order for other in others if other in self.logged)
         return line if line.order > max(later, default=-math.inf) else None
 
-    def recently_logged(self, kind: str) -> Logged | None:
+    def recently_logged(self, kind: str) -> LoggedLine | None:
         line = self.logged_after(kind, "driver_bound")
         return line if line and self.now - line.at < self.thresholds.event_seconds else None
 
-    def unfinished_reset(self) -> Logged | None:
+    def unfinished_reset(self) -> LoggedLine | None:
         return self.logged_after("reset", "reset_end")
 
-    def reset_origin(self) -> "Facts | None":
+    def reset_origin(self) -> "GpuFacts | None":
         """The GPU that began the hive's latest reset. Others may log a begin while it runs."""
         if not (begun := self.peers_with_resets):
             return None
         last = max(gpu.logged["reset"] for gpu in begun)
 
-        def was_running(gpu: Facts) -> bool:
+        def was_running(gpu: GpuFacts) -> bool:
             begin, end = gpu.logged["reset"], gpu.logged.get("reset_end")
             ended = end and end.order < last.order
             return not ended and last.at - begin.at < LONGEST_RESET_SECONDS
@@ -133,7 +135,7 @@ class Facts:
 
     def is_being_reset(self) -> bool:
         """While so, a GPU is expected not to answer."""
-        if self.status is Status.RESETTING:
+        if self.status is ReadStatus.RESETTING:
             return self.now - self.status_since < LONGEST_RESET_SECONDS
         origin = self.reset_origin()
         begin = origin and origin.unfinished_reset()
@@ -141,9 +143,9 @@ class Facts:
 
 
 @contextlib.contextmanager
-def joined_in_hives(gpus: Sequence[Facts]) -> Iterator[None]:
+def joined_in_hives(gpus: Sequence[GpuFacts]) -> Iterator[None]:
     """Each GPU knows its hive for the length of the block."""
-    hives: dict[str, list[Facts]] = defaultdict(list)
+    hives: dict[str, list[GpuFacts]] = defaultdict(list)
     for gpu in gpus:
         hives[gpu.device.info.hive or gpu.device.address].append(gpu)
     for hive in hives.values():

@@ -8,7 +8,7 @@ That line names the port and not the GPU, so the two are matched by their times.
 import math
 import re
 
-from rocm_exporter.health.kernel_messages import Message
+from rocm_exporter.health.kernel_messages import KernelMessage
 
 REMOVAL_SECONDS = 10  # the slot's devices are removed at once, one after another
 MAINTENANCE_SECONDS = 60  # a tool that has removed a GPU may go on to reset its link
@@ -24,7 +24,7 @@ class SurpriseRemovals:
         self._emptied: tuple[str, float] | None = None  # a slot's line, and its time
         self._orderly_at = -math.inf
 
-    def classify(self, line: str, stamp: int) -> Message | None:
+    def classify(self, line: str, stamp: int) -> KernelMessage | None:
         """A `device_lost`, for the line that completes a surprise removal."""
         at = stamp / 1e6
         if slot := _SLOT.match(line):
@@ -33,6 +33,8 @@ class SurpriseRemovals:
         elif removal := _REMOVAL.match(line):
             if self._emptied and 0 <= at - self._emptied[1] <= REMOVAL_SECONDS:
                 kind, text = "device_lost", self._emptied[0]
-                return Message(kind, kind, _SLOT.pattern, removal["gpu"], text, None, None, stamp)
+                return KernelMessage(
+                    kind, kind, _SLOT.pattern, removal["gpu"], text, None, None, stamp
+                )
             self._orderly_at = at
         return None

@@ -29,7 +29,7 @@ _NOT_RECORDS = (
 )
 
 
-class _Content(enum.Enum):
+class _LogContent(enum.Enum):
     NOTHING_YET = enum.auto()
     RECORDS = enum.auto()
     OTHER_TEXT = enum.auto()
@@ -74,7 +74,7 @@ class KernelLog:
         self._history = history
         self._on_ras = on_ras
         self._partial = b""
-        self._content = _Content.NOTHING_YET
+        self._content = _LogContent.NOTHING_YET
         self._repeats = _Repeats()
         self._removals = SurpriseRemovals()
         self._has_read = False
@@ -98,12 +98,12 @@ class KernelLog:
         self._partial = partial[:MAX_RECORD_BYTES]
         for line in lines:
             if record := _RECORD.fullmatch(line[:MAX_RECORD_BYTES].removesuffix(b"\r")):
-                self._content = _Content.RECORDS
+                self._content = _LogContent.RECORDS
                 with self._errors.containing(RULE, "the reading of a kernel log line"):
                     self._take(record, now, wall, backlog)
             # A line that starts with a space belongs to the record before it.
-            elif self._content is _Content.NOTHING_YET and line[:1].strip():
-                self._content = _Content.OTHER_TEXT
+            elif self._content is _LogContent.NOTHING_YET and line[:1].strip():
+                self._content = _LogContent.OTHER_TEXT
 
     def _take(self, record: re.Match[bytes], now: float, wall: float, backlog: bool) -> None:
         self._repeats.note_time(record[1])
@@ -113,9 +113,9 @@ class KernelLog:
             return
         # The log's clock drifts from ours over months, so it dates only what we did not see.
         age = max(0.0, now - message.stamp / 1e6) if backlog else 0.0
-        is_news = self._history.add(message, now - age, wall - age, from_backlog=backlog)
+        is_new = self._history.add(message, now - age, wall - age, from_backlog=backlog)
         is_ras = message.kind.startswith(("ras_", "bad_page")) and message.kind != "ras_detail"
-        if is_news and is_ras and message.gpu and not backlog:
+        if is_new and is_ras and message.gpu and not backlog:
             self._on_ras(message.gpu)
 
     async def _read(self, file: LogFile) -> None:
@@ -132,14 +132,14 @@ class KernelLog:
                 backlog_until = 0.0
                 self.caught_up.set()
             self.feed(chunk, now, time.time(), backlog=bool(backlog_until))
-            self._report(_NOT_RECORDS if self._content is _Content.OTHER_TEXT else None)
+            self._report(_NOT_RECORDS if self._content is _LogContent.OTHER_TEXT else None)
             await (asyncio.sleep(0) if chunk else file.wait())  # a storm must not starve scrapes
 
     def _restart(self) -> None:
         self.feed(b"\n", time.monotonic(), time.time(), backlog=False)  # an unended last line
         self._repeats.restart()
-        if self._content is _Content.RECORDS:
-            self._content = _Content.NOTHING_YET
+        if self._content is _LogContent.RECORDS:
+            self._content = _LogContent.NOTHING_YET
 
     def _report(self, problem: str | None) -> None:
         down = problem and Feature(False, f"cannot read {self._path}: {problem}")

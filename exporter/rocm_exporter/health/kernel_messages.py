@@ -18,7 +18,7 @@ _ROWS = {f"row{number}": row for number, row in enumerate(PATTERNS)}
 _ANY_PATTERN = re.compile("|".join(f"(?:{row[2]})(?P<{name}>)" for name, row in _ROWS.items()))
 
 
-class Message(NamedTuple):
+class KernelMessage(NamedTuple):
     kind: str
     event: str | None  # None for a line that only adds to another
     pattern: str
@@ -29,7 +29,7 @@ class Message(NamedTuple):
     stamp: int = 0  # the kernel's time for it, in microseconds; the same however often it is read
 
 
-def classify(line: str, stamp: int = 0) -> Message | None:
+def classify(line: str, stamp: int = 0) -> KernelMessage | None:
     """None for a line that tells of no fault."""
     prefix = _PREFIX.match(line)
     if not prefix:
@@ -40,7 +40,7 @@ def classify(line: str, stamp: int = 0) -> Message | None:
         return None
     kind, event, pattern = _ROWS[match.lastgroup]
     process = _PROCESS.search(text)
-    return Message(
+    return KernelMessage(
         kind=kind,
         event=event,
         pattern=pattern,

@@ -8,10 +8,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from rocm_exporter._helpers.error_counts import RULE, ErrorCounts
-from rocm_exporter.hardware.messages import Status
-from rocm_exporter.health.checks import NO_DATA, Evidence, Verdict
-from rocm_exporter.health.events import Logged
-from rocm_exporter.health.facts import Facts, Past
+from rocm_exporter.hardware.messages import ReadStatus
+from rocm_exporter.health.checks import NO_DATA, CheckResult, Evidence
+from rocm_exporter.health.events import LoggedLine
+from rocm_exporter.health.facts import GpuFacts, RuleState
 from rocm_exporter.health.rules import GPUS_MISSING, RULES, Rule, most_severe
 from rocm_exporter.model import DEGRADED, HEALTHY, UNHEALTHY, UNKNOWN, Finding, Health
 from rocm_exporter.settings import Thresholds
@@ -26,7 +26,7 @@ class Fault(NamedTuple):
     finding: Finding
     began_at: float
     extent: int = 0  # these two are its evidence's
-    line: Logged | None = None
+    line: LoggedLine | None = None
 
 
 @dataclass
@@ -38,8 +38,8 @@ class _Symptom:
 
 
 @dataclass
-class _Record:
-    past: Past = field(default_factory=Past)
+class _HealthRecord:
+    past: RuleState = field(default_factory=RuleState)
     symptoms: dict[str, _Symptom] = field(default_factory=dict)  # by reason
 
     def faults(self) -> list[Fault]:
@@ -55,18 +55,18 @@ class HealthMonitor:
         self._errors = errors
         self._thresholds = thresholds
         self._expected_gpus = expected_gpus or 0
-        self._records: dict[str, _Record] = defaultdict(_Record)
-        self._node = _Record()
+        self._records: dict[str, _HealthRecord] = defaultdict(_HealthRecord)
+        self._node = _HealthRecord()
 
-    def resume(self, address: str, past: Past, faults: Iterable[Fault], now: float) -> None:
+    def resume(self, address: str, past: RuleState, faults: Iterable[Fault], now: float) -> None:
         """Go on from an earlier run in this boot, unless this run has judged the GPU already."""
         symptoms = {
             fault.finding.reason: _Symptom(fault.began_at, fault.finding.since, now, fault)
             for fault in faults
         }
-        self._records.setdefault(address, _Record(past, symptoms))
+        self._records.setdefault(address, _HealthRecord(past, symptoms))
 
-    def judge(self, gpu: Facts, wall: float) -> list[Fault]:
+    def check(self, gpu: GpuFacts, wall: float) -> list[Fault]:
         record = self._records[gpu.device.address]
         gpu.past, symptoms = record.past, record.symptoms
         for rule in RULES:
@@ -82,17 +82,17 @@ class HealthMonitor:
                 self._apply(record, rule, verdict, gpu.now, wall)
         return record.faults()
 
-    def judge_node(
-        self, gpus: Sequence[Facts], gpus_of_other_drivers: int, now: float, wall: float
+    def check_node(
+        self, gpus: Sequence[GpuFacts], gpus_of_other_drivers: int, now: float, wall: float
     ) -> list[Fault]:
-        present = gpus_of_other_drivers + len([g for g in gpus if g.status is not Status.LOST])
+        present = gpus_of_other_drivers + len([g for g in gpus if g.status is not ReadStatus.LOST])
         words = f"{present} of the {self._expected_gpus} expected GPUs are on the bus"
         verdict = Evidence(words) if present < self._expected_gpus else None
         self._apply(self._node, GPUS_MISSING, verdict, now, wall)
         return self._node.faults()
 
     def _apply(
-        self, record: _Record, rule: Rule, verdict: Verdict, now: float, wall: float
+        self, record: _HealthRecord, rule: Rule, verdict: CheckResult, now: float, wall: float
     ) -> None:
         symptom = record.symptoms.get(rule.reason)
         if isinstance(verdict, Evidence):

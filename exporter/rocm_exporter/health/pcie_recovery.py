@@ -7,7 +7,7 @@ Linux 7.3 reports an advisory error, such as a request that the device does not 
 corrected and then again as non-fatal (aer_print_error). It needs no recovery, and is no fault.
 """
 
-from rocm_exporter.health.kernel_messages import Message
+from rocm_exporter.health.kernel_messages import KernelMessage
 
 REPORT_SECONDS = 10  # the driver is called within this of the PCI core's report
 RECOVERY_SECONDS = 300
@@ -21,13 +21,17 @@ class PcieRecovery:
     def __init__(self) -> None:
         self._reported: tuple[str, float] | None = None  # the GPU last named, and when
         self._advised: tuple[str | None, float] | None = None  # likewise, by an advisory error
-        self._frozen: dict[str | None, tuple[Message, float]] = {}  # links being reset, by GPU
+        self._frozen: dict[
+            str | None, tuple[KernelMessage, float]
+        ] = {}  # links being reset, by GPU
 
-    def concerns(self, line: Message) -> bool:
+    def concerns(self, line: KernelMessage) -> bool:
         resumes = line.text.startswith("GPU reset succeeded, trying to resume")
         return line.kind.startswith("pcie_") or (resumes and None in self._frozen)
 
-    def interpret(self, line: Message, at: float, resetting: set[str | None]) -> list[Message]:
+    def interpret(
+        self, line: KernelMessage, at: float, resetting: set[str | None]
+    ) -> list[KernelMessage]:
         """What the line amounts to. `resetting` has the GPUs with a reset open."""
         self._frozen = {
             gpu: (error, since)
@@ -66,23 +70,23 @@ class PcieRecovery:
                 return [line._replace(kind="reset_failed", event="reset_failed")]
         return []
 
-    def _repeats_advisory(self, line: Message, at: float) -> bool:
+    def _repeats_advisory(self, line: KernelMessage, at: float) -> bool:
         if not self._advised or not line.text.startswith(_NON_FATAL_REPORTS):
             return False
         gpu, advised_at = self._advised
         return gpu == line.gpu and at - advised_at < 1
 
-    def _freeze(self, error: Message, at: float) -> list[Message]:
+    def _freeze(self, error: KernelMessage, at: float) -> list[KernelMessage]:
         self._frozen[error.gpu] = (error, at)
         return [error, error._replace(kind="reset_begin", event="reset")]
 
-    def _claim(self, resume: Message, at: float) -> list[Message]:
+    def _claim(self, resume: KernelMessage, at: float) -> list[KernelMessage]:
         """With no other reset open, the GPU that resumes is the one whose link froze."""
         error, _ = self._frozen.pop(None)
         end_for_the_node = resume._replace(kind="reset_done", gpu=None)
         return [end_for_the_node, *self._freeze(error._replace(gpu=resume.gpu), at)]
 
-    def _unnamed_gpu(self, line: Message, at: float) -> str | None:
+    def _unnamed_gpu(self, line: KernelMessage, at: float) -> str | None:
         if self._frozen and line.kind not in ("pcie_error", "pcie_frozen"):
             return next(iter(self._frozen))  # the PCI core calls the drivers in one order
         if self._reported and at - self._reported[1] < REPORT_SECONDS:

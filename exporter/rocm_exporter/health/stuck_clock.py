@@ -6,10 +6,10 @@ from rocm_exporter.health.checks import (
     NO_DATA,
     THERMAL_CAUSES,
     THROTTLING_LINE_SECONDS,
+    CheckResult,
     Evidence,
-    Verdict,
 )
-from rocm_exporter.health.facts import Facts
+from rocm_exporter.health.facts import GpuFacts
 from rocm_exporter.model import Readings
 
 # An idle MI300X sleeps at 132 MHz, and broken ones reached at most 70 (ROCm issue 4414).
@@ -18,7 +18,7 @@ AT_CAP_RATIO = 0.9
 HOT_MARGIN_CELSIUS = 5  # firmware that throttles for heat holds a sensor this near its limit
 
 
-def clock_stuck(gpu: Facts) -> Verdict:
+def clock_stuck(gpu: GpuFacts) -> CheckResult:
     past, bound = gpu.past, gpu.logged.get("driver_bound")
     if not gpu.active or (bound and bound.at > past.stuck_at):
         past.stuck_xccs.clear()
@@ -46,7 +46,7 @@ def _is_stuck(xcc: SlowXcc, raw: RawGpu) -> bool:
     return xcc.has_waves or (may_have_work and xcc.hertz < BELOW_SLEEP_HERTZ)
 
 
-def _is_hot(gpu: Facts, readings: Readings) -> bool:
+def _is_hot(gpu: GpuFacts, readings: Readings) -> bool:
     throttled = max(readings.throttled_ratio.get(cause, 0) for cause in THERMAL_CAUSES)
     line = gpu.logged.get("thermal_throttling")
     return (
@@ -59,7 +59,7 @@ def _is_hot(gpu: Facts, readings: Readings) -> bool:
     )
 
 
-def _is_capped(gpu: Facts, readings: Readings) -> bool:
+def _is_capped(gpu: GpuFacts, readings: Readings) -> bool:
     """Firmware that says it throttles for power is not believed at under half of the cap."""
     watts, cap = readings.sensors.power_watts, readings.limits.power_cap_watts
     says_so = readings.throttled_ratio.get("power", 0) > gpu.thresholds.throttled_ratio

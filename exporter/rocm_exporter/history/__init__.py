@@ -1,1 +1,1 @@
-"""What outlasts a finding, a run and a boot. It does no I/O; start at `historian.py`."""
+"""What outlasts a finding, a run and a boot. It does no I/O; start at `fault_history.py`."""

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from rocm_exporter.hardware.messages import Status
-from rocm_exporter.health.events import LONGEST_RESET_SECONDS, Told
-from rocm_exporter.health.facts import Facts
+from rocm_exporter.hardware.messages import ReadStatus
+from rocm_exporter.health.events import LONGEST_RESET_SECONDS, LoggedEvent
+from rocm_exporter.health.facts import GpuFacts
 from rocm_exporter.health.kernel_messages import WORKLOAD_EVENTS
 from rocm_exporter.health.monitor import Fault
 
@@ -15,11 +15,11 @@ CAUSE_SECONDS = 60  # the driver resets a GPU within this of the fault that call
 _BY_AN_OPERATOR = re.compile(r"Source: +5$")  # AMDGPU_RESET_SRC_USER; older kernels do not say
 
 
-def peers_of(gpu: Facts) -> list[str]:
+def peers_of(gpu: GpuFacts) -> list[str]:
     return [peer.device.address for peer in gpu.hive if peer is not gpu]
 
 
-def is_bystander(gpu: Facts, fault: Fault, faults: Mapping[str, Sequence[Fault]]) -> bool:
+def is_bystander(gpu: GpuFacts, fault: Fault, faults: Mapping[str, Sequence[Fault]]) -> bool:
     """Whether another GPU of its hive took it down. `faults` has each GPU's, by address."""
     if fault.finding.reason == UNCORRECTABLE:  # each GPU counts its own
         return False
@@ -37,9 +37,9 @@ def is_bystander(gpu: Facts, fault: Fault, faults: Mapping[str, Sequence[Fault]]
     )
 
 
-def has_failed_on_the_bus(gpu: Facts) -> bool:
+def has_failed_on_the_bus(gpu: GpuFacts) -> bool:
     """Absence alone is no failure: an operator removes GPUs, and some arrive late at boot."""
-    if gpu.status is Status.LOST and gpu.problem:  # the kernel lists it, and nothing answers
+    if gpu.status is ReadStatus.LOST and gpu.problem:  # the kernel lists it, and nothing answers
         return True
     lines = (gpu.logged_after(event, "reset_done", "driver_bound") for event in BUS_FAILURES)
     worked_at = gpu.last_success_at
@@ -48,7 +48,7 @@ def has_failed_on_the_bus(gpu: Facts) -> bool:
     )
 
 
-def may_be_left_over(gpu: Facts, reason: str) -> bool:
+def may_be_left_over(gpu: GpuFacts, reason: str) -> bool:
     """Whether the GPU came up with this fault, rather than having it anew in this boot."""
     if reason == UNCORRECTABLE:
         # As it starts, the driver counts what a warm reboot left: amdgpu_persistent_edc_harvesting.
@@ -63,14 +63,14 @@ class ResetCauses:
         self._application_at: dict[str | None, float] = {}  # by GPU; None where a line names none
         self._uncorrectable_at: dict[str | None, float] = {}
 
-    def note(self, told: Told) -> None:
-        event = told.event
+    def note(self, logged: LoggedEvent) -> None:
+        event = logged.event
         if event.event in WORKLOAD_EVENTS and event.pid:  # the kernel's own jobs have PID 0
-            self._application_at[event.gpu] = told.line.at
+            self._application_at[event.gpu] = logged.line.at
         elif event.event == UNCORRECTABLE:
-            self._uncorrectable_at[event.gpu] = told.line.at
+            self._uncorrectable_at[event.gpu] = logged.line.at
 
-    def is_unexplained(self, reset: Told, gpu: Facts) -> bool:
+    def is_unexplained(self, reset: LoggedEvent, gpu: GpuFacts) -> bool:
         peers = peers_of(gpu)
         if reset.resetting.intersection(peers) or _BY_AN_OPERATOR.search(reset.line.text):
             return False

@@ -4,16 +4,16 @@ import enum
 import itertools
 from collections.abc import Iterable
 
-from rocm_exporter.health.events import STORM_SECONDS, Told
+from rocm_exporter.health.events import STORM_SECONDS, LoggedEvent
 from rocm_exporter.health.monitor import Fault
-from rocm_exporter.history.records import Board, Entry, Memory
+from rocm_exporter.history.records import BoardRecord, HistoryEntry, StoredHistory
 from rocm_exporter.history.report import EVENT, FINDING
-from rocm_exporter.history.timeline import Moment
+from rocm_exporter.history.timeline import TimelinePoint
 
-_Storm = tuple[str | None, str, int | None]  # the GPU, the event and the PID
+_StormKey = tuple[str | None, str, int | None]  # the GPU, the event and the PID
 
 
-class News(enum.Enum):
+class FindingChange(enum.Enum):
     """What a sample adds to a finding."""
 
     NONE = enum.auto()
@@ -24,48 +24,54 @@ class News(enum.Enum):
 class Journal:
     """Owns the entries that may yet change. A board of None is the node."""
 
-    def __init__(self, memory: Memory) -> None:
-        self._boot = memory.boot_id
-        self._ids = itertools.count(memory.last_entry_id + 1)
-        self._open: dict[int | None, dict[str, Entry]] = {}  # by board, then reason
+    def __init__(self, stored: StoredHistory) -> None:
+        self._boot = stored.boot_id
+        self._ids = itertools.count(stored.last_entry_id + 1)
+        self._open: dict[int | None, dict[str, HistoryEntry]] = {}  # by board, then reason
         self._lines: dict[int, int] = {}  # by open entry, the order of its line in this run
-        self._storms: dict[_Storm, tuple[Entry, float]] = {}  # with the time of the last event
-        self._changed: dict[int, Entry] = {}
-        for entry in memory.open_entries:
+        self._storms: dict[
+            _StormKey, tuple[HistoryEntry, float]
+        ] = {}  # with the time of the last event
+        self._changed: dict[int, HistoryEntry] = {}
+        for entry in stored.open_entries:
             self._open.setdefault(entry.board, {})[entry.name] = entry
 
-    def open_of(self, board: Board | None) -> list[Entry]:
+    def open_of(self, board: BoardRecord | None) -> list[HistoryEntry]:
         return list(self._open.get(board.id if board else None, {}).values())
 
-    def note_fault(self, board: Board | None, fault: Fault, now: Moment) -> tuple[Entry, News]:
+    def note_fault(
+        self, board: BoardRecord | None, fault: Fault, now: TimelinePoint
+    ) -> tuple[HistoryEntry, FindingChange]:
         finding, line = fault.finding, fault.line
         entries = self._open.setdefault(board.id if board else None, {})
         if not (entry := entries.get(finding.reason)):
             began = now.back_to(fault.began_at)._replace(time=finding.since)
             entry = self._new(FINDING, finding.reason, board, began, finding.evidence)
             entry.state, entry.action = finding.state, finding.action
-            entries[finding.reason], news = entry, News.BEGAN
+            entries[finding.reason], change = entry, FindingChange.BEGAN
         elif self._has_come_again(entry, fault):
             entry.count += 1
-            entry.message, news = finding.evidence, News.CAME_AGAIN
+            entry.message, change = finding.evidence, FindingChange.CAME_AGAIN
         else:
-            news = News.NONE
+            change = FindingChange.NONE
         entry.extent = max(entry.extent, fault.extent)
         if line:
             entry.line_stamp, self._lines[entry.id] = line.stamp, line.order
-        if news is not News.NONE:
+        if change is not FindingChange.NONE:
             self.touch(entry)
-        return entry, news
+        return entry, change
 
-    def close(self, entries: Iterable[Entry], time: float) -> None:
+    def close(self, entries: Iterable[HistoryEntry], time: float) -> None:
         for entry in entries:
             entry.end = max(time, entry.start)  # the clock may have been set back
             del self._open[entry.board][entry.name]
             self._lines.pop(entry.id, None)
             self.touch(entry)
 
-    def note_event(self, board: Board | None, told: Told, now: Moment) -> Entry:
-        event, at = told.event, told.line.at
+    def note_event(
+        self, board: BoardRecord | None, logged: LoggedEvent, now: TimelinePoint
+    ) -> HistoryEntry:
+        event, at = logged.event, logged.line.at
         key = (event.gpu, event.event, event.pid)
         if key in self._storms and at - self._storms[key][1] <= STORM_SECONDS:
             entry = self._storms[key][0]
@@ -80,24 +86,26 @@ class Journal:
         self.touch(entry)
         return entry
 
-    def touch(self, entry: Entry) -> None:
+    def touch(self, entry: HistoryEntry) -> None:
         self._changed[entry.id] = entry
 
-    def take_changed(self, now: Moment) -> tuple[Entry, ...]:
+    def take_changed(self, now: TimelinePoint) -> tuple[HistoryEntry, ...]:
         if self._storms:
             self._storms = {k: s for k, s in self._storms.items() if now.at - s[1] <= STORM_SECONDS}
         changed, self._changed = self._changed, {}
         return tuple(changed.values())
 
-    def _has_come_again(self, entry: Entry, fault: Fault) -> bool:
+    def _has_come_again(self, entry: HistoryEntry, fault: Fault) -> bool:
         if not fault.line:
             return fault.extent > entry.extent
         if entry.id in self._lines:
             return fault.line.order != self._lines[entry.id]
         return fault.line.stamp > entry.line_stamp  # a new run reads the same line again
 
-    def _new(self, kind: str, name: str, board: Board | None, began: Moment, words: str) -> Entry:
-        return Entry(
+    def _new(
+        self, kind: str, name: str, board: BoardRecord | None, began: TimelinePoint, words: str
+    ) -> HistoryEntry:
+        return HistoryEntry(
             id=next(self._ids),
             kind=kind,
             name=name,

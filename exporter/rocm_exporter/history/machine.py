@@ -2,20 +2,20 @@
 
 from collections.abc import Mapping
 
-from rocm_exporter.history.records import Board, Memory
-from rocm_exporter.history.roster import Roster, is_named
+from rocm_exporter.history.boards import BoardRegistry, is_named
+from rocm_exporter.history.records import BoardRecord, StoredHistory
 from rocm_exporter.model import GpuInfo
 
 
 class MachineCheck:
     """One board of the last boot proves that the machine is the same, whatever its id says."""
 
-    def __init__(self, memory: Memory, machine: str, is_same_boot: bool) -> None:
+    def __init__(self, stored: StoredHistory, machine: str, is_same_boot: bool) -> None:
         """`machine` is the firmware's id of this one, or empty if that cannot be read."""
-        last = memory.last_boot
+        last = stored.last_boot
         self._actual = machine
         self.machine = (last and last.machine) or machine
-        self.unconfirmed = frozenset(board.id for board in memory.boards if not board.replaced)
+        self.unconfirmed = frozenset(board.id for board in stored.boards if not board.replaced)
         if last and is_same_boot:
             self.unconfirmed = last.unconfirmed_boards
 
@@ -24,9 +24,11 @@ class MachineCheck:
         """True only until the boards have been looked at."""
         return self._actual not in ("", self.machine)
 
-    def foreign_boards(self, roster: Roster, seen: Mapping[str, GpuInfo]) -> list[Board]:
-        """Those to retire. `seen` has every GPU on the bus, and the roster is settled for it."""
-        earlier = [board for board in roster.by_address.values() if board.id in self.unconfirmed]
+    def foreign_boards(
+        self, registry: BoardRegistry, seen: Mapping[str, GpuInfo]
+    ) -> list[BoardRecord]:
+        """Those to retire. `seen` has every GPU on the bus, and the registry is settled for it."""
+        earlier = [board for board in registry.by_address.values() if board.id in self.unconfirmed]
         has_another_id, self.machine = self.has_another_id, self._actual or self.machine
         if any(is_named(seen[board.address]) for board in earlier if board.address in seen):
             self.unconfirmed = frozenset()
@@ -39,4 +41,4 @@ class MachineCheck:
         # old one, so that a host with too few still shows it.
         missing = [board for board in earlier if board.address not in seen]
         missing.sort(key=lambda board: not board.is_listed)
-        return missing[: max(0, len(roster.by_address) - len(self.unconfirmed))]
+        return missing[: max(0, len(registry.by_address) - len(self.unconfirmed))]

@@ -2,20 +2,20 @@
 
 from collections.abc import Collection, Iterable, Mapping
 
-from rocm_exporter.history.records import Board, Boot, Memory
+from rocm_exporter.history.records import BoardRecord, BootRecord, StoredHistory
 from rocm_exporter.settings import DAY
 
 AMBIGUOUS_SECONDS = DAY  # an operator may act on what a page or an alert showed this long ago
 
 
 class Numbering:
-    def __init__(self, memory: Memory) -> None:
-        self.holders = dict(memory.last_boot.index_holders) if memory.last_boot else {}
-        self.holders |= {b.index: b.id for b in memory.boards if b.index is not None}
+    def __init__(self, stored: StoredHistory) -> None:
+        self.holders = dict(stored.last_boot.index_holders) if stored.last_boot else {}
+        self.holders |= {b.index: b.id for b in stored.boards if b.index is not None}
 
     def update(
         self,
-        boards: Iterable[Board],
+        boards: Iterable[BoardRecord],
         indexes: Mapping[str, int],
         listed: Collection[str],
         steady: float,
@@ -32,6 +32,6 @@ class Numbering:
         return has_changed
 
 
-def has_ambiguous_index(board: Board, boot: Boot) -> bool:
+def has_ambiguous_index(board: BoardRecord, boot: BootRecord) -> bool:
     since = board.renumbered_steady
     return since is not None and boot.saved_steady - since < AMBIGUOUS_SECONDS

@@ -11,18 +11,20 @@ MAX_OCCUPANTS, MAX_PROCESSES = 16, 16
 
 
 @dataclass(slots=True)
-class _Stay:
+class _Presence:
     container: Container
     processes: list[Process]
     first_seen: float
     last_seen: float
 
 
-class Occupancy:
+class OccupantTracker:
     """Owns, for each GPU, the containers that were on it in its last minute of use."""
 
     def __init__(self) -> None:
-        self._stays: dict[str, dict[str, _Stay]] = defaultdict(dict)  # by GPU, then container
+        self._presences: dict[str, dict[str, _Presence]] = defaultdict(
+            dict
+        )  # by GPU, then container
 
     def note(
         self, containers: Iterable[Container], processes: Iterable[Process], wall: float
@@ -32,21 +34,23 @@ class Occupancy:
         for process in processes:
             present[process.gpu][process.container_id].append(process)
         for gpu, groups in present.items():
-            stays = self._stays[gpu]
-            for key in stays.keys() - groups.keys():
-                if abs(wall - stays[key].last_seen) > RECENT_SECONDS:
-                    del stays[key]
+            presences = self._presences[gpu]
+            for key in presences.keys() - groups.keys():
+                if abs(wall - presences[key].last_seen) > RECENT_SECONDS:
+                    del presences[key]
             for key, own in groups.items():
-                first_seen = stays[key].first_seen if key in stays else wall
-                stays[key] = _Stay(by_id.get(key) or Container(id=key), own, first_seen, wall)
+                first_seen = presences[key].first_seen if key in presences else wall
+                presences[key] = _Presence(
+                    by_id.get(key) or Container(id=key), own, first_seen, wall
+                )
 
     def last_on(self, gpu: str) -> tuple[Occupant, ...]:
         """The latest first."""
-        stays = sorted(self._stays[gpu].values(), key=lambda stay: -stay.last_seen)
-        return tuple(map(_occupant, stays[:MAX_OCCUPANTS]))
+        presences = sorted(self._presences[gpu].values(), key=lambda presence: -presence.last_seen)
+        return tuple(map(_occupant, presences[:MAX_OCCUPANTS]))
 
     def forget(self, gpu: str) -> None:
-        self._stays.pop(gpu, None)
+        self._presences.pop(gpu, None)
 
 
 def present_at(time: float, occupants: Sequence[Occupant], interval: float) -> tuple[Occupant, ...]:
@@ -55,9 +59,9 @@ def present_at(time: float, occupants: Sequence[Occupant], interval: float) -> t
     return tuple(o for o in occupants if o.first_seen - interval <= time <= o.last_seen + slack)
 
 
-def _occupant(stay: _Stay) -> Occupant:
-    container = stay.container
-    named = {process.pid: process for process in stay.processes[:MAX_PROCESSES]}
+def _occupant(presence: _Presence) -> Occupant:
+    container = presence.container
+    named = {process.pid: process for process in presence.processes[:MAX_PROCESSES]}
     return Occupant(
         container_id=container.id,
         container=container.name,
@@ -67,7 +71,7 @@ def _occupant(stay: _Stay) -> Occupant:
         backendai_session_id=container.backendai_session_id,
         processes={pid: process.name for pid, process in named.items()},
         partitions={pid: p.partition for pid, p in named.items() if p.partition is not None},
-        more_processes=len({process.pid for process in stay.processes} - named.keys()),
-        first_seen=stay.first_seen,
-        last_seen=stay.last_seen,
+        more_processes=len({process.pid for process in presence.processes} - named.keys()),
+        first_seen=presence.first_seen,
+        last_seen=presence.last_seen,
     )

@@ -8,20 +8,20 @@ from collections.abc import Mapping
 
 import msgspec
 
-from rocm_exporter.health.events import Logged
-from rocm_exporter.health.facts import Past
+from rocm_exporter.health.events import LoggedLine
+from rocm_exporter.health.facts import RuleState
 from rocm_exporter.history.report import Acknowledgement, ListedBoard, ListedEntry
 from rocm_exporter.model import Frozen, PartitionInfo
 
 
-class Entry(ListedEntry, kw_only=True):
+class HistoryEntry(ListedEntry, kw_only=True):
     steady: float  # its start
     # Its evidence's greatest extent and latest line. What passes them is a new occurrence.
     extent: int = 0
     line_stamp: int = 0
 
 
-class Occasion(Frozen, frozen=True, kw_only=True):
+class CountedFault(Frozen, frozen=True, kw_only=True):
     """One strike against a board."""
 
     number: int  # counts up from 1 for each board
@@ -43,8 +43,8 @@ class Incident(msgspec.Struct, kw_only=True):
     is_mended: bool = False  # the board has worked since
 
 
-class Board(ListedBoard, kw_only=True):
-    occasions: tuple[Occasion, ...] = ()
+class BoardRecord(ListedBoard, kw_only=True):
+    occasions: tuple[CountedFault, ...] = ()
     forgiven: int = 0  # the occasions up to this number make it `recurring` no more
     incident: Incident | None = None
     partitions: tuple[PartitionInfo, ...] = ()
@@ -59,19 +59,19 @@ class OpenFault(Frozen, frozen=True, kw_only=True):
     began_at: float
 
 
-class Slot(msgspec.Struct, kw_only=True):
+class GpuHealthState(msgspec.Struct, kw_only=True):
     """What a new run in the same boot needs, to judge the GPU at an address as the last run did."""
 
     status: str | None = None
     status_since: float = 0.0
     last_success_at: float | None = None
     frozen_time: int | None = None
-    past: Past = msgspec.field(default_factory=Past)
+    past: RuleState = msgspec.field(default_factory=RuleState)
     faults: tuple[OpenFault, ...] = ()
-    lines: Mapping[str, Logged] = {}
+    lines: Mapping[str, LoggedLine] = {}
 
 
-class Boot(Frozen, frozen=True, kw_only=True):
+class BootRecord(Frozen, frozen=True, kw_only=True):
     """The latest boot, as it stood when last saved."""
 
     id: str
@@ -81,7 +81,7 @@ class Boot(Frozen, frozen=True, kw_only=True):
     saved_time: float
     saved_steady: float
     log_stamp: int = -1  # of the last event that is in the history
-    slots: Mapping[str, Slot] = {}  # by address
+    slots: Mapping[str, GpuHealthState] = {}  # by address
     vacated: frozenset[str] = frozenset()  # addresses whose board has moved to another
     outages: float = 0.0  # as an occasion has it
     machine: str = ""  # the firmware's id of the machine that the boards were last seen in
@@ -91,7 +91,7 @@ class Boot(Frozen, frozen=True, kw_only=True):
 
 
 class PastEvent(Frozen, frozen=True, kw_only=True):
-    """The few fields of an event's `Entry` that a new run needs."""
+    """The few fields of an event's `HistoryEntry` that a new run needs."""
 
     name: str
     boot: str
@@ -105,21 +105,21 @@ class PastEvent(Frozen, frozen=True, kw_only=True):
 Acknowledgements = Mapping[int, Acknowledgement]  # the latest of each open finding, by entry
 
 
-class Memory(Frozen, frozen=True, kw_only=True):
+class StoredHistory(Frozen, frozen=True, kw_only=True):
     """What a run starts from."""
 
     boot_id: str  # of the boot that is running now
-    last_boot: Boot | None = None
-    boards: tuple[Board, ...] = ()
-    open_entries: tuple[Entry, ...] = ()
+    last_boot: BootRecord | None = None
+    boards: tuple[BoardRecord, ...] = ()
+    open_entries: tuple[HistoryEntry, ...] = ()
     last_entry_id: int = 0
     container_events: tuple[PastEvent, ...] = ()  # this boot's latest that name a container
     bus_failures: tuple[PastEvent, ...] = ()
 
 
-class Changes(Frozen, frozen=True, kw_only=True):
+class HistoryChanges(Frozen, frozen=True, kw_only=True):
     """What one sample has to save, all or none of it."""
 
-    boot: Boot
-    boards: tuple[Board, ...]
-    entries: tuple[Entry, ...]
+    boot: BootRecord
+    boards: tuple[BoardRecord, ...]
+    entries: tuple[HistoryEntry, ...]

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from rocm_exporter.health.monitor import Fault
 from rocm_exporter.health.rules import RECURRING
 from rocm_exporter.history.blame import LOST
-from rocm_exporter.history.records import Board, Occasion
-from rocm_exporter.history.timeline import Moment
+from rocm_exporter.history.records import BoardRecord, CountedFault
+from rocm_exporter.history.timeline import TimelinePoint
 from rocm_exporter.settings import Thresholds
 
 RESET = "reset"
@@ -18,10 +18,10 @@ NAMED_OCCASIONS = 4  # in the evidence
 class Recurrence(NamedTuple):
     """Too many occasions of one kind within its window."""
 
-    occasions: Sequence[Occasion]
+    occasions: Sequence[CountedFault]
     window_seconds: float
 
-    def fault(self, now: Moment) -> Fault:
+    def fault(self, now: TimelinePoint) -> Fault:
         last, count = self.occasions[-1], len(self.occasions)
         if last.name == RESET:
             first = self.occasions[0]
@@ -36,7 +36,7 @@ class Recurrence(NamedTuple):
         return Fault(RECURRING.finding(words, last.time), began_at, extent=last.number)
 
 
-def latest_recurrence(board: Board, thresholds: Thresholds) -> Recurrence | None:
+def latest_recurrence(board: BoardRecord, thresholds: Thresholds) -> Recurrence | None:
     """However long ago it was: a board that waits, drained, for its replacement has no faults."""
     counted = [each for each in board.occasions if each.name != LOST or each.has_evidence]
     faults = [each for each in counted if each.name != RESET]
@@ -49,7 +49,9 @@ def latest_recurrence(board: Board, thresholds: Thresholds) -> Recurrence | None
     return max(unforgiven, key=lambda run: run.occasions[-1].number, default=None)
 
 
-def _latest_run(occasions: Sequence[Occasion], enough: int, seconds: float) -> Recurrence | None:
+def _latest_run(
+    occasions: Sequence[CountedFault], enough: int, seconds: float
+) -> Recurrence | None:
     if not enough:
         return None
     for end in range(len(occasions), enough - 1, -1):
@@ -60,7 +62,7 @@ def _latest_run(occasions: Sequence[Occasion], enough: int, seconds: float) -> R
     return None
 
 
-def _seconds_between(first: Occasion, last: Occasion) -> float:
+def _seconds_between(first: CountedFault, last: CountedFault) -> float:
     """An outage between them was a wrong clock's, if their own dates leave no room for it."""
     steady = last.steady - first.steady
     running = steady - (last.outages - first.outages)

@@ -3,20 +3,22 @@
 from collections.abc import Mapping, Sequence
 
 from rocm_exporter.health.events import EventHistory
-from rocm_exporter.health.facts import Facts, HourlyRise
+from rocm_exporter.health.facts import GpuFacts, HourlyRise
 from rocm_exporter.health.monitor import Fault, HealthMonitor
 from rocm_exporter.health.rules import BY_REASON
-from rocm_exporter.history.records import Boot, OpenFault, Slot
+from rocm_exporter.history.records import BootRecord, GpuHealthState, OpenFault
 from rocm_exporter.model import UNKNOWN
 
 LONGEST_GAP_SECONDS = 600  # after a longer one, a counter's rise is no hourly rate
 
 
-def slots_of(gpus: Sequence[Facts], faults: Mapping[str, Sequence[Fault]]) -> dict[str, Slot]:
+def slots_of(
+    gpus: Sequence[GpuFacts], faults: Mapping[str, Sequence[Fault]]
+) -> dict[str, GpuHealthState]:
     # The next run numbers its own lines from 0, and these must come before them.
     after_last = 1 + max((line.order for gpu in gpus for line in gpu.logged.values()), default=0)
     return {
-        gpu.device.address: Slot(
+        gpu.device.address: GpuHealthState(
             status=gpu.status.name if gpu.status else None,
             status_since=gpu.status_since,
             last_success_at=gpu.last_success_at,
@@ -36,7 +38,7 @@ def slots_of(gpus: Sequence[Facts], faults: Mapping[str, Sequence[Fault]]) -> di
     }
 
 
-def resume(boot: Boot, events: EventHistory, monitor: HealthMonitor, now: float) -> None:
+def resume(boot: BootRecord, events: EventHistory, monitor: HealthMonitor, now: float) -> None:
     for address, slot in boot.slots.items():
         if now - boot.saved_at > LONGEST_GAP_SECONDS:
             slot.past.correctable, slot.past.replays = {}, HourlyRise()
@@ -45,5 +47,5 @@ def resume(boot: Boot, events: EventHistory, monitor: HealthMonitor, now: float)
             for fault in slot.faults
             if fault.reason in BY_REASON  # a later release may have saved it
         ]
-        events.recall(address, slot.lines)
+        events.restore(address, slot.lines)
         monitor.resume(address, slot.past, faults, now)

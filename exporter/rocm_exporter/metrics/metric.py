@@ -7,8 +7,8 @@ from typing import Any, Literal, NamedTuple
 
 from rocm_exporter.model import Snapshot
 
-Labels = tuple[str, ...]
-Series = tuple[Labels, float | None]  # label values, and the value; None is left out
+LabelValues = tuple[str, ...]
+Series = tuple[LabelValues, float | None]  # label values, and the value; None is left out
 GAUGE: Literal["gauge"] = "gauge"
 COUNTER: Literal["counter"] = "counter"
 CONTAINER_LABELS = ("gpu", "partition", "container_id", "container", "pod", "namespace")
@@ -16,16 +16,16 @@ _SUBJECT = re.compile(r"^(container|partition|exporter|node|pcie|xgmi)_")
 _UNIT_SUFFIX = re.compile(r"(_(bytes|seconds|joules|watts|hertz))?(_total)?$")
 
 
-class Selector(NamedTuple):
+class SeriesSelector(NamedTuple):
     """Takes a metric's parts from a snapshot. While they stay the same, so do its series.
 
     The last parts are kept to compare the next with, so nothing may change one in place.
     """
 
-    labels: Labels
+    labels: LabelValues
     parts: Callable[[Snapshot], Iterable[Any]]
     # Further label names, which depend on the settings.
-    extra_labels: Callable[[Snapshot], Labels] | None = None
+    extra_labels: Callable[[Snapshot], LabelValues] | None = None
     spread: Callable[[Iterable[Any]], Iterable[Series]] = iter  # unless the parts are the series
 
     def series(self, snapshot: Snapshot) -> Iterable[Series]:
@@ -37,7 +37,7 @@ class Metric:
     name: str  # for Prometheus, less the prefix
     unit: str  # in UCUM, as OpenTelemetry has it
     help: str
-    selector: Selector
+    selector: SeriesSelector
     otel: str | None = None  # its name in the semantic conventions, if they have one
 
     @property

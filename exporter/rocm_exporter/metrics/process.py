@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from rocm_exporter._helpers.child import unreaped_children
 from rocm_exporter.hardware.files import list_names, read_text
-from rocm_exporter.metrics.metric import Metric, Selector
+from rocm_exporter.metrics.metric import Metric, SeriesSelector
 from rocm_exporter.model import Snapshot
 
 _TICKS_PER_SECOND, _PAGE_BYTES = os.sysconf("SC_CLK_TCK"), resource.getpagesize()
@@ -28,24 +28,24 @@ class _ProcessMetric(Metric):
         return self.name
 
 
-class _Stat(NamedTuple):
+class _OwnStat(NamedTuple):
     cpu_ticks: int  # with those of the children that it has waited for
     start_ticks: int
     virtual_bytes: int
     resident_pages: int
 
 
-class _Family:
+class _ProcessFamily:
     """Reads /proc once for all the rows of one rendering."""
 
     def __init__(self) -> None:
         self._snapshot: Snapshot | None = None
-        self._stats: list[_Stat] = []
+        self._stats: list[_OwnStat] = []
 
-    def selector(self, get: Callable[[list[_Stat]], float]) -> Selector:
-        return Selector((), lambda s: [((), get(stats))] if (stats := self._read(s)) else [])
+    def selector(self, get: Callable[[list[_OwnStat]], float]) -> SeriesSelector:
+        return SeriesSelector((), lambda s: [((), get(stats))] if (stats := self._read(s)) else [])
 
-    def _read(self, snapshot: Snapshot) -> list[_Stat]:
+    def _read(self, snapshot: Snapshot) -> list[_OwnStat]:
         """Our own comes first. A child that is waited for in between is left out, never doubled."""
         if snapshot is not self._snapshot:
             own = _stat("self")
@@ -54,10 +54,10 @@ class _Family:
         return self._stats
 
 
-def _stat(process: str) -> _Stat | None:
+def _stat(process: str) -> _OwnStat | None:
     """The fields are in proc_pid_stat(5)."""
     fields = (read_text(f"/proc/{process}/stat") or "").rpartition(") ")[2].split()
-    return _Stat(sum(map(int, fields[11:15])), *map(int, fields[19:22])) if fields else None
+    return _OwnStat(sum(map(int, fields[11:15])), *map(int, fields[19:22])) if fields else None
 
 
 @functools.cache
@@ -66,7 +66,7 @@ def _start_time(start_ticks: int) -> float:
     return round(boot_time + start_ticks / _TICKS_PER_SECOND, 2)
 
 
-_of_family = _Family().selector
+_of_family = _ProcessFamily().selector
 PROCESS_METRICS: tuple[Metric, ...] = (
     _ProcessMetric("process_cpu_seconds_total", "s",
                    "CPU time of the exporter and its workers, ended ones included.",

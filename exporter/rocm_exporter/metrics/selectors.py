@@ -4,35 +4,35 @@ from collections.abc import Callable, Iterable, Mapping
 from operator import attrgetter
 from typing import Any
 
-from rocm_exporter.metrics.metric import CONTAINER_LABELS, Labels, Selector, Series, text
+from rocm_exporter.metrics.metric import CONTAINER_LABELS, LabelValues, Series, SeriesSelector, text
 from rocm_exporter.model import Snapshot
 
 Spread = Callable[[Any], Iterable[Series]]  # one value's series, with only their further labels
-_Members = list[tuple[Labels, object]]
+_Members = list[tuple[LabelValues, object]]
 
 
 class Scope:
     """The things that have series, such as GPUs. It lists them once for all of their metrics."""
 
-    def __init__(self, labels: Labels, members: Callable[[Snapshot], _Members]) -> None:
+    def __init__(self, labels: LabelValues, members: Callable[[Snapshot], _Members]) -> None:
         self._labels, self._members = labels, members
-        self._listed: tuple[Snapshot | None, list[Labels], list[object]] = None, [], []
+        self._listed: tuple[Snapshot | None, list[LabelValues], list[object]] = None, [], []
 
-    def select(self, path: str) -> Selector:
+    def select(self, path: str) -> SeriesSelector:
         """One series for each member."""
-        return Selector(self._labels, self._parts(path), spread=_paired)
+        return SeriesSelector(self._labels, self._parts(path), spread=_paired)
 
-    def select_by(self, label: str, path: str) -> Selector:
+    def select_by(self, label: str, path: str) -> SeriesSelector:
         """One series for each key of each member's mapping."""
 
         def spread(parts: Iterable[Any]) -> list[Series]:
             return [((*own, key), n) for own, by_key in _paired(parts) for key, n in by_key.items()]
 
-        return Selector((*self._labels, label), self._parts(path), spread=spread)
+        return SeriesSelector((*self._labels, label), self._parts(path), spread=spread)
 
-    def spreading(self, path: str, *labels: str) -> Callable[[Spread], Selector]:
+    def spreading(self, path: str, *labels: str) -> Callable[[Spread], SeriesSelector]:
         """A decorator, for a function that makes series of each member's value."""
-        return lambda spread: Selector(
+        return lambda spread: SeriesSelector(
             self._labels + labels,
             self._parts(path),
             spread=lambda parts: [
@@ -51,7 +51,7 @@ class Scope:
 
         return parts
 
-    def _list(self, snapshot: Snapshot) -> tuple[Snapshot, list[Labels], list[object]]:
+    def _list(self, snapshot: Snapshot) -> tuple[Snapshot, list[LabelValues], list[object]]:
         members, earlier = self._members(snapshot), self._listed[1]
         labels = [each[0] for each in members]
         # The same list again is much quicker to compare.
@@ -60,7 +60,7 @@ class Scope:
         return listed
 
 
-def _paired(parts: Iterable[Any]) -> Iterable[tuple[Labels, Any]]:
+def _paired(parts: Iterable[Any]) -> Iterable[tuple[LabelValues, Any]]:
     labels, *values = parts
     return zip(labels, values, strict=True)
 
@@ -93,20 +93,22 @@ of_readings, of_readings_by = READINGS.select, READINGS.select_by
 of_partition, of_container = _PARTITIONS.select, _USAGE.select
 
 
-def gpu_label(label: str, path: str) -> Selector:
+def gpu_label(label: str, path: str) -> SeriesSelector:
     """An info series, for a GPU that has readings."""
     return READ_GPUS.spreading(path, label)(lambda word: [((word,), 1)] if word else [])
 
 
-def of_exporter(path: str) -> Selector:
+def of_exporter(path: str) -> SeriesSelector:
     get = attrgetter(path)
-    return Selector((), lambda s: [((), get(s))])
+    return SeriesSelector((), lambda s: [((), get(s))])
 
 
-def of_exporter_by(label: str, path: str) -> Selector:
+def of_exporter_by(label: str, path: str) -> SeriesSelector:
     get: Callable[[object], Mapping[str, float]] = attrgetter(path)
-    return Selector((label,), lambda s: [((key,), value) for key, value in get(s).items()])
+    return SeriesSelector((label,), lambda s: [((key,), value) for key, value in get(s).items()])
 
 
-def of_pushes(name: str) -> Selector:
-    return Selector((), lambda s: [((), getattr(s.exporter.otlp, name))] if s.exporter.otlp else [])
+def of_pushes(name: str) -> SeriesSelector:
+    return SeriesSelector(
+        (), lambda s: [((), getattr(s.exporter.otlp, name))] if s.exporter.otlp else []
+    )

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from operator import attrgetter
 
-from rocm_exporter.metrics.metric import CONTAINER_LABELS, Selector, Series, text
+from rocm_exporter.metrics.metric import CONTAINER_LABELS, Series, SeriesSelector, text
 from rocm_exporter.metrics.selectors import GPUS, READ_GPUS, READINGS, Scope
 from rocm_exporter.model import (
     ANY_CAUSE,
@@ -30,8 +30,8 @@ _CONTAINER_INFO = (
 _fixed_labels = attrgetter(*_CONTAINER_INFO)
 
 
-def _labelled(*labels: str) -> Callable[[Callable[[Snapshot], Iterable[Series]]], Selector]:
-    return lambda series: Selector(labels, series)
+def _labelled(*labels: str) -> Callable[[Callable[[Snapshot], Iterable[Series]]], SeriesSelector]:
+    return lambda series: SeriesSelector(labels, series)
 
 
 def _simulated(snapshot: Snapshot) -> str:
@@ -143,7 +143,7 @@ def _container_info(snapshot: Snapshot) -> Iterator[Series]:
         yield (container.id, container.name, *_fixed_labels(container), *chosen), 1
 
 
-container_info = Selector(
+container_info = SeriesSelector(
     ("container_id", "container", *_CONTAINER_INFO),
     _container_info,
     lambda snapshot: tuple(map(label_name, snapshot.exporter.container_labels)),

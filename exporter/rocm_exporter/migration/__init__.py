@@ -1,4 +1,5 @@
 """`migrate`: verdicts on a team's own dashboards and rules.
 
-files -> documents -> queries -> judge (grafana, promql, tracing, names, labels, rewrite) -> report
+files -> documents -> queries -> query_checker (grafana, promql, tracing, names, labels, rewrite)
+-> report
 """

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from rocm_exporter.migration.documents import UnreadableError
-from rocm_exporter.migration.files import File
-from rocm_exporter.migration.judge import Judged
-from rocm_exporter.migration.queries import Query, find_queries
-from rocm_exporter.migration.scalars import Source, edited
+from rocm_exporter.migration.files import QueryFile
+from rocm_exporter.migration.queries import FoundQuery, find_queries
+from rocm_exporter.migration.query_checker import CheckedQuery
+from rocm_exporter.migration.scalars import SourceText, edited
 
 
 class WriteError(Exception):
@@ -16,7 +16,10 @@ class WriteError(Exception):
 
 
 def write_copies(
-    files: Sequence[File], judged: Mapping[Query, Judged], given: Sequence[Path], folder: Path
+    files: Sequence[QueryFile],
+    judged: Mapping[FoundQuery, CheckedQuery],
+    given: Sequence[Path],
+    folder: Path,
 ) -> None:
     """They keep the originals' folders. Nothing is written unless all may be."""
     tops = [os.path.abspath(path if path.is_dir() else path.parent) for path in given]
@@ -34,7 +37,7 @@ def write_copies(
             path.write_bytes(content)
 
 
-def _changed(file: File, judged: Mapping[Query, Judged]) -> str:
+def _changed(file: QueryFile, judged: Mapping[FoundQuery, CheckedQuery]) -> str:
     by_scalar = {  # rules may share one, through an alias
         scalar: list(judged[query].edits)
         for query in file.queries
@@ -46,7 +49,7 @@ def _changed(file: File, judged: Mapping[Query, Judged]) -> str:
     edits = [edit for scalar, own in by_scalar.items() for edit in scalar.file_edits(own)]
     text = edited(file.text, edits)
     try:
-        read_back = find_queries(Source(text), file.path.name).queries
+        read_back = find_queries(SourceText(text), file.path.name).queries
     except UnreadableError:
         read_back = []
     if [query.scalar.value for query in read_back] != [

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import yaml
 
-from rocm_exporter.migration.scalars import Scalar, Source, Style
+from rocm_exporter.migration.scalars import Scalar, SourceText, Style
 
 MAX_DEPTH = 100
 TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
@@ -25,7 +25,7 @@ class UnreadableError(Exception):
     """Its message is the cause, for people."""
 
 
-def parse(source: Source, name: str) -> list[object]:
+def parse(source: SourceText, name: str) -> list[object]:
     """A text may hold several documents."""
     first = _VISIBLE.search(source.text)
     suffix = name.lower().rpartition(".")[2]
@@ -38,7 +38,7 @@ def parse(source: Source, name: str) -> list[object]:
         raise UnreadableError("; ".join([str(error), *hints[:1]])) from None
 
 
-def _json_documents(source: Source) -> Iterator[object]:
+def _json_documents(source: SourceText) -> Iterator[object]:
     plain = json.JSONDecoder()
 
     def read_string(text: str, start: int, _strict: bool) -> tuple[Scalar, int]:
@@ -64,7 +64,7 @@ def _json_documents(source: Source) -> Iterator[object]:
 class _YamlReader:
     """Builds from events, so that depth is refused as it comes, and an alias is never expanded."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: SourceText) -> None:
         self._source = source
         self._events: Iterator[yaml.Event] = yaml.parse(source.text, yaml.CBaseLoader)
         self._anchors: dict[str | None, object] = {}

@@ -7,38 +7,38 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rocm_exporter.migration.documents import UnreadableError
-from rocm_exporter.migration.queries import Query, find_queries
-from rocm_exporter.migration.scalars import Source
+from rocm_exporter.migration.queries import FoundQuery, find_queries
+from rocm_exporter.migration.scalars import SourceText
 
 MAX_BYTES = 16 << 20
 SUFFIXES = (".json", ".yaml", ".yml", ".rules")
 
 
-class File(NamedTuple):
+class QueryFile(NamedTuple):
     path: Path
     text: str = ""
     encoding: str = ""
-    queries: Sequence[Query] = ()
+    queries: Sequence[FoundQuery] = ()
     problems: Sequence[str] = ()  # why it, or a part of it, could not be read
 
 
-def _unreadable(path: Path, cause: str) -> File:
-    return File(path, problems=[cause])
+def _unreadable(path: Path, cause: str) -> QueryFile:
+    return QueryFile(path, problems=[cause])
 
 
-def read_all(paths: Sequence[Path], but: Path | None = None) -> Iterator[File]:
+def read_all(paths: Sequence[Path], but: Path | None = None) -> Iterator[QueryFile]:
     """Each file once. Folders are searched, less the folder `but`."""
     seen = set()
     for path in paths:
         for found in _in_folder(path, but) if os.path.isdir(path) else [path]:
-            if isinstance(found, File):
+            if isinstance(found, QueryFile):
                 yield found
             elif (real := os.path.realpath(found)) not in seen:
                 seen.add(real)
                 yield _read(found)
 
 
-def _in_folder(top: Path, but: Path | None) -> Iterator[Path | File]:
+def _in_folder(top: Path, but: Path | None) -> Iterator[Path | QueryFile]:
     errors: list[OSError] = []
     visited = {os.path.realpath(but)} if but else set()
     for folder, folders, names in os.walk(top, onerror=errors.append, followlinks=True):
@@ -55,7 +55,7 @@ def _in_folder(top: Path, but: Path | None) -> Iterator[Path | File]:
     yield from (_unreadable(Path(error.filename), str(error.strerror)) for error in errors)
 
 
-def _read(path: Path) -> File:
+def _read(path: Path) -> QueryFile:
     try:
         with open(path, "rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -63,7 +63,7 @@ def _read(path: Path) -> File:
             return _unreadable(path, f"larger than {MAX_BYTES >> 20} MiB")
         encoding = json.detect_encoding(content)  # JSON and YAML allow the same three
         text = content.decode(encoding)
-        return File(path, text, encoding, *find_queries(Source(text), path.name))
+        return QueryFile(path, text, encoding, *find_queries(SourceText(text), path.name))
     except OSError as error:
         return _unreadable(path, str(error.strerror))
     except UnicodeDecodeError as error:

@@ -48,7 +48,7 @@ class Join(NamedTuple):
         paired = keys | (less(needs, self.ignoring) if self.on is None else only(needs, self.on))
         return (paired | needs if sign in _KEEP_LEFT else paired), paired
 
-    def judge(
+    def check(
         self, sign: str, left: Collection[str] | None, right: Collection[str] | None
     ) -> Outcome:
         """Each side is given by its uneven labels, or by None if its series are not ours."""

@@ -15,13 +15,13 @@ TARGET_LABELS = ("job", "instance", "node", "cluster", "cluster_name")
 _ONLY_SIGNS = re.compile(r"[.*+?()^$|]*")
 
 
-class Labels(NamedTuple):
+class KnownLabels(NamedTuple):
     served: Collection[str]  # on the metric
     of_targets: Collection[str]  # added by the team's scrape
     nearby: Collection[str]  # on any metric of an exporter that the query uses
 
 
-def judge_label(need: Need, peer: Peer, labels: Labels) -> Outcome:
+def check_label(need: Need, peer: Peer, labels: KnownLabels) -> Outcome:
     label = need.label
     ours = peer.renamed_labels.get(label, label)
     if need.purpose is Purpose.DROPS:

@@ -10,7 +10,7 @@ from rocm_exporter.metrics.compat.amd_peer import AMD
 from rocm_exporter.metrics.compat.dcgm_peer import DCGM
 from rocm_exporter.metrics.compat.peer import Peer
 from rocm_exporter.metrics.metric import Metric
-from rocm_exporter.migration.promql import UNKNOWN, Selector
+from rocm_exporter.migration.promql import UNKNOWN, VectorSelector
 
 OWN = Peer("rocm-exporter", "/metrics", {metric.prometheus_name: metric for metric in CATALOGUE})
 PEERS = (AMD, DCGM, OWN)
@@ -24,7 +24,7 @@ _MAY_BE_AMD = re.compile(rf"gpu_|amd_(gpu|pcie)_|amdgpu_|{UNKNOWN}")
 _GROUP = re.compile(r"\((?:\?:)?([^()]*)\)")
 
 
-class Served(NamedTuple):
+class ServedMetric(NamedTuple):
     peer: Peer
     metric: Metric
     prefix: str = ""  # of AMD's exporter
@@ -35,13 +35,13 @@ class Served(NamedTuple):
         return (self.peer.route,)
 
 
-class Lacking(NamedTuple):
+class MissingMetric(NamedTuple):
     why: str
     routes: tuple[str, ...] = ()  # where the peer's other metrics are
 
 
 @functools.lru_cache(maxsize=4096)
-def meaning(name: str) -> Served | Lacking | None:
+def meaning(name: str) -> ServedMetric | MissingMetric | None:
     """None for a metric that is no GPU exporter's."""
     for peer in (OWN, DCGM):
         if found := _of_peer(peer, name, ""):
@@ -50,13 +50,17 @@ def meaning(name: str) -> Served | Lacking | None:
         return None
     if ":" in name:
         why = f"`{name}` looks like a GPU's recording rule. Give its rule file as well."
-        return Lacking(why) if SOUNDS_LIKE_GPU.search(name) else None
+        return MissingMetric(why) if SOUNDS_LIKE_GPU.search(name) else None
     if not _ANOTHER_GPU_EXPORTER.match(name) and (found := _of_amd(name)):
         return found
     if UNKNOWN in name:
-        return Lacking(f"The metric `{shown(name)}` depends on a variable with no set values.")
+        return MissingMetric(
+            f"The metric `{shown(name)}` depends on a variable with no set values."
+        )
     if _ANOTHER_GPU_EXPORTER.match(name) or _MAY_BE_AMD.match(name):
-        return Lacking(f"`{name}` is not served, and we know no equivalent. See docs/metrics.md.")
+        return MissingMetric(
+            f"`{name}` is not served, and we know no equivalent. See docs/metrics.md."
+        )
     return None
 
 
@@ -64,7 +68,7 @@ def shown(text: str) -> str:
     return text.replace(UNKNOWN, "$…")
 
 
-def listed_by(selector: Selector) -> list[str] | None:
+def listed_by(selector: VectorSelector) -> list[str] | None:
     """The names that its pattern lists, with `*` for any text. None if the pattern is harder.
 
     The user's pattern is never run, since Python's engine can take for ever on one.
@@ -85,10 +89,14 @@ def listed_by(selector: Selector) -> list[str] | None:
 def served_matching(glob: str) -> list[str]:
     prefix = re.split(r"gpu_|pcie_|\*", glob)[0]
     names = [*DCGM.metrics, *OWN.metrics, *(prefix + name for name in AMD.metrics)]
-    return [name for name in names if fnmatchcase(name, glob) and isinstance(meaning(name), Served)]
+    return [
+        name
+        for name in names
+        if fnmatchcase(name, glob) and isinstance(meaning(name), ServedMetric)
+    ]
 
 
-def _of_amd(name: str) -> Served | Lacking | None:
+def _of_amd(name: str) -> ServedMetric | MissingMetric | None:
     starts = [match.start() for match in _AMD_NAME_STARTS.finditer(name)]
     # Other programs have names like its network cards', so those count only with its usual prefix.
     starts += [len(prefix) for prefix in ("amd_", UNKNOWN) if name.startswith(prefix)]
@@ -96,11 +104,13 @@ def _of_amd(name: str) -> Served | Lacking | None:
     return next(filter(None, found), None)
 
 
-def _of_peer(peer: Peer, name: str, prefix: str) -> Served | Lacking | None:
+def _of_peer(peer: Peer, name: str, prefix: str) -> ServedMetric | MissingMetric | None:
     if name in peer.metrics:
-        return Served(peer, peer.metrics[name], prefix)
+        return ServedMetric(peer, peer.metrics[name], prefix)
     if name in peer.stand_ins:
-        return Served(peer, peer.metrics[peer.stand_ins[name]], is_stand_in=True)
+        return ServedMetric(peer, peer.metrics[peer.stand_ins[name]], is_stand_in=True)
     if gap := peer.gap_of(name):
-        return Lacking(f"`{name}` is not served. {gap.why} Nearest: {gap.nearest}.", (peer.route,))
+        return MissingMetric(
+            f"`{name}` is not served. {gap.why} Nearest: {gap.nearest}.", (peer.route,)
+        )
     return None

@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from rocm_exporter.metrics.compat.dcgm_peer import PARTITION, WORKLOAD
-from rocm_exporter.migration.names import Served
-from rocm_exporter.migration.promql import Selector
+from rocm_exporter.migration.names import ServedMetric
+from rocm_exporter.migration.promql import VectorSelector
 
 
-class Use(NamedTuple):
+class SelectorUse(NamedTuple):
     """A selector that finds our series, once any change is made."""
 
-    selector: Selector
-    served: Served
+    selector: VectorSelector
+    served: ServedMetric
     is_zero: bool = False  # of the served metric only the labels are wanted
 
     @property
@@ -36,7 +36,7 @@ class Outcome:
     idle_parts: tuple[str, ...] = ()  # why a part finds nothing, though another part does
     routes: tuple[str, ...] = ()
     prefixes: tuple[str, ...] = ()  # that AMD's names have in it
-    uses: tuple[Use, ...] = ()
+    uses: tuple[SelectorUse, ...] = ()
     renamed_labels: tuple[str, ...] = ()
     unknown_labels: tuple[str, ...] = ()
 

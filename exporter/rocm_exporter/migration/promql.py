@@ -70,18 +70,18 @@ class Matcher(NamedTuple):
 
 
 @dataclass(eq=False)
-class Call:
+class FunctionCall:
     function: str
     start: int
     end: int = 0
 
 
 @dataclass(eq=False)
-class Selector:
+class VectorSelector:
     tokens: list[Token]  # its name and its braces
     end: int  # with any range, `offset` and `@`
     has_range: bool
-    call: Call | None  # the nearest around it
+    call: FunctionCall | None  # the nearest around it
     name: str = ""  # empty if it has none, or a pattern
     matchers: list[Matcher] = field(default_factory=list)
 
@@ -90,10 +90,10 @@ class Selector:
         return next((m.value for m in self.matchers if m[:2] == ("__name__", "=~")), "")
 
 
-class Parsed(NamedTuple):
+class ParsedQuery(NamedTuple):
     text: str
     tree: promql_parser.Expr
-    selectors: dict[str, Selector]  # by their names in the tree
+    selectors: dict[str, VectorSelector]  # by their names in the tree
 
 
 def tokens_of(text: str) -> list[Token]:
@@ -102,7 +102,7 @@ def tokens_of(text: str) -> list[Token]:
 
 
 @functools.lru_cache(maxsize=1024)
-def parse(text: str) -> Parsed:
+def parse(text: str) -> ParsedQuery:
     if len(text) > MAX_LENGTH:
         raise ParseError(f"it is longer than {MAX_LENGTH:,} characters")
     scan = _Scan(tokens_of(text))
@@ -113,7 +113,7 @@ def parse(text: str) -> Parsed:
     for selector in scan.selectors.values():
         _read_matchers(selector)
     try:
-        return Parsed(text, _tree(edited(text, scan.edits)), scan.selectors)
+        return ParsedQuery(text, _tree(edited(text, scan.edits)), scan.selectors)
     except ParseError as error:
         if has_variable and str(error).endswith("got scalar"):
             raise OnlyVariablesError from None
@@ -127,7 +127,7 @@ def _tree(text: str) -> promql_parser.Expr:
         raise ParseError(str(error).splitlines()[0]) from None
 
 
-def _read_matchers(selector: Selector) -> None:
+def _read_matchers(selector: VectorSelector) -> None:
     tree = _tree(" ".join(map(_without_variables, selector.tokens)))
     if not isinstance(tree, promql_parser.VectorSelector) or tree.matchers.or_matchers:
         raise ParseError("a selector is not PromQL's")
@@ -150,11 +150,11 @@ class _Scan:
     """Finds the selectors, and the edits that leave plain PromQL."""
 
     def __init__(self, tokens: list[Token]) -> None:
-        self.selectors: dict[str, Selector] = {}
+        self.selectors: dict[str, VectorSelector] = {}
         self.edits: list[Edit] = []
         self._tokens, self._next = tokens, 0
-        self._open: list[Call | None] = []  # one for each open bracket
-        self._named: Call | None = None  # a function whose bracket is yet to open
+        self._open: list[FunctionCall | None] = []  # one for each open bracket
+        self._named: FunctionCall | None = None  # a function whose bracket is yet to open
         self._operations = 0
 
     def run(self) -> None:
@@ -188,7 +188,7 @@ class _Scan:
         elif word in _KEYWORDS:
             pass
         elif following in ("(", "by", "without"):
-            self._named = Call(word, token.start)
+            self._named = FunctionCall(word, token.start)
         elif word[0] in "0123456789." or (_VARIABLE.fullmatch(token.text) and not is_selected):
             self._replace(token, _VARIABLE.sub("1", token.text))
         else:
@@ -206,7 +206,9 @@ class _Scan:
             else:
                 self._offset()
         call = next((call for call in reversed(self._open) if call), None)
-        self.selectors[name] = Selector(tokens, self._tokens[self._next - 1].end, has_range, call)
+        self.selectors[name] = VectorSelector(
+            tokens, self._tokens[self._next - 1].end, has_range, call
+        )
 
     def _range(self, token: Token) -> None:
         parts = _VARIABLE.sub("$", token.text[1:-1]).split(":")
@@ -243,7 +245,7 @@ class _Scan:
         return tokens
 
 
-def label_tokens(selector: Selector) -> list[Token]:
+def label_tokens(selector: VectorSelector) -> list[Token]:
     """The tokens that name a label in the selector's braces."""
     pairs = zip(selector.tokens, selector.tokens[1:], strict=False)
     return [token for token, following in pairs if following.text in _MATCHES]

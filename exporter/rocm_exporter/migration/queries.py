@@ -11,9 +11,9 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from rocm_exporter.migration.documents import MAX_DEPTH, TOO_DEEP, UnreadableError, parse
-from rocm_exporter.migration.scalars import Scalar, Source
+from rocm_exporter.migration.scalars import Scalar, SourceText
 
-Node = Mapping[str, object]
+DocumentNode = Mapping[str, object]
 _HOLDS_QUERIES = re.compile(r"""\bexpr\\*["']?\s*:|"templating"\s*:""")
 _OTHER_LANGUAGE = re.compile(r"(?i)loki|logs|sql|postgres|clickhouse|influx|elastic|tempo|graphite")
 _IN_LEGEND = re.compile(r"\{\{\s*(\w+)\s*\}\}")
@@ -21,7 +21,7 @@ _IN_ANNOTATION = re.compile(r"(?:\$labels|\.Labels)\.(\w+)")
 _FIXED_VARIABLES = ("custom", "constant", "textbox", "text")
 
 
-class Kind(StrEnum):
+class QueryKind(StrEnum):
     ALERT = "alert"
     RECORDING = "recording"
     PANEL = "panel"
@@ -30,10 +30,10 @@ class Kind(StrEnum):
 
 
 @dataclass(frozen=True)
-class Setting:
+class QueryContext:
     """What the objects around a query say of it."""
 
-    kind: Kind = Kind.PANEL
+    kind: QueryKind = QueryKind.PANEL
     name: str = ""
     speaks_promql: bool = True
     variables: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # those with set values
@@ -42,20 +42,20 @@ class Setting:
 
 
 @dataclass(frozen=True, eq=False)
-class Query:
+class FoundQuery:
     scalar: Scalar
-    setting: Setting
+    setting: QueryContext
     copies: tuple[Scalar, ...] = ()  # Grafana keeps a variable's query twice
 
 
-class Found(NamedTuple):
-    queries: list[Query]
+class FoundQueries(NamedTuple):
+    queries: list[FoundQuery]
     problems: list[str]  # with parts that may have had more
 
 
-def find_queries(source: Source, name: str) -> Found:
+def find_queries(source: SourceText, name: str) -> FoundQueries:
     finder = _Finder()
-    return Found(finder.in_source(source, name, depth=0), finder.problems)
+    return FoundQueries(finder.in_source(source, name, depth=0), finder.problems)
 
 
 class _Finder:
@@ -63,10 +63,10 @@ class _Finder:
         self.problems: list[str] = []
         self._seen: dict[int, object] = {}  # aliases share a node, and may do so a billion times
 
-    def in_source(self, source: Source, name: str, depth: int) -> list[Query]:
-        return list(self._walk(parse(source, name), Setting(), depth - 1))
+    def in_source(self, source: SourceText, name: str, depth: int) -> list[FoundQuery]:
+        return list(self._walk(parse(source, name), QueryContext(), depth - 1))
 
-    def _walk(self, node: object, setting: Setting, depth: int) -> Iterator[Query]:
+    def _walk(self, node: object, setting: QueryContext, depth: int) -> Iterator[FoundQuery]:
         if depth > MAX_DEPTH:
             raise UnreadableError(TOO_DEEP)
         if not isinstance(node, list | dict) or not self._is_new(node):
@@ -79,18 +79,18 @@ class _Finder:
         self.problems += _problems(node)
         expr = node.get("query" if "serverAddress" in node else "expr")  # the first is KEDA's
         if isinstance(expr, Scalar) and expr.value.strip():
-            yield Query(expr, setting)
+            yield FoundQuery(expr, setting)
         for name, held in _held_documents(node):
             if self._is_new(held):
                 try:
-                    yield from self.in_source(Source(held.value, held), name, depth + 1)
+                    yield from self.in_source(SourceText(held.value, held), name, depth + 1)
                 except UnreadableError as error:
                     self.problems.append(f"{name}, {error}")
         for key, child in node.items():
             if key in ("templating", "variables"):
                 yield from _variable_queries(node, setting)
             elif key == "annotations":
-                yield from self._walk(child, replace(setting, kind=Kind.ANNOTATION), depth + 1)
+                yield from self._walk(child, replace(setting, kind=QueryKind.ANNOTATION), depth + 1)
             else:
                 yield from self._walk(child, setting, depth + 1)
 
@@ -100,17 +100,17 @@ class _Finder:
         return is_new
 
 
-def _within(node: Node, outer: Setting) -> Setting:
+def _within(node: DocumentNode, outer: QueryContext) -> QueryContext:
     setting = outer
     if name := _text(node, "alert"):
-        setting = Setting(Kind.ALERT, name)
+        setting = QueryContext(QueryKind.ALERT, name)
     elif name := _text(node, "record"):
-        setting = Setting(Kind.RECORDING, name, added_labels=_texts(node, "labels"))
-    elif name := _text(node, "name" if outer.kind is Kind.ANNOTATION else "title"):
+        setting = QueryContext(QueryKind.RECORDING, name, added_labels=_texts(node, "labels"))
+    elif name := _text(node, "name" if outer.kind is QueryKind.ANNOTATION else "title"):
         # One of Grafana's own alerts: a rule, or before Grafana 9 a part of a panel.
         is_alert = "condition" in node or bool(_part(node, "alert"))
-        setting = replace(outer, name=name, kind=Kind.ALERT if is_alert else outer.kind)
-    if setting.kind is Kind.ALERT and ("annotations" in node or "labels" in node):
+        setting = replace(outer, name=name, kind=QueryKind.ALERT if is_alert else outer.kind)
+    if setting.kind is QueryKind.ALERT and ("annotations" in node or "labels" in node):
         texts = [*_texts(node, "annotations").values(), *_texts(node, "labels").values()]
         shown = _IN_ANNOTATION.findall(" ".join(texts))
         setting = replace(setting, shown_labels=frozenset(shown))
@@ -123,7 +123,7 @@ def _within(node: Node, outer: Setting) -> Setting:
     return setting
 
 
-def _problems(node: Node) -> Iterator[str]:
+def _problems(node: DocumentNode) -> Iterator[str]:
     rule, is_rule = node.get("alert") or node.get("record"), {"expr", "for", "labels"} & node.keys()
     if isinstance(rule, Scalar) and is_rule and not _text(node, "expr").strip():
         yield f"line {rule.line}: the rule {rule.value} has no text as its `expr`"
@@ -133,7 +133,7 @@ def _problems(node: Node) -> Iterator[str]:
             yield f"line {value.line}: a dashboard is encoded; give its JSON instead"
 
 
-def _held_documents(node: Node) -> Iterator[tuple[str, Scalar]]:
+def _held_documents(node: DocumentNode) -> Iterator[tuple[str, Scalar]]:
     """Those of a ConfigMap, and the `json` of Grafana's operator and of its chart's values."""
     held = _part(node, "data") if _text(node, "kind") == "ConfigMap" else {"json": node.get("json")}
     for name, value in held.items():
@@ -141,7 +141,7 @@ def _held_documents(node: Node) -> Iterator[tuple[str, Scalar]]:
             yield name, value
 
 
-def _variables(dashboard: Node) -> list[tuple[str, Node]]:
+def _variables(dashboard: DocumentNode) -> list[tuple[str, DocumentNode]]:
     """Each with its type. Grafana's second schema wraps them in `kind` and `spec`."""
     listed = _part(dashboard, "templating").get("list") or dashboard.get("variables")
     nodes = [node for node in listed if isinstance(node, dict)] if isinstance(listed, list) else []
@@ -152,7 +152,7 @@ def _variables(dashboard: Node) -> list[tuple[str, Node]]:
     ]
 
 
-def _set_values(variables: list[tuple[str, Node]]) -> dict[str, tuple[str, ...]]:
+def _set_values(variables: list[tuple[str, DocumentNode]]) -> dict[str, tuple[str, ...]]:
     values = {}
     for kind, variable in variables:
         if kind in _FIXED_VARIABLES:
@@ -164,7 +164,7 @@ def _set_values(variables: list[tuple[str, Node]]) -> dict[str, tuple[str, ...]]
     return values
 
 
-def _variable_queries(dashboard: Node, outer: Setting) -> Iterator[Query]:
+def _variable_queries(dashboard: DocumentNode, outer: QueryContext) -> Iterator[FoundQuery]:
     for kind, variable in _variables(dashboard):
         wrapper = _part(variable, "query")
         inner = _part(wrapper, "spec") or wrapper
@@ -172,28 +172,28 @@ def _variable_queries(dashboard: Node, outer: Setting) -> Iterator[Query]:
         found = [place for place in places if isinstance(place, Scalar) and place.value.strip()]
         if kind == "query" and found:
             setting = _within(wrapper, _within(variable, outer))
-            setting = replace(setting, kind=Kind.VARIABLE, name=_text(variable, "name"))
+            setting = replace(setting, kind=QueryKind.VARIABLE, name=_text(variable, "name"))
             copy = variable.get("definition")
             copies = (copy,) if isinstance(copy, Scalar) and copy.value == found[0].value else ()
-            yield Query(found[0], setting, copies)
+            yield FoundQuery(found[0], setting, copies)
 
 
-def _plugin(node: Node) -> str:
+def _plugin(node: DocumentNode) -> str:
     """The type of the data source, or in an old dashboard its name, where the node has one."""
     if _text(node, "kind") == "DataQuery":  # Grafana's second schema
         return _text(node, "group")
     return _text(_part(node, "datasource"), "type") or _text(node, "datasource")
 
 
-def _text(node: Node, key: str) -> str:
+def _text(node: DocumentNode, key: str) -> str:
     value = node.get(key)
     return value.value if isinstance(value, Scalar) else ""
 
 
-def _texts(node: Node, key: str) -> dict[str, str]:
+def _texts(node: DocumentNode, key: str) -> dict[str, str]:
     return {name: _text(_part(node, key), name) for name in _part(node, key)}
 
 
-def _part(node: Node, key: str) -> Node:
+def _part(node: DocumentNode, key: str) -> DocumentNode:
     value = node.get(key)
     return value if isinstance(value, dict) else {}

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from rocm_exporter.metrics.compat import xid
 from rocm_exporter.metrics.compat.dcgm_peer import DCGM, OUR_DEVICES
-from rocm_exporter.migration.outcome import Outcome, Use
-from rocm_exporter.migration.promql import Parsed, Selector, label_tokens, tokens_of
+from rocm_exporter.migration.outcome import Outcome, SelectorUse
+from rocm_exporter.migration.promql import ParsedQuery, VectorSelector, label_tokens, tokens_of
 from rocm_exporter.migration.scalars import Edit, edited, shifted
 
 RELABEL_INSTEAD = (
@@ -18,7 +18,7 @@ class NotMechanicalError(Exception):
     """Its message is the cause, for people."""
 
 
-def rewrite(query: Parsed, outcome: Outcome, must_stay_a_selector: bool) -> list[Edit]:
+def rewrite(query: ParsedQuery, outcome: Outcome, must_stay_a_selector: bool) -> list[Edit]:
     edits = []
     for use in outcome.uses:
         # Every selector gets the labels, or the two sides of an operator would no longer pair up.
@@ -44,7 +44,7 @@ def rewrite(query: Parsed, outcome: Outcome, must_stay_a_selector: bool) -> list
     return edits
 
 
-def _with_twin(text: str, use: Use, renames: Mapping[str, str]) -> list[Edit]:
+def _with_twin(text: str, use: SelectorUse, renames: Mapping[str, str]) -> list[Edit]:
     """Makes `(theirs or ours)`. Whoever leaves AMD's exporter needs only ours."""
     selector, is_mixed = use.selector, use.served.peer is DCGM
     start, end = _smallest_vector(selector)
@@ -68,7 +68,7 @@ def _with_twin(text: str, use: Use, renames: Mapping[str, str]) -> list[Edit]:
     ]
 
 
-def _smallest_vector(selector: Selector) -> tuple[int, int]:
+def _smallest_vector(selector: VectorSelector) -> tuple[int, int]:
     """`or` and `label_replace` take no range, and would give `timestamp` another time."""
     call = selector.call
     if call and call.function.startswith("absent"):
@@ -78,7 +78,7 @@ def _smallest_vector(selector: Selector) -> tuple[int, int]:
     return selector.tokens[0].start, selector.end
 
 
-def _with_matcher(selector: Selector, matcher: str) -> list[Edit]:
+def _with_matcher(selector: VectorSelector, matcher: str) -> list[Edit]:
     last = selector.tokens[-1]
     if last.text != "}":
         return [Edit(last.end, last.end, f"{{{matcher}}}")]
@@ -86,14 +86,14 @@ def _with_matcher(selector: Selector, matcher: str) -> list[Edit]:
     return [Edit(before.end, before.end, matcher if before.text in ("{", ",") else f", {matcher}")]
 
 
-def _with_name(selector: Selector, name: str) -> list[Edit]:
+def _with_name(selector: VectorSelector, name: str) -> list[Edit]:
     first = selector.tokens[0]
     if first.kind == "word":
         return [Edit(first.start, first.end, name)]
     return _with_name_matcher(selector, f'__name__="{name}"')
 
 
-def _with_name_matcher(selector: Selector, matcher: str) -> list[Edit]:
+def _with_name_matcher(selector: VectorSelector, matcher: str) -> list[Edit]:
     tokens = selector.tokens
     first = tokens[0]
     if first.kind == "word" and len(tokens) == 1:

@@ -49,7 +49,7 @@ class Style(Enum):
 
 
 @dataclass(eq=False)
-class Source:
+class SourceText:
     """A document's text: a file's, or that of a string in another, as in a ConfigMap."""
 
     text: str
@@ -69,7 +69,7 @@ class Source:
 @dataclass(eq=False)
 class Scalar:
     value: str
-    source: Source
+    source: SourceText
     start: int
     end: int
     style: Style

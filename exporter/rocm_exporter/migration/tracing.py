@@ -16,8 +16,15 @@ from rocm_exporter.migration.flow import COMPARISONS, XID_VALUES, Flow, compared
 from rocm_exporter.migration.joins import Join
 from rocm_exporter.migration.needs import Need, Needs, Purpose, dropping, less, needing, only
 from rocm_exporter.migration.outcome import Outcome, blocked, total
-from rocm_exporter.migration.promql import UNKNOWN, Parsed, ParseError, Selector, parse, tokens_of
-from rocm_exporter.migration.selector_judge import SelectorJudge, is_for_nvidia_only, is_xid
+from rocm_exporter.migration.promql import (
+    UNKNOWN,
+    ParsedQuery,
+    ParseError,
+    VectorSelector,
+    parse,
+    tokens_of,
+)
+from rocm_exporter.migration.selector_checker import SelectorChecker, is_for_nvidia_only, is_xid
 
 MAX_RULES_FOLLOWED = 300  # for one query; rules can ask each other for ever more labels
 _KEEP_SERIES = ("topk", "bottomk", "limitk", "limit_ratio")
@@ -49,7 +56,7 @@ class Tracer:
         self._following: set[str] = set()
         self._allowance = 0
 
-    def trace(self, query: Parsed, needs: Needs) -> Outcome:
+    def trace(self, query: ParsedQuery, needs: Needs) -> Outcome:
         self._allowance = MAX_RULES_FOLLOWED
         try:
             return self._flow(query, query.tree, needs).outcome
@@ -69,7 +76,7 @@ class Tracer:
             waiting += [rule.query for word in words for rule in self._rules.get(word, ())]
         return False
 
-    def _flow(self, query: Parsed, node: tree.Expr, needs: Needs) -> Flow:
+    def _flow(self, query: ParsedQuery, node: tree.Expr, needs: Needs) -> Flow:
         match node:
             case tree.VectorSelector() if node.name in query.selectors:  # else a keyword, as `by`
                 return self._selector(query, query.selectors[node.name], needs)
@@ -85,22 +92,22 @@ class Tracer:
                 return self._binary(query, node, needs)
         return Flow()
 
-    def _selector(self, query: Parsed, selector: Selector, needs: Needs) -> Flow:
+    def _selector(self, query: ParsedQuery, selector: VectorSelector, needs: Needs) -> Flow:
         if is_for_nvidia_only(selector):
             return Flow()
         needs |= {Need(m.label, Purpose.SELECTS, m) for m in selector.matchers}
         if self._is_recorded(selector.name):
             return self._recorded(selector.name, needs)
         listed = [name for name in names.listed_by(selector) or () if self._is_recorded(name)]
-        judge = SelectorJudge(query, needs, self._target_labels)
-        outcome = judge.judge(selector, but=listed)
+        checker = SelectorChecker(query, needs, self._target_labels)
+        outcome = checker.check(selector, but=listed)
         outcome += total(self._recorded(name, needs).outcome for name in listed)
         labels = outcome.uses[0].uneven_labels if outcome.uses else None
         return Flow(outcome, labels, XID_VALUES if is_xid(outcome) else None)
 
     def _is_recorded(self, name: str) -> bool:
         is_free = name in self._rules and name not in self._following
-        return is_free and not isinstance(names.meaning(name), names.Served)
+        return is_free and not isinstance(names.meaning(name), names.ServedMetric)
 
     def _recorded(self, name: str, needs: Needs) -> Flow:
         """Several rules may record one name: one for each make of GPU, or each kind of fault."""
@@ -134,7 +141,7 @@ class Tracer:
             found = replace(found, changes=(f"It works once the rule for `{name}` is rewritten.",))
         return flow._replace(outcome=found)
 
-    def _aggregate(self, query: Parsed, node: tree.AggregateExpr, needs: Needs) -> Flow:
+    def _aggregate(self, query: ParsedQuery, node: tree.AggregateExpr, needs: Needs) -> Flow:
         function, named = str(node.op), node.modifier.labels if node.modifier else []
         is_without = bool(node.modifier and node.modifier.type == tree.AggModifierType.Without)
         if is_without:
@@ -149,7 +156,7 @@ class Tracer:
         xids = flow.xids if function in _KEEP_VALUES else None
         return Flow(flow.outcome + parameter.outcome, labels, xids, flow.is_condition)
 
-    def _call(self, query: Parsed, node: tree.Call, needs: Needs) -> Flow:
+    def _call(self, query: ParsedQuery, node: tree.Call, needs: Needs) -> Flow:
         function, arguments = node.func.name, node.args
         if function in _DROP_LABELS:
             needs = frozenset()
@@ -167,7 +174,7 @@ class Tracer:
             function.startswith("absent") or any(flow.is_condition for flow in flows),
         )
 
-    def _binary(self, query: Parsed, node: tree.BinaryExpr, needs: Needs) -> Flow:
+    def _binary(self, query: ParsedQuery, node: tree.BinaryExpr, needs: Needs) -> Flow:
         sign, join = str(node.op), Join.of(node)
         left_needs, right_needs = join.needs_of_sides(sign, needs)
         left = self._flow(query, node.lhs, left_needs)
@@ -178,7 +185,7 @@ class Tracer:
             right = right.excluding_nothing()
         compared, pairing = (
             compared_xids(node, left, right),
-            join.judge(sign, left.labels, right.labels),
+            join.check(sign, left.labels, right.labels),
         )
         labels = right.labels if left.labels is None else left.labels
         return Flow(

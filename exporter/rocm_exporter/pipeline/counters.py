@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import asdict
 
-from rocm_exporter.hardware.messages import RawGpu, SlowReadings, Status
+from rocm_exporter.hardware.messages import RawGpu, ReadStatus, SlowReadings
 from rocm_exporter.model import (
     FRESH_INTERVALS,
     Counters,
@@ -25,7 +25,7 @@ from rocm_exporter.pipeline.meters import (
     Meter,
     MeterState,
 )
-from rocm_exporter.pipeline.throttling import HeldBack, Throttling
+from rocm_exporter.pipeline.throttling import ThrottledRatios, Throttling
 from rocm_exporter.pipeline.ticks import SLACK, rise, ticks_between
 from rocm_exporter.pipeline.totals import DeviceSums, Totals
 
@@ -34,7 +34,7 @@ LONGEST_REST_SECONDS = 15  # an idle card is left alone for this long at most
 EccCounts = Mapping[str, Mapping[str, int]]  # by block, then error type
 
 
-class Added(Frozen, frozen=True, kw_only=True):
+class CounterDeltas(Frozen, frozen=True, kw_only=True):
     """What was added since the GPU's last reading."""
 
     joules: float = 0.0
@@ -84,21 +84,21 @@ class GpuCounters:
         self._pcie_from_register: bool | None = None
         self._aer = DeviceSums()
 
-    def update(self, raw: RawGpu) -> tuple[Readings, Added]:
+    def update(self, raw: RawGpu) -> tuple[Readings, CounterDeltas]:
         if raw.device.binding != self._state.binding:
             self._state.binding = raw.device.binding
             self._forget_the_last_driver()
         sensors, accumulators = raw.telemetry.sensors, raw.telemetry.accumulators
         energy, busy = Increase(), {}
-        if raw.status is not Status.RESTING:
+        if raw.status is not ReadStatus.RESTING:
             cap, count = raw.slow.limits.power_cap_watts, accumulators.energy_joules
             energy = self._energy.read(raw.read_at, sensors.power_watts, count, cap)
-        held_back = HeldBack()
-        if raw.status is Status.OK:
+        held_back = ThrottledRatios()
+        if raw.status is ReadStatus.OK:
             self._has_energy = sensors.power_watts is not None
             busy, held_back = self._add_busy(raw), self._throttling.add(self._last, raw)
             self._last = raw
-        elif raw.status is Status.ASLEEP:
+        elif raw.status is ReadStatus.ASLEEP:
             self._last = None
             for meter in self._busy.values():
                 meter.step(raw.read_at, None, None)
@@ -116,7 +116,7 @@ class GpuCounters:
             partitions=self._partitions(raw),
         )
         gaps = [i.unseen_since for i in (energy, *busy.values()) if i.unseen_since is not None]
-        added = Added(
+        added = CounterDeltas(
             joules=energy.amount,
             busy_seconds={unit: increase.amount for unit, increase in busy.items()},
             unseen_since=min(gaps, default=None),
@@ -133,8 +133,8 @@ class GpuCounters:
     def _counters(self, raw: RawGpu) -> Counters:
         telemetry, accumulators = raw.telemetry, raw.telemetry.accumulators
         # A sleeping card adds nothing. Of one that does not answer we cannot say that.
-        is_quiet = raw.status in (Status.ASLEEP, Status.RESTING)
-        has_energy = self._has_energy and (is_quiet or raw.status is Status.OK)
+        is_quiet = raw.status in (ReadStatus.ASLEEP, ReadStatus.RESTING)
+        has_energy = self._has_energy and (is_quiet or raw.status is ReadStatus.OK)
         has_load = telemetry.sensors.utilization_ratio is not None
         has_busy = has_load or (is_quiet and None in self._busy)
         throttling, was_from_register = self._throttling, self._pcie_from_register

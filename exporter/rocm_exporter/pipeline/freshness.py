@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from rocm_exporter.history.occupants import Occupancy
+from rocm_exporter.history.occupants import OccupantTracker
 from rocm_exporter.model import FRESH_INTERVALS, HEALTHY, UNKNOWN, Gpu, Occupant, Snapshot
 
 
@@ -48,6 +48,6 @@ def _aged_gpu(snapshot: Snapshot, gpu: Gpu, seconds: float, limit: float) -> Gpu
 
 def _occupants(snapshot: Snapshot, gpu: Gpu) -> tuple[Occupant, ...]:
     """Its processes are about to be withheld, and whoever drains it needs to know them."""
-    occupancy, own = Occupancy(), (p for p in snapshot.processes if p.gpu == gpu.address)
+    occupancy, own = OccupantTracker(), (p for p in snapshot.processes if p.gpu == gpu.address)
     occupancy.note(snapshot.containers, own, gpu.last_success_time or snapshot.time)
     return occupancy.last_on(gpu.address)

@@ -30,7 +30,7 @@ class Increase(Frozen, frozen=True):
     unseen_since: float | None = None  # set if it covers a gap in sampling, which began then
 
 
-class Point(Frozen, frozen=True):
+class TimedValue(Frozen, frozen=True):
     value: float
     time: float
 
@@ -40,7 +40,7 @@ class MeterState(msgspec.Struct, kw_only=True):
 
     is_trusted: bool  # its counter is
     total: float = 0.0
-    rate: Point | None = None
+    rate: TimedValue | None = None
     stepped_at: float | None = None
     # Since the counter was last read:
     estimated: float = 0.0
@@ -49,7 +49,7 @@ class MeterState(msgspec.Struct, kw_only=True):
 
 class EnergyState(MeterState, kw_only=True):
     is_trusted: bool = False
-    count: Point | None = None
+    count: TimedValue | None = None
     peak_watts: float = 0.0
 
 
@@ -122,7 +122,7 @@ class Meter:
             state.estimated, state.gap_began_at = 0.0, None
         else:
             state.estimated += increase.amount
-        state.rate, state.stepped_at = None if rate is None else Point(rate, now), now
+        state.rate, state.stepped_at = None if rate is None else TimedValue(rate, now), now
         state.total += increase.amount
         return increase
 
@@ -159,7 +159,7 @@ class EnergyMeter(Meter):
         state.peak_watts = max(state.peak_watts, watts or 0, cap or 0)
         if count is None or (before and count == before.value):  # missing, or stalled
             return self.step(now, watts, None)
-        state.count, joules = Point(count, now), None
+        state.count, joules = TimedValue(count, now), None
         if before and count > before.value:
             # The second spares a table that was a little stale at the last step.
             most = CEILING * state.peak_watts * (now - before.time + 1)

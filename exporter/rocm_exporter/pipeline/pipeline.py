@@ -13,9 +13,9 @@ from msgspec.structs import replace
 from rocm_exporter import __version__
 from rocm_exporter._helpers.error_counts import PIPELINE, ErrorCounts
 from rocm_exporter.hardware.files import read_text
-from rocm_exporter.hardware.messages import RawGpu, RawNode, Status
+from rocm_exporter.hardware.messages import RawGpu, RawNode, ReadStatus
 from rocm_exporter.health.events import EventHistory
-from rocm_exporter.health.facts import Facts
+from rocm_exporter.health.facts import GpuFacts
 from rocm_exporter.model import (
     FRESH_INTERVALS,
     ExporterState,
@@ -27,8 +27,8 @@ from rocm_exporter.model import (
 from rocm_exporter.pipeline.checkpoint import Checkpoint
 from rocm_exporter.pipeline.counters import CounterState, GpuCounters
 from rocm_exporter.pipeline.freshness import aged
-from rocm_exporter.pipeline.judge import Judge
-from rocm_exporter.pipeline.stored import Stored, ToStore, UsageBatch
+from rocm_exporter.pipeline.health_stage import HealthStage
+from rocm_exporter.pipeline.stored import StoredState, StoreUpdate, UsageBatch
 from rocm_exporter.pipeline.tracker import GpuTracker
 from rocm_exporter.pipeline.usage_stage import UsageSample, UsageStage, hours_until_reboot
 from rocm_exporter.settings import SamplerSettings
@@ -40,7 +40,7 @@ from rocm_exporter.usage.types import DeviceLoad, GpuLoad
 
 
 class Pipeline:
-    """Owns a tracker for each GPU, the usage stage, and the judge of health."""
+    """Owns a tracker for each GPU, the usage stage, and the health stage."""
 
     def __init__(
         self, settings: SamplerSettings, lookups: Lookups, events: EventHistory, errors: ErrorCounts
@@ -60,18 +60,18 @@ class Pipeline:
         self._jobs = JobTracker("", JobProgress())
         self._unsaved_hours: HourlyUsage | None = None  # None while there is no store
         machine = read_text(f"{settings.sysfs}/class/dmi/id/product_uuid") or ""  # only root may
-        self._judge = Judge(settings, self._hostname, machine, events, errors)
+        self._health = HealthStage(settings, self._hostname, machine, events, errors)
         self._state = ExporterState(
             version=__version__,
             expected_gpus=settings.expect_gpus,
             container_labels=settings.container_labels,
         )
 
-    def recall(self, stored: Stored, now: float, wall: float) -> None:
+    def restore(self, stored: StoredState, now: float, wall: float) -> None:
         """Takes what the store has. From then on, `to_store` has what it should save."""
-        self._judge.recall(stored.memory, stored.acknowledgements, now, wall)
+        self._health.restore(stored.history, stored.acknowledgements, now, wall)
         if self._unsaved_hours is None:
-            boot, last = stored.memory.boot_id, stored.checkpoint
+            boot, last = stored.history.boot_id, stored.checkpoint
             self._jobs, self._unsaved_hours = JobTracker(boot, stored.job_progress), HourlyUsage()
             if last.boot != boot or not 0 < last.saved_at <= now:
                 self._unsaved_hours = hours_until_reboot(last, self._settings.interval)
@@ -81,14 +81,14 @@ class Pipeline:
             self._checkpoint.boot = boot
         self._jobs.note(stored.jobs, now)
 
-    def to_store(self, now: float, wall: float) -> ToStore:
+    def to_store(self, now: float, wall: float) -> StoreUpdate:
         """Encode it before the next sample, which changes the checkpoint."""
         assert self._unsaved_hours is not None
         hours, self._unsaved_hours = self._unsaved_hours, HourlyUsage()
         checkpoint, jobs = self._checkpoint, self._jobs
         checkpoint.saved_at, checkpoint.saved_time = now, wall
         usage = UsageBatch(checkpoint, jobs.progress(wall), hours, frozenset(jobs.finished))
-        return ToStore(self._judge.take_changes(), usage)
+        return StoreUpdate(self._health.take_changes(), usage)
 
     def update(self, outcome: Round, now: float, wall: float) -> Snapshot:
         """`now` is on the monotonic clock, and `wall` is Unix time."""
@@ -105,14 +105,14 @@ class Pipeline:
         usage = self._attribute(trackers, fresh, now, wall)
         containers, processes = usage.containers, usage.processes
         self._events.note_processes(processes, now)
-        self._judge.occupancy.note(containers, processes, wall)
+        self._health.occupants.note(containers, processes, wall)
         self._events.note_virtual_functions(
             t.device.address for t in trackers if t.device.info.virtual_function
         )
 
         facts = [self._facts(t, t.device.address in fresh, now) for t in trackers]
         indexes = self._indexes(node)
-        review = self._judge.review(facts, indexes, len(node.released), self._node_read, now, wall)
+        review = self._health.review(facts, indexes, len(node.released), self._node_read, now, wall)
         gpus = tuple(
             replace(self._gpu(self._trackers[address], indexes[address], now, wall), health=health)
             for address, health in review.healths.items()
@@ -146,23 +146,23 @@ class Pipeline:
             if address not in self._trackers:
                 self._add_tracker(address, now)
         skipped = {device.address: device for device in node.skipped}
-        news = outcome.reading or RawNode()
-        readings = {gpu.device.address: gpu for gpu in news.gpus}
+        reading = outcome.reading or RawNode()
+        readings = {gpu.device.address: gpu for gpu in reading.gpus}
         for address, tracker in self._trackers.items():
             if not tracker.raw:
-                tracker.describe(skipped.get(address), self._judge.earlier_device(address))
+                tracker.describe(skipped.get(address), self._health.earlier_device(address))
             if not outcome.is_sequel:
                 tracker.begin_sample()
             if address in node.released:  # its counters go on if it comes back
-                tracker.lose(Status.RELEASED, now)
+                tracker.lose(ReadStatus.RELEASED, now)
             elif address in node.unbound:
-                tracker.lose(Status.UNBOUND, now)
+                tracker.lose(ReadStatus.UNBOUND, now)
             elif self._node and address not in node.bound:
-                tracker.lose(Status.LOST, now)
+                tracker.lose(ReadStatus.LOST, now)
             elif address in outcome.hung:
-                tracker.lose(Status.HUNG, now, outcome.hung[address])
-            elif address in news.misread:
-                tracker.lose(Status.MISREAD, now, news.misread[address])
+                tracker.lose(ReadStatus.HUNG, now, outcome.hung[address])
+            elif address in reading.misread:
+                tracker.lose(ReadStatus.MISREAD, now, reading.misread[address])
             else:
                 self._observe(tracker, readings.get(address), now)
 
@@ -172,7 +172,7 @@ class Pipeline:
         state = states.setdefault(address, CounterState(since=self._state.start_time or 0.0))
         counters = GpuCounters(interval, state, is_resumed=is_resumed)
         tracker = self._trackers[address] = GpuTracker(address, counters, interval, now)
-        if slot := self._judge.earlier_slot(address):
+        if slot := self._health.earlier_slot(address):
             tracker.resume(slot)
         return tracker
 
@@ -185,10 +185,10 @@ class Pipeline:
         seen = {a: t.device.info for a, t in trackers.items() if t.status and a in on_bus}
         seen |= {address: GpuInfo() for address in node.released if address not in seen}
         is_complete = all(trackers[a].device.info.device_id for a in (*node.bound, *node.unbound))
-        missing = self._judge.missing_boards(seen, on_bus, is_complete and self._node_read, wall)
+        missing = self._health.missing_boards(seen, on_bus, is_complete and self._node_read, wall)
         for device in missing if self._node_read else ():  # until then, it may be in another slot
             tracker = trackers.get(device.address) or self._add_tracker(device.address, now)
-            tracker.lose(Status.LOST, now)
+            tracker.lose(ReadStatus.LOST, now)
             # A board that moves into a lost one's slot changes places with it.
             was, now_is = tracker.device.info, device.info
             if not tracker.raw or (was.serial, was.unique_id) != (now_is.serial, now_is.unique_id):
@@ -197,21 +197,21 @@ class Pipeline:
     def _indexes(self, node: RawNode) -> dict[str, int]:
         """In PCI order. A GPU that is lost, or held by another driver, keeps its place."""
         tracked = (address for address, t in self._trackers.items() if not self._has_moved(t))
-        addresses = sorted({*tracked, *node.released, *self._judge.remembered})
+        addresses = sorted({*tracked, *node.released, *self._health.remembered})
         return {address: index for index, address in enumerate(addresses)}
 
     def _has_moved(self, tracker: GpuTracker) -> bool:
-        return tracker.status is Status.LOST and tracker.device.address in self._judge.vacated
+        return tracker.status is ReadStatus.LOST and tracker.device.address in self._health.vacated
 
     def _is_ours(self, tracker: GpuTracker) -> bool:
-        return tracker.status is not Status.RELEASED and not self._has_moved(tracker)
+        return tracker.status is not ReadStatus.RELEASED and not self._has_moved(tracker)
 
     def _observe(self, tracker: GpuTracker, raw: RawGpu | None, now: float) -> None:
         try:
             tracker.observe(raw)
         except Exception as error:
             self._errors.add(PIPELINE, f"the counting for {tracker.device.address}", error)
-            tracker.lose(Status.MISREAD, now, repr(error))
+            tracker.lose(ReadStatus.MISREAD, now, repr(error))
 
     def _attribute(
         self, trackers: Sequence[GpuTracker], fresh: set[str], now: float, wall: float
@@ -229,8 +229,8 @@ class Pipeline:
             return False
         return now - tracker.raw.read_at <= FRESH_INTERVALS * self._settings.interval
 
-    def _facts(self, tracker: GpuTracker, fresh: bool, now: float) -> Facts:
-        return Facts(
+    def _facts(self, tracker: GpuTracker, fresh: bool, now: float) -> GpuFacts:
+        return GpuFacts(
             now=now,
             thresholds=self._settings.health,
             device=tracker.device,
@@ -255,13 +255,13 @@ class Pipeline:
             partitions=device.partitions,
             firmware=device.firmware,
             up=tracker.up,
-            asleep=tracker.status is Status.ASLEEP,
+            asleep=tracker.status is ReadStatus.ASLEEP,
             last_success_time=None if success_at is None else wall - (now - success_at),
             read_errors=tracker.read_errors,
             event_counts=self._events.counts(device.address),
         )
         if not tracker.up or not self._is_fresh(tracker, now):
-            gpu = replace(gpu, last_occupants=self._judge.last_occupants(device.address))
+            gpu = replace(gpu, last_occupants=self._health.last_occupants(device.address))
         if not raw or not readings:
             return gpu
         if readings.counters.energy_joules is not None:

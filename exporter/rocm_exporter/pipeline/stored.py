@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rocm_exporter.history.records import Acknowledgements, Changes, Memory
+from rocm_exporter.history.records import Acknowledgements, HistoryChanges, StoredHistory
 from rocm_exporter.pipeline.checkpoint import Checkpoint
 from rocm_exporter.tenants.jobs import Job
 from rocm_exporter.usage.hours import HourlyUsage
 from rocm_exporter.usage.jobs import JobProgress
 
 
-class Stored(NamedTuple):
-    memory: Memory  # these three are as they were first read
+class StoredState(NamedTuple):
+    history: StoredHistory  # these three are as they were first read
     checkpoint: Checkpoint
     job_progress: JobProgress
     acknowledgements: Acknowledgements
@@ -27,6 +27,6 @@ class UsageBatch(NamedTuple):
     finished_jobs: frozenset[str]  # whose records may go once this is saved
 
 
-class ToStore(NamedTuple):
-    changes: Changes | None
+class StoreUpdate(NamedTuple):
+    changes: HistoryChanges | None
     usage: UsageBatch | None

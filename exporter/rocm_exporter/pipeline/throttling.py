@@ -10,7 +10,7 @@ from rocm_exporter.pipeline.ticks import SLACK, rise, ticks_between
 Residencies = Mapping[str, tuple[int, ...]]  # ticks by cause, of each throttler or XCC
 
 
-class HeldBack(Frozen, frozen=True):
+class ThrottledRatios(Frozen, frozen=True):
     """Parts of one step, by cause."""
 
     throttled: Mapping[str, float] = {}  # or else the status bits
@@ -26,10 +26,10 @@ class Throttling:
         self.watched_seconds = 0.0  # that the residency counters have covered
         self._longest_step = longest_step
 
-    def add(self, last: RawGpu | None, raw: RawGpu) -> HeldBack:
+    def add(self, last: RawGpu | None, raw: RawGpu) -> ThrottledRatios:
         bits = {cause: 1.0 if is_on else 0.0 for cause, is_on in raw.telemetry.throttling.items()}
         if not last:
-            return HeldBack(bits)
+            return ThrottledRatios(bits)
         before, after = last.telemetry.accumulators, raw.telemetry.accumulators
         seconds = raw.read_at - last.read_at
         ticks = ticks_between(before, after, seconds)
@@ -41,7 +41,7 @@ class Throttling:
             self.below_clock_limit[cause] += part * seconds
         if throttled:
             self.watched_seconds += seconds
-        return HeldBack(throttled or bits, below_limit)
+        return ThrottledRatios(throttled or bits, below_limit)
 
 
 def _parts(before: Residencies, after: Residencies, ticks: float | None) -> dict[str, float]:

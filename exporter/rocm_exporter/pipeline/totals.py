@@ -10,7 +10,7 @@ TOO_MANY_AT_ONCE = 100
 
 
 @dataclass
-class _Count:
+class _RawCount:
     total: int
     believed: int  # the raw count that `total` stands for
     is_doubted: bool = False  # one read has been lower
@@ -36,7 +36,7 @@ class Totals:
 
     def __init__(self) -> None:
         self._rising: dict[str, int] = {}  # until one falls, each count is its own total
-        self._counts: dict[str, _Count] = {}  # from then on
+        self._counts: dict[str, _RawCount] = {}  # from then on
 
     def follow(self, counts: Mapping[str, int], *, rebase: bool = False) -> Mapping[str, int]:
         """With `rebase` the counts come from another source, and any difference means nothing."""
@@ -49,7 +49,7 @@ class Totals:
         for key, raw in counts.items():
             known = self._counts.get(key)
             if not known or rebase:
-                known = self._counts[key] = _Count(known.total if known else raw, raw)
+                known = self._counts[key] = _RawCount(known.total if known else raw, raw)
             known.take(raw)
             totals[key] = known.total
         return totals
@@ -61,14 +61,14 @@ class Totals:
     def restart(self) -> None:
         """The counts are known to have started again from 0."""
         self._stop_rising()
-        self._counts = {key: _Count(count.total, 0) for key, count in self._counts.items()}
+        self._counts = {key: _RawCount(count.total, 0) for key, count in self._counts.items()}
 
     def _all_rise(self, counts: Mapping[str, int]) -> bool:
         earlier = map(self._rising.get, counts, itertools.repeat(0))
         return all(map(operator.ge, counts.values(), earlier))
 
     def _stop_rising(self) -> None:
-        self._counts |= {key: _Count(raw, raw) for key, raw in self._rising.items()}
+        self._counts |= {key: _RawCount(raw, raw) for key, raw in self._rising.items()}
         self._rising = {}
 
 

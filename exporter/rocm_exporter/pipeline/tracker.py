@@ -5,15 +5,15 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from rocm_exporter.hardware.messages import ANSWERING, Device, RawGpu, Status, Telemetry
-from rocm_exporter.history.records import Slot
+from rocm_exporter.hardware.messages import ANSWERING, GpuDescription, RawGpu, ReadStatus, Telemetry
+from rocm_exporter.history.records import GpuHealthState
 from rocm_exporter.model import FRESH_INTERVALS, Frozen, GpuInfo, Readings
-from rocm_exporter.pipeline.counters import Added, EccCounts, GpuCounters
+from rocm_exporter.pipeline.counters import CounterDeltas, EccCounts, GpuCounters
 
 FROZEN_SECONDS = 3.0  # the firmware's clock ticks every millisecond
 
 
-class _FirmwareClock(Frozen, frozen=True):
+class _LastFirmwareTime(Frozen, frozen=True):
     time: int | None
     since: float  # the end of the first read that gave this time
 
@@ -22,20 +22,20 @@ class GpuTracker:
     """Owns a GPU's status, its last raw reading, and the counters that come of them."""
 
     def __init__(self, address: str, counters: GpuCounters, interval: float, now: float) -> None:
-        self.device = Device(address=address)
-        self.status: Status | None = None  # None until it has been read
+        self.device = GpuDescription(address=address)
+        self.status: ReadStatus | None = None  # None until it has been read
         self.status_since = now
         self.problem = ""  # what happened, if it could not be read
         self.raw: RawGpu | None = None  # the last one, however old
         self.readings: Readings | None = None
-        self.added = Added()
+        self.added = CounterDeltas()
         self.last_success_at: float | None = None
         self.read_errors = 0  # at most one for each sample
         self._has_failed_in_sample = False
         self.counters = counters
         self._longest_watch = max(FRESH_INTERVALS * interval, 2 * FROZEN_SECONDS)
-        self._firmware_clock = _FirmwareClock(None, now)
-        self._earlier_run = Slot()
+        self._firmware_clock = _LastFirmwareTime(None, now)
+        self._earlier_run = GpuHealthState()
 
     @property
     def up(self) -> bool:
@@ -48,15 +48,15 @@ class GpuTracker:
     @property
     def frozen_time(self) -> int | None:
         """Where the firmware's clock stands, if it has stopped."""
-        return self._firmware_clock.time if self.status in (Status.FROZEN, None) else None
+        return self._firmware_clock.time if self.status in (ReadStatus.FROZEN, None) else None
 
-    def resume(self, slot: Slot) -> None:
+    def resume(self, slot: GpuHealthState) -> None:
         """Go on from an earlier run in this boot, so that a fault's clock does not start again."""
         self._earlier_run, self.last_success_at = slot, slot.last_success_at
         if slot.frozen_time is not None:
-            self._firmware_clock = _FirmwareClock(slot.frozen_time, -math.inf)
+            self._firmware_clock = _LastFirmwareTime(slot.frozen_time, -math.inf)
 
-    def describe(self, unread: Device | None, remembered: Device | None) -> None:
+    def describe(self, unread: GpuDescription | None, remembered: GpuDescription | None) -> None:
         """Until it is read, a GPU is what the driver's folders and the store say that it is."""
         device = unread or self.device
         if remembered:
@@ -71,31 +71,31 @@ class GpuTracker:
 
     def observe(self, raw: RawGpu | None) -> None:
         """Take this sample's reading. There is none, or the same again, if no read has ended."""
-        self.added = Added()
+        self.added = CounterDeltas()
         if not raw or (self.raw and raw.read_at <= self.raw.read_at):
             return
         if self._is_frozen(raw):
-            raw = replace(raw, status=Status.FROZEN, telemetry=Telemetry())
+            raw = replace(raw, status=ReadStatus.FROZEN, telemetry=Telemetry())
         if not self.raw or raw.device != self.raw.device:
             self.device = replace(raw.device, info=self._steady(raw.device))
         self.raw, self.problem = raw, ""
         self._set_status(raw.status, raw.read_at)
         self.readings, self.added = self.counters.update(raw)
-        if raw.status is Status.LOST:
+        if raw.status is ReadStatus.LOST:
             self.readings, self.problem = None, "its PCI configuration reads as all ones"
         if self.up:
             self.last_success_at = raw.read_at
 
-    def lose(self, status: Status, now: float, problem: str = "") -> None:
-        self.readings, self.added, self.problem = None, Added(), problem
+    def lose(self, status: ReadStatus, now: float, problem: str = "") -> None:
+        self.readings, self.added, self.problem = None, CounterDeltas(), problem
         self._set_status(status, now)
 
-    def _set_status(self, status: Status, now: float) -> None:
+    def _set_status(self, status: ReadStatus, now: float) -> None:
         if status is not self.status:
             goes_on = self.status is None and status.name == self._earlier_run.status
             self.status = status
             self.status_since = self._earlier_run.status_since if goes_on else now
-        if not self.up and status is not Status.RELEASED and not self._has_failed_in_sample:
+        if not self.up and status is not ReadStatus.RELEASED and not self._has_failed_in_sample:
             self.read_errors += 1
             self._has_failed_in_sample = True
 
@@ -104,12 +104,12 @@ class GpuTracker:
         time = raw.telemetry.accumulators.firmware_time
         # If we were stopped meanwhile, whatever moves the table may have been stopped with us.
         looked_away = self.raw is not None and raw.read_at - self.raw.read_at > self._longest_watch
-        is_new_doubt = looked_away and self.status is not Status.FROZEN
+        is_new_doubt = looked_away and self.status is not ReadStatus.FROZEN
         if time is None or time != self._firmware_clock.time or is_new_doubt:
-            self._firmware_clock = _FirmwareClock(time, raw.read_at + raw.read_seconds)
+            self._firmware_clock = _LastFirmwareTime(time, raw.read_at + raw.read_seconds)
         return raw.read_at - self._firmware_clock.since >= FROZEN_SECONDS
 
-    def _steady(self, device: Device) -> GpuInfo:
+    def _steady(self, device: GpuDescription) -> GpuInfo:
         """Keep what only libamd_smi or an answering GPU tells, so that labels do not flap."""
         info, known = device.info, self.device.info
         if not info.device_id:  # none of its files has been read

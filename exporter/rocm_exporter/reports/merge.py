@@ -12,8 +12,8 @@ from rocm_exporter.reports.query import (
     UNATTRIBUTED,
     JobFacts,
     NodeUsage,
-    Query,
-    Row,
+    UsageQuery,
+    UsageRow,
 )
 
 
@@ -21,17 +21,17 @@ class Prices(Frozen, frozen=True):
     gpu_hour: float | None = None  # of one that is held
     kwh: float | None = None
 
-    def cost_of(self, row: Row) -> float | None:
+    def cost_of(self, row: UsageRow) -> float | None:
         if self.gpu_hour is None and self.kwh is None:
             return None
         return row.held_gpu_hours * (self.gpu_hour or 0) + row.energy_kwh * (self.kwh or 0)
 
 
-class PricedRow(Row, kw_only=True):
+class PricedRow(UsageRow, kw_only=True):
     cost: float | None = None
 
 
-class Report(msgspec.Struct, kw_only=True):
+class UsageReport(msgspec.Struct, kw_only=True):
     schema_version: int = SCHEMA_VERSION
     by: str
     since: str  # these two are ISO times in the zone that was used
@@ -59,20 +59,20 @@ def distinct(answers: Iterable[NodeUsage]) -> list[NodeUsage]:
 
 def merge(
     nodes: list[NodeUsage],
-    query: Query,
+    query: UsageQuery,
     prices: Prices,
     period: tuple[str, str, str],
     unanswered: Mapping[str, str],
-) -> Report:
+) -> UsageReport:
     """`period` is its start, its end and its zone, in words."""
 
     def on_node(node: NodeUsage, gpu: str) -> str:
         return f"{node.node}/{gpu}" if len(nodes) > 1 else gpu
 
-    def priced(row: Row) -> PricedRow:
+    def priced(row: UsageRow) -> PricedRow:
         return PricedRow(**asdict(row), cost=prices.cost_of(row))
 
-    rows: dict[str, Row] = {}
+    rows: dict[str, UsageRow] = {}
     for node in nodes:
         for row in node.rows:
             key = on_node(node, row.key) if query.by == "gpu" else row.key
@@ -87,7 +87,7 @@ def merge(
         if (job := node.job)
     ]
     unattributed = _sum(UNATTRIBUTED, (node.unattributed for node in whole if node.unattributed))
-    return Report(
+    return UsageReport(
         by=query.by,
         since=period[0],
         until=period[1],
@@ -105,20 +105,20 @@ def merge(
     )
 
 
-def _rank(row: Row, query: Query) -> tuple[int, float, float, str]:
+def _rank(row: UsageRow, query: UsageQuery) -> tuple[int, float, float, str]:
     if query.by in ("gpu", "node"):
         return 0, 0, 0, row.key
     group = {NONE: 1, UNATTRIBUTED: 2}.get(row.key, 0)
     return group, -row.held_gpu_hours, -row.busy_gpu_hours, row.key
 
 
-def _sum(key: str, rows: Iterable[Row]) -> Row:
+def _sum(key: str, rows: Iterable[UsageRow]) -> UsageRow:
     columns = zip(*(msgspec.structs.astuple(row)[1:] for row in rows), strict=True)
-    return Row(
+    return UsageRow(
         key=key,
         **{
             name: max(column) if name == "peak_memory_bytes" else sum(column)
-            for name, column in zip(Row.__struct_fields__[1:], columns, strict=False)
+            for name, column in zip(UsageRow.__struct_fields__[1:], columns, strict=False)
         },
     )
 

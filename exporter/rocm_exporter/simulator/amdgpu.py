@@ -7,7 +7,7 @@ from rocm_exporter.simulator.cards import GIB, MIB
 from rocm_exporter.simulator.gpu import NUMA_NODES, PARTITION_MODES, Firmware, SimulatedGpu
 from rocm_exporter.simulator.table_values import fan_rpm, link_gts, millivolts
 from rocm_exporter.simulator.tables import metrics_table
-from rocm_exporter.simulator.tree import Content, Files, Tree, Trouble
+from rocm_exporter.simulator.tree import FileContent, FileContents, ReadFailure, Tree
 
 RAS_BLOCKS = ("umc", "sdma", "gfx", "mmhub", "xgmi_wafl")
 RAS_FEATURE_MASK = 0x8F  # those blocks
@@ -92,12 +92,12 @@ def update(tree: Tree, gpu: SimulatedGpu) -> None:
     tree.write(hwmon_folder(gpu), _as_answered(gpu, _hwmon_values(gpu)))
 
 
-def _as_answered(gpu: SimulatedGpu, files: Files) -> Files:
+def _as_answered(gpu: SimulatedGpu, files: FileContents) -> FileContents:
     """amdgpu_pm.c"""
     if gpu.suspended or gpu.resuming or gpu.firmware is Firmware.IN_RESET:
-        return dict.fromkeys(files, Trouble(gpu.kernel.reset_errno))
+        return dict.fromkeys(files, ReadFailure(gpu.kernel.reset_errno))
     if gpu.firmware in (Firmware.TIMES_OUT, Firmware.OFF_THE_BUS):
-        return dict.fromkeys(files, Trouble(errno.ETIME))
+        return dict.fromkeys(files, ReadFailure(errno.ETIME))
     if gpu.firmware is Firmware.AFTER_FATAL_ERROR:
         return {name: b"" if name == "gpu_metrics" else 0 for name in files}
     return files
@@ -133,9 +133,9 @@ def _platform_devices(gpu: SimulatedGpu) -> list[tuple[int, str]]:
     ]
 
 
-def _identity_files(gpu: SimulatedGpu) -> Files:
+def _identity_files(gpu: SimulatedGpu) -> FileContents:
     card = gpu.card
-    files: dict[str, Content] = {
+    files: dict[str, FileContent] = {
         "uevent": f"DRIVER=amdgpu\nPCI_ID=1002:{card.device_id:04X}\nPCI_SLOT_NAME={gpu.address}",
         "unique_id": f"{gpu.unique_id:016x}",
         "vbios_version": f"113-SIM{card.device_id:04X}-100",
@@ -166,13 +166,13 @@ def _identity_files(gpu: SimulatedGpu) -> Files:
     return files
 
 
-def _driver_files(gpu: SimulatedGpu) -> Files:
+def _driver_files(gpu: SimulatedGpu) -> FileContents:
     card = gpu.card
     power = "resuming" if gpu.resuming else "suspended" if gpu.suspended else "active"
     # No one has seen config space read as all ones in a reset, but nothing keeps it from that.
     is_absent = gpu.firmware in (Firmware.IN_RESET, Firmware.OFF_THE_BUS)
     ids = pci.AMD.to_bytes(2, "little") + card.device_id.to_bytes(2, "little")
-    files: dict[str, Content] = {
+    files: dict[str, FileContent] = {
         "power/runtime_status": power,
         "config": b"\xff" * 64 if is_absent else ids.ljust(64, b"\0"),
         "mem_info_gtt_used": 20 * MIB + gpu.gtt_used,
@@ -205,7 +205,7 @@ def _bad_pages(gpu: SimulatedGpu) -> bytes:
     return "".join(lines).encode()
 
 
-def _firmware_files(gpu: SimulatedGpu) -> Files:
+def _firmware_files(gpu: SimulatedGpu) -> FileContents:
     is_ryzen = gpu.card.is_apu and not gpu.card.is_instinct
     return {
         "gpu_metrics": metrics_table(gpu),
@@ -226,7 +226,7 @@ def _clock_levels(gpu: SimulatedGpu) -> str:
     return "\n".join(f"{level}: {mhz}Mhz {'*' if mhz == now else ''}" for level, mhz in levels)
 
 
-def _board_files(node_watts: float) -> Files:
+def _board_files(node_watts: float) -> FileContents:
     return {
         "board/node_power": round(node_watts),
         "board/cur_node_power_limit": 11_200,
@@ -236,7 +236,7 @@ def _board_files(node_watts: float) -> Files:
     }
 
 
-def _hwmon_constants(gpu: SimulatedGpu) -> Files:
+def _hwmon_constants(gpu: SimulatedGpu) -> FileContents:
     files: dict[str, str | int] = {
         "name": "amdgpu",
         "power1_label": "PPT",
@@ -260,7 +260,7 @@ def _hwmon_constants(gpu: SimulatedGpu) -> Files:
     return files
 
 
-def _hwmon_values(gpu: SimulatedGpu) -> Files:
+def _hwmon_values(gpu: SimulatedGpu) -> FileContents:
     card = gpu.card
     has_instant_power = card.xccs > 1 or card.table == "1.0"
     files = {

@@ -6,20 +6,20 @@ from contextlib import AbstractContextManager, contextmanager
 from rocm_exporter.simulator.amdgpu import ecc_file, has_aca_files, hwmon_folder
 from rocm_exporter.simulator.gpu import Firmware, SimulatedGpu
 from rocm_exporter.simulator.kfd import KFD
-from rocm_exporter.simulator.node import Node
+from rocm_exporter.simulator.node import SimulatedNode
 from rocm_exporter.simulator.tenants import slurm_job
 from rocm_exporter.simulator.workloads import Workload, steady
 
 # `with FAULTS[name](node, gpu):` has the fault for the length of the block, then repairs it.
-Fault = Callable[[Node, SimulatedGpu], AbstractContextManager[None]]
-FAULTS: dict[str, Fault] = {}
+FaultInjector = Callable[[SimulatedNode, SimulatedGpu], AbstractContextManager[None]]
+FAULTS: dict[str, FaultInjector] = {}
 
 
 class NotOnThisGpuError(Exception):
     """The GPU lacks the part that would fail."""
 
 
-def fault(steps: Callable[[Node, SimulatedGpu], Iterator[None]]) -> Fault:
+def fault(steps: Callable[[SimulatedNode, SimulatedGpu], Iterator[None]]) -> FaultInjector:
     FAULTS[steps.__name__] = injected = contextmanager(steps)
     return injected
 
@@ -29,7 +29,7 @@ def _needs(part: object, name: str) -> None:
         raise NotOnThisGpuError(f"this profile's GPU has no {name}")
 
 
-def _changed(node: Node, gpu: SimulatedGpu, **changes: object) -> Iterator[None]:
+def _changed(node: SimulatedNode, gpu: SimulatedGpu, **changes: object) -> Iterator[None]:
     before = {name: getattr(gpu, name) for name in changes}
     vars(gpu).update(changes)
     node.step(0)
@@ -38,7 +38,7 @@ def _changed(node: Node, gpu: SimulatedGpu, **changes: object) -> Iterator[None]
     node.step(0)
 
 
-def _replugged(node: Node, gpu: SimulatedGpu, **changes: object) -> Iterator[None]:
+def _replugged(node: SimulatedNode, gpu: SimulatedGpu, **changes: object) -> Iterator[None]:
     vars(gpu).update(changes)
     node.replug(gpu)
     yield
@@ -46,7 +46,7 @@ def _replugged(node: Node, gpu: SimulatedGpu, **changes: object) -> Iterator[Non
     node.replug(gpu)
 
 
-def _hung(node: Node, *files: str) -> Iterator[None]:
+def _hung(node: SimulatedNode, *files: str) -> Iterator[None]:
     for file in files:
         node.tree.hang(file)
     yield
@@ -54,7 +54,7 @@ def _hung(node: Node, *files: str) -> Iterator[None]:
         node.tree.release(file)
 
 
-def _ecc_error(node: Node, gpu: SimulatedGpu, key: str, kind: str) -> Iterator[None]:
+def _ecc_error(node: SimulatedNode, gpu: SimulatedGpu, key: str, kind: str) -> Iterator[None]:
     _needs(gpu.card.has_ecc, "ECC")
     gpu.ecc["umc", key] += 1
     node.step(0)
@@ -71,11 +71,11 @@ def _ecc_error(node: Node, gpu: SimulatedGpu, key: str, kind: str) -> Iterator[N
     node.replug(gpu)  # only a driver reload zeroes the counts
 
 
-def _hive(node: Node, gpu: SimulatedGpu) -> list[SimulatedGpu]:
+def _hive(node: SimulatedNode, gpu: SimulatedGpu) -> list[SimulatedGpu]:
     return [peer for peer in node.gpus if gpu.hive and peer.hive == gpu.hive] or [gpu]
 
 
-def _log_as(node: Node, gpu: SimulatedGpu, old_prefix: str, message: str) -> None:
+def _log_as(node: SimulatedNode, gpu: SimulatedGpu, old_prefix: str, message: str) -> None:
     """An old kernel prints some lines with another prefix, which has no address."""
     if node.kernel.names_gpu_always:
         node.log(gpu, message)
@@ -83,23 +83,23 @@ def _log_as(node: Node, gpu: SimulatedGpu, old_prefix: str, message: str) -> Non
         node.log(None, old_prefix + message)
 
 
-def _process_words(node: Node, gpu: SimulatedGpu) -> list[str]:
+def _process_words(node: SimulatedNode, gpu: SimulatedGpu) -> list[str]:
     own = [work for work in node.workloads if work.gpu is gpu]
     return [node.kernel.process.format(work.name, work.pid) for work in own[:1]]
 
 
 @fault
-def ecc_uncorrectable(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
+def ecc_uncorrectable(node: SimulatedNode, gpu: SimulatedGpu) -> Iterator[None]:
     yield from _ecc_error(node, gpu, "ue", "uncorrectable")
 
 
 @fault
-def ecc_deferred(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
+def ecc_deferred(node: SimulatedNode, gpu: SimulatedGpu) -> Iterator[None]:
     yield from _ecc_error(node, gpu, "de", "deferred")
 
 
 @fault
-def poison_consumed(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
+def poison_consumed(node: SimulatedNode, gpu: SimulatedGpu) -> Iterator[None]:
     """Work reads corrupt memory. Only the aca_ files count that; elsewhere just the log tells."""
     _needs(gpu.card.has_ecc, "ECC")
     gpu.ecc["umc", "de"] += 1
@@ -115,7 +115,7 @@ def poison_consumed(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
 
 
 @fault
-def ecc_correctable_rate(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
+def ecc_correctable_rate(node: SimulatedNode, gpu: SimulatedGpu) -> Iterator[None]:
     _needs(gpu.card.has_ecc, "ECC")
     gpu.ecc["umc", "ce"] += 150
     node.step(0)
@@ -124,7 +124,7 @@ def ecc_correctable_rate(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
 
 
 @fault
-def hardware_error(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
+def hardware_error(node: SimulatedNode, gpu: SimulatedGpu) -> Iterator[None]:
     if has_aca_files(gpu):
         node.log(gpu, "{1} Uncorrectable hardware error(ERREVENT_ATHUB_INTERRUPT) detected!")
     else:
@@ -135,41 +135,41 @@ def hardware_error(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
 
 
 @fault
-def pages_pending(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
+def pages_pending(node: SimulatedNode, gpu: SimulatedGpu) -> Iterator[None]:
     _needs(gpu.card.has_ecc, "ECC")
     yield from _changed(node, gpu, bad_pages="RRP")
 
 
 @fault
-def pages_retired(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
+def pages_retired(node: SimulatedNode, gpu: SimulatedGpu) -> Iterator[None]:
     _needs(gpu.card.has_ecc, "ECC")
     yield from _changed(node, gpu, bad_pages="R" * 200)
 
 
 @fault
-def bad_page_limit(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
+def bad_page_limit(node: SimulatedNode, gpu: SimulatedGpu) -> Iterator[None]:
     node.log(gpu, "Saved bad pages 176 reaches threshold value 128")
     yield
 
 
 @fault
-def temperature_high(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
+def temperature_high(node: SimulatedNode, gpu: SimulatedGpu) -> Iterator[None]:
     yield from _changed(node, gpu, hotspot_override=gpu.card.sensors[2][1] + 1)
 
 
 @fault
-def temperature_critical(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
+def temperature_critical(node: SimulatedNode, gpu: SimulatedGpu) -> Iterator[None]:
     yield from _changed(node, gpu, hotspot_override=gpu.card.sensors[2][2] - 1)
 
 
 @fault
-def thermal_throttling(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
+def thermal_throttling(node: SimulatedNode, gpu: SimulatedGpu) -> Iterator[None]:
     nearly_critical = gpu.card.sensors[2][1] - 2
     yield from _changed(node, gpu, throttled={"socket_thm": 1.0}, hotspot_override=nearly_critical)
 
 
 @fault
-def clock_stuck(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
+def clock_stuck(node: SimulatedNode, gpu: SimulatedGpu) -> Iterator[None]:
     """It shows only under load, so a job comes with it, and goes on after the repair."""
     _needs(gpu.card.is_instinct, "clock that is known to stick")
     for partition in range(gpu.partitions):
@@ -178,17 +178,17 @@ def clock_stuck(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
 
 
 @fault
-def pcie_width(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
+def pcie_width(node: SimulatedNode, gpu: SimulatedGpu) -> Iterator[None]:
     yield from _changed(node, gpu, pcie_lanes=4)
 
 
 @fault
-def pcie_replays(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
+def pcie_replays(node: SimulatedNode, gpu: SimulatedGpu) -> Iterator[None]:
     yield from _changed(node, gpu, replays_per_second=400)
 
 
 @fault
-def pcie_error(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
+def pcie_error(node: SimulatedNode, gpu: SimulatedGpu) -> Iterator[None]:
     node.log(None, f"amdgpu {gpu.address}: {node.kernel.pci_report}")
     node.log(None, node.kernel.pci_error.format(address=gpu.address))
     gpu.aer[0, "nonfatal"] += 1
@@ -196,14 +196,14 @@ def pcie_error(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
 
 
 @fault
-def xgmi_link_down(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
+def xgmi_link_down(node: SimulatedNode, gpu: SimulatedGpu) -> Iterator[None]:
     has_status = gpu.table in ("1.7", "1.8", "1.9") and not gpu.card.is_virtual_function
     _needs(gpu.hive and has_status, "XGMI link status")
     yield from _changed(node, gpu, xgmi_links_down={3})
 
 
 @fault
-def page_fault(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
+def page_fault(node: SimulatedNode, gpu: SimulatedGpu) -> Iterator[None]:
     node.log(gpu, "[gfxhub0] no-retry page fault (src_id:0 ring:24 vmid:3 pasid:32769)")
     for words in _process_words(node, gpu):
         node.log(gpu, words)
@@ -212,7 +212,7 @@ def page_fault(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
 
 
 @fault
-def ring_timeout(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
+def ring_timeout(node: SimulatedNode, gpu: SimulatedGpu) -> Iterator[None]:
     timeout = "ring comp_1.0.0 timeout, signaled seq=5210, emitted seq=5212"
     for words in (timeout, *_process_words(node, gpu)):
         _log_as(node, gpu, "[drm:amdgpu_job_timedout [amdgpu]] *ERROR* ", words)
@@ -220,13 +220,13 @@ def ring_timeout(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
 
 
 @fault
-def queue_hang(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
+def queue_hang(node: SimulatedNode, gpu: SimulatedGpu) -> Iterator[None]:
     _log_as(node, gpu, "amdgpu: ", "qcm fence wait loop timeout expired")
     yield
 
 
 @fault
-def reset(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
+def reset(node: SimulatedNode, gpu: SimulatedGpu) -> Iterator[None]:
     """The whole hive is down for the length of the block."""
     node.log(gpu, node.kernel.reset_begin)
     for peer in _hive(node, gpu):
@@ -243,7 +243,7 @@ def reset(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
 
 
 @fault
-def reset_failed(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
+def reset_failed(node: SimulatedNode, gpu: SimulatedGpu) -> Iterator[None]:
     node.log(gpu, node.kernel.reset_begin)
     node.log(gpu, node.kernel.reset_failed)
     node.log(gpu, "GPU reset end with ret = -62")
@@ -252,25 +252,25 @@ def reset_failed(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
 
 
 @fault
-def firmware_unresponsive(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
+def firmware_unresponsive(node: SimulatedNode, gpu: SimulatedGpu) -> Iterator[None]:
     node.log(gpu, "Failed to export SMU metrics table!")
     yield from _changed(node, gpu, firmware=Firmware.TIMES_OUT)
 
 
 @fault
-def firmware_frozen(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
+def firmware_frozen(node: SimulatedNode, gpu: SimulatedGpu) -> Iterator[None]:
     _needs(gpu.card.is_instinct, "firmware timestamp")
     yield from _changed(node, gpu, table_frozen=True)
 
 
 @fault
-def unresponsive(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
+def unresponsive(node: SimulatedNode, gpu: SimulatedGpu) -> Iterator[None]:
     table, hotspot = f"{gpu.folder}/gpu_metrics", f"{hwmon_folder(gpu)}/temp2_input"
     yield from _hung(node, table, hotspot)
 
 
 @fault
-def ecc_hang(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
+def ecc_hang(node: SimulatedNode, gpu: SimulatedGpu) -> Iterator[None]:
     _needs(gpu.card.has_ecc, "ECC")
     file = f"{gpu.folder}/{ecc_file(gpu, 'umc')}"
     for _ in _hung(node, file):
@@ -279,7 +279,7 @@ def ecc_hang(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
 
 
 @fault
-def occupancy_hang(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
+def occupancy_hang(node: SimulatedNode, gpu: SimulatedGpu) -> Iterator[None]:
     own = [work for work in node.workloads if work.gpu is gpu and work.kind == "compute"]
     _needs(own and gpu.card.is_instinct, "process with CU occupancy")
     kfd_id = node.kfd_ids[gpu, own[0].partition]
@@ -293,17 +293,17 @@ def occupancy_hang(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
 
 
 @fault
-def lost(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
+def lost(node: SimulatedNode, gpu: SimulatedGpu) -> Iterator[None]:
     node.log(gpu, "device lost from bus!")
     yield from _replugged(node, gpu, on_bus=False)
 
 
 @fault
-def gpus_missing(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
+def gpus_missing(node: SimulatedNode, gpu: SimulatedGpu) -> Iterator[None]:
     """Gone with nothing in the log, as when it never came up at boot."""
     yield from _replugged(node, gpu, on_bus=False)
 
 
 @fault
-def unbound(node: Node, gpu: SimulatedGpu) -> Iterator[None]:
+def unbound(node: SimulatedNode, gpu: SimulatedGpu) -> Iterator[None]:
     yield from _replugged(node, gpu, driver=None)

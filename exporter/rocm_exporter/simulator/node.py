@@ -26,7 +26,7 @@ THROTTLING_WORDS = {
 }
 
 
-class Node:
+class SimulatedNode:
     """Change `gpus` and `workloads`, then `step` to let time pass and write the files."""
 
     def __init__(

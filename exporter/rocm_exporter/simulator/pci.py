@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from rocm_exporter.simulator.tree import Files, Tree
+from rocm_exporter.simulator.tree import FileContents, Tree
 
 AMD, AMD_CPU, QEMU = 0x1002, 0x1022, 0x1B36
 SUBSYSTEM = AMD, 0x0C34
@@ -29,12 +29,12 @@ def above(folder: str, levels: int = 1) -> str:
     return folder.rsplit("/", levels)[0]
 
 
-def link_files(kind: str, lanes: int, gigatransfers: float) -> Files:
+def link_files(kind: str, lanes: int, gigatransfers: float) -> FileContents:
     """`kind` is "max" or "current"."""
     return {f"{kind}_link_width": lanes, f"{kind}_link_speed": f"{gigatransfers:.1f} GT/s PCIe"}
 
 
-def aer_files(counts: Mapping[str, int]) -> Files:
+def aer_files(counts: Mapping[str, int]) -> FileContents:
     """One report can set several bits, so the lines above the total do not add up to it."""
     return {
         f"aer_dev_{kind}": f"{bit} {counts[kind]}\nUndefined {counts[kind]}\n{total} {counts[kind]}"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from rocm_exporter.simulator import tenants
 from rocm_exporter.simulator.gpu import SimulatedGpu
-from rocm_exporter.simulator.node import Node
+from rocm_exporter.simulator.node import SimulatedNode
 from rocm_exporter.simulator.workloads import Demand, Workload, bursts, steady, wave
 
 BACKEND_AI_LABELS = {
@@ -17,7 +17,7 @@ BACKEND_AI_LABELS = {
 
 
 @dataclass
-class Act:
+class ScriptedTenant:
     """A tenant's processes. They run for the first `runs_for` seconds of each `period`."""
 
     start: Callable[[], list[Workload]]
@@ -27,7 +27,7 @@ class Act:
 
 
 class Scene:
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: SimulatedNode) -> None:
         self._node = node
         self._acts = _cluster(node) if node.gpus[0].card.is_instinct else _desktop(node)
 
@@ -42,7 +42,7 @@ class Scene:
                     node.stop(act.running.pop().pid)
 
 
-def _cluster(node: Node) -> list[Act]:
+def _cluster(node: SimulatedNode) -> list[ScriptedTenant]:
     def unit(eighth: int) -> tuple[SimulatedGpu, int]:
         gpu = node.gpus[eighth * len(node.gpus) // 8]
         return gpu, eighth % gpu.partitions
@@ -68,18 +68,22 @@ def _cluster(node: Node) -> list[Act]:
     notebook = tenants.docker(node, "forgotten-notebook", holds=[unit(6)])
     job = tenants.slurm_job(48213)
     return [
-        Act(
+        ScriptedTenant(
             lambda: [on(i, trainer, "torchrun", wave(0.9, 0.1, 45, i / 20), 0.8) for i in range(4)]
         ),
-        Act(lambda: [on(4, chat, "vllm", wave(0.4, 0.25, 70), 0.55)]),
-        Act(lambda: [on(4, embed, "tei", bursts(0.3, 20, seed=1, duty=0.7), 0.1)], 100, 130),
-        Act(lambda: [on(5, session, "python3", bursts(0.75, 30, seed=2, duty=0.7), 0.3)]),
-        Act(lambda: [on(6, notebook, "ipykernel", steady(0), 0.2)]),
-        Act(lambda: [on(7, job, "lmp", steady(0.98), 0.35)], 60, 90),
+        ScriptedTenant(lambda: [on(4, chat, "vllm", wave(0.4, 0.25, 70), 0.55)]),
+        ScriptedTenant(
+            lambda: [on(4, embed, "tei", bursts(0.3, 20, seed=1, duty=0.7), 0.1)], 100, 130
+        ),
+        ScriptedTenant(
+            lambda: [on(5, session, "python3", bursts(0.75, 30, seed=2, duty=0.7), 0.3)]
+        ),
+        ScriptedTenant(lambda: [on(6, notebook, "ipykernel", steady(0), 0.2)]),
+        ScriptedTenant(lambda: [on(7, job, "lmp", steady(0.98), 0.35)], 60, 90),
     ]
 
 
-def _desktop(node: Node) -> list[Act]:
+def _desktop(node: SimulatedNode) -> list[ScriptedTenant]:
     radeon, integrated = node.gpus
     ollama = tenants.docker(node, "ollama", image="ollama/ollama:rocm", holds=[(radeon, 0)])
     media = tenants.docker(node, "jellyfin", image="jellyfin/jellyfin", holds=[(integrated, 0)])
@@ -109,4 +113,8 @@ def _desktop(node: Node) -> list[Act]:
             )
         ]
 
-    return [Act(lambda: [shell]), Act(model, 90, 120), Act(video, 70, 100)]
+    return [
+        ScriptedTenant(lambda: [shell]),
+        ScriptedTenant(model, 90, 120),
+        ScriptedTenant(video, 70, 100),
+    ]

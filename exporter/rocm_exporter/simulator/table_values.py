@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from rocm_exporter.simulator.gpu import TICKS_PER_SECOND, SimulatedGpu
 
-Values = Mapping[str, int | Sequence[int]]  # by the names that libamd_smi gives the fields
+TableValues = Mapping[str, int | Sequence[int]]  # by the names that libamd_smi gives the fields
 UNSET = -1  # all ones, at any width
 LINK_DOWN, LINK_UP, LINK_NOT_AVAILABLE = range(3)
 
@@ -23,7 +23,7 @@ _BELOW_LIMIT_FIELDS = {
 }
 
 
-def table_values(gpu: SimulatedGpu) -> Values:
+def table_values(gpu: SimulatedGpu) -> TableValues:
     return {
         **_load(gpu),
         **_heat_and_power(gpu),
@@ -48,7 +48,7 @@ def link_gts(gpu: SimulatedGpu) -> float:
     return gpu.card.pcie_gts if gpu.load or gpu.card.is_instinct else 2.5
 
 
-def _load(gpu: SimulatedGpu) -> Values:
+def _load(gpu: SimulatedGpu) -> TableValues:
     card, video = gpu.card, round(gpu.video_load * 100)
     per_second = TICKS_PER_SECOND * 100 * gpu.busy_ticks_scale
     busy_acc = [round(gpu.busy_seconds[xcc] * per_second) for xcc in range(card.xccs)]
@@ -68,7 +68,7 @@ def _load(gpu: SimulatedGpu) -> Values:
     }
 
 
-def _heat_and_power(gpu: SimulatedGpu) -> Values:
+def _heat_and_power(gpu: SimulatedGpu) -> TableValues:
     card, edge = gpu.card, gpu.celsius("edge")
     counts_energy = card.is_instinct and not gpu.first_die
     stacks = range(4 if card.is_instinct else 0)
@@ -91,7 +91,7 @@ def _heat_and_power(gpu: SimulatedGpu) -> Values:
     }
 
 
-def _clocks(gpu: SimulatedGpu) -> Values:
+def _clocks(gpu: SimulatedGpu) -> TableValues:
     memory_mhz = 1300 if gpu.load else 900
     return {
         "system_clock_counter": round(gpu.seconds * 1e9) + 1,
@@ -112,7 +112,7 @@ def _clocks(gpu: SimulatedGpu) -> Values:
     }
 
 
-def _throttling(gpu: SimulatedGpu) -> Values:
+def _throttling(gpu: SimulatedGpu) -> TableValues:
     bits = {bit for throttler, bit in _THROTTLE_BITS.items() if throttler in gpu.throttlers}
     if gpu.card.gfx_target_version >= 110000:  # RDNA3 and RDNA4 never clear the hotspot's bit
         bits.add(_THROTTLE_BITS["socket_thm"])
@@ -126,7 +126,7 @@ def _throttling(gpu: SimulatedGpu) -> Values:
     }
 
 
-def _below_clock_limit(gpu: SimulatedGpu) -> Values:
+def _below_clock_limit(gpu: SimulatedGpu) -> TableValues:
     return {
         field: [
             round(s * TICKS_PER_SECOND) for s in gpu.below_limit_seconds[cause][: gpu.card.xccs]
@@ -135,7 +135,7 @@ def _below_clock_limit(gpu: SimulatedGpu) -> Values:
     }
 
 
-def _pcie(gpu: SimulatedGpu) -> Values:
+def _pcie(gpu: SimulatedGpu) -> TableValues:
     if gpu.card.is_apu:
         return {}
     return {
@@ -151,7 +151,7 @@ def _pcie(gpu: SimulatedGpu) -> Values:
     }
 
 
-def _xgmi(gpu: SimulatedGpu) -> Values:
+def _xgmi(gpu: SimulatedGpu) -> TableValues:
     links = range(8 if gpu.hive else 0)
     busy_seconds = sum(gpu.busy_seconds[: gpu.card.xccs])
 

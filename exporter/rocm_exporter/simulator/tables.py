@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from rocm_exporter.simulator.gpu import SimulatedGpu
 from rocm_exporter.simulator.table_offsets import BLOCKS, FIXED, TAGGED
-from rocm_exporter.simulator.table_values import UNSET, Values, table_values
+from rocm_exporter.simulator.table_values import UNSET, TableValues, table_values
 
 _TYPE_CODES = {"B": 0, "H": 2, "I": 4, "Q": 6}
 
@@ -18,7 +18,7 @@ def metrics_table(gpu: SimulatedGpu, **overrides: int | Sequence[int]) -> bytes:
     return _with_header(_fixed(gpu.table, values, gpu.partitions), gpu.table)
 
 
-def tagged_table(values: Values, attributes: Mapping[str, tuple[int, str]]) -> bytes:
+def tagged_table(values: TableValues, attributes: Mapping[str, tuple[int, str]]) -> bytes:
     entries = []
     for name, (attribute, code) in attributes.items():
         if packed := _pack(code, values.get(name, UNSET)):
@@ -39,7 +39,7 @@ def _pack(code: str, value: int | Sequence[int]) -> bytes:
     return struct.pack(f"<{len(items)}{code}", *(item % wrap for item in items))
 
 
-def _fixed(version: str, values: Values, partitions: int) -> bytearray:
+def _fixed(version: str, values: TableValues, partitions: int) -> bytearray:
     size, layout = FIXED[version]
     table = bytearray(b"\xff" * size)
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from aiohttp import web
 
 from rocm_exporter.simulator.gpu import SimulatedGpu
-from rocm_exporter.simulator.node import Node
+from rocm_exporter.simulator.node import SimulatedNode
 
 
 def container_id(name: str) -> str:
@@ -19,7 +19,7 @@ def slurm_job(job: int, inside: str = "") -> str:
     return f"{inside}/system.slice/slurmstepd.scope/job_{job}/step_0/user/task_0"
 
 
-def pod(node: Node, namespace: str, name: str, container: str) -> str:
+def pod(node: SimulatedNode, namespace: str, name: str, container: str) -> str:
     own_id = container_id(f"{namespace}/{name}/{container}")
     uid = str(uuid.UUID(container_id(f"{namespace}/{name}")[:32]))
     link = f"{name}_{namespace}_{container}-{own_id}"[:251] + ".log"  # the kubelet cuts it so
@@ -30,7 +30,7 @@ def pod(node: Node, namespace: str, name: str, container: str) -> str:
 
 
 def docker(
-    node: Node,
+    node: SimulatedNode,
     name: str,
     *,
     image: str = "rocm/pytorch:latest",
@@ -47,7 +47,7 @@ def docker(
     return f"/system.slice/docker-{container_id(name)}.scope"
 
 
-async def serve_docker_api(node: Node) -> web.AppRunner:
+async def serve_docker_api(node: SimulatedNode) -> web.AppRunner:
     """Describe `node.containers` on the socket `docker.sock` in the node's root."""
 
     async def listing(_: web.Request) -> web.Response:

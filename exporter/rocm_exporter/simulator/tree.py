@@ -16,7 +16,7 @@ LEASE_RENEWAL_SECONDS = 20  # the kernel breaks a lease after 45 s
 OOPS = 255  # in place of an error number: the read kills its reader
 
 
-class Trouble(NamedTuple):
+class ReadFailure(NamedTuple):
     """What a read of a file meets with.
 
     A plain file cannot do that, so this is kept as its modification time, for a library that the
@@ -27,8 +27,8 @@ class Trouble(NamedTuple):
     milliseconds: int = 0
 
 
-Content = str | int | bytes | Trouble
-Files = Mapping[str, Content]
+FileContent = str | int | bytes | ReadFailure
+FileContents = Mapping[str, FileContent]
 
 
 class Tree:
@@ -36,14 +36,14 @@ class Tree:
 
     def __init__(self, root: Path) -> None:
         self.root = root
-        self._written: dict[str, dict[str, Content]] = {}
-        self._troubles: dict[Path, Trouble] = {}
+        self._written: dict[str, dict[str, FileContent]] = {}
+        self._troubles: dict[Path, ReadFailure] = {}
         self._leases: dict[Path, tuple[int, float]] = {}
         self._pipes: dict[Path, bytes] = {}  # with the content of the file that each replaces
         # A lease lets its reader go when it is renewed. A pipe does not, but libamd_smi skips it.
         self.hangs_on_pipes = False
 
-    def write(self, folder: str, files: Files) -> None:
+    def write(self, folder: str, files: FileContents) -> None:
         """Write the files whose content has changed."""
         written = self._written.setdefault(folder, {})
         for name, content in files.items():
@@ -54,7 +54,7 @@ class Tree:
                 continue
             if name not in written:
                 path.parent.mkdir(parents=True, exist_ok=True)
-            if isinstance(content, Trouble):
+            if isinstance(content, ReadFailure):
                 self._replace(path, b"", content)
             else:
                 data = content if isinstance(content, bytes) else f"{content}\n".encode()
@@ -86,7 +86,7 @@ class Tree:
                 for file in [file for file in files if f"{file}/".startswith(inside)]:
                     del files[file]
 
-    def trouble(self, name: str, trouble: Trouble | None) -> None:
+    def trouble(self, name: str, trouble: ReadFailure | None) -> None:
         """Make every read of the file meet with that, whatever is written to it. None ends it."""
         path = self.root / name
         if trouble:
@@ -124,7 +124,7 @@ class Tree:
         while self._leases:
             os.close(self._leases.popitem()[1][0])
 
-    def _replace(self, path: Path, data: bytes, trouble: Trouble | None) -> None:
+    def _replace(self, path: Path, data: bytes, trouble: ReadFailure | None) -> None:
         draft = self.root / ".draft"
         draft.write_bytes(data)
         if trouble:

@@ -7,12 +7,12 @@ import signal
 import time
 from collections.abc import Callable
 
-from rocm_exporter.slurm.places import Say
+from rocm_exporter.slurm.places import Warn
 
 CHILD_SECONDS = 60  # after which it gives up too, if it can
 
 
-def run_bounded(work: Callable[[Say], None], seconds: float) -> list[str]:
+def run_bounded(work: Callable[[Warn], None], seconds: float) -> list[str]:
     """Returns what the work said. It runs in a child: a stuck thread would keep us from exiting."""
     give_up_at = time.monotonic() + seconds
     reader, writer = os.pipe()
@@ -38,7 +38,7 @@ def run_bounded(work: Callable[[Say], None], seconds: float) -> list[str]:
     return said.decode(errors="replace").splitlines() + last
 
 
-def _as_child(work: Callable[[Say], None], pipe: int) -> None:
+def _as_child(work: Callable[[Warn], None], pipe: int) -> None:
     # slurmd reads a hook's output to its end, and then kills the hook's process group.
     os.setsid()
     null = os.open(os.devnull, os.O_RDWR)
@@ -47,8 +47,8 @@ def _as_child(work: Callable[[Say], None], pipe: int) -> None:
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.alarm(CHILD_SECONDS)
 
-    def say(words: str) -> None:
+    def warn(words: str) -> None:
         with contextlib.suppress(OSError):  # nobody listens any more
             os.write(pipe, f"{' '.join(words.split())}\n".encode(errors="backslashreplace"))
 
-    work(say)
+    work(warn)

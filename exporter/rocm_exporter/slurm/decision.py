@@ -29,10 +29,10 @@ class Leave(NamedTuple):
     why: str
 
 
-Step = Drain | Resume | Leave
+NodeAction = Drain | Resume | Leave
 
 
-def when_unhealthy(node: SlurmNode, fault: str) -> Step:
+def when_unhealthy(node: SlurmNode, fault: str) -> NodeAction:
     """`fault` is our reason."""
     reason = put_before(fault, node.reason)
     if _may_get_jobs(node):
@@ -42,7 +42,7 @@ def when_unhealthy(node: SlurmNode, fault: str) -> Step:
     return Leave("it is out of service already")
 
 
-def when_healthy(node: SlurmNode) -> Step:
+def when_healthy(node: SlurmNode) -> NodeAction:
     """For a caller who has asked for nodes to be resumed."""
     if _is_only_held_by_us(node):
         return Resume()

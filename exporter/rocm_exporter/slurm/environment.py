@@ -10,7 +10,7 @@ MAX_NAME_LENGTH = 256
 TRUSTED_CONTEXTS = ("prolog_slurmd", "epilog_slurmd")
 
 
-class Told(NamedTuple):
+class JobEnvironment(NamedTuple):
     id: str
     sluid: str  # from Slurm 25.11
     user: str
@@ -29,7 +29,7 @@ class Told(NamedTuple):
         return f"{self.start or ''}/{self.restarts or 0}/{self.sluid}"
 
 
-def told_by(environment: Mapping[str, str]) -> Told:
+def parse_environment(environment: Mapping[str, str]) -> JobEnvironment:
     """Raises ValueError if it is not slurmd's."""
 
     def text(name: str) -> str:
@@ -50,7 +50,7 @@ def told_by(environment: Mapping[str, str]) -> Told:
         raise ValueError(f"SLURM_JOB_GPUS is {gpus!r}, and slurmd sets it to numbers, as 0,1")
     array, task = number("SLURM_ARRAY_JOB_ID"), number("SLURM_ARRAY_TASK_ID")
     is_task = array is not None and task is not None
-    return Told(
+    return JobEnvironment(
         id=str(job_id),
         sluid=text("SLURM_JOB_SLUID"),
         user=text("SLURM_JOB_USER") or text("SLURM_JOB_UID"),

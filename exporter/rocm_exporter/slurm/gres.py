@@ -12,17 +12,19 @@ from rocm_exporter.slurm.conf import Line, expand, includes
 
 AMD_DETECTORS = ("rsmi", "full")
 
-Files = tuple[str, ...]  # of one GPU: several with MultipleFiles, and none if it is to be detected
+DeviceFiles = tuple[
+    str, ...
+]  # of one GPU: several with MultipleFiles, and none if it is to be detected
 
 
 class _Gres(NamedTuple):
     type: str
-    files: Files
+    files: DeviceFiles
 
 
 def numbered(
     gres_conf: Iterable[Line], slurm_conf: Iterable[Line], node: str, detected: Sequence[str]
-) -> list[Files] | None:
+) -> list[DeviceFiles] | None:
     """`detected` has the render nodes in PCI order, as ROCm SMI lists them from 6.0.
 
     None if gres.conf says nothing of this node's GPUs.
@@ -85,15 +87,15 @@ def _chosen(listed: list[_Gres], counts: list[tuple[str, int]]) -> list[_Gres]:
     return chosen
 
 
-def _matched(gpus: list[Files], detected: Sequence[str]) -> list[Files]:
+def _matched(gpus: list[DeviceFiles], detected: Sequence[str]) -> list[DeviceFiles]:
     """A GPU with no file takes the lowest free render node. What was not detected comes last."""
-    found: list[Files] = [(file,) for file in detected]
+    found: list[DeviceFiles] = [(file,) for file in detected]
     free = sorted((files for files in found if files not in gpus), key=_naturally)
     used = gpus + free[: gpus.count(())]
     others = [files for files in gpus if files and files not in found]
     return [files for files in found if files in used] + sorted(others, key=_naturally)
 
 
-def _naturally(files: Files) -> str:
+def _naturally(files: DeviceFiles) -> str:
     """Sorts card9 before card10."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(9), ",".join(files))

@@ -4,24 +4,29 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from rocm_exporter.slurm import job_files
-from rocm_exporter.slurm.environment import told_by
-from rocm_exporter.slurm.places import Say, places_of
-from rocm_exporter.slurm.records import Moment, at_epilog, at_prolog, latest
+from rocm_exporter.slurm.environment import parse_environment
+from rocm_exporter.slurm.places import Warn, places_of
+from rocm_exporter.slurm.records import HookTime, at_epilog, at_prolog, latest
 
 HOOKS = {"prolog": at_prolog, "epilog": at_epilog}
 
 
 def record(
-    hook: str, environment: Mapping[str, str], state_folder: Path, sysfs: str, now: Moment, say: Say
+    hook: str,
+    environment: Mapping[str, str],
+    state_folder: Path,
+    sysfs: str,
+    now: HookTime,
+    warn: Warn,
 ) -> None:
     """It may block, or raise OSError or ValueError."""
-    told = told_by(environment)
-    places = places_of(told.gpus, environment, sysfs, say) if told.gpus else ()
+    job_env = parse_environment(environment)
+    places = places_of(job_env.gpus, environment, sysfs, warn) if job_env.gpus else ()
     if not places and not (state_folder / job_files.WAITING).exists():
         return
     with job_files.locked(state_folder) as files:
-        last = latest(files.records_of(told.id), now.boot)
-        if job := HOOKS[hook](told, places, last, now):
+        last = latest(files.records_of(job_env.id), now.boot)
+        if job := HOOKS[hook](job_env, places, last, now):
             files.add(job)
             if dropped := files.drop_oldest():
-                say(f"{dropped} old records were dropped, since no exporter has collected them")
+                warn(f"{dropped} old records were dropped, since no exporter has collected them")

@@ -22,7 +22,7 @@ SUFFIX = ".json"
 _UNFINISHED = ".new"  # only the holder of the lock writes, so one name will do
 
 
-class Record(NamedTuple):
+class JobRecord(NamedTuple):
     job: Job
     is_booked: bool
 
@@ -57,9 +57,9 @@ class JobFiles:
     def __init__(self, waiting: int, booked: int) -> None:
         self._waiting, self._booked = waiting, booked
 
-    def records_of(self, job_id: str) -> list[Record]:
+    def records_of(self, job_id: str) -> list[JobRecord]:
         return [
-            Record(job, folder == self._booked)
+            JobRecord(job, folder == self._booked)
             for folder in (self._waiting, self._booked)
             for name in os.listdir(folder)
             if name.startswith(f"{job_id}-") and (job := read_job(name, folder))

@@ -7,21 +7,21 @@ from pathlib import Path
 
 from rocm_exporter.hardware.discovery import discover, drm_node
 from rocm_exporter.slurm.conf import Line, read_lines
-from rocm_exporter.slurm.gres import Files, numbered
+from rocm_exporter.slurm.gres import DeviceFiles, numbered
 from rocm_exporter.tenants.devices import Device
 
 USUAL_CONF = "/etc/slurm/slurm.conf"
 DRI = "/dev/dri"
 
-Say = Callable[[str], None]
+Warn = Callable[[str], None]
 
 
 def places_of(
-    numbers: Sequence[int], environment: Mapping[str, str], sysfs: str, say: Say
+    numbers: Sequence[int], environment: Mapping[str, str], sysfs: str, warn: Warn
 ) -> tuple[Device, ...]:
     by_file = _places_by_file(sysfs)
     in_pci_order = [file for file in by_file if file.startswith(f"{DRI}/renderD")]
-    gpus = _configured(environment, in_pci_order, say)
+    gpus = _configured(environment, in_pci_order, warn)
     if gpus is None:
         gpus = [(file,) for file in in_pci_order]
     places: list[Device] = []
@@ -31,7 +31,7 @@ def places_of(
         found = [by_file[target] for target in targets if target in by_file]
         if not found:
             named = f" ({', '.join(files)})" if files else ""
-            say(f"Slurm's GPU {number}{named} is not an AMD GPU of this node, and is left out")
+            warn(f"Slurm's GPU {number}{named} is not an AMD GPU of this node, and is left out")
         places += found
     return tuple(dict.fromkeys(places))
 
@@ -49,27 +49,27 @@ def _places_by_file(sysfs: str) -> dict[str, Device]:
 
 
 def _configured(
-    environment: Mapping[str, str], detected: Sequence[str], say: Say
-) -> list[Files] | None:
+    environment: Mapping[str, str], detected: Sequence[str], warn: Warn
+) -> list[DeviceFiles] | None:
     conf = Path(environment.get("SLURM_CONF") or USUAL_CONF)  # a configless node's is a cached copy
     node = environment.get("SLURMD_NODENAME") or socket.gethostname().partition(".")[0]
     cluster = environment.get("SLURM_CLUSTER_NAME", "")
     try:
         gres_conf = list(read_lines(conf.parent, "gres.conf", cluster))
-        gpus = numbered(gres_conf, _slurm_conf(conf, cluster, say), node, detected)
+        gpus = numbered(gres_conf, _slurm_conf(conf, cluster, warn), node, detected)
     except (OSError, ValueError) as error:
-        say(f"GPUs are taken in PCI order, since gres.conf cannot be used: {error}")
+        warn(f"GPUs are taken in PCI order, since gres.conf cannot be used: {error}")
         return None
     if gpus is None:
-        say(f"GPUs are taken in PCI order, since gres.conf lists none for {node}")
+        warn(f"GPUs are taken in PCI order, since gres.conf lists none for {node}")
     return gpus
 
 
-def _slurm_conf(conf: Path, cluster: str, say: Say) -> list[Line]:
+def _slurm_conf(conf: Path, cluster: str, warn: Warn) -> list[Line]:
     try:
         return list(read_lines(conf.parent, conf.name, cluster))
     except (OSError, ValueError) as error:
-        say(f"GPUs are taken from gres.conf alone: {error}")
+        warn(f"GPUs are taken from gres.conf alone: {error}")
         return []
 
 

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from rocm_exporter.slurm.environment import Told
-from rocm_exporter.slurm.job_files import Record
+from rocm_exporter.slurm.environment import JobEnvironment
+from rocm_exporter.slurm.job_files import JobRecord
 from rocm_exporter.tenants.devices import Device
 from rocm_exporter.tenants.jobs import Job
 
 
-class Moment(NamedTuple):
+class HookTime(NamedTuple):
     boot: str
     wall: float  # Unix time
     at: float  # on the monotonic clock
@@ -25,88 +25,92 @@ class Moment(NamedTuple):
 
 
 def at_prolog(
-    told: Told, places: tuple[Device, ...], last: Record | None, now: Moment
+    job_env: JobEnvironment, places: tuple[Device, ...], last: JobRecord | None, now: HookTime
 ) -> Job | None:
     """None if there is nothing to record."""
     before = last.job if last and last.job.boot == now.boot else None
-    if not places or (before and _is_repeat(told, before, now)):
+    if not places or (before and _is_repeat(job_env, before, now)):
         return None
-    job = _begun(told, places, now.plausible(told.start) or now.wall, before, now)
-    has_limit = told.end is not None and told.end > now.wall
-    return replace(job, limit_at=now.at_of(told.end or 0) if has_limit else None)
+    job = _begun(job_env, places, now.plausible(job_env.start) or now.wall, before, now)
+    has_limit = job_env.end is not None and job_env.end > now.wall
+    return replace(job, limit_at=now.at_of(job_env.end or 0) if has_limit else None)
 
 
 def at_epilog(
-    told: Told, places: tuple[Device, ...], last: Record | None, now: Moment
+    job_env: JobEnvironment, places: tuple[Device, ...], last: JobRecord | None, now: HookTime
 ) -> Job | None:
     """None if there is nothing to record."""
-    start = now.plausible(told.start)
+    start = now.plausible(job_env.start)
     if last and last.job.boot != now.boot:
         if start is None:  # Slurm is clearing up after a job that ended with its boot
             return None
         last = None
-    if last and not _began_since(told, last.job, now):
+    if last and not _began_since(job_env, last.job, now):
         if last.job.has_epilog:
             return None
-        ended = _ended(last.job, told, now)
+        ended = _ended(last.job, job_env, now)
         return _rest(ended, last.job) if last.is_booked else ended
     if not places:
         return None
-    start_or_end = start or now.plausible(told.end) or now.wall
-    return _ended(_begun(told, places, start_or_end, last and last.job, now), told, now)
+    start_or_end = start or now.plausible(job_env.end) or now.wall
+    return _ended(_begun(job_env, places, start_or_end, last and last.job, now), job_env, now)
 
 
-def latest(records: Sequence[Record], boot: str) -> Record | None:
-    def recency(record: Record) -> tuple[bool, float, bool]:
+def latest(records: Sequence[JobRecord], boot: str) -> JobRecord | None:
+    def recency(record: JobRecord) -> tuple[bool, float, bool]:
         return record.job.boot == boot, record.job.start_at, not record.is_booked
 
     return max(records, key=recency, default=None)
 
 
-def _is_repeat(told: Told, job: Job, now: Moment) -> bool:
+def _is_repeat(job_env: JobEnvironment, job: Job, now: HookTime) -> bool:
     """Slurm before 23.02 gives no start, and then only an epilog in between shows a new run."""
     is_over = job.has_ended and job.held_until_at <= now.at
-    return told.run == job.run and (told.start is not None or not is_over)
+    return job_env.run == job.run and (job_env.start is not None or not is_over)
 
 
-def _began_since(told: Told, job: Job, now: Moment) -> bool:
+def _began_since(job_env: JobEnvironment, job: Job, now: HookTime) -> bool:
     """Whether the epilog is of a later run, whose prolog was lost.
 
     The count of restarts cannot tell: a requeue raises it while the old run is still ending.
     """
-    start = now.plausible(told.start)
-    is_same_start = job.run.startswith(f"{told.start}/")
+    start = now.plausible(job_env.start)
+    is_same_start = job.run.startswith(f"{job_env.start}/")
     return start is not None and not is_same_start and now.at_of(start) > job.start_at
 
 
 def _begun(
-    told: Told, places: tuple[Device, ...], start: float, before: Job | None, now: Moment
+    job_env: JobEnvironment,
+    places: tuple[Device, ...],
+    start: float,
+    before: Job | None,
+    now: HookTime,
 ) -> Job:
     if before and now.at_of(start) < before.held_until_at:  # two runs never overlap
         start = now.wall - max(0.0, now.at - before.held_until_at)
     return Job(
-        key=_key(told.id, start, now.boot),
-        id=told.id,
-        sluid=told.sluid,
-        user=told.user,
-        account=told.account,
-        partition=told.partition,
-        array_job_id=told.array_job_id,
-        array_task_id=told.array_task_id,
+        key=_key(job_env.id, start, now.boot),
+        id=job_env.id,
+        sluid=job_env.sluid,
+        user=job_env.user,
+        account=job_env.account,
+        partition=job_env.partition,
+        array_job_id=job_env.array_job_id,
+        array_task_id=job_env.array_task_id,
         places=places,
         boot=now.boot,
         start=float(start),
         start_at=now.at_of(start),
         held_until_at=now.at,
-        run=told.run,
+        run=job_env.run,
     )
 
 
-def _ended(job: Job, told: Told, now: Moment) -> Job:
-    end = now.plausible(told.end)
-    if end is None or end < (told.start or 0):
+def _ended(job: Job, job_env: JobEnvironment, now: HookTime) -> Job:
+    end = now.plausible(job_env.end)
+    if end is None or end < (job_env.start or 0):
         end_at = now.at
-    elif job.start == told.start:  # both by Slurm's clock, so a step of ours does not matter
+    elif job.start == job_env.start:  # both by Slurm's clock, so a step of ours does not matter
         end_at = min(now.at, job.start_at + (end - job.start))
     else:
         end_at = now.at_of(end)

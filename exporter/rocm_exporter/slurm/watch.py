@@ -12,7 +12,7 @@ GRACE_SECONDS = 60  # for the epilog, which runs after the cgroup has gone
 
 
 @dataclass
-class _Sight:
+class _JobState:
     held_until_at: float
     needs_cgroup: bool  # otherwise it may be an allocation that has run nothing yet
     cgroup: str | None = None
@@ -20,51 +20,51 @@ class _Sight:
     has_ended: bool = False
 
 
-class Watch:
+class JobWatcher:
     """Where it ends a job too early, the epilog still records the rest."""
 
     def __init__(self, sysfs: str) -> None:
         self._sysfs = sysfs
-        self._sights: dict[str, _Sight] = {}
+        self._states: dict[str, _JobState] = {}
         self._has_looked = False
 
     def follow(self, running: Sequence[Job], recorded: Sequence[Job], now: float) -> list[Job]:
         """Each of `running` as it stands. `recorded` has all the jobs of this boot."""
-        known = {job.key: self._sights[job.key] for job in running if job.key in self._sights}
-        for sight in known.values():
-            if sight.cgroup and not is_live(sight.cgroup):
-                sight.cgroup = None
+        known = {job.key: self._states[job.key] for job in running if job.key in self._states}
+        for state in known.values():
+            if state.cgroup and not is_live(state.cgroup):
+                state.cgroup = None
         are_all_placed = len(known) == len(running) and all(s.cgroup for s in known.values())
         cgroups = None if are_all_placed else job_cgroups(self._sysfs)
         # A job from before our time may have ended long ago, so it counts only on evidence.
         needs_cgroup = not self._has_looked and cgroups is not None
-        self._sights = {
-            job.key: known.get(job.key) or _Sight(job.held_until_at, needs_cgroup)
+        self._states = {
+            job.key: known.get(job.key) or _JobState(job.held_until_at, needs_cgroup)
             for job in running
         }
         self._has_looked = True
         jobs = []
         for job in running:
-            sight = self._sights[job.key]
-            if not sight.has_ended:
-                sight.cgroup = sight.cgroup or cgroup_of(job, cgroups or {})
-                _advance(sight, job, recorded, now)
-            jobs.append(replace(job, held_until_at=sight.held_until_at, has_ended=sight.has_ended))
+            state = self._states[job.key]
+            if not state.has_ended:
+                state.cgroup = state.cgroup or cgroup_of(job, cgroups or {})
+                _advance(state, job, recorded, now)
+            jobs.append(replace(job, held_until_at=state.held_until_at, has_ended=state.has_ended))
         return jobs
 
 
-def _advance(sight: _Sight, job: Job, recorded: Sequence[Job], now: float) -> None:
-    if _is_succeeded(job, recorded, has_cgroup=bool(sight.cgroup)):
-        sight.has_ended = True
-    elif sight.cgroup:
-        sight.needs_cgroup, sight.missing_since = True, None
-        sight.held_until_at = max(sight.held_until_at, now)
-    elif not sight.needs_cgroup and (job.limit_at is None or now <= job.limit_at):
-        sight.held_until_at = max(sight.held_until_at, now)
-    elif sight.missing_since is None:
-        sight.missing_since = now
+def _advance(state: _JobState, job: Job, recorded: Sequence[Job], now: float) -> None:
+    if _is_succeeded(job, recorded, has_cgroup=bool(state.cgroup)):
+        state.has_ended = True
+    elif state.cgroup:
+        state.needs_cgroup, state.missing_since = True, None
+        state.held_until_at = max(state.held_until_at, now)
+    elif not state.needs_cgroup and (job.limit_at is None or now <= job.limit_at):
+        state.held_until_at = max(state.held_until_at, now)
+    elif state.missing_since is None:
+        state.missing_since = now
     else:
-        sight.has_ended = now - sight.missing_since >= GRACE_SECONDS
+        state.has_ended = now - state.missing_since >= GRACE_SECONDS
 
 
 def _is_succeeded(job: Job, recorded: Sequence[Job], has_cgroup: bool) -> bool:

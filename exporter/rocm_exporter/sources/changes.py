@@ -11,7 +11,7 @@ log = logging.getLogger(__name__)
 _States = dict[str, tuple[object, int, str]]  # by subject: its state, a log level and the words
 
 
-class _Seen(NamedTuple):
+class _LoggedFinding(NamedTuple):
     finding: Finding
     gpu: str | None = None  # None for the node's own
     serial: str | None = None
@@ -21,7 +21,7 @@ class _Seen(NamedTuple):
 class ChangeLog:
     def __init__(self) -> None:
         self._states: _States = {}
-        self._findings: dict[tuple[str | None, str], _Seen] = {}  # by GPU and reason
+        self._findings: dict[tuple[str | None, str], _LoggedFinding] = {}  # by GPU and reason
 
     def note(self, snapshot: Snapshot) -> None:
         states = dict(_states(snapshot))
@@ -41,14 +41,18 @@ class ChangeLog:
         self._findings = findings
 
 
-def _findings(snapshot: Snapshot) -> Iterator[_Seen]:
-    yield from map(_Seen, snapshot.node_findings)
+def _findings(snapshot: Snapshot) -> Iterator[_LoggedFinding]:
+    yield from map(_LoggedFinding, snapshot.node_findings)
     for gpu in snapshot.gpus:
-        yield from (_Seen(each, gpu.address, gpu.info.serial) for each in gpu.health.findings)
-    yield from (_Seen(each.finding, each.gpu, each.serial, each) for each in snapshot.acknowledged)
+        yield from (
+            _LoggedFinding(each, gpu.address, gpu.info.serial) for each in gpu.health.findings
+        )
+    yield from (
+        _LoggedFinding(each.finding, each.gpu, each.serial, each) for each in snapshot.acknowledged
+    )
 
 
-def _change(before: _Seen | None, seen: _Seen) -> str | None:
+def _change(before: _LoggedFinding | None, seen: _LoggedFinding) -> str | None:
     if seen.given:
         is_known = before and before.given and before.given.time == seen.given.time
         return None if is_known else "acknowledged"
@@ -57,7 +61,7 @@ def _change(before: _Seen | None, seen: _Seen) -> str | None:
     return "changed" if before.finding.action != seen.finding.action else None
 
 
-def _log_change(change: str, seen: _Seen, snapshot: Snapshot) -> None:
+def _log_change(change: str, seen: _LoggedFinding, snapshot: Snapshot) -> None:
     finding, subject, level = seen.finding, seen.gpu or "the node", logging.INFO
     fields = {
         "event": f"finding_{change}",

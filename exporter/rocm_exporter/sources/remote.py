@@ -22,7 +22,7 @@ from rocm_exporter._helpers.urls import with_brackets
 from rocm_exporter.history.report import History, HistoryError
 from rocm_exporter.model import SCHEMA_VERSION, Feature, Snapshot
 from rocm_exporter.pipeline.freshness import aged
-from rocm_exporter.reports.query import NodeUsage, Query
+from rocm_exporter.reports.query import NodeUsage, UsageQuery
 from rocm_exporter.settings import RemoteSettings, SettingsError
 from rocm_exporter.sources.source import Source
 from rocm_exporter.sources.status import Link, without_status
@@ -35,7 +35,7 @@ USAGE_TIMEOUT_SECONDS = 70  # the exporter gives up first, and says so
 MAX_REFUSAL_BYTES = 500
 MAX_USAGE_ROWS = 10_000_000
 
-_Stored = TypeVar("_Stored", History, NodeUsage)
+_StoreAnswer = TypeVar("_StoreAnswer", History, NodeUsage)
 
 
 class RemoteError(Exception):
@@ -69,7 +69,7 @@ class RemoteExporter:
             await self._fetch_stored("history", query, History, TIMEOUT_SECONDS)
         )
 
-    async def fetch_usage(self, query: Query) -> NodeUsage:
+    async def fetch_usage(self, query: UsageQuery) -> NodeUsage:
         """One page of it."""
         given = {name: str(value) for name, value in asdict(query).items() if value is not None}
         page = await self._fetch_stored("usage", given, NodeUsage, USAGE_TIMEOUT_SECONDS)
@@ -77,7 +77,7 @@ class RemoteExporter:
             escaped_unless_clean(page), next=page.next
         )  # that goes back to the exporter as it came
 
-    async def fetch_whole_usage(self, query: Query) -> NodeUsage:
+    async def fetch_whole_usage(self, query: UsageQuery) -> NodeUsage:
         whole = page = await self.fetch_usage(query)
         while (after := page.next) is not None:
             page = await self.fetch_usage(replace(query, after=after))
@@ -87,8 +87,8 @@ class RemoteExporter:
         return whole
 
     async def _fetch_stored(
-        self, route: str, query: Mapping[str, str], kind: type[_Stored], seconds: float
-    ) -> _Stored:
+        self, route: str, query: Mapping[str, str], kind: type[_StoreAnswer], seconds: float
+    ) -> _StoreAnswer:
         try:
             async with self._get(self.url.parent / route, query, seconds) as response:
                 if response.status in (400, 404, 503):  # the route says why
@@ -156,7 +156,7 @@ class RemoteSampler(Source):
     async def _history(self, gpu: str | None) -> History:
         return await self._exporter.fetch_history(gpu)
 
-    async def _usage(self, query: Query) -> NodeUsage:
+    async def _usage(self, query: UsageQuery) -> NodeUsage:
         return await self._exporter.fetch_usage(query)
 
     async def _run(self) -> None:

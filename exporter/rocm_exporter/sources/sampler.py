@@ -12,7 +12,7 @@ from rocm_exporter.health.events import LONGEST_RESET_SECONDS, EventHistory
 from rocm_exporter.health.kernel_log import KernelLog
 from rocm_exporter.history.report import History
 from rocm_exporter.pipeline.pipeline import Pipeline
-from rocm_exporter.reports.query import NodeUsage, Query
+from rocm_exporter.reports.query import NodeUsage, UsageQuery
 from rocm_exporter.settings import OFF, SamplerSettings
 from rocm_exporter.settings_parser import validate
 from rocm_exporter.sources.changes import ChangeLog
@@ -23,7 +23,7 @@ from rocm_exporter.supervision.supervisor import Supervisor
 from rocm_exporter.tenants.names import Lookups
 
 if TYPE_CHECKING:
-    from rocm_exporter.sources.remembering import Remembering
+    from rocm_exporter.sources.store_client import StoreClient
 
 EXTRA_SAMPLE_SECONDS = 2.0  # at least this between the samples that kernel log lines ask for
 
@@ -46,21 +46,21 @@ class Sampler(Source):
         super().__init__(self._settings.interval)
         self._ecc_wanted: set[str] = set()
         self._urgent = Alarm()
-        self._store: Remembering | None = None
+        self._store: StoreClient | None = None
 
     async def _run(self) -> None:
         if self._settings.state_dir == OFF:
             return await self._sample()
-        from rocm_exporter.sources.remembering import Remembering
+        from rocm_exporter.sources.store_client import StoreClient
 
-        self._store = Remembering(self._settings, self._keeps_state, self._urgent.ring)
+        self._store = StoreClient(self._settings, self._keeps_state, self._urgent.ring)
         async with self._store.running():
             return await self._sample()
 
     async def _history(self, gpu: str | None) -> History:
         return await (self._store.history(gpu) if self._store else super()._history(gpu))
 
-    async def _usage(self, query: Query) -> NodeUsage:
+    async def _usage(self, query: UsageQuery) -> NodeUsage:
         return await (self._store.usage(query) if self._store else super()._usage(query))
 
     async def _sample(self) -> None:
@@ -82,7 +82,7 @@ class Sampler(Source):
                 tasks.create_task(job)
             await kernel_log.caught_up.wait()  # or a sick GPU would start out healthy
             if store:  # before any read, since it may know of a reset that the log has lost
-                store.recall(pipeline, time.monotonic(), time.time())
+                store.restore(pipeline, time.monotonic(), time.time())
             await self._keep_pace(supervisor, events)
 
     async def _keep_pace(self, supervisor: Supervisor, events: EventHistory) -> None:
@@ -104,7 +104,7 @@ class Sampler(Source):
         self._urgent.ring()
 
 
-class Onlooker(Sampler):
+class ReadOnlySampler(Sampler):
     """For a command that may run beside the exporter. It reads the store, and writes nothing."""
 
     _keeps_state = False

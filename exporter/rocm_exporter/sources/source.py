@@ -10,7 +10,7 @@ from typing import Self
 from rocm_exporter.history.report import History, NoHistoryError
 from rocm_exporter.model import Snapshot
 from rocm_exporter.pipeline.freshness import aged
-from rocm_exporter.reports.query import NodeUsage, Query
+from rocm_exporter.reports.query import NodeUsage, UsageQuery
 from rocm_exporter.sources.status import StatusBoard
 
 log = logging.getLogger(__name__)
@@ -64,7 +64,7 @@ class Source(ABC):
     async def _history(self, gpu: str | None) -> History:
         raise NoHistoryError
 
-    async def _usage(self, query: Query) -> NodeUsage:
+    async def _usage(self, query: UsageQuery) -> NodeUsage:
         raise NoHistoryError
 
     def _ended(self, task: asyncio.Task[None]) -> None:
@@ -83,7 +83,7 @@ async def history_of(source: Source, gpu: str | None) -> History:
     return await source._history(gpu)
 
 
-async def usage_of(source: Source, query: Query) -> NodeUsage:
+async def usage_of(source: Source, query: UsageQuery) -> NodeUsage:
     """One page of it. Raises HistoryError."""
     return await source._usage(query)
 

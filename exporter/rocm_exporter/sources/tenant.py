@@ -15,7 +15,7 @@ from rocm_exporter.tenants.selection import Selection
 _NAMES_A_PROCESS = re.compile(r"\bpid\b", re.IGNORECASE)
 
 
-class Tenant:
+class TenantFilter:
     """Owns who the tenant is, and the GPUs and partitions that it was last seen on."""
 
     def __init__(self, namespace: str | None, pod: str | None, container: str | None) -> None:
@@ -26,7 +26,7 @@ class Tenant:
         self._places: set[tuple[str, int | None]] = set()  # GPU and partition
 
     @classmethod
-    def of(cls, settings: ServeSettings) -> "Tenant | None":
+    def of(cls, settings: ServeSettings) -> "TenantFilter | None":
         names = settings.namespace, settings.pod, settings.container
         return cls(*names) if any(names) else None
 

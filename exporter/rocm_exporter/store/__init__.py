@@ -1,1 +1,1 @@
-"""The only code that writes to disk: an SQLite file of history. Start at `keeper.py`."""
+"""The only code that writes to disk: an SQLite file of history. Start at `thread.py`."""

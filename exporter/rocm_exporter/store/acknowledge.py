@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from rocm_exporter.history.numbering import has_ambiguous_index
-from rocm_exporter.history.records import Board, Boot, Entry
+from rocm_exporter.history.records import BoardRecord, BootRecord, HistoryEntry
 from rocm_exporter.history.report import Acknowledgement, HistoryError, board_named, is_in_force
 from rocm_exporter.store import queries
 from rocm_exporter.store.database import (
@@ -21,7 +21,7 @@ from rocm_exporter.store.database import (
 
 def acknowledge(
     folder: Path, gpu: str, reason: str | None, given: Acknowledgement, boot_id: str
-) -> list[Entry]:
+) -> list[HistoryEntry]:
     """Applies it to the GPU's finding of that reason, or to each that it has. Returns those."""
     path = folder / FILE_NAME
     with reading(path) as database:
@@ -51,7 +51,7 @@ def acknowledge(
     return [replace(entry, gpu=board.address) for entry in chosen]
 
 
-def _check_index(board: Board, boot: Boot, boot_id: str) -> None:
+def _check_index(board: BoardRecord, boot: BootRecord, boot_id: str) -> None:
     """Refuses an index that the operator may have seen on another board."""
     if has_ambiguous_index(board, boot):
         doubt = f"GPU {board.index} is now {board.address}, and was lately another board"

@@ -70,7 +70,7 @@ _CHECKED_AT_EACH_START = ("node", "boards", "entries", "acknowledgements", "hour
 _RUIN_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)  # or no table
 
 
-class RuinedError(HistoryError):
+class DamagedStoreError(HistoryError):
     """The file is damaged, or is no store."""
 
 
@@ -92,9 +92,9 @@ def explaining(path: Path) -> Iterator[None]:
     except sqlite3.Error as error:
         # Text that is not UTF-8 is found by Python, so that error has no code.
         is_ruined = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF in _RUIN_CODES
-        raise (RuinedError if is_ruined else HistoryError)(f"{path}: {error}") from None
+        raise (DamagedStoreError if is_ruined else HistoryError)(f"{path}: {error}") from None
     except (msgspec.DecodeError, UnicodeError) as error:
-        raise RuinedError(f"{path}: a record is damaged: {error}") from None
+        raise DamagedStoreError(f"{path}: a record is damaged: {error}") from None
 
 
 @contextlib.contextmanager
@@ -143,7 +143,7 @@ def verify(database: sqlite3.Connection, path: Path, *, wholly: bool) -> None:
     """A year of use takes long to check, so that waits until a write finds fault with it."""
     for scope in ("1",) if wholly else _CHECKED_AT_EACH_START:
         if (verdict := database.execute(f"PRAGMA integrity_check({scope})").fetchone()[0]) != "ok":
-            raise RuinedError(f"{path}: {' '.join(verdict.split()):.200}")
+            raise DamagedStoreError(f"{path}: {' '.join(verdict.split()):.200}")
     database.execute("SELECT 1 FROM usage, tenants LIMIT 1")
 
 
@@ -174,7 +174,7 @@ def _format_of(database: sqlite3.Connection, path: Path) -> int:
             f"{len(MIGRATIONS)}; it is left untouched"
         )
     if version < 1 and database.execute("SELECT 1 FROM sqlite_master").fetchone():
-        raise RuinedError(f"{path}: another program's database")
+        raise DamagedStoreError(f"{path}: another program's database")
     return max(version, 0)
 
 

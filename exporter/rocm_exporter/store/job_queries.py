@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from rocm_exporter.history.report import ListedEntry
-from rocm_exporter.reports.query import JobFacts, NodeUsage, Query, Row, Trouble
+from rocm_exporter.reports.query import JobFacts, JobFault, NodeUsage, UsageQuery, UsageRow
 from rocm_exporter.store.checkpoints import load_checkpoint, load_job_progress
 from rocm_exporter.tenants.jobs import Job
 from rocm_exporter.usage.hours import HOUR
@@ -25,7 +25,7 @@ TENANTS_OF_JOB = """FROM tenants WHERE (job != '' AND job = :job) OR (array_job 
 def add_job(
     database: sqlite3.Connection,
     usage: NodeUsage,
-    query: Query,
+    query: UsageQuery,
     jobs: Sequence[Job],
     chosen: str,
     values: dict[str, Any],
@@ -57,7 +57,9 @@ def _add_unbooked(database: sqlite3.Connection, usage: NodeUsage, job: Job) -> N
         seconds = 0.0
     for device in job.places:
         part = gpu_fraction(device, gpus[device.gpu].partitions if device.gpu in gpus else 0)
-        rows.setdefault(device.gpu, Row(key=device.gpu)).held_gpu_hours += seconds * part / HOUR
+        rows.setdefault(device.gpu, UsageRow(key=device.gpu)).held_gpu_hours += (
+            seconds * part / HOUR
+        )
     usage.rows = [rows[key] for key in sorted(rows)]
     end = job.start + job.held_seconds
     facts = usage.job = usage.job or JobFacts(start=job.start, end=end)
@@ -67,14 +69,14 @@ def _add_unbooked(database: sqlite3.Connection, usage: NodeUsage, job: Job) -> N
 
 def _faults(
     database: sqlite3.Connection, job: JobFacts, gpus: set[str], container_ids: list[str]
-) -> list[Trouble]:
+) -> list[JobFault]:
     """An event that names another tenant's process is not the job's."""
     rows = database.execute(
         "SELECT CAST(body AS BLOB) FROM entries WHERE end_time IS NULL OR end_time >= ? "
         "ORDER BY id",
         (job.start,),
     )
-    found: dict[tuple[str, str], Trouble] = {}
+    found: dict[tuple[str, str], JobFault] = {}
     for (body,) in rows:
         with contextlib.suppress(msgspec.DecodeError, UnicodeError):
             entry = msgspec.json.decode(body, type=ListedEntry)
@@ -83,7 +85,7 @@ def _faults(
                 continue
             known = found.get((entry.gpu, entry.name))
             if not known or (entry.state and not known.state):  # a finding says more than its event
-                found[entry.gpu, entry.name] = Trouble(
+                found[entry.gpu, entry.name] = JobFault(
                     gpu=entry.gpu, name=entry.name, state=entry.state, start=entry.start
                 )
     return list(found.values())[:MAX_FAULTS]

@@ -8,7 +8,14 @@ import msgspec
 
 from rocm_exporter._helpers.text import escaped
 from rocm_exporter.history.blame import BUS_FAILURES
-from rocm_exporter.history.records import Acknowledgements, Board, Boot, Entry, Memory, PastEvent
+from rocm_exporter.history.records import (
+    Acknowledgements,
+    BoardRecord,
+    BootRecord,
+    HistoryEntry,
+    PastEvent,
+    StoredHistory,
+)
 from rocm_exporter.history.report import (
     EVENT,
     FINDING,
@@ -24,9 +31,9 @@ _OPEN = "end_steady IS NULL"
 RECALLED_EVENTS = 1000
 
 
-def load_memory(database: sqlite3.Connection, boot_id: str) -> Memory:
+def load_memory(database: sqlite3.Connection, boot_id: str) -> StoredHistory:
     last_id = database.execute("SELECT seq FROM sqlite_sequence WHERE name = 'entries'").fetchone()
-    return Memory(
+    return StoredHistory(
         boot_id=boot_id,
         last_boot=last_boot(database),
         boards=tuple(load_boards(database)),
@@ -54,14 +61,14 @@ def _latest_events(database: sqlite3.Connection, condition: str = "1") -> list[P
     return events
 
 
-def load_boards(database: sqlite3.Connection) -> list[Board]:
+def load_boards(database: sqlite3.Connection) -> list[BoardRecord]:
     rows = database.execute("SELECT body FROM boards ORDER BY id")
-    return [msgspec.json.decode(body, type=Board) for (body,) in rows]
+    return [msgspec.json.decode(body, type=BoardRecord) for (body,) in rows]
 
 
-def load_open_entries(database: sqlite3.Connection) -> list[Entry]:
+def load_open_entries(database: sqlite3.Connection) -> list[HistoryEntry]:
     rows = database.execute(f"SELECT body FROM entries WHERE {_OPEN} ORDER BY id")
-    return [msgspec.json.decode(body, type=Entry) for (body,) in rows]
+    return [msgspec.json.decode(body, type=HistoryEntry) for (body,) in rows]
 
 
 def load_acknowledgements(database: sqlite3.Connection) -> Acknowledgements:
@@ -89,7 +96,7 @@ def read_history(folder: Path, gpu: str | None, limit: int | None = None) -> His
         entries = []
         for (body,) in rows:
             with contextlib.suppress(msgspec.DecodeError, UnicodeError):  # it counts as omitted
-                entries.append(msgspec.json.decode(body, type=Entry))
+                entries.append(msgspec.json.decode(body, type=HistoryEntry))
         by_id = {entry.id: entry for entry in entries}
         for number, body in database.execute(
             "SELECT entry, body FROM acknowledgements ORDER BY id"
@@ -109,10 +116,10 @@ def read_history(folder: Path, gpu: str | None, limit: int | None = None) -> His
     return escaped(history)
 
 
-def _listed(entry: Entry) -> ListedEntry:
+def _listed(entry: HistoryEntry) -> ListedEntry:
     return ListedEntry(**{name: getattr(entry, name) for name in ListedEntry.__struct_fields__})
 
 
-def last_boot(database: sqlite3.Connection) -> Boot | None:
+def last_boot(database: sqlite3.Connection) -> BootRecord | None:
     row = database.execute("SELECT body FROM node WHERE key = 'boot'").fetchone()
-    return msgspec.json.decode(row[0], type=Boot) if row else None
+    return msgspec.json.decode(row[0], type=BootRecord) if row else None

@@ -10,7 +10,14 @@ from typing import Any
 from msgspec.structs import replace
 
 from rocm_exporter._helpers.text import clean, escaped
-from rocm_exporter.reports.query import NONE, UNATTRIBUTED, Key, NodeUsage, Query, Row
+from rocm_exporter.reports.query import (
+    NONE,
+    UNATTRIBUTED,
+    GroupKey,
+    NodeUsage,
+    UsageQuery,
+    UsageRow,
+)
 from rocm_exporter.store import job_queries, queries
 from rocm_exporter.store.database import FILE_NAME, reading
 from rocm_exporter.tenants.jobs import Job
@@ -20,7 +27,7 @@ from rocm_exporter.usage.hours import HOUR
 JOULES_PER_KWH = 3_600_000
 
 _OF_POD = "namespace || '/' || pod"
-_TENANTS_KEYS: dict[Key, str] = {
+_TENANTS_KEYS: dict[GroupKey, str] = {
     "container": f"""CASE WHEN pod != '' AND container_id NOT LIKE 'job!_%' ESCAPE '!'
         THEN {_OF_POD} || '/' || container WHEN pod = '' AND container != '' THEN container
         ELSE container_id END""",
@@ -46,7 +53,7 @@ _SUMS = f"""
 
 def read_usage(
     folder: Path,
-    query: Query,
+    query: UsageQuery,
     *,
     jobs: Sequence[Job] = (),
     page_rows: int | None = None,
@@ -86,7 +93,7 @@ def read_usage(
     return replace(usage, node=escaped(usage.node), job=escaped(usage.job))
 
 
-def _add_functions(database: sqlite3.Connection, query: Query) -> None:
+def _add_functions(database: sqlite3.Connection, query: UsageQuery) -> None:
     """They take names as bytes, since sqlite3 would cut text at a NUL."""
     selection = Selection(*clean(query.selection))
 
@@ -98,14 +105,14 @@ def _add_functions(database: sqlite3.Connection, query: Query) -> None:
     database.create_function("picked", 4, lambda *names: selection.picks(*map(shown, names)))
 
 
-def _key(by: Key) -> str:
+def _key(by: GroupKey) -> str:
     if by not in _TENANTS_KEYS:
         return "gpu" if by == "gpu" else ":node"
     named = f"coalesce(nullif({_TENANTS_KEYS[by]}, ''), '{NONE}')"
     return f"CASE WHEN tenant = 0 THEN '{UNATTRIBUTED}' ELSE {named} END"
 
 
-def _chosen_rows(database: sqlite3.Connection, query: Query) -> tuple[str, dict[str, Any]]:
+def _chosen_rows(database: sqlite3.Connection, query: UsageQuery) -> tuple[str, dict[str, Any]]:
     """The end of a SELECT that gives the rows in the period, and its parameters."""
     values: dict[str, Any] = {"since": query.since, "until": query.until, "job": query.job}
     first_hour, last_hour = int(query.since // HOUR), int(query.until // HOUR)
@@ -148,5 +155,5 @@ def _add_unknown(
     usage.unknown_gpu_hours = max(0.0, (listed or gpus) * seconds - recorded) / HOUR
 
 
-def _row(values: Sequence[Any]) -> Row:
-    return Row(**dict(zip(Row.__struct_fields__, values, strict=True)))
+def _row(values: Sequence[Any]) -> UsageRow:
+    return UsageRow(**dict(zip(UsageRow.__struct_fields__, values, strict=True)))

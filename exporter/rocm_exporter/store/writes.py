@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from rocm_exporter.history.records import Changes
+from rocm_exporter.history.records import HistoryChanges
 from rocm_exporter.history.report import EVENT
 from rocm_exporter.pipeline.stored import UsageBatch
 from rocm_exporter.settings import DAY
@@ -35,7 +35,7 @@ class EntryRow(NamedTuple):
     body: str
 
 
-class Batch(NamedTuple):
+class WriteBatch(NamedTuple):
     """What waits to be written. Its records are encoded, so the originals may go on changing."""
 
     boot: str | None = None  # None if the history has not changed
@@ -49,7 +49,7 @@ class Batch(NamedTuple):
     finished_jobs: frozenset[str] = frozenset()
 
     @classmethod
-    def of(cls, changes: Changes | None, usage: UsageBatch | None = None) -> "Batch":
+    def of(cls, changes: HistoryChanges | None, usage: UsageBatch | None = None) -> "WriteBatch":
         batch = cls()
         if usage:
             batch = cls(
@@ -72,7 +72,7 @@ class Batch(NamedTuple):
             entries=entries,
         )
 
-    def followed_by(self, later: "Batch") -> "Batch":
+    def followed_by(self, later: "WriteBatch") -> "WriteBatch":
         """This one is spent. If too much waits, the oldest goes, and events before findings."""
         entries = {**self.entries, **later.entries}
         if len(entries) > MAX_WAITING_ENTRIES:
@@ -95,13 +95,13 @@ class Batch(NamedTuple):
             finished_jobs=latest.finished_jobs,
         )
 
-    def what_stands(self) -> "Batch":
+    def what_stands(self) -> "WriteBatch":
         """The part that a new file would need again: the boards, and the findings that last."""
         lasting = {number: row for number, row in self.entries.items() if row.end_time is None}
-        return Batch(self.boot, self.time, self.steady, self.boards, lasting)
+        return WriteBatch(self.boot, self.time, self.steady, self.boards, lasting)
 
 
-def write(database: sqlite3.Connection, batch: Batch) -> None:
+def write(database: sqlite3.Connection, batch: WriteBatch) -> None:
     # Use comes with every sample, and is synced with the history: at least once a minute.
     is_urgent = batch.boot or batch.finished_jobs
     database.execute(f"PRAGMA synchronous = {'FULL' if is_urgent else 'NORMAL'}")
@@ -121,7 +121,7 @@ def write(database: sqlite3.Connection, batch: Batch) -> None:
             drop_oldest_hour(database, _used_bytes(database))
 
 
-def _write_history(database: sqlite3.Connection, batch: Batch) -> None:
+def _write_history(database: sqlite3.Connection, batch: WriteBatch) -> None:
     database.executemany("REPLACE INTO boards VALUES (?, ?)", batch.boards.items())
     # A REPLACE would take the entry's acknowledgements with it.
     database.executemany(

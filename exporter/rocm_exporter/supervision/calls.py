@@ -4,28 +4,28 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from rocm_exporter.hardware import progress
-from rocm_exporter.hardware.progress import Step
+from rocm_exporter.hardware.progress import WorkerStep
 from rocm_exporter.supervision.backoff import Backoff
-from rocm_exporter.supervision.patience import DOUBTFUL_CALLS, QUICK_CALLS
+from rocm_exporter.supervision.timeouts import DOUBTFUL_CALLS, QUICK_CALLS
 
 FIRST_HOLD_SECONDS = 60
 
-Call = tuple[str, str]  # the step, and the GPU or "" for all
+GpuCall = tuple[str, str]  # the step, and the GPU or "" for all
 
 
-class HeldCalls:
+class SuspendedCalls:
     """Owns the set of calls that workers leave out, and a back-off for each."""
 
     def __init__(self) -> None:
-        self._backoffs: dict[Call, Backoff] = defaultdict(lambda: Backoff(FIRST_HOLD_SECONDS))
-        self._held: dict[Call, None] = {}  # oldest first
-        self._for_this_sample: set[Call] = set()
+        self._backoffs: dict[GpuCall, Backoff] = defaultdict(lambda: Backoff(FIRST_HOLD_SECONDS))
+        self._held: dict[GpuCall, None] = {}  # oldest first
+        self._for_this_sample: set[GpuCall] = set()
 
     @property
-    def left_out(self) -> frozenset[Call]:
+    def left_out(self) -> frozenset[GpuCall]:
         return frozenset(self._held.keys() | self._for_this_sample)
 
-    def hold(self, step: Step, now: float) -> float:
+    def hold(self, step: WorkerStep, now: float) -> float:
         """Returns for how many seconds."""
         # Sysfs has the same figure as the library's call for memory, so no GPU misses that one.
         call = step.name, "" if step.name == progress.LIBRARY_MEMORY else step.gpu

@@ -4,11 +4,11 @@ import enum
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from rocm_exporter.hardware.messages import RawNode, Request
-from rocm_exporter.hardware.progress import Step
+from rocm_exporter.hardware.messages import RawNode, ReadRequest
+from rocm_exporter.hardware.progress import WorkerStep
 
 
-class Mishap(enum.StrEnum):
+class FailureKind(enum.StrEnum):
     """The values are the kinds of `amdgpu_exporter_errors_total`."""
 
     HANG = "worker_hang"
@@ -24,10 +24,10 @@ class SampleDue:
 
 
 @dataclass(frozen=True)
-class Looked:
+class Polled:
     """The step that each worker is at. One that was killed is listed until it has exited."""
 
-    steps: Mapping[int, Step]
+    steps: Mapping[int, WorkerStep]
 
 
 @dataclass(frozen=True)
@@ -39,12 +39,12 @@ class Answered:
 @dataclass(frozen=True)
 class Failed:
     worker: int
-    mishap: Mishap
-    step: Step
+    kind: FailureKind
+    step: WorkerStep
     words: str  # as "ended on signal 9"
 
 
-Event = SampleDue | Looked | Answered | Failed
+PolicyEvent = SampleDue | Polled | Answered | Failed
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Ask:
     """Send the request, to a new process if the number is new."""
 
     worker: int
-    request: Request
+    request: ReadRequest
 
 
 @dataclass(frozen=True)
@@ -79,4 +79,4 @@ class Round:
     is_sequel: bool = False  # no sample has fallen due since the last round
 
 
-Command = Ask | Kill | Log | Round
+PolicyCommand = Ask | Kill | Log | Round

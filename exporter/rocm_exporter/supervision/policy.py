@@ -10,89 +10,89 @@ import logging
 from msgspec.structs import replace
 
 from rocm_exporter.hardware import progress
-from rocm_exporter.hardware.messages import RawNode, Request, Status
-from rocm_exporter.supervision.crew import LIBRARY, MAIN, Hand
+from rocm_exporter.hardware.messages import RawNode, ReadRequest, ReadStatus
 from rocm_exporter.supervision.dispatch import dispatch
 from rocm_exporter.supervision.events import (
     Answered,
-    Command,
-    Event,
     Failed,
+    FailureKind,
     Log,
-    Looked,
-    Mishap,
+    PolicyCommand,
+    PolicyEvent,
+    Polled,
     SampleDue,
 )
 from rocm_exporter.supervision.failures import lose_main_worker, on_failure
-from rocm_exporter.supervision.patience import QUICK_CALLS
-from rocm_exporter.supervision.states import GpuState, LibraryState, State
+from rocm_exporter.supervision.pool import LIBRARY, MAIN, WorkerState
+from rocm_exporter.supervision.states import GpuState, LibraryState, PolicyState
+from rocm_exporter.supervision.timeouts import QUICK_CALLS
 
 
-class Policy:
+class SupervisionPolicy:
     """Owns supervision's state. `handle` takes each event, and returns what is to be done."""
 
-    def __init__(self, request: Request, deadline: float) -> None:
-        self.state = State(request, deadline)
+    def __init__(self, request: ReadRequest, deadline: float) -> None:
+        self.state = PolicyState(request, deadline)
 
     @property
     def is_waiting(self) -> bool:
-        """While so, it wants a `Looked` every `LOOK_SECONDS`."""
-        return bool(self.state.crew.awaited()) or self.state.news.is_pending
+        """While so, it wants a `Polled` every `POLL_SECONDS`."""
+        return bool(self.state.pool.awaited()) or self.state.pending.is_pending
 
-    def handle(self, event: Event, now: float) -> list[Command]:
+    def handle(self, event: PolicyEvent, now: float) -> list[PolicyCommand]:
         state = self.state
         state.now = now
-        state.watch.look(now)
+        state.clock.poll(now)
         match event:
             case SampleDue():
                 _on_sample_due(state, event)
-            case Looked(steps):
-                state.crew.note(steps, now)
-                for hand in state.crew.awaited():
-                    _check_progress(state, hand)
-            case Answered(worker, node) if answering := state.crew.numbered(worker):
+            case Polled(steps):
+                state.pool.note(steps, now)
+                for awaited in state.pool.awaited():
+                    _check_progress(state, awaited)
+            case Answered(worker, node) if answering := state.pool.numbered(worker):
                 _on_answer(state, answering, node)
-            case Failed(worker, mishap, step, words) if failing := state.crew.numbered(worker):
+            case Failed(worker, kind, step, words) if failing := state.pool.numbered(worker):
                 failing.step = step
-                on_failure(state, failing, mishap, words)
+                on_failure(state, failing, kind, words)
         dispatch(state)
         orders = state.orders.copy()
         state.orders.clear()
         return orders
 
 
-def _on_sample_due(state: State, event: SampleDue) -> None:
+def _on_sample_due(state: PolicyState, event: SampleDue) -> None:
     just_reset = state.request.resetting - event.resetting
     state.request = replace(state.request, resetting=event.resetting)
     state.ecc_wanted |= event.refresh_ecc
-    state.is_sample_due, state.news.is_sequel = True, False
+    state.is_sample_due, state.pending.is_sequel = True, False
     for address, gpu in state.gpus.items():
         gpu.is_owed_a_read = True
         if address in just_reset:  # which is what we advise for a hung or deadly one
             gpu.retry.end_wait(state.now)
-    if not state.crew.at(MAIN) and not state.crew.at(LIBRARY):
+    if not state.pool.at(MAIN) and not state.pool.at(LIBRARY):
         state.sample = None  # no worker could be had for it
-    state.expect_news(state.patience.for_first_answer)
+    state.expect_round(state.timeouts.for_first_answer)
 
 
-def _check_progress(state: State, hand: Hand) -> None:
-    step, patience, watch = hand.step, state.patience, state.watch.seconds
-    limit = patience.for_step(step.name)
-    if hand.job == LIBRARY and step.name != progress.WORKER_START:
-        limit = patience.library_in_background
-    if hand.job == MAIN and step.gpu and step.name not in QUICK_CALLS:
-        if watch - hand.gpu_since > patience.turn:
-            _leave_main_worker_to(state, hand, step.gpu)
-    elif hand.job not in (MAIN, LIBRARY) and step.gpu not in ("", hand.job):
-        state.crew.dismiss(hand.job)  # once the main worker, it has gone on with the others
-        state.gpus[hand.job].is_owed_a_read = True
-    elif watch - hand.step_since > limit:
-        on_failure(state, hand, Mishap.HANG, f"did not answer in {limit:g} s")
+def _check_progress(state: PolicyState, worker: WorkerState) -> None:
+    step, timeouts, clock = worker.step, state.timeouts, state.clock.seconds
+    limit = timeouts.for_step(step.name)
+    if worker.job == LIBRARY and step.name != progress.WORKER_START:
+        limit = timeouts.library_in_background
+    if worker.job == MAIN and step.gpu and step.name not in QUICK_CALLS:
+        if clock - worker.gpu_since > timeouts.turn:
+            _leave_main_worker_to(state, worker, step.gpu)
+    elif worker.job not in (MAIN, LIBRARY) and step.gpu not in ("", worker.job):
+        state.pool.kill(worker.job)  # once the main worker, it has gone on with the others
+        state.gpus[worker.job].is_owed_a_read = True
+    elif clock - worker.step_since > limit:
+        on_failure(state, worker, FailureKind.HANG, f"did not answer in {limit:g} s")
 
 
-def _leave_main_worker_to(state: State, main: Hand, address: str) -> None:
+def _leave_main_worker_to(state: PolicyState, main: WorkerState, address: str) -> None:
     """The GPU may be merely slow, so its read goes on, and it keeps the library."""
-    words = f"{address} takes over {state.patience.turn:g} s to read, and gets a worker of its own"
+    words = f"{address} takes over {state.timeouts.turn:g} s to read, and gets a worker of its own"
     state.orders.append(Log(logging.WARNING, words))
     main.job = address
     state.gpus[address].move_to(GpuState.APART, state.now)
@@ -100,50 +100,52 @@ def _leave_main_worker_to(state: State, main: Hand, address: str) -> None:
     lose_main_worker(state, is_setback=True)
 
 
-def _on_answer(state: State, hand: Hand, node: RawNode) -> None:
-    request, hand.request = hand.request, None
-    if hand.job == LIBRARY:
+def _on_answer(state: PolicyState, worker: WorkerState, node: RawNode) -> None:
+    request, worker.request = worker.request, None
+    if worker.job == LIBRARY:
         state.library.state, state.library.problem = LibraryState.READY, ""
-        state.news.node = state.news.node or node
+        state.pending.node = state.pending.node or node
         return
-    if hand.job == MAIN:
+    if worker.job == MAIN:
         _on_main_answer(state, node)
-    elif hand.given_up:  # the figures of a read that hung are of no one moment
+    elif worker.given_up:  # the figures of a read that hung are of no one moment
         return
     else:
-        node = replace(node, gpus=tuple(raw for raw in node.gpus if raw.device.address == hand.job))
-        _on_own_answer(state, hand.job, node)
+        node = replace(
+            node, gpus=tuple(raw for raw in node.gpus if raw.device.address == worker.job)
+        )
+        _on_own_answer(state, worker.job, node)
     for raw in node.gpus:
         gpu = state.gpus[raw.device.address]
-        gpu.refuses, gpu.was_misread = raw.status is Status.RESETTING, False
+        gpu.refuses, gpu.was_misread = raw.status is ReadStatus.RESETTING, False
         if request and raw.device.address in request.refresh_ecc:
             state.ecc_wanted.discard(raw.device.address)
     for address, problem in node.misread.items():
         if not state.gpus[address].was_misread:
             state.orders.append(Log(logging.ERROR, f"reading {address} failed: {problem}"))
         state.gpus[address].was_misread = True
-    state.news.add(node)
-    state.expect_news(state.patience.for_other_answers)
+    state.pending.add(node)
+    state.expect_round(state.timeouts.for_other_answers)
 
 
-def _on_main_answer(state: State, node: RawNode) -> None:
-    state.news.node, state.news.failure = node, None
+def _on_main_answer(state: PolicyState, node: RawNode) -> None:
+    state.pending.node, state.pending.failure = node, None
     state.restart.reset()
     for address in state.gpus.keys() - node.bound:  # if it comes back, it starts afresh
-        state.crew.dismiss(address)
+        state.pool.kill(address)
         del state.gpus[address]
     if (sample := state.sample) and node.unread:
         sample.done = frozenset(node.bound).difference(node.unread)
-        age = state.watch.seconds - sample.began_at
-        sample.is_late = age >= state.patience.for_shared_reads and not state.news.is_first
+        age = state.clock.seconds - sample.began_at
+        sample.is_late = age >= state.timeouts.for_shared_reads and not state.pending.is_first
     else:
         state.sample = None
 
 
-def _on_own_answer(state: State, address: str, node: RawNode) -> None:
+def _on_own_answer(state: PolicyState, address: str, node: RawNode) -> None:
     gpu = state.gpus[address]
     gpu.retry.end_wait(state.now)
     if gpu.state is not GpuState.APART:
         gpu.move_to(GpuState.APART, state.now)
-    is_prompt = any(raw.read_seconds <= state.patience.prompt_read for raw in node.gpus)
+    is_prompt = any(raw.read_seconds <= state.timeouts.prompt_read for raw in node.gpus)
     gpu.prompt_reads = gpu.prompt_reads + 1 if is_prompt else 0

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from rocm_exporter.hardware.messages import Request
+from rocm_exporter.hardware.messages import ReadRequest
 from rocm_exporter.supervision.backoff import Backoff
-from rocm_exporter.supervision.calls import HeldCalls
-from rocm_exporter.supervision.crew import Crew
-from rocm_exporter.supervision.events import Command
-from rocm_exporter.supervision.news import News
-from rocm_exporter.supervision.patience import Patience, Watch
+from rocm_exporter.supervision.calls import SuspendedCalls
+from rocm_exporter.supervision.events import PolicyCommand
+from rocm_exporter.supervision.pending_round import PendingRound
+from rocm_exporter.supervision.pool import WorkerPool
+from rocm_exporter.supervision.timeouts import PollClock, Timeouts
 
 PROMPT_READS_TO_RETURN = 2
 FREE_RESTARTS = 2  # of a main worker that fails before it gets to a GPU
@@ -71,33 +71,33 @@ class LibraryRecord:
 
 
 @dataclass
-class Sample:
+class SampleProgress:
     """The main worker's part of one sample."""
 
-    began_at: float  # by the watch
+    began_at: float  # by the poll clock
     done: frozenset[str] = field(default_factory=frozenset)
     had_setback: bool = False  # a GPU has cost it a main worker
     is_late: bool = False
 
 
-class State:
-    """Back-offs go by `now`, and waits for a worker by the watch."""
+class PolicyState:
+    """Back-offs go by `now`, and waits for a worker by the poll clock."""
 
-    def __init__(self, request: Request, deadline: float) -> None:
+    def __init__(self, request: ReadRequest, deadline: float) -> None:
         interval = request.interval
-        self.patience = Patience(interval, deadline)
-        self.request = replace(request, budget_seconds=self.patience.turn)
+        self.timeouts = Timeouts(interval, deadline)
+        self.request = replace(request, budget_seconds=self.timeouts.turn)
         self.now = 0.0
-        self.watch = Watch()
-        self.orders: list[Command] = []  # that the event at hand has led to
+        self.clock = PollClock()
+        self.orders: list[PolicyCommand] = []  # that the event at hand has led to
         self.gpus: dict[str, GpuRecord] = defaultdict(lambda: GpuRecord(interval))
         self.library = LibraryRecord(interval, request.source)
-        self.calls = HeldCalls()
-        self.crew = Crew(self.watch, self.orders)
-        self.news = News()
+        self.calls = SuspendedCalls()
+        self.pool = WorkerPool(self.clock, self.orders)
+        self.pending = PendingRound()
         self.restart = Backoff(interval, free=FREE_RESTARTS, longest=LONGEST_RESTART_SECONDS)
         self.deadly_discovery = Backoff(interval, free=1)
-        self.sample: Sample | None = None
+        self.sample: SampleProgress | None = None
         self.is_sample_due = False
         self.ecc_wanted: set[str] = set()
 
@@ -105,8 +105,8 @@ class State:
     def apart(self) -> frozenset[str]:
         return frozenset(a for a, gpu in self.gpus.items() if gpu.state is not GpuState.SHARED)
 
-    def expect_news(self, seconds: float) -> None:
+    def expect_round(self, seconds: float) -> None:
         # The first snapshot waits for a whole picture: no earlier one is going stale meanwhile.
-        if self.news.is_first:
-            seconds += self.patience.deadline
-        self.news.hand_on_by(self.watch.seconds + seconds)
+        if self.pending.is_first:
+            seconds += self.timeouts.deadline
+        self.pending.hand_on_by(self.clock.seconds + seconds)

@@ -6,24 +6,24 @@ import time
 from collections.abc import Callable
 
 from rocm_exporter.hardware import progress
-from rocm_exporter.hardware.messages import Request
-from rocm_exporter.hardware.progress import Step
+from rocm_exporter.hardware.messages import ReadRequest
+from rocm_exporter.hardware.progress import WorkerStep
 from rocm_exporter.settings import SamplerSettings
 from rocm_exporter.supervision.events import (
     Answered,
     Ask,
-    Command,
-    Event,
     Failed,
+    FailureKind,
     Kill,
     Log,
-    Looked,
-    Mishap,
+    PolicyCommand,
+    PolicyEvent,
+    Polled,
     Round,
     SampleDue,
 )
-from rocm_exporter.supervision.patience import LOOK_SECONDS
-from rocm_exporter.supervision.policy import Policy
+from rocm_exporter.supervision.policy import SupervisionPolicy
+from rocm_exporter.supervision.timeouts import POLL_SECONDS
 from rocm_exporter.supervision.worker import Worker, WorkerError, wait_for_exit
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ class Supervisor:
     """Owns the worker processes. It tells the policy what they do, and does what it orders."""
 
     def __init__(self, settings: SamplerSettings, on_round: Callable[[Round], None]) -> None:
-        request = Request(
+        request = ReadRequest(
             sysfs=settings.sysfs,
             procfs=settings.procfs,
             interval=settings.interval,
@@ -42,9 +42,9 @@ class Supervisor:
             occupancy=settings.occupancy,
             cgroup_patterns=settings.cgroup_patterns,
         )
-        self._policy = Policy(request, settings.deadline)
+        self._policy = SupervisionPolicy(request, settings.deadline)
         self._on_round = on_round
-        self._events: asyncio.Queue[Event] = asyncio.Queue()
+        self._events: asyncio.Queue[PolicyEvent] = asyncio.Queue()
         self._workers: dict[int, Worker] = {}  # until they have been killed and have exited
         self._asking: dict[int, asyncio.Task[None]] = {}
         self._next_look: asyncio.TimerHandle | None = None
@@ -67,34 +67,34 @@ class Supervisor:
             for worker in self._workers.values():
                 worker.kill()
             for number in list(self._workers):
-                await self._dismiss(number)
+                await self._kill(number)
             await wait_for_exit(list(self._workers.values()))
 
-    async def _carry_out(self, command: Command) -> None:
+    async def _carry_out(self, command: PolicyCommand) -> None:
         match command:
             case Ask(number, request):
                 self._asking[number] = asyncio.create_task(self._ask(number, request))
             case Kill(number):
-                await self._dismiss(number)
+                await self._kill(number)
             case Log(level, words):
                 log.log(level, "%s", words)
             case Round():
                 self._on_round(command)
 
-    async def _ask(self, number: int, request: Request) -> None:
-        event: Event
+    async def _ask(self, number: int, request: ReadRequest) -> None:
+        event: PolicyEvent
         try:
             if number not in self._workers:
                 self._workers[number] = Worker()
             event = Answered(number, await self._workers[number].ask(request))
         except WorkerError as error:
-            event = Failed(number, error.mishap, self._workers[number].step, str(error))
+            event = Failed(number, error.kind, self._workers[number].step, str(error))
         except OSError as error:
-            step = Step(progress.WORKER_START, "", time.monotonic())
-            event = Failed(number, Mishap.ERROR, step, f"could not be started: {error}")
+            step = WorkerStep(progress.WORKER_START, "", time.monotonic())
+            event = Failed(number, FailureKind.ERROR, step, f"could not be started: {error}")
         self._events.put_nowait(event)
 
-    async def _dismiss(self, number: int) -> None:
+    async def _kill(self, number: int) -> None:
         if asking := self._asking.pop(number, None):
             asking.cancel()
             await asyncio.wait([asking])
@@ -104,7 +104,7 @@ class Supervisor:
 
     def _plan_look(self) -> None:
         if self._policy.is_waiting and not self._next_look:
-            self._next_look = asyncio.get_running_loop().call_later(LOOK_SECONDS, self._look)
+            self._next_look = asyncio.get_running_loop().call_later(POLL_SECONDS, self._look)
         elif self._next_look and not self._policy.is_waiting:
             self._next_look.cancel()
             self._next_look = None
@@ -116,4 +116,4 @@ class Supervisor:
         for number, worker in list(self._workers.items()):
             if worker.is_closed and worker.has_exited:
                 self._workers.pop(number).release()
-        self._events.put_nowait(Looked({n: worker.step for n, worker in self._workers.items()}))
+        self._events.put_nowait(Polled({n: worker.step for n, worker in self._workers.items()}))

@@ -11,19 +11,19 @@ import msgspec
 from rocm_exporter._helpers.child import start_child
 from rocm_exporter._helpers.memory_file import memory_file
 from rocm_exporter.hardware import progress
-from rocm_exporter.hardware.messages import RawNode, Request
-from rocm_exporter.hardware.progress import Progress, Step
+from rocm_exporter.hardware.messages import RawNode, ReadRequest
+from rocm_exporter.hardware.progress import Progress, WorkerStep
 from rocm_exporter.hardware.wire import LENGTH, decode_reply, frame
-from rocm_exporter.supervision.crew import EXIT_SECONDS
-from rocm_exporter.supervision.events import Mishap
+from rocm_exporter.supervision.events import FailureKind
+from rocm_exporter.supervision.pool import EXIT_SECONDS
 
 MODULE = "rocm_exporter.hardware.worker"
 
 
 class WorkerError(Exception):
-    def __init__(self, mishap: Mishap, what_happened: str) -> None:
+    def __init__(self, kind: FailureKind, what_happened: str) -> None:
         super().__init__(what_happened)
-        self.mishap = mishap
+        self.kind = kind
 
 
 class Worker:
@@ -42,14 +42,14 @@ class Worker:
             self._process = start_child(MODULE, arguments, descriptors=descriptors)
 
     @property
-    def step(self) -> Step:
+    def step(self) -> WorkerStep:
         return self._progress.current()
 
     @property
     def has_exited(self) -> bool:
         return self._process.poll() is not None
 
-    async def ask(self, request: Request) -> RawNode:
+    async def ask(self, request: ReadRequest) -> RawNode:
         """Waits for as long as it takes. Raises WorkerError."""
         try:
             await asyncio.get_running_loop().sock_sendall(self._channel, frame(request))
@@ -58,9 +58,9 @@ class Worker:
         except (EOFError, ConnectionError):
             raise await self._why_it_ended() from None
         except msgspec.DecodeError as error:
-            raise WorkerError(Mishap.ERROR, f"gave a wrong answer: {error}") from error
+            raise WorkerError(FailureKind.ERROR, f"gave a wrong answer: {error}") from error
         if isinstance(reply, str):
-            raise WorkerError(Mishap.ERROR, f"failed: {reply.strip()}")
+            raise WorkerError(FailureKind.ERROR, f"failed: {reply.strip()}")
         return reply
 
     def kill(self) -> None:
@@ -86,9 +86,11 @@ class Worker:
         await wait_for_exit([self])
         code = self._process.returncode or 0
         if code >= 0:
-            return WorkerError(Mishap.CRASH, f"exited with status {code}")
-        mishap = Mishap.KILLED if -code in (signal.SIGKILL, signal.SIGTERM) else Mishap.CRASH
-        return WorkerError(mishap, f"ended on signal {-code}, {signal.strsignal(-code)}")
+            return WorkerError(FailureKind.CRASH, f"exited with status {code}")
+        kind = (
+            FailureKind.KILLED if -code in (signal.SIGKILL, signal.SIGTERM) else FailureKind.CRASH
+        )
+        return WorkerError(kind, f"ended on signal {-code}, {signal.strsignal(-code)}")
 
 
 async def wait_for_exit(workers: Collection[Worker]) -> None:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from rocm_exporter.model import Allocation, Container, Feature, Gpu
 from rocm_exporter.tenants.devices import Device, devices_by_name, spelling
 from rocm_exporter.tenants.holders import Holders, HoldersReading, key_of
-from rocm_exporter.tenants.lookup import Holding
+from rocm_exporter.tenants.lookup import DeviceHolder
 from rocm_exporter.tenants.names import Lookups
 
 
@@ -51,14 +51,14 @@ class AllocationFinder:
         detail = f"no GPU here has the id {', '.join(unknown[:8])}"
         return {kubelet.FEATURE: Feature(False, detail)} if unknown else {}
 
-    def _of_pods(self) -> Iterator[Holding]:
+    def _of_pods(self) -> Iterator[DeviceHolder]:
         of_pods = self._lookups.kubelet_logs.found.names
         ids = {(c.namespace, c.pod, c.name): c.id for c in of_pods.values()}
         for device, holder in self._lookups.pod_resources.found.holdings:
             container_id = ids.get((holder.namespace, holder.pod, holder.name), "")
-            yield Holding(device, replace(holder, id=container_id))
+            yield DeviceHolder(device, replace(holder, id=container_id))
 
-    def _of_docker(self) -> Iterator[Holding]:
+    def _of_docker(self) -> Iterator[DeviceHolder]:
         of_pods = self._lookups.kubelet_logs.found.names
         for holding in self._lookups.docker.found.holdings:
             if holding.holder.id not in of_pods:  # a pod's are the kubelet's to tell

@@ -14,7 +14,7 @@ import msgspec
 from rocm_exporter._helpers.http_answer import read_answer
 from rocm_exporter.model import Container
 from rocm_exporter.tenants import amd_toolkit
-from rocm_exporter.tenants.lookup import Found, Holding, Lookup, LookupFailedError
+from rocm_exporter.tenants.lookup import DeviceHolder, Lookup, LookupFailedError, LookupResult
 
 INSPECT_SECONDS = 2
 WEDGED_SECONDS = 60  # before a container whose inspection hung is asked about again
@@ -23,25 +23,25 @@ MAX_TEXT_LENGTH = 512  # of a name or a label's value; the rest is cut off
 T = TypeVar("T")
 
 
-class _Answer(msgspec.Struct, rename="pascal"):
+class _DockerAnswer(msgspec.Struct, rename="pascal"):
     """The part of an answer that we use. The API gives null for an empty list or map."""
 
 
-class _Listed(_Answer):
+class _Listed(_DockerAnswer):
     id: str
 
 
-class _Config(_Answer):
+class _Config(_DockerAnswer):
     image: str | None = None
     labels: dict[str, str] | None = None
     env: list[str] | None = None
 
 
-class _Device(_Answer):
+class _DeviceMapping(_DockerAnswer):
     path_on_host: str = ""
 
 
-class _DeviceRequest(_Answer):
+class _DeviceRequest(_DockerAnswer):
     """What `--gpus` becomes, and `--device` with a CDI name."""
 
     driver: str | None = None
@@ -50,13 +50,15 @@ class _DeviceRequest(_Answer):
     capabilities: list[list[str] | None] | None = None  # all those of any one list
 
 
-class _HostConfig(_Answer):
-    devices: list[_Device] | None = None  # Podman has here what a CDI name or `--gpus` came to
+class _HostConfig(_DockerAnswer):
+    devices: list[_DeviceMapping] | None = (
+        None  # Podman has here what a CDI name or `--gpus` came to
+    )
     device_requests: list[_DeviceRequest] | None = None
     runtime: str | None = None
 
 
-class _Inspected(_Answer):
+class _Inspected(_DockerAnswer):
     name: str = ""
     config: _Config | None = None
     host_config: _HostConfig | None = None
@@ -81,7 +83,7 @@ class Docker(Lookup):
         self._wedged: dict[str, float] = {}
         self._sessions: dict[str, aiohttp.ClientSession] = {}  # by path
 
-    async def _fetch(self, paths: Sequence[str]) -> Found:
+    async def _fetch(self, paths: Sequence[str]) -> LookupResult:
         self._wedged = {key: end for key, end in self._wedged.items() if end > time.monotonic()}
         running: set[str] = set()
         failures = []
@@ -96,9 +98,11 @@ class Docker(Lookup):
             raise LookupFailedError("; ".join(failures))
         self._inspected = {key: known for key, known in self._inspected.items() if key in running}
         known = self._inspected.values()
-        return Found(
+        return LookupResult(
             names={each.names.id: each.names for each in known},
-            holdings=[Holding(device, each.names) for each in known for device in each.devices],
+            holdings=[
+                DeviceHolder(device, each.names) for each in known for device in each.devices
+            ],
         )
 
     async def _disconnect(self) -> None:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from rocm_exporter._helpers.stamps import Stamp, settled_stamp
 from rocm_exporter.model import Container
-from rocm_exporter.tenants.lookup import Found, Lookup
+from rocm_exporter.tenants.lookup import Lookup, LookupResult
 
 ID_LENGTH = 64
 SURE_ID_LENGTH = 8  # with less of an id, a link may be that of another container of the pod
@@ -55,7 +55,7 @@ class KubeletLogs(Lookup):
         self.found = self._by_id()
         return best
 
-    async def _fetch(self, paths: Sequence[str]) -> Found:
+    async def _fetch(self, paths: Sequence[str]) -> LookupResult:
         stamp = settled_stamp(os.stat(paths[0]))
         if stamp and stamp == self._stamp and self.feature and self.feature.up:
             return self.found
@@ -68,9 +68,11 @@ class KubeletLogs(Lookup):
         self._whole_ids = {key: own for key, own in self._whole_ids.items() if key in listed}
         return self._by_id()
 
-    def _by_id(self) -> Found:
+    def _by_id(self) -> LookupResult:
         ids = [(self._whole_ids.get(_key(link), link.id), link) for link in self._links]
-        return Found({own: replace(link, id=own) for own, link in ids if len(own) == ID_LENGTH})
+        return LookupResult(
+            {own: replace(link, id=own) for own, link in ids if len(own) == ID_LENGTH}
+        )
 
 
 def _key(link: Container) -> tuple[str, str, str]:

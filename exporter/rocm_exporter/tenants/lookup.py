@@ -20,16 +20,16 @@ TIMEOUT_SECONDS = 5.0
 FAILURES_TO_FORGET = 3  # then its last answer is too old to say who holds a GPU
 
 
-class Holding(NamedTuple):
+class DeviceHolder(NamedTuple):
     device: str  # as the lookup spells it
     holder: Container  # its names; the id is empty where the lookup has none
 
 
-class Found(NamedTuple):
+class LookupResult(NamedTuple):
     """What any lookup answers with."""
 
     names: Mapping[str, Container] = {}  # by container id
-    holdings: Sequence[Holding] = ()
+    holdings: Sequence[DeviceHolder] = ()
 
 
 class LookupFailedError(Exception):
@@ -44,7 +44,7 @@ class Lookup(ABC):
 
     def __init__(self, setting: str) -> None:
         self.enabled = setting != OFF
-        self.found = Found()
+        self.found = LookupResult()
         self.found_at: float | None = None  # on the monotonic clock; None while it has no answer
         self.feature: Feature | None = None  # None while it is not on this node
         self.may_answer = self.enabled
@@ -80,12 +80,12 @@ class Lookup(ABC):
         if not self._failures:
             self.found_at = asked_at
         elif self._failures >= FAILURES_TO_FORGET:
-            self.found, self.found_at = Found(), None
+            self.found, self.found_at = LookupResult(), None
         if self._failures or not stay_connected:
             await self._disconnect()
 
     @abstractmethod
-    async def _fetch(self, paths: Sequence[str]) -> Found:
+    async def _fetch(self, paths: Sequence[str]) -> LookupResult:
         """Ask at the paths, which exist."""
 
     async def _disconnect(self) -> None:  # noqa: B027 - most lookups keep nothing open

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rocm_exporter.model import Container
-from rocm_exporter.tenants.lookup import Found, Holding, Lookup, LookupFailedError
+from rocm_exporter.tenants.lookup import DeviceHolder, Lookup, LookupFailedError, LookupResult
 
 MAX_ANSWER_BYTES = 16 << 20
 # k8s.io/kubelet/pkg/apis/podresources/v1/api.proto
@@ -32,7 +32,7 @@ class PodResources(Lookup):
         "/var/snap/microk8s/common/var/lib/kubelet/pod-resources/kubelet.sock",
     )
 
-    async def _fetch(self, paths: Sequence[str]) -> Found:
+    async def _fetch(self, paths: Sequence[str]) -> LookupResult:
         try:
             import grpc
         except ModuleNotFoundError:
@@ -51,7 +51,7 @@ class PodResources(Lookup):
                 raise LookupFailedError(f"{error.code().name}: {error.details()}") from None
         if response is None:  # how gRPC reports what it could not parse
             raise LookupFailedError("bad answer")
-        return Found(holdings=_holdings(response))
+        return LookupResult(holdings=_holdings(response))
 
 
 @functools.cache
@@ -61,7 +61,7 @@ def _response_class() -> Any:
     return message_classes(_MESSAGES)["Response"]
 
 
-def _holdings(response: Any) -> list[Holding]:
+def _holdings(response: Any) -> list[DeviceHolder]:
     holdings = []
     for pod in response.pods:
         for container in pod.containers:
@@ -70,5 +70,5 @@ def _holdings(response: Any) -> list[Holding]:
             device_ids = [device_id for devices in ours for device_id in devices.device_ids]
             device_ids += [r.device_name for r in claimed if r.driver_name == _DRA_DRIVER]
             holder = Container(id="", name=container.name, pod=pod.name, namespace=pod.namespace)
-            holdings += [Holding(device_id, holder) for device_id in device_ids]
+            holdings += [DeviceHolder(device_id, holder) for device_id in device_ids]
     return holdings

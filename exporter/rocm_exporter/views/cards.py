@@ -16,17 +16,17 @@ from rocm_exporter.views.figures import (
 )
 from rocm_exporter.views.occupants import last_used_by
 from rocm_exporter.views.schedulable import Unit, units_of
-from rocm_exporter.views.tenants import Tenant, is_one_of_two_dies, tenants_by_gpu
+from rocm_exporter.views.tenants import TenantView, is_one_of_two_dies, tenants_by_gpu
 
 
-class Figure(Frozen, frozen=True):
+class CardFigure(Frozen, frozen=True):
     label: str
     text: str
     detail: str
     scope: str = ""  # what it is of, where that is more than this GPU
 
 
-class Slice(Frozen, frozen=True):
+class PartitionView(Frozen, frozen=True):
     """A partition."""
 
     index: int
@@ -35,7 +35,7 @@ class Slice(Frozen, frozen=True):
     memory: str
 
 
-class Card(Frozen, frozen=True, kw_only=True):
+class GpuCard(Frozen, frozen=True, kw_only=True):
     index: int
     address: str
     serial: str
@@ -43,14 +43,14 @@ class Card(Frozen, frozen=True, kw_only=True):
     mode: str  # of partitioning
     state: str
     note: str  # why it has no figures
-    figures: list[Figure]
-    partitions: list[Slice]
-    tenants: list[Tenant]
+    figures: list[CardFigure]
+    partitions: list[PartitionView]
+    tenants: list[TenantView]
     unused: str  # what to say if it has no tenants
     last_used_by: str  # empty while it answers
 
 
-def cards_of(snapshot: Snapshot) -> list[Card]:
+def cards_of(snapshot: Snapshot) -> list[GpuCard]:
     tenants, units = tenants_by_gpu(snapshot), defaultdict(list)
     for unit in units_of(snapshot):
         units[unit.gpu.address].append(unit)
@@ -58,10 +58,10 @@ def cards_of(snapshot: Snapshot) -> list[Card]:
     return [_card(gpu, units[gpu.address], tenants[gpu.address], now) for gpu in snapshot.gpus]
 
 
-def _card(gpu: Gpu, units: Sequence[Unit], tenants: list[Tenant], now: float) -> Card:
+def _card(gpu: Gpu, units: Sequence[Unit], tenants: list[TenantView], now: float) -> GpuCard:
     info = gpu.info
     modes = (info.compute_partition, info.memory_partition) if gpu.partitions else ()
-    return Card(
+    return GpuCard(
         index=info.index,
         address=gpu.address,
         serial=info.serial or "",
@@ -71,7 +71,7 @@ def _card(gpu: Gpu, units: Sequence[Unit], tenants: list[Tenant], now: float) ->
         note=_note(gpu),
         figures=_figures(gpu),
         partitions=[
-            Slice(
+            PartitionView(
                 unit.partition.index,
                 unit.load.utilization_ratio,
                 percent(unit.load.utilization_ratio),
@@ -98,7 +98,7 @@ def _unused(gpu: Gpu) -> str:
     return "Not in use" if gpu.processes_known else "Who uses it cannot be told"
 
 
-def _figures(gpu: Gpu) -> list[Figure]:
+def _figures(gpu: Gpu) -> list[CardFigure]:
     """In the order of `headline`."""
     readings = gpu.readings or Readings()
     load, used, power, celsius = headline(readings)
@@ -111,8 +111,8 @@ def _figures(gpu: Gpu) -> list[Figure]:
     held_back = "throttled" if causes - {"power", "current"} else "power-capped" if causes else ""
     heat = ABSENT if celsius is None else f"{celsius:.0f} °C"
     return [
-        Figure("Utilization", percent(load), held_back),
-        Figure("Memory", size(used), f"of {size(total)}" if total else ""),
-        Figure("Power", watts(power), power_detail, power_scope),
-        Figure("Temperature", heat, main_sensor(readings)),
+        CardFigure("Utilization", percent(load), held_back),
+        CardFigure("Memory", size(used), f"of {size(total)}" if total else ""),
+        CardFigure("Power", watts(power), power_detail, power_scope),
+        CardFigure("Temperature", heat, main_sensor(readings)),
     ]

@@ -15,14 +15,14 @@ SHORTEST_SECONDS = 60
 MOSTLY_IDLE_RATIO = 0.3
 
 
-class Holding(Frozen, frozen=True, kw_only=True):
+class HoldView(Frozen, frozen=True, kw_only=True):
     key: str
     name: str
     places: str
     detail: str
 
 
-def held_and_idle(snapshot: Snapshot) -> list[Holding]:
+def held_and_idle(snapshot: Snapshot) -> list[HoldView]:
     idle = {_place(unit) for unit in units_of(snapshot) if _is_idle(unit)}
     uses = {(c.id, use.gpu, use.partition): use for c in snapshot.containers for use in c.usage}
     now, holdings = now_of(snapshot), []
@@ -35,7 +35,7 @@ def held_and_idle(snapshot: Snapshot) -> list[Holding]:
     return sorted(holdings, key=lambda holding: (holding.places, holding.key))
 
 
-def ended(snapshot: Snapshot) -> list[Holding]:
+def ended(snapshot: Snapshot) -> list[HoldView]:
     """A snapshot keeps a holding for five minutes after its end."""
     by_name = defaultdict(list)  # since a pod's holding goes on under its id once it has started
     for hold in snapshot.holds:
@@ -73,12 +73,12 @@ def _idleness(use: Usage | None, now: float) -> str:
     return f"busy for {mark}{percent(use.busy_seconds / seconds)} of the last {duration(seconds)}"
 
 
-def _holding(snapshot: Snapshot, holds: Sequence[Hold], words: str, *, key: str) -> Holding:
+def _holding(snapshot: Snapshot, holds: Sequence[Hold], words: str, *, key: str) -> HoldView:
     in_order = sorted(holds, key=lambda hold: (hold.gpu, hold.partition or 0))
     places = dict.fromkeys(place_name(snapshot, hold.gpu, hold.partition) for hold in in_order)
     # Those who hold a GPU together get a part each, and the count may start with the exporter.
     held = f"held for at least {duration(max(hold.held_seconds for hold in holds))}"
-    return Holding(
+    return HoldView(
         key=key,
         name=_with_user(holds[0].holder),
         places=", ".join(places),

@@ -6,21 +6,25 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from rocm_exporter.migration.judge import Verdict
 from rocm_exporter.migration.names import shown
-from rocm_exporter.migration.report import Entry, Report
+from rocm_exporter.migration.query_checker import QueryVerdict
+from rocm_exporter.migration.report import MigrationReport, QueryReport
 
 WIDTH = 100
 LONGEST_QUERY_SHOWN = 400
-_TITLES = {Verdict.BLOCKER: "Blocker", Verdict.MECHANICAL: "Mechanical", Verdict.AS_IS: "As it is"}
+_TITLES = {
+    QueryVerdict.BLOCKER: "Blocker",
+    QueryVerdict.MECHANICAL: "Mechanical",
+    QueryVerdict.AS_IS: "As it is",
+}
 _SILENT = {
-    Verdict.BLOCKER: "blocked",
-    Verdict.MECHANICAL: "until it is rewritten",
-    Verdict.AS_IS: "in part",
+    QueryVerdict.BLOCKER: "blocked",
+    QueryVerdict.MECHANICAL: "until it is rewritten",
+    QueryVerdict.AS_IS: "in part",
 }
 
 
-def lines(report: Report) -> Iterator[str]:
+def lines(report: MigrationReport) -> Iterator[str]:
     yield from _summary(report)
     for file, entries in itertools.groupby(report.queries, lambda entry: entry.file):
         if related := [entry for entry in entries if entry.verdict in _TITLES]:
@@ -28,15 +32,15 @@ def lines(report: Report) -> Iterator[str]:
             yield from _findings(related)
 
 
-def _summary(report: Report) -> Iterator[str]:
+def _summary(report: MigrationReport) -> Iterator[str]:
     counts = report.counts
     if report.readiness_percent is None:
         yield "Readiness: no query is about GPUs."
     else:
         yield f"Readiness: {report.readiness_percent} % of the GPU queries work, once rewritten."
     yield (
-        f"  {counts[Verdict.AS_IS]} as it is, {counts[Verdict.MECHANICAL]} mechanical, "
-        f"{counts[Verdict.BLOCKER]} blocked; {counts[Verdict.UNRELATED]} unrelated"
+        f"  {counts[QueryVerdict.AS_IS]} as it is, {counts[QueryVerdict.MECHANICAL]} mechanical, "
+        f"{counts[QueryVerdict.BLOCKER]} blocked; {counts[QueryVerdict.UNRELATED]} unrelated"
     )
     silent = [
         f"{entry.name} ({entry.file}:{entry.line}): {_SILENT[entry.verdict]}"
@@ -61,7 +65,7 @@ def _section(title: str, rows: Sequence[str]) -> Iterator[str]:
         yield from ("", title, *(f"  {row}" for row in rows))
 
 
-def _findings(entries: Sequence[Entry]) -> Iterator[str]:
+def _findings(entries: Sequence[QueryReport]) -> Iterator[str]:
     """The worst first. Queries with the same reasons share them."""
     for verdict, title in _TITLES.items():
         by_reasons = defaultdict(list)
@@ -77,8 +81,8 @@ def _findings(entries: Sequence[Entry]) -> Iterator[str]:
                 yield from (f"      {line}" for line in _query_lines(entry))
 
 
-def _query_lines(entry: Entry) -> Sequence[str]:
-    if entry.verdict is Verdict.BLOCKER:
+def _query_lines(entry: QueryReport) -> Sequence[str]:
+    if entry.verdict is QueryVerdict.BLOCKER:
         cut = " ..." if len(entry.query) > LONGEST_QUERY_SHOWN else ""
         return (entry.query[:LONGEST_QUERY_SHOWN] + cut).replace("\t", " ").strip().splitlines()
     before, after = (

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from rocm_exporter.model import UNKNOWN, Frozen, Gpu, Snapshot
-from rocm_exporter.views.cards import Card, cards_of
+from rocm_exporter.views.cards import GpuCard, cards_of
 from rocm_exporter.views.figures import ago, counted, percent, size, watts
-from rocm_exporter.views.holds import Holding, ended, held_and_idle
+from rocm_exporter.views.holds import HoldView, ended, held_and_idle
 from rocm_exporter.views.tenants import METHODS
 from rocm_exporter.views.troubles import (
-    Happening,
-    Problem,
+    EventView,
+    FindingView,
     acknowledged_of,
     events_of,
     findings_of,
@@ -18,7 +18,7 @@ from rocm_exporter.views.troubles import (
 )
 
 
-class Count(Frozen, frozen=True):
+class StateCount(Frozen, frozen=True):
     state: str
     text: str
 
@@ -32,16 +32,16 @@ class Overview(Frozen, frozen=True, kw_only=True):
     hostname: str
     version: str
     has_history: bool
-    counts: list[Count]  # of the node's findings and of GPUs by state, worst first
+    counts: list[StateCount]  # of the node's findings and of GPUs by state, worst first
     totals: dict[str, str]
     notices: list[Notice]
-    cards: list[Card]
+    cards: list[GpuCard]
     methods: dict[str, str]  # the meaning of each that a card names
-    findings: list[Problem]
-    acknowledged: list[Problem]
-    idle: list[Holding]
-    ended: list[Holding]
-    events: list[Happening]
+    findings: list[FindingView]
+    acknowledged: list[FindingView]
+    idle: list[HoldView]
+    ended: list[HoldView]
+    events: list[EventView]
 
 
 def overview(snapshot: Snapshot) -> Overview:
@@ -64,16 +64,16 @@ def overview(snapshot: Snapshot) -> Overview:
     )
 
 
-def _counts(snapshot: Snapshot) -> list[Count]:
+def _counts(snapshot: Snapshot) -> list[StateCount]:
     of_node = Counter(finding.state for finding in snapshot.node_findings)
     of_gpus = Counter(gpu.health.state for gpu in snapshot.gpus)
-    counts = [Count(state, counted(count, "node finding")) for state, count in of_node.items()]
-    counts += [Count(state, f"{count} {state}") for state, count in of_gpus.items()]
+    counts = [StateCount(state, counted(count, "node finding")) for state, count in of_node.items()]
+    counts += [StateCount(state, f"{count} {state}") for state, count in of_gpus.items()]
     if not snapshot.gpus:
-        counts.append(Count(UNKNOWN, "no GPUs in view"))
+        counts.append(StateCount(UNKNOWN, "no GPUs in view"))
     counts.sort(key=lambda count: rank(count.state))
     if snapshot.acknowledged:
-        counts.append(Count("acknowledged", f"{len(snapshot.acknowledged)} acknowledged"))
+        counts.append(StateCount("acknowledged", f"{len(snapshot.acknowledged)} acknowledged"))
     return counts
 
 

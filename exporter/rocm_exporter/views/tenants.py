@@ -29,21 +29,21 @@ METHODS = {
 _TWO_DIE_IDS = {f"{device_id:#06x}" for device_id in TWO_DIE_PACKAGES}
 
 
-class Share(Frozen, frozen=True):
+class ShareView(Frozen, frozen=True):
     name: str
     utilization: str = ABSENT  # as the power, it starts with ~ if it is an estimate
     memory: str = ABSENT
     power: str = ABSENT
 
 
-class Tenant(Frozen, frozen=True, kw_only=True):
+class TenantView(Frozen, frozen=True, kw_only=True):
     owner: str  # tells it from others of the same name
-    share: Share
+    share: ShareView
     partition: int | None = None
     ratio: float = 0  # of the whole GPU's capacity
     method: str
     last_seen: When | None = None  # only on a GPU that does not answer
-    processes: Mapping[int, Share] = {}  # by PID
+    processes: Mapping[int, ShareView] = {}  # by PID
     more_processes: int = 0  # of its container on this GPU, whose PIDs were not kept
 
 
@@ -52,7 +52,7 @@ def is_one_of_two_dies(gpu: Gpu) -> bool:
     return gpu.info.device_id in _TWO_DIE_IDS
 
 
-def tenants_by_gpu(snapshot: Snapshot) -> dict[str, list[Tenant]]:
+def tenants_by_gpu(snapshot: Snapshot) -> dict[str, list[TenantView]]:
     """In an order that does not change with the load."""
     tenants = {}
     for gpu in snapshot.gpus:
@@ -64,7 +64,7 @@ def tenants_by_gpu(snapshot: Snapshot) -> dict[str, list[Tenant]]:
     return tenants
 
 
-def _users(snapshot: Snapshot, gpu: Gpu) -> Iterator[tuple[Container, Tenant]]:
+def _users(snapshot: Snapshot, gpu: Gpu) -> Iterator[tuple[Container, TenantView]]:
     processes = defaultdict(list)
     for process in snapshot.processes:
         if process.gpu == gpu.address:
@@ -76,10 +76,10 @@ def _users(snapshot: Snapshot, gpu: Gpu) -> Iterator[tuple[Container, Tenant]]:
                 yield container, _user(container, use, processes[container.id, use.partition], gpu)
 
 
-def _user(container: Container, use: Usage, processes: list[Process], gpu: Gpu) -> Tenant:
+def _user(container: Container, use: Usage, processes: list[Process], gpu: Gpu) -> TenantView:
     is_shared = use.method not in ("exclusive", None)
     is_divided = is_shared or (bool(use.method) and len(processes) > 1)
-    return Tenant(
+    return TenantView(
         owner=container.id,
         share=_share(display_name(container), use, gpu, is_estimate=is_shared),
         partition=use.partition,
@@ -89,7 +89,7 @@ def _user(container: Container, use: Usage, processes: list[Process], gpu: Gpu) 
     )
 
 
-def _share(name: str, use: Usage | Process, gpu: Gpu, *, is_estimate: bool) -> Share:
+def _share(name: str, use: Usage | Process, gpu: Gpu, *, is_estimate: bool) -> ShareView:
     load, power = percent(use.utilization_ratio), watts(use.power_watts)
     if use.utilization_ratio is not None:
         load = f"~{load}" if is_estimate else load
@@ -98,12 +98,12 @@ def _share(name: str, use: Usage | Process, gpu: Gpu, *, is_estimate: bool) -> S
     shares_a_meter = use.partition is not None or is_one_of_two_dies(gpu)
     if use.power_watts is not None and (is_estimate or shares_a_meter):
         power = f"~{power}"
-    return Share(name, load, size(use.memory_used_bytes), power)
+    return ShareView(name, load, size(use.memory_used_bytes), power)
 
 
 def _holders(
-    snapshot: Snapshot, gpu: Gpu, users: list[tuple[Container, Tenant]]
-) -> Iterator[Tenant]:
+    snapshot: Snapshot, gpu: Gpu, users: list[tuple[Container, TenantView]]
+) -> Iterator[TenantView]:
     """Those that were given the GPU, and are not among its users."""
     # An allocation may lack the id, and a job may use what the container around it was given.
     present = {(t.partition, name) for user, t in users for name in (user.id, own_name(user))}
@@ -113,24 +113,24 @@ def _holders(
             id=given.container_id, name=given.container, pod=given.pod, namespace=given.namespace
         )
         if present.isdisjoint((given.partition, name) for name in (holder.id, own_name(holder))):
-            yield Tenant(
+            yield TenantView(
                 owner=key_of(holder),
-                share=Share(display_name(holder)),
+                share=ShareView(display_name(holder)),
                 partition=given.partition,
                 method=UNUSED if gpu.processes_known else ALLOCATED,
             )
 
 
-def _with_last_seen(tenants: list[Tenant], gpu: Gpu, now: float) -> list[Tenant]:
+def _with_last_seen(tenants: list[TenantView], gpu: Gpu, now: float) -> list[TenantView]:
     """One that was also given the GPU or partition has one row, which says both."""
     rows = {(tenant.owner, tenant.partition): tenant for tenant in tenants}
     for occupant in gpu.last_occupants:
-        owner, share = occupant.container_id, Share(display_name(container_of(occupant)))
-        by_partition: dict[int | None, dict[int, Share]] = defaultdict(dict)
+        owner, share = occupant.container_id, ShareView(display_name(container_of(occupant)))
+        by_partition: dict[int | None, dict[int, ShareView]] = defaultdict(dict)
         for pid, name in occupant.processes.items():
-            by_partition[occupant.partitions.get(pid)][pid] = Share(name)
+            by_partition[occupant.partitions.get(pid)][pid] = ShareView(name)
         for partition, processes in by_partition.items():
-            new = Tenant(owner=owner, share=share, partition=partition, method=LAST_USER)
+            new = TenantView(owner=owner, share=share, partition=partition, method=LAST_USER)
             if not (row := rows.get((owner, partition), new)).processes:
                 rows[owner, partition] = replace(
                     row,

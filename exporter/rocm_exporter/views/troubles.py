@@ -22,7 +22,7 @@ WORST_FIRST = (UNHEALTHY, DEGRADED, UNKNOWN, HEALTHY)
 RESET, RESET_FAILED = "reset", "reset_failed"  # each is an event, and a finding's reason
 
 
-class Problem(Frozen, frozen=True, kw_only=True):
+class FindingView(Frozen, frozen=True, kw_only=True):
     gpu: str  # its address; empty for the node's own
     subject: str
     state: str
@@ -36,7 +36,7 @@ class Problem(Frozen, frozen=True, kw_only=True):
     acknowledgement: str = ""
 
 
-class Happening(Frozen, frozen=True, kw_only=True):
+class EventView(Frozen, frozen=True, kw_only=True):
     key: str  # stays the same while a storm adds to it
     time: When
     subject: str
@@ -51,7 +51,7 @@ def rank(state: str) -> int:
     return WORST_FIRST.index(state if state in WORST_FIRST else UNKNOWN)
 
 
-def findings_of(snapshot: Snapshot) -> list[Problem]:
+def findings_of(snapshot: Snapshot) -> list[FindingView]:
     """The worst first."""
     problems = [_problem(snapshot, "", finding) for finding in snapshot.node_findings]
     problems += [
@@ -62,14 +62,14 @@ def findings_of(snapshot: Snapshot) -> list[Problem]:
     return sorted(problems, key=lambda problem: rank(problem.state))
 
 
-def acknowledged_of(snapshot: Snapshot) -> list[Problem]:
+def acknowledged_of(snapshot: Snapshot) -> list[FindingView]:
     return [
         replace(_problem(snapshot, each.gpu, each.finding), acknowledgement=acknowledged_by(each))
         for each in snapshot.acknowledged
     ]
 
 
-def events_of(snapshot: Snapshot) -> list[Happening]:
+def events_of(snapshot: Snapshot) -> list[EventView]:
     """The newest first."""
     containers = {container.id: container for container in snapshot.containers}
     happenings = []
@@ -77,7 +77,7 @@ def events_of(snapshot: Snapshot) -> list[Happening]:
         culprit = event.process or "process"
         if own_id := event.container_id:
             culprit += f" in {display_name(containers.get(own_id, Container(id=own_id)))}"
-        happening = Happening(
+        view = EventView(
             key=f"{event.gpu} {event.event} {event.pid} {event.first_time or event.time}",
             time=when(event.time, now_of(snapshot)),
             subject=place_name(snapshot, event.gpu) if event.gpu else "node",
@@ -87,14 +87,14 @@ def events_of(snapshot: Snapshot) -> list[Happening]:
             pid=event.pid,
             culprit=culprit if event.pid else "",
         )
-        happenings.append(happening)
+        happenings.append(view)
     return happenings[::-1]
 
 
-def _problem(snapshot: Snapshot, address: str, finding: Finding) -> Problem:
+def _problem(snapshot: Snapshot, address: str, finding: Finding) -> FindingView:
     name = place_name(snapshot, address) if address else "node"
     resets = [event for event in snapshot.events if (event.gpu, event.event) == (address, RESET)]
-    return Problem(
+    return FindingView(
         gpu=address,
         subject=f"{name} ({address})" if address and name != address else name,
         state=finding.state,

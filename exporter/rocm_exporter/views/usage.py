@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import astuple
 
 from rocm_exporter.model import UNHEALTHY
-from rocm_exporter.reports.merge import PricedRow, Report
-from rocm_exporter.reports.query import JobFacts, Row
+from rocm_exporter.reports.merge import PricedRow, UsageReport
+from rocm_exporter.reports.query import JobFacts, UsageRow
 from rocm_exporter.views.figures import date, percent, size
 
 HEADINGS = ("HELD GPU-H", "BUSY GPU-H", "IDLE GPU-H", "KWH", "PEAK MEMORY")
@@ -18,7 +18,7 @@ SHORT_SECONDS = 30  # a few samples; a shorter job's work may fall between them
 MOSTLY = 0.5
 
 
-def table(report: Report) -> Iterator[str]:
+def table(report: UsageReport) -> Iterator[str]:
     yield f"GPU use of {_nodes(report)}"
     yield f"from {report.since} until {report.until} (zone: {report.zone})"
     yield ""
@@ -30,7 +30,7 @@ def table(report: Report) -> Iterator[str]:
     yield from notes(report)
 
 
-def notes(report: Report) -> Iterator[str]:
+def notes(report: UsageReport) -> Iterator[str]:
     total = report.total
     yield (
         f"Estimated, as shares of a shared GPU or board: {total.estimated_busy_gpu_hours:.3f} busy "
@@ -46,7 +46,7 @@ def notes(report: Report) -> Iterator[str]:
         yield f"INCOMPLETE: {count} of the exporters did not answer."
 
 
-def as_csv(report: Report) -> str:
+def as_csv(report: UsageReport) -> str:
     """Each line has the period, so that a file says what it is. There is no line for the total."""
     end = None if report.total.cost is not None else -1  # the cost is the last field
     out = io.StringIO()
@@ -57,7 +57,7 @@ def as_csv(report: Report) -> str:
     return out.getvalue()
 
 
-def job_report(report: Report, job: JobFacts, job_id: str) -> Iterator[str]:
+def job_report(report: UsageReport, job: JobFacts, job_id: str) -> Iterator[str]:
     facts = {"user": job.user, "account": job.account, "partition": job.partition}
     yield ", ".join(
         [f"Job {job_id} on {_nodes(report)}", *(f"{k} {v}" for k, v in facts.items() if v)]
@@ -86,21 +86,21 @@ def job_report(report: Report, job: JobFacts, job_id: str) -> Iterator[str]:
     yield f"Advice: {_advice(report, job)}"
 
 
-def _mean_load(row: Row) -> float | None:
+def _mean_load(row: UsageRow) -> float | None:
     """None if less than half of the holding could be watched."""
     if not row.watched_gpu_hours or row.watched_gpu_hours < MOSTLY * row.held_gpu_hours:
         return None
     return min(1.0, row.busy_gpu_hours / row.watched_gpu_hours)
 
 
-def _unused(report: Report, job: JobFacts) -> list[str]:
+def _unused(report: UsageReport, job: JobFacts) -> list[str]:
     if job.end - job.start < SHORT_SECONDS * MOSTLY:
         return []
     loads = {row.key: _mean_load(row) for row in report.rows}
     return [gpu for gpu, load in loads.items() if load is not None and load < UNUSED_RATIO]
 
 
-def _advice(report: Report, job: JobFacts) -> str:
+def _advice(report: UsageReport, job: JobFacts) -> str:
     load, unused, count = _mean_load(report.total), len(_unused(report, job)), len(report.rows)
     if any(fault.state == UNHEALTHY for fault in job.faults):
         return "a GPU failed while the job ran. Check its results, and tell the operators."
@@ -119,7 +119,7 @@ def _advice(report: Report, job: JobFacts) -> str:
     return "the job kept its GPUs busy."
 
 
-def _nodes(report: Report) -> str:
+def _nodes(report: UsageReport) -> str:
     nodes = report.nodes[0] if len(report.nodes) == 1 else f"{len(report.nodes)} nodes"
     return f"{nodes} (simulated)" if report.simulated else nodes
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from rocm_exporter.simulator.node import Node
+from rocm_exporter.simulator.node import SimulatedNode
 from rocm_exporter.simulator.profiles import PROFILES
 from tests.guest.unit import Unit
 from tests.support.processes import animated
@@ -13,7 +13,7 @@ from tests.support.processes import animated
 @pytest.fixture
 def node():
     """Two running MI300X. Hold `node.lock` while changing them."""
-    node = Node(Path("/run/node"), PROFILES["mi300x"]()[:2])
+    node = SimulatedNode(Path("/run/node"), PROFILES["mi300x"]()[:2])
     with animated(node, step_seconds=1) as node.lock:
         yield node
     shutil.rmtree(node.root)

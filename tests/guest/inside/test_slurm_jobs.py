@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from rocm_exporter.simulator.node import Node
+from rocm_exporter.simulator.node import SimulatedNode
 from rocm_exporter.simulator.profiles import PROFILES
 from rocm_exporter.simulator.workloads import Workload, steady
 from tests.guest.slurm import CONF, Cluster, blocks, paste
@@ -26,7 +26,7 @@ REAL_CGROUPS = "BindReadOnlyPaths=/sys/fs/cgroup"
 
 @pytest.fixture
 def node():
-    node = Node(Path("/run/node"), PROFILES["mi300x"]())
+    node = SimulatedNode(Path("/run/node"), PROFILES["mi300x"]())
     with animated(node, step_seconds=2) as node.lock:
         yield node
     shutil.rmtree(node.root)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import uvloop
 
-from rocm_exporter.simulator.node import Node
+from rocm_exporter.simulator.node import SimulatedNode
 from tests.plugin import import_guard
 
 
@@ -32,7 +32,7 @@ def make_node():
     root, nodes = Path(os.environ["NODE_ROOT"]), []
 
     def make(gpus, **options):
-        nodes.append(Node(root, gpus, **options))
+        nodes.append(SimulatedNode(root, gpus, **options))
         return nodes[-1]
 
     yield make

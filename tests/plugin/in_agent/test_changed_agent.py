@@ -1,4 +1,4 @@
-"""An agent whose private parts have other names costs a nicety and one log line."""
+"""An agent whose private parts have other names costs an extra and one log line."""
 
 import importlib
 import sys

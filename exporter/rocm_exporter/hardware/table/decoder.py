@@ -4,14 +4,14 @@ import functools
 import struct
 from typing import Any
 
-from rocm_exporter.hardware.table.places import Group, Shape, places_of, shape_of, version_of
+from rocm_exporter.hardware.table.places import FieldGroup, Shape, places_of, shape_of, version_of
 from rocm_exporter.hardware.table.raw import ARRAYS, RawTable, TableError, array_of
 
 
 class _Unpacker:
     """Takes one group's fields out of a table, in one call of `struct`."""
 
-    def __init__(self, group: Group) -> None:
+    def __init__(self, group: FieldGroup) -> None:
         self._scalars: list[tuple[str, int, int]] = []  # with the index, and the unset value
         self._arrays: list[tuple[str, slice, int]] = []
         self._start = end = group[0].offset if group else 0

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from rocm_exporter.hardware.table.layouts import APU_VERSION, LAYOUTS
-from rocm_exporter.hardware.table.places import Place, check_size, places_of
+from rocm_exporter.hardware.table.places import TableField, check_size, places_of
 from rocm_exporter.hardware.table.raw import ARRAYS, RawTable, TableError, array_of
 
 U16, U32, U64 = 2**16 - 1, 2**32 - 1, 2**64 - 1
@@ -25,7 +25,7 @@ _LIBRARYS_NAMES = {
 }
 
 
-class Wanted(NamedTuple):
+class WantedFields(NamedTuple):
     """What we ask of one of the library's structs, by the library's names."""
 
     shorts: list[str]
@@ -33,8 +33,8 @@ class Wanted(NamedTuple):
     arrays: dict[str, int]  # each with the value that means unset
 
 
-def _wanted(places: Iterable[Place]) -> Wanted:
-    wanted = Wanted([], [], {})
+def _wanted(places: Iterable[TableField]) -> WantedFields:
+    wanted = WantedFields([], [], {})
     for place in {place.name: place for place in places}.values():
         for name in _LIBRARYS_NAMES.get(place.name, (place.name,)):
             if place.name in ARRAYS:
@@ -99,7 +99,7 @@ def _apu_table(struct: Any, version: str) -> RawTable:
     return RawTable(version=version, system_clock_counter=struct.system_clock_counter, **fields)
 
 
-def _fields(struct: Any, wanted: Wanted) -> dict[str, Any]:
+def _fields(struct: Any, wanted: WantedFields) -> dict[str, Any]:
     """Those that are set."""
     has, fields = _names(struct), dict[str, Any]()
     for name in wanted.shorts:

@@ -8,7 +8,7 @@ on different APUs.
 from typing import NamedTuple
 
 
-class Layout(NamedTuple):
+class TableLayout(NamedTuple):
     size: int
     members: str  # after the header
     partition_block: str = ""  # eight of these follow the members
@@ -38,7 +38,7 @@ _SINCE_1_7 = f"""
 
 APU_VERSION = "3.0"
 LAYOUTS = {
-    "1.3": Layout(
+    "1.3": TableLayout(
         120,
         """
         u16 temperature_edge temperature_hotspot temperature_mem temperature_vrgfx
@@ -58,37 +58,37 @@ LAYOUTS = {
         u64 indep_throttle_status
         """,
     ),
-    "1.4": Layout(
+    "1.4": TableLayout(
         288,
         f"""{_MI300_START} vcn_activity[4] {_ENERGY} u32 throttle_status
         {_LINKS} {_TRAFFIC} {_CLOCKS}""",
     ),
-    "1.5": Layout(
+    "1.5": TableLayout(
         360,
         f"""{_MI300_START} vcn_activity[4] jpeg_activity[32] {_ENERGY} u32 throttle_status
         {_LINKS} {_NAKS} {_TRAFFIC} {_CLOCKS}""",
     ),
-    "1.6": Layout(
+    "1.6": TableLayout(
         1664,
         f"""{_MI300_START} {_ENERGY} {_RESIDENCIES}
         {_LINKS} {_NAKS} {_TRAFFIC} {_CLOCKS} num_partition""",
         "u32 gfx_busy_inst[8] u16 jpeg_busy[32] vcn_busy[4] u64 gfx_busy_acc[8]",
     ),
-    "1.7": Layout(
+    "1.7": TableLayout(
         2208,
         _SINCE_1_7,
         # The header calls the last gfx_below_host_limit_acc.
         """u32 gfx_busy_inst[8] u16 jpeg_busy[32] vcn_busy[4]
         u64 gfx_busy_acc[8] gfx_below_host_limit_total_acc[8]""",
     ),
-    "1.8": Layout(
+    "1.8": TableLayout(
         3872,
         _SINCE_1_7,
         """u32 gfx_busy_inst[8] u16 jpeg_busy[40] vcn_busy[4]
         u64 gfx_busy_acc[8] gfx_below_host_limit_ppt_acc[8] gfx_below_host_limit_thm_acc[8]
             gfx_low_utilization_acc[8] gfx_below_host_limit_total_acc[8]""",
     ),
-    APU_VERSION: Layout(
+    APU_VERSION: TableLayout(
         264,
         """
         u16 temperature_gfx temperature_soc temperature_core[16] temperature_skin

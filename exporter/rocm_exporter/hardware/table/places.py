@@ -19,7 +19,7 @@ _UNKNOWN_TYPES = 8 << 20
 _CODES = {1: "B", 2: "H", 4: "I", 8: "Q"}
 
 
-class Place(NamedTuple):
+class TableField(NamedTuple):
     name: str
     offset: int
     kind: str  # as u16
@@ -45,7 +45,7 @@ class Place(NamedTuple):
         return 1 << bits - 1 if self.kind.startswith("s") else (1 << bits) - 1
 
 
-Group = tuple[Place, ...]  # of a struct, or of one partition's block
+FieldGroup = tuple[TableField, ...]  # of a struct, or of one partition's block
 Shape = str | tuple[int, ...]  # all that decides the places: a version, or the attributes' tags
 
 
@@ -62,7 +62,7 @@ def shape_of(content: bytes) -> Shape:
     return _tags(content[:size]) if version == TAGGED_VERSION else version
 
 
-def places_of(shape: Shape) -> tuple[Group, ...]:
+def places_of(shape: Shape) -> tuple[FieldGroup, ...]:
     """Of the members that `RawTable` has."""
     groups = members_of(shape) if isinstance(shape, str) else (_tagged(shape),)
     return tuple(tuple(place for place in group if place.name in FIELDS) for group in groups)
@@ -85,7 +85,7 @@ def check_size(version: str, size: int) -> None:
         raise TableError(f"table {version} has {size} bytes, and not {LAYOUTS[version].size}")
 
 
-def members_of(version: str) -> tuple[Group, ...]:
+def members_of(version: str) -> tuple[FieldGroup, ...]:
     """Those of the struct itself, and then those of each partition's block."""
     layout = LAYOUTS[version]
     groups = [_struct(layout.members, _HEADER.size)]
@@ -94,14 +94,14 @@ def members_of(version: str) -> tuple[Group, ...]:
     return tuple(groups)
 
 
-def _struct(members: str, offset: int) -> Group:
+def _struct(members: str, offset: int) -> FieldGroup:
     places, kind = [], ""
     for word in members.split():
         if word in ATTRIBUTE_TYPES:
             kind = word
         else:
             name, _, items = word.removesuffix("]").partition("[")
-            place = Place(sys.intern(name), offset, kind, int(items or 1))  # for keywords
+            place = TableField(sys.intern(name), offset, kind, int(items or 1))  # for keywords
             places.append(place._replace(offset=_aligned(offset, place.width)))
             offset = places[-1].end
     return tuple(places)
@@ -128,12 +128,12 @@ def _tags(table: bytes) -> tuple[int, ...]:
     return tuple(tags)
 
 
-def _tagged(tags: tuple[int, ...]) -> Group:
-    places: dict[str, Place] = {}
+def _tagged(tags: tuple[int, ...]) -> FieldGroup:
+    places: dict[str, TableField] = {}
     offset = _ATTRIBUTE_COUNT.size
     for tag in tags:
         items, attribute, kind = tag & 0x3FF, tag >> 10 & 0x3FF, tag >> 20 & 0xF
-        place = Place(
+        place = TableField(
             ATTRIBUTES.get(attribute, ""), offset + _TAG.size, ATTRIBUTE_TYPES[kind], items
         )
         if place.name and items:

@@ -12,11 +12,11 @@ from rocm_exporter.metrics.compat.table import (
     entry,
     uuid_of,
 )
-from rocm_exporter.metrics.metric import Selector
+from rocm_exporter.metrics.metric import SeriesSelector
 from rocm_exporter.model import ANY_CAUSE, UNHEALTHY, UNKNOWN, Gpu, Readings, Snapshot
 from rocm_exporter.views.schedulable import Load, Unit
 
-Row = tuple[str, str, Selector]  # name, help, selector
+AmdMetricRow = tuple[str, str, SeriesSelector]  # name, help, selector
 
 LABELS: dict[str, Callable[[Unit], object]] = {
     "gpu_id": lambda u: u.number,
@@ -80,7 +80,7 @@ def amd_metrics(prefix: str) -> list[PeerMetric]:
     return [PeerMetric(prefix + name, "", words, selector) for name, words, selector in rows]
 
 
-def _load_rows(read: Selectors) -> list[Row]:
+def _load_rows(read: Selectors) -> list[AmdMetricRow]:
     return [
         ("gpu_nodes_total", "GPUs and partitions on the node.", read.of_node(_count)),
         ("gpu_health", "0 if unhealthy, and 1 if healthy or degraded.", read.of_unit(_health)),
@@ -103,7 +103,7 @@ def _load_rows(read: Selectors) -> list[Row]:
     ]  # fmt: skip
 
 
-def _sensor_rows(read: Selectors) -> Iterator[Row]:
+def _sensor_rows(read: Selectors) -> Iterator[AmdMetricRow]:
     # AMD's dashboards add these two up, so a board must have only one of them.
     yield from (
         ("gpu_package_power", "Power of the package, in watts.",
@@ -129,7 +129,7 @@ def _sensor_rows(read: Selectors) -> Iterator[Row]:
         yield name, f"The {ours} voltage, in millivolts.", selector
 
 
-def _violation_rows(read: Selectors) -> Iterator[Row]:
+def _violation_rows(read: Selectors) -> Iterator[AmdMetricRow]:
     """AMD's accumulators are the firmware's own. Ours start with the exporter, and never fall."""
     selector = read.board("counters.throttling_watched_seconds", _TICKS, _is_since_mi300)
     words = "Milliseconds that the accumulated violations are a part of."
@@ -151,7 +151,7 @@ def _violation_rows(read: Selectors) -> Iterator[Row]:
         yield f"gpu_violation_{theirs}_accumulated", words, selector
 
 
-def _link_rows(read: Selectors) -> Iterator[Row]:
+def _link_rows(read: Selectors) -> Iterator[AmdMetricRow]:
     yield from (
         ("pcie_speed", "Speed of a PCIe lane, in GT/s.",
          read.board("sensors.pcie_transfers_per_second", 1e-9)),
@@ -169,7 +169,7 @@ def _link_rows(read: Selectors) -> Iterator[Row]:
         yield f"pcie_{theirs}_count", f"PCIe errors of the kind {ours}.", selector
 
 
-def _ecc_rows(read: Selectors) -> Iterator[Row]:
+def _ecc_rows(read: Selectors) -> Iterator[AmdMetricRow]:
     for ours, theirs in _ERROR_TYPES.items():
         yield f"gpu_ecc_{theirs}_total", f"All {ours} ECC errors.", read.board(ecc_total(ours))
         for block in _ECC_BLOCKS:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Literal
 
-from rocm_exporter.metrics.metric import GAUGE, Metric, Selector, Series, text
+from rocm_exporter.metrics.metric import GAUGE, Metric, Series, SeriesSelector, text
 from rocm_exporter.model import Gpu, GpuInfo, Readings, Snapshot
 from rocm_exporter.views.schedulable import Load, Unit, units_of
 
@@ -46,31 +46,31 @@ class Selectors:
         self._units: Labelled = []
         self._boards: Labelled = []
 
-    def of_node(self, get: Callable[[Snapshot], float | None]) -> Selector:
-        return Selector(self._node_names, lambda s: [(self._node_labels(s), get(s))])
+    def of_node(self, get: Callable[[Snapshot], float | None]) -> SeriesSelector:
+        return SeriesSelector(self._node_names, lambda s: [(self._node_labels(s), get(s))])
 
-    def of_unit(self, get: Callable[[Unit], float | None]) -> Selector:
+    def of_unit(self, get: Callable[[Unit], float | None]) -> SeriesSelector:
         def series(snapshot: Snapshot) -> Iterable[Series]:
             self._label(snapshot)
             return [(labels, get(unit)) for labels, unit in self._units]
 
-        return Selector(self._names, series)
+        return SeriesSelector(self._names, series)
 
-    def of_gpu(self, get: Callable[[Snapshot, Gpu], float | None]) -> Selector:
+    def of_gpu(self, get: Callable[[Snapshot, Gpu], float | None]) -> SeriesSelector:
         """A figure of each board, which it has even with no readings."""
 
         def series(snapshot: Snapshot) -> Iterable[Series]:
             self._label(snapshot)
             return [(labels, get(snapshot, unit.gpu)) for labels, unit in self._boards]
 
-        return Selector(self._names, series)
+        return SeriesSelector(self._names, series)
 
-    def load(self, name: str, scale: float) -> Selector:
+    def load(self, name: str, scale: float) -> SeriesSelector:
         """A field of each unit's Load."""
         get: Callable[[Load], float | None] = attrgetter(name)
         return self.of_unit(lambda unit: _scaled(get(unit.load), scale))
 
-    def utilization(self, scale: float) -> Selector:
+    def utilization(self, scale: float) -> SeriesSelector:
         """Each unit's, or the board's where no partition has one, as with table 1.5."""
 
         def lacks_partition_load(gpu: Gpu) -> bool:
@@ -79,14 +79,14 @@ class Selectors:
 
         units = self.load("utilization_ratio", scale)
         boards = self.board("sensors.utilization_ratio", scale, lacks_partition_load)
-        return Selector(self._names, lambda s: [*units.series(s), *boards.series(s)])
+        return SeriesSelector(self._names, lambda s: [*units.series(s), *boards.series(s)])
 
     def board(
         self,
         get: str | Callable[[Readings], float | None],
         scale: float = 1,
         only: Callable[[Gpu], bool] = lambda _: True,
-    ) -> Selector:
+    ) -> SeriesSelector:
         """A reading of each board, by its path or by a function."""
         read = attrgetter(get) if isinstance(get, str) else get
 
@@ -98,11 +98,11 @@ class Selectors:
                 if unit.gpu.readings and only(unit.gpu)
             ]
 
-        return Selector(self._names, series)
+        return SeriesSelector(self._names, series)
 
     def board_by(
         self, label: str, get: Callable[[Readings], Mapping[str, float]], scale: float = 1
-    ) -> Selector:
+    ) -> SeriesSelector:
         def series(snapshot: Snapshot) -> Iterable[Series]:
             self._label(snapshot)
             return [
@@ -112,7 +112,7 @@ class Selectors:
                 for key, value in get(unit.gpu.readings).items()
             ]
 
-        return Selector((*self._names, label), series)
+        return SeriesSelector((*self._names, label), series)
 
     def _node_labels(self, snapshot: Snapshot) -> tuple[str, ...]:
         simulated = "true" if snapshot.simulated else ""

@@ -15,7 +15,7 @@ from prometheus_client.metrics_core import Metric as Family
 from prometheus_client.openmetrics import exposition as openmetrics
 
 from rocm_exporter._helpers.error_counts import OUTPUT, ErrorCounts
-from rocm_exporter.metrics.metric import COUNTER, Labels, Metric, Series
+from rocm_exporter.metrics.metric import COUNTER, LabelValues, Metric, Series
 from rocm_exporter.model import Snapshot
 
 
@@ -46,9 +46,9 @@ class _FamilyText:
     def __init__(self, metric: Metric, form: Format) -> None:
         self._metric, self._form = metric, form
         self._header = self._write(None)
-        self._names: Labels = ()
-        self._starts: dict[Labels, str] = {}  # of each line, by label values
-        self._labels: Sequence[Labels] = ()
+        self._names: LabelValues = ()
+        self._starts: dict[LabelValues, str] = {}  # of each line, by label values
+        self._labels: Sequence[LabelValues] = ()
         self._template = ""  # the family's text, with a place for each series' value
         self._parts: tuple[object, ...] | None = None  # that the text was made of
         self._text = b""
@@ -65,16 +65,16 @@ class _FamilyText:
     def _has_new_names(self, snapshot: Snapshot) -> bool:
         return self._metric.label_names(snapshot) != self._names
 
-    def _filled(self, names: Labels, series: Iterable[Series]) -> str:
+    def _filled(self, names: LabelValues, series: Iterable[Series]) -> str:
         known = [each for each in series if each[1] is not None]
         labels, values = zip(*known, strict=True) if known else ((), ())
         if labels != self._labels or names != self._names:
             self._lay_out(names, labels)
         return self._template % tuple(map(operator.pos, values))  # which makes a bool a number
 
-    def _lay_out(self, names: Labels, labels: Sequence[Labels]) -> None:
+    def _lay_out(self, names: LabelValues, labels: Sequence[LabelValues]) -> None:
         earlier = self._starts if names == self._names else {}
-        starts: dict[Labels, str] = {}  # so that series that have gone are forgotten
+        starts: dict[LabelValues, str] = {}  # so that series that have gone are forgotten
         lines = [self._header.replace("%", "%%")] if labels else []
         for values in labels:
             if values in starts:  # Prometheus would refuse the scrape, so its value prints nothing
@@ -85,7 +85,7 @@ class _FamilyText:
         self._names, self._labels, self._starts = names, labels, starts
         self._template = "".join(lines)
 
-    def _line_start(self, names: Labels, values: Labels) -> str:
+    def _line_start(self, names: LabelValues, values: LabelValues) -> str:
         labels = {name: value for name, value in zip(names, values, strict=True) if value}
         return self._write(labels).removeprefix(self._header).removesuffix("0.0\n")
 

@@ -19,7 +19,7 @@ from rocm_exporter.metrics.selection import without
 from rocm_exporter.outputs.http.page.routes import add_page
 from rocm_exporter.outputs.http.prometheus import OPENMETRICS, TEXT, Exposition
 from rocm_exporter.outputs.http.refusals import history_refusal, refusal
-from rocm_exporter.reports.query import Query
+from rocm_exporter.reports.query import UsageQuery
 from rocm_exporter.settings import DAY, ServeSettings
 from rocm_exporter.sources.source import Source, history_of, status_of, usage_of
 
@@ -39,7 +39,7 @@ def add_routes(app: web.Application, source: Source, settings: ServeSettings) ->
             {"since": time.time() - USUAL_PERIOD_SECONDS} if "job" not in request.query else {}
         )
         try:
-            query = msgspec.convert({**usual_period, **request.query}, Query, strict=False)
+            query = msgspec.convert({**usual_period, **request.query}, UsageQuery, strict=False)
         except msgspec.ValidationError as error:
             return refusal(400, error)
         return await _from_store(usage_of(source, query))

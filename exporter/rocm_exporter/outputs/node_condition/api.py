@@ -11,8 +11,8 @@ from rocm_exporter import __version__
 from rocm_exporter._helpers.http_answer import read_answer
 from rocm_exporter._helpers.text import one_line
 from rocm_exporter.outputs.node_condition.account import Account
-from rocm_exporter.outputs.node_condition.transitions import Condition, NodeEvent
-from rocm_exporter.outputs.node_condition.verdict import Status, Verdict
+from rocm_exporter.outputs.node_condition.transitions import NodeCondition, NodeEvent
+from rocm_exporter.outputs.node_condition.verdict import ConditionStatus, NodeVerdict
 
 CONDITION = "AMDGPUUnhealthy"
 COMPONENT = "rocm-exporter"
@@ -31,7 +31,7 @@ class ApiError(Exception):
         self.cause, self.retry_after = cause, retry_after
 
 
-class _Condition(msgspec.Struct, rename="camel"):
+class _ApiCondition(msgspec.Struct, rename="camel"):
     type: str
     status: str = ""
     reason: str = ""
@@ -40,14 +40,14 @@ class _Condition(msgspec.Struct, rename="camel"):
 
 
 class _NodeStatus(msgspec.Struct):
-    conditions: list[_Condition] = []
+    conditions: list[_ApiCondition] = []
 
 
 class _Metadata(msgspec.Struct):
     uid: str
 
 
-class _Node(msgspec.Struct):
+class _ApiNode(msgspec.Struct):
     metadata: _Metadata
     status: _NodeStatus
 
@@ -63,15 +63,19 @@ class NodeApi:
         self._account = account
         self._uid = ""  # `kubectl describe node` finds Events by it
 
-    async def read_condition(self) -> Condition | None:
+    async def read_condition(self) -> NodeCondition | None:
         """By an empty patch, which stores nothing. No policy could hold `get` to one Node."""
         for each in (await self._patch({})).status.conditions:
-            if each.type == CONDITION and each.status in list(Status) and each.last_transition_time:
-                verdict = Verdict(Status(each.status), each.reason, each.message)
-                return Condition(verdict, each.last_transition_time)
+            if (
+                each.type == CONDITION
+                and each.status in list(ConditionStatus)
+                and each.last_transition_time
+            ):
+                verdict = NodeVerdict(ConditionStatus(each.status), each.reason, each.message)
+                return NodeCondition(verdict, each.last_transition_time)
         return None
 
-    async def write_condition(self, condition: Condition, timestamp: str) -> None:
+    async def write_condition(self, condition: NodeCondition, timestamp: str) -> None:
         times = {"lastTransitionTime": condition.since, "lastHeartbeatTime": timestamp}
         own = {"type": CONDITION, **condition.verdict._asdict(), **times}
         await self._patch({"status": {"conditions": [own]}})
@@ -91,10 +95,10 @@ class NodeApi:
         # The server takes a Node's Events in no other namespace.
         await self._request("POST", "namespaces/default/events", "application/json", body)
 
-    async def _patch(self, patch: object) -> _Node:
+    async def _patch(self, patch: object) -> _ApiNode:
         answer = await self._request("PATCH", f"nodes/{self._account.node}/status", _PATCH, patch)
         try:
-            node = msgspec.json.decode(answer, type=_Node)
+            node = msgspec.json.decode(answer, type=_ApiNode)
         except (msgspec.DecodeError, UnicodeError) as error:
             raise ApiError("the answer is not a Node", str(error)) from None
         self._uid = node.metadata.uid

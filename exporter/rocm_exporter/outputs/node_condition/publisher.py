@@ -14,9 +14,9 @@ from rocm_exporter.model import FRESH_INTERVALS, Feature
 from rocm_exporter.outputs.node_condition.account import Account, account_of
 from rocm_exporter.outputs.node_condition.api import CONDITION, ApiError, NodeApi
 from rocm_exporter.outputs.node_condition.transitions import (
-    Condition,
+    ConditionState,
+    NodeCondition,
     NodeEvent,
-    Standing,
     advance,
     event_for,
 )
@@ -53,8 +53,10 @@ class Publisher:
 
     def __init__(self, account: Account, settle_seconds: float) -> None:
         self._api, self._node, self._settle_seconds = NodeApi(account), account.node, settle_seconds
-        self._standing: Standing | None = None  # None until the Node has been read
-        self._written: Condition | None = None  # None also after a failure, which may have landed
+        self._state: ConditionState | None = None  # None until the Node has been read
+        self._written: NodeCondition | None = (
+            None  # None also after a failure, which may have landed
+        )
         self._heartbeat_at = self._retry_at = 0.0
         self._backoff = _backoff()
         self._events = asyncio.Queue[tuple[NodeEvent, str]](MAX_WAITING_EVENTS)
@@ -88,22 +90,22 @@ class Publisher:
             await asyncio.sleep(tick)
 
     def _decide(self, source: Source) -> None:
-        if not (old := self._standing):
+        if not (old := self._state):
             return
         verdict, timestamp = verdict_on(source.snapshot), _timestamp()
-        self._standing = advance(old, verdict, self._settle_seconds, time.monotonic(), timestamp)
-        if event := event_for(old.condition, self._standing.condition):
+        self._state = advance(old, verdict, self._settle_seconds, time.monotonic(), timestamp)
+        if event := event_for(old.condition, self._state.condition):
             if self._events.full():
                 self._events.get_nowait()
             self._events.put_nowait((event, timestamp))
 
     async def _send_what_is_due(self) -> bool:
         """Whether anything was."""
-        if not self._standing:
+        if not self._state:
             self._written = await self._api.read_condition()
-            self._standing = Standing(self._written)
+            self._state = ConditionState(self._written)
             return True
-        wanted = self._standing.condition
+        wanted = self._state.condition
         if not wanted or (wanted == self._written and time.monotonic() < self._heartbeat_at):
             return False
         await self._api.write_condition(wanted, _timestamp())

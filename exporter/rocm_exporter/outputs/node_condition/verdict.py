@@ -9,37 +9,43 @@ from rocm_exporter.model import DEGRADED, HEALTHY, UNHEALTHY, Finding, Snapshot
 MAX_MESSAGE_LENGTH = 1024  # events.k8s.io's limit for the text of an Event
 
 
-class Status(enum.StrEnum):
+class ConditionStatus(enum.StrEnum):
     TRUE = "True"
     FALSE = "False"
     UNKNOWN = "Unknown"
 
 
-class Verdict(NamedTuple):
-    status: Status
+class NodeVerdict(NamedTuple):
+    status: ConditionStatus
     reason: str
     message: str
 
 
-def verdict_on(snapshot: Snapshot) -> Verdict:
+def verdict_on(snapshot: Snapshot) -> NodeVerdict:
     status, reason, message = _verdict(snapshot)
     label = "Simulated. " if snapshot.simulated else ""
-    return Verdict(status, reason, (label + message)[:MAX_MESSAGE_LENGTH])
+    return NodeVerdict(status, reason, (label + message)[:MAX_MESSAGE_LENGTH])
 
 
-def _verdict(snapshot: Snapshot) -> Verdict:
+def _verdict(snapshot: Snapshot) -> NodeVerdict:
     # A fault comes first, since a lack of data does not make a sick GPU well.
     if faults := _faults(snapshot):
         return _unhealthy(faults)
     if not snapshot.node_read:
-        return Verdict(Status.UNKNOWN, "NotRead", "The node's GPUs have not been read.")
+        return NodeVerdict(
+            ConditionStatus.UNKNOWN, "NotRead", "The node's GPUs have not been read."
+        )
     if snapshot.stale:
-        return Verdict(Status.UNKNOWN, "Stale", "Sampling has stopped.")
+        return NodeVerdict(ConditionStatus.UNKNOWN, "Stale", "Sampling has stopped.")
     if unread := [g.address for g in snapshot.gpus if g.health.state not in (HEALTHY, DEGRADED)]:
-        return Verdict(Status.UNKNOWN, "NoData", f"No data from GPU {', '.join(unread)}.")
+        return NodeVerdict(
+            ConditionStatus.UNKNOWN, "NoData", f"No data from GPU {', '.join(unread)}."
+        )
     if not snapshot.gpus:
-        return Verdict(Status.FALSE, "NoGpus", "The node has no GPU that amdgpu drives.")
-    return Verdict(Status.FALSE, "NoFault", "No GPU is unhealthy or missing.")
+        return NodeVerdict(
+            ConditionStatus.FALSE, "NoGpus", "The node has no GPU that amdgpu drives."
+        )
+    return NodeVerdict(ConditionStatus.FALSE, "NoFault", "No GPU is unhealthy or missing.")
 
 
 def _faults(snapshot: Snapshot) -> dict[str, list[Finding]]:
@@ -53,7 +59,7 @@ def _faults(snapshot: Snapshot) -> dict[str, list[Finding]]:
     }
 
 
-def _unhealthy(faults: dict[str, list[Finding]]) -> Verdict:
+def _unhealthy(faults: dict[str, list[Finding]]) -> NodeVerdict:
     """Evidence is left out: it changes with each sample, and may name a tenant's process."""
     actions = {subject: most_severe(f.action for f in each) for subject, each in faults.items()}
     worst = most_severe(actions.values())
@@ -63,4 +69,4 @@ def _unhealthy(faults: dict[str, list[Finding]]) -> Verdict:
         for subject in subjects
     ]
     reason = faults[subjects[0]][0].reason.title().replace("_", "")
-    return Verdict(Status.TRUE, reason, " ".join(sentences))
+    return NodeVerdict(ConditionStatus.TRUE, reason, " ".join(sentences))

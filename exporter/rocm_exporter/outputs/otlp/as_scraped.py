@@ -6,9 +6,15 @@ from msgspec.structs import replace
 from opentelemetry.sdk.resources import Resource
 
 from rocm_exporter.metrics.catalogue import CATALOGUE
-from rocm_exporter.metrics.metric import COUNTER, Metric, Selector
+from rocm_exporter.metrics.metric import COUNTER, Metric, SeriesSelector
 from rocm_exporter.model import Snapshot
-from rocm_exporter.outputs.otlp.messages import Batch, Entry, Family, Instrument, Key
+from rocm_exporter.outputs.otlp.messages import (
+    Instrument,
+    OtlpFamily,
+    PushBatch,
+    SeriesKey,
+    SeriesPoint,
+)
 from rocm_exporter.outputs.otlp.resource import SERVICE, resource_of
 from rocm_exporter.outputs.otlp.subjects import Subjects
 
@@ -16,7 +22,7 @@ from rocm_exporter.outputs.otlp.subjects import Subjects
 SIDECAR_SERVICE = f"{SERVICE}-sidecar"
 ENDING_SECONDS = 900  # for which a series' end is offered. By then Prometheus has ended it itself
 
-_UP = Metric("up", "", "The exporter is running.", Selector((), lambda _: [((), 1)]))
+_UP = Metric("up", "", "The exporter is running.", SeriesSelector((), lambda _: [((), 1)]))
 
 
 class ScrapeBatcher:
@@ -27,11 +33,11 @@ class ScrapeBatcher:
         self._families[_UP] = _family(_UP, "up")
         self._is_sidecar = is_sidecar
         self._subjects = Subjects(keeps_labels=True)
-        self._alive: dict[Key, Entry] = {}
+        self._alive: dict[SeriesKey, SeriesPoint] = {}
 
-    def batch(self, snapshot: Snapshot, now: float) -> Batch:
+    def batch(self, snapshot: Snapshot, now: float) -> PushBatch:
         present = {
-            key: Entry(key, self._families[metric], subject.blank_point, 0, now, value)
+            key: SeriesPoint(key, self._families[metric], subject.blank_point, 0, now, value)
             for metric, series in self._subjects.of(snapshot, list(self._families))
             for key, subject, value in series
             if subject.blank_point is not None
@@ -44,9 +50,9 @@ class ScrapeBatcher:
         self._alive = present | gone
         # Unless it is told of the end, Prometheus goes on giving the last value for five minutes.
         ends = [replace(entry, time=now, value=None) for entry in gone.values()]
-        return Batch(self._resource(snapshot), [*present.values(), *ends])
+        return PushBatch(self._resource(snapshot), [*present.values(), *ends])
 
-    def delivered(self, batch: Batch) -> None:
+    def delivered(self, batch: PushBatch) -> None:
         for entry in batch.entries:
             if entry.value is None:
                 del self._alive[entry.key]
@@ -61,7 +67,7 @@ class ScrapeBatcher:
         return Resource({"job": job, "instance": instance}).merge(resource)
 
 
-def _family(metric: Metric, name: str) -> Family:
+def _family(metric: Metric, name: str) -> OtlpFamily:
     """It has no unit, which a receiver would add to the name."""
     instrument = Instrument.COUNTER if metric.kind == COUNTER else Instrument.GAUGE
-    return Family(name, metric.help, "", instrument)
+    return OtlpFamily(name, metric.help, "", instrument)

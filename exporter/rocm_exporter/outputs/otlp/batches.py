@@ -10,7 +10,13 @@ from collections.abc import Iterator, Sequence
 from rocm_exporter.metrics.catalogue import CATALOGUE
 from rocm_exporter.metrics.metric import COUNTER, Metric, text
 from rocm_exporter.model import Frozen, Snapshot
-from rocm_exporter.outputs.otlp.messages import Batch, Entry, Family, Instrument, Key
+from rocm_exporter.outputs.otlp.messages import (
+    Instrument,
+    OtlpFamily,
+    PushBatch,
+    SeriesKey,
+    SeriesPoint,
+)
 from rocm_exporter.outputs.otlp.resource import resource_of
 from rocm_exporter.outputs.otlp.subjects import Subject, Subjects
 from rocm_exporter.pipeline.freshness import aged
@@ -32,7 +38,7 @@ _OLDER_THAN_ITS_ACCOUNT = "container_evicted_seconds_total"
 _Starts = dict[tuple[str, str, str], float | None]  # by a subject's place
 
 
-class _Figure(Frozen, frozen=True):
+class _SeriesValue(Frozen, frozen=True):
     subject: Subject
     value: float
     start: float  # since when it has counted
@@ -45,16 +51,18 @@ class Batcher:
     def __init__(self, began: float, *, delta: bool, metrics: Sequence[Metric] = CATALOGUE) -> None:
         self._began, self._delta, self._metrics = began, delta, metrics
         self._subjects = Subjects()
-        self._delivered: dict[Key, _Figure] = {}
-        self._offered: dict[Key, _Figure] = {}  # in the last batch, which may have arrived
+        self._delivered: dict[SeriesKey, _SeriesValue] = {}
+        self._offered: dict[
+            SeriesKey, _SeriesValue
+        ] = {}  # in the last batch, which may have arrived
 
-    def batch(self, snapshot: Snapshot, now: float) -> Batch:
+    def batch(self, snapshot: Snapshot, now: float) -> PushBatch:
         self._forget_gone(snapshot)
         departed, entries = _departed(snapshot), []
-        offered: dict[Key, _Figure] = {}
+        offered: dict[SeriesKey, _SeriesValue] = {}
         for metric, figures in self._figures(snapshot, now):
             instrument = self._instrument(metric)
-            family = Family(metric.otel_name, metric.help, metric.unit, instrument)
+            family = OtlpFamily(metric.otel_name, metric.help, metric.unit, instrument)
             has_start = instrument is not Instrument.GAUGE
             is_delta = instrument is Instrument.DELTA_COUNTER
             for key, figure in figures:
@@ -67,11 +75,13 @@ class Batcher:
                 value, start = figure.value, figure.start if has_start else 0
                 if is_delta:
                     value, start = self._increase(key, figure)
-                entries.append(Entry(key, family, subject.blank_point, start, figure.time, value))
+                entries.append(
+                    SeriesPoint(key, family, subject.blank_point, start, figure.time, value)
+                )
         self._offered = offered
-        return Batch(resource_of(snapshot), entries)
+        return PushBatch(resource_of(snapshot), entries)
 
-    def delivered(self, batch: Batch) -> None:
+    def delivered(self, batch: PushBatch) -> None:
         """It is the last batch, or a part of that."""
         counters = Instrument.COUNTER, Instrument.DELTA_COUNTER
         for entry in batch.entries:
@@ -86,7 +96,7 @@ class Batcher:
 
     def _figures(
         self, snapshot: Snapshot, now: float
-    ) -> Iterator[tuple[Metric, list[tuple[Key, _Figure]]]]:
+    ) -> Iterator[tuple[Metric, list[tuple[SeriesKey, _SeriesValue]]]]:
         # A sick GPU's last success stands still, while its memory and its holders go on changing.
         read_at = {gpu.address: gpu.last_success_time for gpu in snapshot.gpus if gpu.up}
         starts_of_use = _starts_of_use(snapshot)
@@ -104,10 +114,10 @@ class Batcher:
                 start = own_starts.get(subject.place) or usual_start
                 time = now if is_lasting else read_at.get(subject.gpu) or snapshot.time
                 time = self._in_order(key, value, max(time, start), now)
-                figures.append((key, _Figure(subject, value, start, time)))
+                figures.append((key, _SeriesValue(subject, value, start, time)))
             yield metric, figures
 
-    def _in_order(self, key: Key, value: float, time: float, now: float) -> float:
+    def _in_order(self, key: SeriesKey, value: float, time: float, now: float) -> float:
         """For a series that goes back, or has two values at one time, Prometheus refuses all."""
         last = self._offered.get(key)
         if not last or time > last.time + SAME_MOMENT_SECONDS or last.time > now:
@@ -116,13 +126,13 @@ class Batcher:
         is_repeat = value == last.value and not (self._delta and key[0].kind == COUNTER)
         return last.time if is_repeat else now
 
-    def _outlives_container(self, key: Key, figure: _Figure) -> bool:
+    def _outlives_container(self, key: SeriesKey, figure: _SeriesValue) -> bool:
         """A total is sent until it has arrived, or a container's last joules would be lost."""
         if key[0].kind == COUNTER:
             return key not in self._delivered or self._delivered[key].value != figure.value
         return key[0].name == "container_allocated"
 
-    def _increase(self, key: Key, total: _Figure) -> tuple[float, float]:
+    def _increase(self, key: SeriesKey, total: _SeriesValue) -> tuple[float, float]:
         """How much a counter has gained that has not been delivered, and since when."""
         last = self._delivered.get(key)
         if last and last.start == total.start:

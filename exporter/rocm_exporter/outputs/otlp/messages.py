@@ -15,10 +15,10 @@ from opentelemetry.sdk.resources import Resource
 from rocm_exporter import __version__
 from rocm_exporter.metrics.metric import Metric
 from rocm_exporter.model import Frozen
-from rocm_exporter.outputs.otlp.transport import Request
+from rocm_exporter.outputs.otlp.transport import ExportRequest
 
-Point = metrics_pb2.NumberDataPoint
-Key = tuple[Metric, tuple[str, ...]]  # of a series: its metric, and the values of its labels
+DataPoint = metrics_pb2.NumberDataPoint
+SeriesKey = tuple[Metric, tuple[str, ...]]  # of a series: its metric, and the values of its labels
 
 
 class Instrument(enum.Enum):
@@ -28,54 +28,56 @@ class Instrument(enum.Enum):
     DELTA_COUNTER = enum.auto()
 
 
-class Family(NamedTuple):
+class OtlpFamily(NamedTuple):
     name: str
     help: str
     unit: str
     instrument: Instrument
 
 
-class Entry(Frozen, frozen=True):
+class SeriesPoint(Frozen, frozen=True):
     """One point of one series. Times are Unix seconds."""
 
-    key: Key
-    family: Family
-    blank: Point  # with its attributes
+    key: SeriesKey
+    family: OtlpFamily
+    blank: DataPoint  # with its attributes
     start: float  # 0 if it has none
     time: float
     value: float | None  # None says that the series has ended
 
 
-class Batch(NamedTuple):
+class PushBatch(NamedTuple):
     resource: Resource
-    entries: Sequence[Entry]
+    entries: Sequence[SeriesPoint]
 
     @property
-    def request(self) -> Request:
-        request = Request()
+    def request(self) -> ExportRequest:
+        request = ExportRequest()
         own = request.resource_metrics.add()
         own.resource.attributes.extend(_pairs(self.resource.attributes))
         scope = own.scope_metrics.add()
         scope.scope.name, scope.scope.version = "rocm_exporter", __version__
-        by_family: dict[Family, list[Entry]] = {}
+        by_family: dict[OtlpFamily, list[SeriesPoint]] = {}
         for family, run in itertools.groupby(self.entries, attrgetter("family")):
             by_family.setdefault(family, []).extend(run)
         for family, entries in by_family.items():
             _write(scope.metrics.add(), family, entries)
         return request
 
-    def halves(self) -> tuple["Batch", "Batch"]:
+    def halves(self) -> tuple["PushBatch", "PushBatch"]:
         """The older points first, since Prometheus gives each request's times to `target_info`."""
         entries = sorted(self.entries, key=lambda entry: entry.time)
         middle = len(entries) // 2
-        return Batch(self.resource, entries[:middle]), Batch(self.resource, entries[middle:])
+        return PushBatch(self.resource, entries[:middle]), PushBatch(
+            self.resource, entries[middle:]
+        )
 
 
-def blank_point(attributes: Mapping[str, object]) -> Point:
-    return Point(attributes=_pairs(attributes))
+def blank_point(attributes: Mapping[str, object]) -> DataPoint:
+    return DataPoint(attributes=_pairs(attributes))
 
 
-def _write(message: metrics_pb2.Metric, family: Family, entries: Sequence[Entry]) -> None:
+def _write(message: metrics_pb2.Metric, family: OtlpFamily, entries: Sequence[SeriesPoint]) -> None:
     message.name, message.description, message.unit, instrument = family
     if instrument is not Instrument.GAUGE:
         message.sum.is_monotonic = instrument is not Instrument.UP_DOWN

@@ -11,9 +11,9 @@ from google.rpc import error_details_pb2, status_pb2  # type: ignore[import-unty
 from rocm_exporter.outputs.otlp.transport import (
     MAX_ANSWER_BYTES,
     USER_AGENT,
+    ExportRequest,
+    ExportResponse,
     PushError,
-    Request,
-    Response,
     Transport,
 )
 
@@ -29,18 +29,20 @@ OPTIONS = (
 
 
 class GrpcTransport(Transport):
-    def serialize(self, request: Request) -> bytes:
+    def serialize(self, request: ExportRequest) -> bytes:
         return request.SerializeToString()
 
-    async def send(self, body: bytes) -> Response:
+    async def send(self, body: bytes) -> ExportResponse:
         metadata = tuple(
             (name, value.encode() if name.endswith("-bin") else value)
             for name, value in self.config.headers.items()
         )
         try:
             async with self._channel() as channel:
-                call: Any = channel.unary_unary(METHOD, response_deserializer=Response.FromString)
-                return await call(body, metadata=metadata) or Response()
+                call: Any = channel.unary_unary(
+                    METHOD, response_deserializer=ExportResponse.FromString
+                )
+                return await call(body, metadata=metadata) or ExportResponse()
         except grpc.aio.AioRpcError as error:
             raise PushError(error.code().name, error.details() or "", _retry_after(error)) from None
         except OSError as error:

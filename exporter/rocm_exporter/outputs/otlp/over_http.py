@@ -17,9 +17,9 @@ from rocm_exporter.outputs.otlp.config import JSON
 from rocm_exporter.outputs.otlp.transport import (
     MAX_ANSWER_BYTES,
     USER_AGENT,
+    ExportRequest,
+    ExportResponse,
     PushError,
-    Request,
-    Response,
     Transport,
 )
 
@@ -29,7 +29,7 @@ ERROR_SECONDS = 2  # for the text of a refusal
 
 
 class HttpTransport(Transport):
-    def serialize(self, request: Request) -> bytes:
+    def serialize(self, request: ExportRequest) -> bytes:
         if self.config.protocol == JSON:
             text = json_format.MessageToJson(request, indent=None, use_integers_for_enums=True)
             return text.encode()
@@ -38,13 +38,13 @@ class HttpTransport(Transport):
     def compress(self, body: bytes) -> bytes:
         return igzip.compress(body, compresslevel=1) if self.config.gzip else body
 
-    async def send(self, body: bytes) -> Response:
+    async def send(self, body: bytes) -> ExportResponse:
         try:
             return await self._post(body)
         except (aiohttp.ClientError, OSError, ValueError) as error:
             raise PushError("no connection", str(error), retry_after=0) from None
 
-    async def _post(self, body: bytes) -> Response:
+    async def _post(self, body: bytes) -> ExportResponse:
         config = self.config
         kind = "application/json" if config.protocol == JSON else "application/x-protobuf"
         headers = {"user-agent": USER_AGENT, **config.headers, "content-type": kind}
@@ -90,19 +90,19 @@ async def _why(refusal: aiohttp.ClientResponse) -> str:
     if refusal.content_type == "application/x-protobuf":
         # It is a google.rpc.Status, whose code and message have the numbers of these two fields.
         with contextlib.suppress(DecodeError):
-            words = type(Response().partial_success).FromString(body).error_message
+            words = type(ExportResponse().partial_success).FromString(body).error_message
     return words.strip() or refusal.reason or ""
 
 
-def _response(body: bytes, content_type: str) -> Response:
+def _response(body: bytes, content_type: str) -> ExportResponse:
     """The status has said that the points arrived. Some receivers add a word of their own."""
     if content_type == "text/html":
         raise PushError("a web page for an answer")  # as from a login page or a dashboard
     with contextlib.suppress(DecodeError, json_format.ParseError, ValueError):
         if content_type == "application/json":
-            return json_format.Parse(body, Response(), ignore_unknown_fields=True)
-        return Response.FromString(body)
-    return Response()
+            return json_format.Parse(body, ExportResponse(), ignore_unknown_fields=True)
+        return ExportResponse.FromString(body)
+    return ExportResponse()
 
 
 def _seconds(retry_after: str) -> float:

@@ -18,7 +18,7 @@ from rocm_exporter.model import Feature, Pushes, Snapshot
 from rocm_exporter.outputs.otlp.as_scraped import ScrapeBatcher
 from rocm_exporter.outputs.otlp.batches import Batcher
 from rocm_exporter.outputs.otlp.config import GRPC, OtlpConfig
-from rocm_exporter.outputs.otlp.messages import Batch
+from rocm_exporter.outputs.otlp.messages import PushBatch
 from rocm_exporter.outputs.otlp.over_http import HttpTransport
 from rocm_exporter.outputs.otlp.transport import PushError, Transport
 from rocm_exporter.settings import ServeSettings, SettingsError
@@ -104,7 +104,7 @@ class Pusher:
         if refusal:
             raise refusal
 
-    async def _send(self, part: Batch, body: bytes) -> None:
+    async def _send(self, part: PushBatch, body: bytes) -> None:
         timeout = self._config.timeout
         try:
             async with asyncio.timeout(timeout):
@@ -122,10 +122,10 @@ class Pusher:
             self._warning = words
             log.warning("the OTLP receiver warns: %s", warning)
 
-    def _encode(self, snapshot: Snapshot, now: float) -> list[tuple[Batch, bytes]]:
+    def _encode(self, snapshot: Snapshot, now: float) -> list[tuple[PushBatch, bytes]]:
         return list(self._parts(self._batcher.batch(snapshot, now)))
 
-    def _parts(self, batch: Batch) -> Iterator[tuple[Batch, bytes]]:
+    def _parts(self, batch: PushBatch) -> Iterator[tuple[PushBatch, bytes]]:
         body = self._transport.serialize(batch.request)
         if len(body) <= MAX_REQUEST_BYTES or len(batch.entries) == 1:
             yield batch, self._transport.compress(body)

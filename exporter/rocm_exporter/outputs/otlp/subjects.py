@@ -6,31 +6,31 @@ from typing import NamedTuple
 from rocm_exporter.metrics.metric import Metric
 from rocm_exporter.model import Snapshot
 from rocm_exporter.outputs.otlp.attributes import AttributeMapper
-from rocm_exporter.outputs.otlp.messages import Key, Point, blank_point
+from rocm_exporter.outputs.otlp.messages import DataPoint, SeriesKey, blank_point
 
 
 class Subject(NamedTuple):
     container_id: str
     gpu: str
     place: tuple[str, str, str]  # those two, and the partition
-    blank_point: Point | None  # None for a series that the conventions have no place for
+    blank_point: DataPoint | None  # None for a series that the conventions have no place for
 
 
 class Subjects:
     def __init__(self, *, keeps_labels: bool = False) -> None:
         self._keeps_labels = keeps_labels  # as they are, and not by the conventions
-        self._known: dict[Key, Subject] = {}
+        self._known: dict[SeriesKey, Subject] = {}
         self._described_by: object = None
 
     def of(
         self, snapshot: Snapshot, metrics: Sequence[Metric]
-    ) -> Iterator[tuple[Metric, list[tuple[Key, Subject, float]]]]:
+    ) -> Iterator[tuple[Metric, list[tuple[SeriesKey, Subject, float]]]]:
         """Each metric that has series, with their values."""
         infos = {gpu.address: gpu.info for gpu in snapshot.gpus}
         described_by = infos, snapshot.exporter.container_labels
         mapper = None if self._keeps_labels else AttributeMapper(*described_by)
         earlier = self._known if described_by == self._described_by else {}
-        known: dict[Key, Subject] = {}  # so that series that have gone are forgotten
+        known: dict[SeriesKey, Subject] = {}  # so that series that have gone are forgotten
         self._known, self._described_by = known, described_by
         for metric in metrics:
             series = []
@@ -42,7 +42,7 @@ class Subjects:
                 yield metric, series
 
 
-def _subject(key: Key, snapshot: Snapshot, mapper: AttributeMapper | None) -> Subject:
+def _subject(key: SeriesKey, snapshot: Snapshot, mapper: AttributeMapper | None) -> Subject:
     metric, values = key
     names = metric.label_names(snapshot)
     labels = {name: word for name, word in zip(names, values, strict=True) if word}

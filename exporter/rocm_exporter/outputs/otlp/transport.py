@@ -11,8 +11,8 @@ from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2
 from rocm_exporter import __version__
 from rocm_exporter.outputs.otlp.config import OtlpConfig
 
-Request = metrics_service_pb2.ExportMetricsServiceRequest
-Response = metrics_service_pb2.ExportMetricsServiceResponse
+ExportRequest = metrics_service_pb2.ExportMetricsServiceRequest
+ExportResponse = metrics_service_pb2.ExportMetricsServiceResponse
 
 MAX_ANSWER_BYTES = 4 << 20
 USER_AGENT = f"rocm-exporter/{__version__}"
@@ -34,12 +34,12 @@ class Transport(ABC):
         self.config = config
 
     @abstractmethod
-    def serialize(self, request: Request) -> bytes:
+    def serialize(self, request: ExportRequest) -> bytes:
         """This and `compress` run off the event loop."""
 
     def compress(self, body: bytes) -> bytes:
         return body
 
     @abstractmethod
-    async def send(self, body: bytes) -> Response:
+    async def send(self, body: bytes) -> ExportResponse:
         """One attempt, with no time limit of its own. Raises PushError."""

@@ -11,7 +11,7 @@ from aiohttp.typedefs import Handler
 
 from rocm_exporter.outputs.http.connections import CurrentTls
 from rocm_exporter.outputs.http.security.passwords import Passwords
-from rocm_exporter.outputs.http.security.policy import Policy, PolicyFile
+from rocm_exporter.outputs.http.security.policy import PolicyFile, WebPolicy
 from rocm_exporter.outputs.http.security.schema import RateLimit
 
 OPEN_ROUTES = ("/healthz", "/readyz")
@@ -68,7 +68,7 @@ class _Guard:
             self._refilled_at = now + owed + seconds
 
 
-def _check_certificate(request: web.Request, policy: Policy) -> None:
+def _check_certificate(request: web.Request, policy: WebPolicy) -> None:
     tls = policy.config.tls_server_config
     if not tls.needs_client_cert:
         return

@@ -20,7 +20,7 @@ FILE_KEYS = ("cert_file", "key_file", "client_ca_file")
 PROTECTIONS = {"tls_server_config": "TLS", "basic_auth_users": "password"}
 
 
-class Policy(NamedTuple):
+class WebPolicy(NamedTuple):
     config: WebConfig
     context: ssl.SSLContext | None
 
@@ -33,7 +33,7 @@ class PolicyFile:
         self._stamps: Mapping[str, object] = {}
         self._policy = self._load(at_start=True)
 
-    def current(self) -> Policy:
+    def current(self) -> WebPolicy:
         if any(_stamp(path) != stamp for path, stamp in self._stamps.items()):
             try:
                 self._policy = self._still_protecting(self._load())
@@ -42,7 +42,7 @@ class PolicyFile:
                 log.warning("keeping the old web config: %s", error)
         return self._policy
 
-    def _load(self, *, at_start: bool = False) -> Policy:
+    def _load(self, *, at_start: bool = False) -> WebPolicy:
         # Each stamp is taken before its file is read, so that no write is missed.
         self._stamps = stamps = {self._path: _stamp(self._path)}
         # An empty section is no section. Within one, a key with no value is a mistake.
@@ -56,14 +56,14 @@ class PolicyFile:
         if at_start:  # a reload never takes protection away
             self._warn_of_blanks(document)
         if not sections.get("tls_server_config"):
-            return Policy(config, None)
+            return WebPolicy(config, None)
         tls, folder = config.tls_server_config, os.path.dirname(self._path)
         paths: dict[str, Any] = {
             key: os.path.join(folder, name) for key in FILE_KEYS if (name := getattr(tls, key))
         }
         stamps |= {path: _stamp(path) for path in paths.values()}
         try:
-            return Policy(config, server_context(replace(tls, **paths)))
+            return WebPolicy(config, server_context(replace(tls, **paths)))
         except (ValueError, OSError) as error:
             raise SettingsError(f"{self._path}: tls_server_config.{error}") from None
 
@@ -76,7 +76,7 @@ class PolicyFile:
             if section in document and not document[section]:
                 log.warning("%s: %s is empty, so it asks for no %s", self._path, section, what)
 
-    def _still_protecting(self, new: Policy) -> Policy:
+    def _still_protecting(self, new: WebPolicy) -> WebPolicy:
         """A file that is empty or cut short is still valid, and must not open the door."""
         old = self._policy
         if bool(old.context) != bool(new.context):

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 from ai.backend.agent.alloc_map import DeviceSlotInfo, DiscretePropertyAllocMap
 from ai.backend.common.types import DeviceId, SlotName, SlotTypes
 
-from rocm_exporter_backendai.devices import Device, in_id_order
-from rocm_exporter_backendai.nicety import Nicety
+from rocm_exporter_backendai.best_effort import BestEffort
+from rocm_exporter_backendai.devices import AgentDevice, in_id_order
 from rocm_exporter_backendai.placement import together
-from rocm_exporter_backendai.watch import Watch
+from rocm_exporter_backendai.watch import NodeWatcher
 
 SLOT = SlotName("rocm.device")
 
-Allocation = Mapping[SlotName, Mapping[DeviceId, Decimal]]
+SlotAllocation = Mapping[SlotName, Mapping[DeviceId, Decimal]]
 
 
 class Restored(NamedTuple):
@@ -32,7 +32,7 @@ class Restored(NamedTuple):
 class SlotMap:
     """Owns one of the agent's maps. A slot is kept from new sessions by having no room left."""
 
-    def __init__(self, watch: Watch, steering: Nicety) -> None:
+    def __init__(self, watch: NodeWatcher, steering: BestEffort) -> None:
         self._watch = watch
         self._restored: list[Restored] = []
         self._is_steered = False
@@ -54,7 +54,7 @@ class SlotMap:
             self._restored.append(session)
         self.refresh()
 
-    def refresh(self) -> list[Device]:
+    def refresh(self) -> list[AgentDevice]:
         """Returns the free slots, and leaves room in those alone."""
         withheld, taken = self._watch.withheld(), self._taken()
         free = [
@@ -73,24 +73,26 @@ class SlotMap:
         counts = self.alloc_map.allocations[SLOT]
         return {key: int(count) for key, count in counts.items() if count > 0}
 
-    def _open_only(self, devices: Iterable[Device]) -> None:
+    def _open_only(self, devices: Iterable[AgentDevice]) -> None:
         # The map adds up the room of all slots, so none may have less than it has given out.
         open_ids, taken = {device.id for device in devices}, self._taken()
         for key, slot in self.alloc_map.device_slots.items():
             slot.amount = Decimal(1 if key in open_ids else taken.get(key, 0))
 
-    def _allocate(self, slots: Mapping[SlotName, Decimal], *rest: Any, **named: Any) -> Allocation:
+    def _allocate(
+        self, slots: Mapping[SlotName, Decimal], *rest: Any, **named: Any
+    ) -> SlotAllocation:
         free = self.refresh()
         if self._watch.slots.by_partition:
             self._open_only(together(free, int(slots.get(SLOT, 0))))
         allocate = DiscretePropertyAllocMap.allocate
         try:
-            given: Allocation = allocate(self.alloc_map, slots, *rest, **named)
+            given: SlotAllocation = allocate(self.alloc_map, slots, *rest, **named)
         finally:
             self._open_only(free)
         return given
 
-    def _free(self, existing_alloc: Allocation) -> None:
+    def _free(self, existing_alloc: SlotAllocation) -> None:
         """When a session fails to restart, the agent frees the ids that it first had."""
         ids = ids_of(existing_alloc)
         slots: Sequence[str] = ids
@@ -105,7 +107,7 @@ class SlotMap:
         DiscretePropertyAllocMap.clear(self.alloc_map)
 
 
-def capacity(watch: Watch, maps: Iterable[SlotMap]) -> int:
+def capacity(watch: NodeWatcher, maps: Iterable[SlotMap]) -> int:
     """The manager takes what its sessions use from this, and must be left with what is free.
 
     So a lost board counts until its session ends, and a session that has a board of eight
@@ -116,9 +118,9 @@ def capacity(watch: Watch, maps: Iterable[SlotMap]) -> int:
     return usable + sum(len(each.refresh()) + each.in_use() - usable for each in maps)
 
 
-def ids_of(allocation: Allocation) -> list[str]:
+def ids_of(allocation: SlotAllocation) -> list[str]:
     return in_id_order(key for key, amount in allocation.get(SLOT, {}).items() if amount > 0)
 
 
-def allocation_of(ids: Iterable[str]) -> Allocation:
+def allocation_of(ids: Iterable[str]) -> SlotAllocation:
     return {SLOT: {DeviceId(key): Decimal(1) for key in ids}}

@@ -1,6 +1,6 @@
 """All that the plugin does with parts of the agent that its contract does not promise.
 
-Each use is a nicety, and imports what it needs inside its guard: an error at the import of a
+Each use is best-effort, and imports what it needs inside its guard: an error at the import of a
 plugin would stop the whole agent.
 """
 
@@ -10,20 +10,22 @@ from typing import Any
 from ai.backend.accelerator.rocm.exporter.allocation import ids_of
 from ai.backend.common.types import DeviceName
 
-from rocm_exporter_backendai.figures import Figure, Table
-from rocm_exporter_backendai.nicety import Nicety
+from rocm_exporter_backendai.best_effort import BestEffort
+from rocm_exporter_backendai.figures import CapacityFigure, FigureTable
 
 
 class Internals:
-    """Owns the niceties, so that each loss is logged once. `ctx` is the agent's StatContext."""
+    """Owns the guards, so that each loss is logged once. `ctx` is the agent's StatContext."""
 
     def __init__(self, key: DeviceName) -> None:
         self._key = key
-        self.steering = Nicety("partitions may be spread over boards, and slots change late")
-        self._resource_files = Nicety("running sessions are restored by their render nodes")
-        self._kernels = Nicety("what a new session holds is taken from Docker")
-        self._tables = Nicety("a device's or process's last figures stay when it cannot be read")
-        self._gauges = Nicety("the agent's Prometheus series stay when a device cannot be read")
+        self.steering = BestEffort("partitions may be spread over boards, and slots change late")
+        self._resource_files = BestEffort("running sessions are restored by their render nodes")
+        self._kernels = BestEffort("what a new session holds is taken from Docker")
+        self._tables = BestEffort(
+            "a device's or process's last figures stay when it cannot be read"
+        )
+        self._gauges = BestEffort("the agent's Prometheus series stay when a device cannot be read")
 
     async def ids_in_resource_file(self, container: Mapping[str, Any]) -> list[str] | None:
         """None for a session that was given no slot of ours. Empty if its ids cannot be told."""
@@ -50,7 +52,9 @@ class Internals:
 
     # The agent would publish a figure's last value for ever. That suits containers alone.
 
-    def forget_devices(self, ctx: Any, node: Mapping[str, Figure], table: Table[str]) -> None:
+    def forget_devices(
+        self, ctx: Any, node: Mapping[str, CapacityFigure], table: FigureTable[str]
+    ) -> None:
         """Remove the figures that the agent has, and these lack."""
         gone = set()
         with self._tables.attempt():
@@ -65,7 +69,7 @@ class Internals:
                     ctx.device_metrics.pop(key, None)
         self._remove_series("device", ("agent_id", "device_id"), gone)
 
-    def forget_processes(self, ctx: Any, table: Table[int]) -> None:
+    def forget_processes(self, ctx: Any, table: FigureTable[int]) -> None:
         gone = set()
         with self._tables.attempt():
             for container, processes in ctx.process_metrics.items():

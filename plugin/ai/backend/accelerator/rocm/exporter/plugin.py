@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 from ai.backend.accelerator.rocm.exporter import stats
 from ai.backend.accelerator.rocm.exporter.allocation import (
     SLOT,
-    Allocation,
     Restored,
+    SlotAllocation,
     SlotMap,
     allocation_of,
     capacity,
@@ -26,14 +26,14 @@ from ai.backend.common.types import BinarySize, DeviceId, DeviceName, SlotName, 
 from rocm_exporter import __version__
 from rocm_exporter.embedding import KFD
 from rocm_exporter_backendai.boards import Survey, find_boards
-from rocm_exporter_backendai.devices import Device
-from rocm_exporter_backendai.figures import POWER, Figures
+from rocm_exporter_backendai.devices import AgentDevice
+from rocm_exporter_backendai.figures import POWER, DeviceFigures
 from rocm_exporter_backendai.health import judge
 from rocm_exporter_backendai.log import log
 from rocm_exporter_backendai.sessions import Sessions
 from rocm_exporter_backendai.settings import read_settings
 from rocm_exporter_backendai.slots import Slots
-from rocm_exporter_backendai.watch import Watch
+from rocm_exporter_backendai.watch import NodeWatcher
 
 if TYPE_CHECKING:
     from ai.backend.agent.alloc_map import AbstractAllocMap
@@ -66,7 +66,7 @@ class RocmPlugin(AbstractComputePlugin):
     def __init__(self, plugin_config: Mapping[str, Any], local_config: Mapping[str, Any]) -> None:
         super().__init__(plugin_config, local_config)
         self._settings = read_settings(plugin_config, local_config)
-        self._watch = Watch(self._settings, Survey(problem="it has not started"))
+        self._watch = NodeWatcher(self._settings, Survey(problem="it has not started"))
         self._maps: list[SlotMap] = []  # one for each agent of the node
         self._sessions = Sessions()
         self._internals = Internals(KEY)
@@ -74,7 +74,7 @@ class RocmPlugin(AbstractComputePlugin):
     # Life cycle
 
     async def init(self, context: Any | None = None) -> None:
-        self._watch = Watch(self._settings, await find_boards(self._settings))
+        self._watch = NodeWatcher(self._settings, await find_boards(self._settings))
         if not self._survey.boards:
             log.warning("the ROCm plugin is off: %s", self._survey.problem)
             return
@@ -161,7 +161,7 @@ class RocmPlugin(AbstractComputePlugin):
                 own.note_restored(Restored(ids, slots))
 
     async def generate_docker_args(
-        self, docker: object, device_alloc: Allocation
+        self, docker: object, device_alloc: SlotAllocation
     ) -> Mapping[str, Any]:
         if not (ids := ids_of(device_alloc)):
             return {}
@@ -180,13 +180,13 @@ class RocmPlugin(AbstractComputePlugin):
             host_config["SecurityOpt"] = ["seccomp=unconfined"]
         return {"HostConfig": host_config}
 
-    async def generate_resource_data(self, device_alloc: Allocation) -> Mapping[str, str]:
+    async def generate_resource_data(self, device_alloc: SlotAllocation) -> Mapping[str, str]:
         if not self._survey.boards:
             return {}
         pairs = (f"{index}:{key}" for index, key in enumerate(ids_of(device_alloc)))
         return {"ROCm_GLOBAL_DEVICE_IDS": ",".join(pairs)}
 
-    async def get_attached_devices(self, device_alloc: Allocation) -> Sequence[DeviceModelInfo]:
+    async def get_attached_devices(self, device_alloc: SlotAllocation) -> Sequence[DeviceModelInfo]:
         # Only libamd_smi knows the name of a card with no FRU data.
         models = {gpu.address: gpu.info.model for gpu in self._watch.feed.snapshot.gpus}
         attached: list[Any] = [  # the declared type lacks "smp", which consumers read
@@ -204,7 +204,7 @@ class RocmPlugin(AbstractComputePlugin):
         return attached
 
     def get_additional_gids(self) -> list[int]:
-        boards = map(Device, self._slots.known.values())
+        boards = map(AgentDevice, self._slots.known.values())
         return sorted({gid for board in boards for gid in board.group_ids})
 
     def get_additional_allowed_syscalls(self) -> list[str]:
@@ -215,10 +215,12 @@ class RocmPlugin(AbstractComputePlugin):
     async def get_hooks(self, distro: str, arch: str) -> Sequence[Path]:
         return []
 
-    async def generate_mounts(self, source_path: Path, device_alloc: Allocation) -> list[MountInfo]:
+    async def generate_mounts(
+        self, source_path: Path, device_alloc: SlotAllocation
+    ) -> list[MountInfo]:
         return []
 
-    async def get_docker_networks(self, device_alloc: Allocation) -> list[str]:
+    async def get_docker_networks(self, device_alloc: SlotAllocation) -> list[str]:
         return []
 
     # Live statistics. None of these waits for anything.
@@ -258,13 +260,13 @@ class RocmPlugin(AbstractComputePlugin):
     def _slots(self) -> Slots:
         return self._watch.slots
 
-    def _figures(self) -> Figures:
-        return Figures(self._watch.feed.snapshot, self._slots)
+    def _figures(self) -> DeviceFigures:
+        return DeviceFigures(self._watch.feed.snapshot, self._slots)
 
-    def _as_it_is_now(self, key: str, survey: Survey) -> Device:
+    def _as_it_is_now(self, key: str, survey: Survey) -> AgentDevice:
         device = None if survey.failed else self._slots.named(key)
         if device and (board := self._watch.availability.intact(device.board)):
-            now = Device(board, device.partition)
+            now = AgentDevice(board, device.partition)
             if now.units:
                 return now
         raise LookupError(f"ROCm device {key}: {survey.problem or 'not on this node'}")

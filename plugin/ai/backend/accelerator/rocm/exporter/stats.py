@@ -13,7 +13,14 @@ from ai.backend.agent.stats import (
 )
 from ai.backend.common.types import MetricKey
 
-from rocm_exporter_backendai.figures import MEMORY, POWER, TEMPERATURE, UTILIZATION, Figure, Table
+from rocm_exporter_backendai.figures import (
+    MEMORY,
+    POWER,
+    TEMPERATURE,
+    UTILIZATION,
+    CapacityFigure,
+    FigureTable,
+)
 
 UNITS = {MEMORY: "bytes", UTILIZATION: "percent", POWER: "W", TEMPERATURE: "Celsius"}
 
@@ -25,7 +32,7 @@ class _Unscaled(Measurement):
         return self
 
 
-def of_node(node: Mapping[str, Figure], devices: Table[str]) -> list[NodeMeasurement]:
+def of_node(node: Mapping[str, CapacityFigure], devices: FigureTable[str]) -> list[NodeMeasurement]:
     return [
         NodeMeasurement(
             per_node=_measurement(key, figure),
@@ -36,7 +43,7 @@ def of_node(node: Mapping[str, Figure], devices: Table[str]) -> list[NodeMeasure
     ]
 
 
-def of_containers(table: Table[str]) -> list[ContainerMeasurement]:
+def of_containers(table: FigureTable[str]) -> list[ContainerMeasurement]:
     return [
         ContainerMeasurement(per_container=_measurements(key, figures), **_description(key))
         for key, figures in table.items()
@@ -44,7 +51,7 @@ def of_containers(table: Table[str]) -> list[ContainerMeasurement]:
     ]
 
 
-def of_processes(table: Table[int]) -> list[ProcessMeasurement]:
+def of_processes(table: FigureTable[int]) -> list[ProcessMeasurement]:
     return [
         ProcessMeasurement(per_process=_measurements(key, figures), **_description(key))
         for key, figures in table.items()
@@ -61,11 +68,11 @@ def _description(key: str) -> dict[str, Any]:
     }
 
 
-def _measurements(key: str, figures: Mapping[Any, Figure]) -> dict[Any, Measurement]:
+def _measurements(key: str, figures: Mapping[Any, CapacityFigure]) -> dict[Any, Measurement]:
     return {owner: _measurement(key, figure) for owner, figure in figures.items()}
 
 
-def _measurement(key: str, figure: Figure) -> Measurement:
+def _measurement(key: str, figure: CapacityFigure) -> Measurement:
     kind = _Unscaled if key == TEMPERATURE else Measurement
     capacity = None if figure.capacity is None else Decimal(f"{figure.capacity:.2f}")
     return kind(Decimal(f"{figure.value:.2f}"), capacity)

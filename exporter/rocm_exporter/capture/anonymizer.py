@@ -19,7 +19,7 @@ _CGROUP_WORD = re.compile(r"pod[0-9a-f_-]{32,36}|[0-9a-f]{8}-[0-9a-f-]{27}|[^\W_
 _STAT_FIELDS = 21  # after the name, to just past the start time; the rest are addresses
 
 
-class Disguise:
+class Anonymizer:
     def __init__(self) -> None:
         self._numbers: dict[str, dict[object, int]] = defaultdict(dict)
 

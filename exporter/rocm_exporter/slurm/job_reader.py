@@ -10,26 +10,26 @@ from typing import NamedTuple
 from rocm_exporter._helpers.stamps import Stamp, settled_stamp, stamp_of
 from rocm_exporter.slurm import job_files
 from rocm_exporter.slurm.job_files import SUFFIX, WAITING, read_job
-from rocm_exporter.slurm.watch import Watch
+from rocm_exporter.slurm.watch import JobWatcher
 from rocm_exporter.tenants.jobs import Job
 
 log = logging.getLogger(__name__)
 
 
-class _File(NamedTuple):
+class _CachedRecord(NamedTuple):
     stamp: Stamp
     job: Job | None  # None if it is damaged
 
 
-class Spool:
+class JobReader:
     """Reads the records in a state folder. Every call may block, or raise OSError."""
 
     def __init__(self, state_folder: Path, sysfs: str, boot_id: str) -> None:
         self._state_folder, self._folder = state_folder, state_folder / WAITING
         self._boot = boot_id
-        self._watch = Watch(sysfs)
+        self._watch = JobWatcher(sysfs)
         self._stamp: Stamp | None = None  # of the folder, if `_files` is sure to match it
-        self._files: dict[str, _File] = {}  # by key
+        self._files: dict[str, _CachedRecord] = {}  # by key
         self._of_this_boot: list[Job] = []
         self._running: list[Job] = []
         self._latest: dict[str, Job] = {}  # as `jobs` gave them, by key
@@ -77,7 +77,7 @@ class Spool:
         self._of_this_boot = [job for job in jobs if job.boot == self._boot]
         self._running = [job for job in self._of_this_boot if not job.has_ended]
 
-    def _read_files(self) -> dict[str, _File]:
+    def _read_files(self) -> dict[str, _CachedRecord]:
         files = {}
         with job_files.opened(self._folder) as folder:
             for name in os.listdir(folder):
@@ -86,7 +86,7 @@ class Spool:
                         files[name.removesuffix(SUFFIX)] = self._read_file(name, folder)
         return files
 
-    def _read_file(self, name: str, folder: int) -> _File:
+    def _read_file(self, name: str, folder: int) -> _CachedRecord:
         stamp = stamp_of(os.lstat(name, dir_fd=folder))
         known = self._files.get(name.removesuffix(SUFFIX))
         is_same = known is not None and known.stamp == stamp
@@ -94,4 +94,4 @@ class Spool:
             return known
         if not (job := read_job(name, folder)) and not is_same:
             log.warning("%s cannot be read as a job's record, and is left out", self._folder / name)
-        return _File(stamp, job)
+        return _CachedRecord(stamp, job)

@@ -12,7 +12,7 @@ from rocm_exporter.migration.labels import TARGET_LABELS
 from rocm_exporter.migration.needs import Need, Needs, Purpose, needing
 from rocm_exporter.migration.outcome import Outcome, blocked, noted, total
 from rocm_exporter.migration.promql import MAX_LENGTH, OnlyVariablesError, ParseError, parse
-from rocm_exporter.migration.queries import Kind, Query
+from rocm_exporter.migration.queries import FoundQuery, QueryKind
 from rocm_exporter.migration.rewrite import NotMechanicalError, rewrite
 from rocm_exporter.migration.scalars import Edit, edited, shifted
 from rocm_exporter.migration.tracing import RecordingRule, Tracer
@@ -20,61 +20,63 @@ from rocm_exporter.migration.tracing import RecordingRule, Tracer
 _COUNTED_TWICE = "It has both exporters' names. Scrape only one route, or a GPU may count twice."
 
 
-class Verdict(StrEnum):
+class QueryVerdict(StrEnum):
     AS_IS = "as_is"
     MECHANICAL = "mechanical"
     BLOCKER = "blocker"
     UNRELATED = "unrelated"
 
 
-class Judged(NamedTuple):
-    query: Query
+class CheckedQuery(NamedTuple):
+    query: FoundQuery
     outcome: Outcome
     edits: tuple[Edit, ...] = ()  # of its text; none if it only waits for a rule to be rewritten
 
     @property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> QueryVerdict:
         if self.outcome.blockers:
-            return Verdict.BLOCKER
+            return QueryVerdict.BLOCKER
         if self.outcome.changes:
-            return Verdict.MECHANICAL
-        return Verdict.AS_IS if self.outcome.routes else Verdict.UNRELATED
+            return QueryVerdict.MECHANICAL
+        return QueryVerdict.AS_IS if self.outcome.routes else QueryVerdict.UNRELATED
 
     @property
     def rewritten(self) -> str:
         return edited(self.query.scalar.value, self.edits)
 
 
-class Judge:
-    def __init__(self, queries: Iterable[Query], target_labels: Collection[str] = ()) -> None:
+class QueryChecker:
+    def __init__(self, queries: Iterable[FoundQuery], target_labels: Collection[str] = ()) -> None:
         """`queries` are all of the team's, since any may use another file's recording rule."""
         rules = defaultdict(list)
         for query in queries:
-            if query.setting.kind is Kind.RECORDING:
+            if query.setting.kind is QueryKind.RECORDING:
                 rule = RecordingRule(query.scalar.value, query.setting.added_labels)
                 rules[query.setting.name].append(rule)
         self._tracer = Tracer(dict(rules), (*TARGET_LABELS, *target_labels))
 
-    def judge(self, query: Query) -> Judged:
+    def check(self, query: FoundQuery) -> CheckedQuery:
         setting, text = query.setting, query.scalar.value
         if not setting.speaks_promql:
-            return Judged(query, noted("Its data source is not Prometheus."))
+            return CheckedQuery(query, noted("Its data source is not Prometheus."))
         if len(text) > MAX_LENGTH:
-            return Judged(query, blocked(f"It is longer than {MAX_LENGTH:,} characters."))
-        inner = grafana.unwrap(text) if setting.kind is Kind.VARIABLE else grafana.Unwrapped(text)
+            return CheckedQuery(query, blocked(f"It is longer than {MAX_LENGTH:,} characters."))
+        inner = (
+            grafana.unwrap(text) if setting.kind is QueryKind.VARIABLE else grafana.Unwrapped(text)
+        )
         needs = needing(setting.shown_labels, Purpose.SHOWS)
         if inner.listed_label:
             needs |= {Need(inner.listed_label, Purpose.LISTS)}
         outcome = self._with_each_value(inner.promql, query, needs)
         if outcome.blockers or not outcome.changes:
-            return Judged(query, outcome)
+            return CheckedQuery(query, outcome)
         try:
             edits = self._edits(inner, query, needs)
         except NotMechanicalError as error:
-            return Judged(query, Outcome(blockers=(*outcome.changes, str(error))) + outcome)
-        return Judged(query, outcome, tuple(shifted(edits, inner.offset)))
+            return CheckedQuery(query, Outcome(blockers=(*outcome.changes, str(error))) + outcome)
+        return CheckedQuery(query, outcome, tuple(shifted(edits, inner.offset)))
 
-    def _with_each_value(self, promql: str, query: Query, needs: Needs) -> Outcome:
+    def _with_each_value(self, promql: str, query: FoundQuery, needs: Needs) -> Outcome:
         expansions = grafana.expansions(promql, query.setting.variables)
         if len(expansions) > grafana.MAX_EXPANSIONS:
             return blocked(f"Its variables have more than {grafana.MAX_EXPANSIONS} values.")
@@ -91,7 +93,7 @@ class Judge:
         outcome = self._tracer.trace(parsed, needs)
         return outcome + noted(_COUNTED_TWICE) if _has_both_routes(outcome) else outcome
 
-    def _edits(self, inner: grafana.Unwrapped, query: Query, needs: Needs) -> list[Edit]:
+    def _edits(self, inner: grafana.Unwrapped, query: FoundQuery, needs: Needs) -> list[Edit]:
         """They are made in the text as it was typed, and count only if they leave nothing to do."""
         try:
             parsed = parse(inner.promql)

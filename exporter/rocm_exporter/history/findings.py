@@ -8,20 +8,20 @@ from msgspec.structs import replace
 from rocm_exporter.health.events import EventHistory
 from rocm_exporter.health.monitor import Fault, health_of
 from rocm_exporter.history.blame import LOST
-from rocm_exporter.history.journal import Journal, News
-from rocm_exporter.history.occupants import Occupancy, present_at
-from rocm_exporter.history.records import Acknowledgements, Board, Entry
+from rocm_exporter.history.journal import FindingChange, Journal
+from rocm_exporter.history.occupants import OccupantTracker, present_at
+from rocm_exporter.history.records import Acknowledgements, BoardRecord, HistoryEntry
 from rocm_exporter.history.report import Acknowledgement, is_in_force
-from rocm_exporter.history.timeline import Moment
+from rocm_exporter.history.timeline import TimelinePoint
 from rocm_exporter.model import HEALTHY, UNKNOWN, Acknowledged, Finding, Health, Occupant
 
 LINES_BEFORE_SECONDS, LINES_AFTER_SECONDS = 60, 30  # around a finding, which its entry quotes
 MAX_QUOTED_LINES = 40
 
 
-class Case(NamedTuple):
+class TrackedFault(NamedTuple):
     fault: Fault
-    news: News = News.NONE
+    change: FindingChange = FindingChange.NONE
     acknowledgement: Acknowledgement | None = None  # the one in force
 
     @property
@@ -29,49 +29,49 @@ class Case(NamedTuple):
         return self.fault.finding
 
 
-class _Quoting(NamedTuple):
-    entry: Entry
+class _QuoteWindow(NamedTuple):
+    entry: HistoryEntry
     first: float  # the times of the lines that it takes
     last: float
 
 
-class Clerk:
+class FindingRecorder:
     """Owns the acknowledgements, and the entries that still gather log lines."""
 
     def __init__(
-        self, journal: Journal, events: EventHistory, occupancy: Occupancy, interval: float
+        self, journal: Journal, events: EventHistory, occupants: OccupantTracker, interval: float
     ) -> None:
         self.acknowledgements: Acknowledgements = {}
-        self._journal, self._events, self._occupancy = journal, events, occupancy
+        self._journal, self._events, self._occupants = journal, events, occupants
         self._interval = interval
-        self._quoting: dict[int, _Quoting] = {}  # by entry
+        self._quoting: dict[int, _QuoteWindow] = {}  # by entry
 
-    def note(self, board: Board | None, fault: Fault, now: Moment) -> Case:
-        entry, news = self._journal.note_fault(board, fault, now)
-        if board and news is News.BEGAN:
+    def note(self, board: BoardRecord | None, fault: Fault, now: TimelinePoint) -> TrackedFault:
+        entry, change = self._journal.note_fault(board, fault, now)
+        if board and change is FindingChange.BEGAN:
             entry.workloads = self.workloads_at(entry.start, board)
-        if board and news is not News.NONE:
-            at = fault.began_at if news is News.BEGAN else now.at
+        if board and change is not FindingChange.NONE:
+            at = fault.began_at if change is FindingChange.BEGAN else now.at
             first, last = at - LINES_BEFORE_SECONDS, at + LINES_AFTER_SECONDS
             # A finding that ended early is never noted again.
             self._quoting = {key: q for key, q in self._quoting.items() if q.entry.end is None}
-            self._quoting[entry.id] = _Quoting(entry, first, last)
+            self._quoting[entry.id] = _QuoteWindow(entry, first, last)
         if board and entry.id in self._quoting:
             self._quote_lines(entry, board, now)
         latest = self.acknowledgements.get(entry.id)
-        return Case(
+        return TrackedFault(
             fault._replace(finding=replace(fault.finding, since=entry.start)),
-            news,
+            change,
             latest if latest and is_in_force(latest, entry, now.time) else None,
         )
 
-    def last_occupants(self, board: Board) -> tuple[Occupant, ...]:
-        return self._occupancy.last_on(board.address) or board.last_occupants
+    def last_occupants(self, board: BoardRecord) -> tuple[Occupant, ...]:
+        return self._occupants.last_on(board.address) or board.last_occupants
 
-    def workloads_at(self, time: float, board: Board) -> tuple[Occupant, ...]:
+    def workloads_at(self, time: float, board: BoardRecord) -> tuple[Occupant, ...]:
         return present_at(time, self.last_occupants(board), self._interval)
 
-    def _quote_lines(self, entry: Entry, board: Board, now: Moment) -> None:
+    def _quote_lines(self, entry: HistoryEntry, board: BoardRecord, now: TimelinePoint) -> None:
         """The lines of its first occurrence stay, as those tell the cause."""
         _, first, last = self._quoting[entry.id]
         lines = [line for line in self._events.lines(board.address) if first <= line.at <= last]
@@ -85,12 +85,18 @@ class Clerk:
             del self._quoting[entry.id]
 
 
-def health_in(cases: Sequence[Case]) -> Health | None:
+def health_in(tracked_faults: Sequence[TrackedFault]) -> Health | None:
     """What is left of the findings. None for a lost GPU that the node is to do without."""
-    if not cases:
+    if not tracked_faults:
         return health_of(())
-    health = health_of([case.finding for case in cases if not case.acknowledgement])
-    states = {case.finding.reason: case.finding.state for case in cases if case.acknowledgement}
+    health = health_of(
+        [tracked.finding for tracked in tracked_faults if not tracked.acknowledgement]
+    )
+    states = {
+        tracked.finding.reason: tracked.finding.state
+        for tracked in tracked_faults
+        if tracked.acknowledgement
+    }
     if LOST in states and health.state in (HEALTHY, UNKNOWN):
         return None
     if UNKNOWN in states.values() and health.state == HEALTHY:  # no data is never healthy
@@ -98,7 +104,9 @@ def health_in(cases: Sequence[Case]) -> Health | None:
     return health
 
 
-def acknowledged_in(cases: Sequence[Case], board: Board) -> list[Acknowledged]:
+def acknowledged_in(
+    tracked_faults: Sequence[TrackedFault], board: BoardRecord
+) -> list[Acknowledged]:
     return [
         Acknowledged(
             gpu=board.address,
@@ -109,6 +117,6 @@ def acknowledged_in(cases: Sequence[Case], board: Board) -> list[Acknowledged]:
             time=given.time,
             until=given.until,
         )
-        for fault, _, given in cases
+        for fault, _, given in tracked_faults
         if given
     ]

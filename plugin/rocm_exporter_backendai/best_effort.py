@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from rocm_exporter_backendai.log import log
 
 
-class Nicety:
+class BestEffort:
     """Something that the plugin can do without. `loss` says what happens then."""
 
     def __init__(self, loss: str) -> None:

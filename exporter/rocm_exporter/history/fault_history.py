@@ -4,23 +4,30 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from rocm_exporter.hardware.messages import Device
-from rocm_exporter.health.events import EventHistory, Told
-from rocm_exporter.health.facts import Facts
+from rocm_exporter.hardware.messages import GpuDescription
+from rocm_exporter.health.events import EventHistory, LoggedEvent
+from rocm_exporter.health.facts import GpuFacts
 from rocm_exporter.health.monitor import Fault
 from rocm_exporter.health.rules import BY_REASON, RECURRING
 from rocm_exporter.history.blame import LOST
-from rocm_exporter.history.cases import Case, Clerk, acknowledged_in, health_in
+from rocm_exporter.history.boards import BoardRegistry
+from rocm_exporter.history.findings import FindingRecorder, TrackedFault, acknowledged_in, health_in
+from rocm_exporter.history.incidents import IncidentCounter, find_evidence_of_losses
 from rocm_exporter.history.journal import Journal
 from rocm_exporter.history.machine import MachineCheck
 from rocm_exporter.history.numbering import Numbering
-from rocm_exporter.history.occupants import Occupancy
-from rocm_exporter.history.records import Acknowledgements, Board, Boot, Changes, Entry, Memory
+from rocm_exporter.history.occupants import OccupantTracker
+from rocm_exporter.history.records import (
+    Acknowledgements,
+    BoardRecord,
+    BootRecord,
+    HistoryChanges,
+    HistoryEntry,
+    StoredHistory,
+)
 from rocm_exporter.history.recurrence import latest_recurrence
-from rocm_exporter.history.roster import Roster
 from rocm_exporter.history.slots import slots_of
-from rocm_exporter.history.tally import Tally, find_evidence_of_losses
-from rocm_exporter.history.timeline import Moment, Timeline
+from rocm_exporter.history.timeline import Timeline, TimelinePoint
 from rocm_exporter.model import UNKNOWN, Acknowledged, Finding, GpuInfo, Health, Occupant
 from rocm_exporter.settings import SamplerSettings
 
@@ -28,8 +35,8 @@ SAVE_SECONDS = 60  # while nothing happens
 UNKNOWN_SECONDS = 60  # a GPU is unread for a moment at each start, and that makes no entry
 
 
-class Sample(NamedTuple):
-    gpus: Sequence[Facts]
+class HealthSample(NamedTuple):
+    gpus: Sequence[GpuFacts]
     faults: Mapping[str, Sequence[Fault]]  # by address
     node_faults: Sequence[Fault]
     node_read: bool
@@ -37,99 +44,99 @@ class Sample(NamedTuple):
     indexes: Mapping[str, int]  # by address, of every board
 
 
-class Review(NamedTuple):
+class HealthReview(NamedTuple):
     healths: Mapping[str, Health]  # by address, in order; a GPU that has none is no longer listed
     node_findings: tuple[Finding, ...]
     acknowledged: tuple[Acknowledged, ...] = ()
 
 
-class Historian:
-    """Owns the roster, the journal and the tally, and says what of them is to be saved."""
+class FaultHistory:
+    """Owns the boards, the journal and the incident counts, and says what is to be saved."""
 
     def __init__(
         self,
-        memory: Memory,
+        stored: StoredHistory,
         machine: str,
         settings: SamplerSettings,
         events: EventHistory,
-        occupancy: Occupancy,
+        occupants: OccupantTracker,
         now: float,
         wall: float,
     ) -> None:
-        self._settings, self._events, self._occupancy = settings, events, occupancy
-        self._timeline = Timeline(memory, now, wall)
-        self.earlier_run = earlier = memory.last_boot if self._timeline.is_same_boot else None
-        self._roster = Roster(memory.boards, earlier.vacated if earlier else ())
-        self._machine = MachineCheck(memory, machine, self._timeline.is_same_boot)
-        self._numbering = Numbering(memory)
-        self._container_events = memory.container_events
-        for board in memory.boards:
-            find_evidence_of_losses(board, memory.bus_failures)
-        self._journal = Journal(memory)
-        self._clerk = Clerk(self._journal, events, occupancy, settings.interval)
-        self._tally = Tally(memory.boot_id, settings.health.incident_seconds)
+        self._settings, self._events, self._occupants = settings, events, occupants
+        self._timeline = Timeline(stored, now, wall)
+        self.earlier_run = earlier = stored.last_boot if self._timeline.is_same_boot else None
+        self._boards = BoardRegistry(stored.boards, earlier.vacated if earlier else ())
+        self._machine = MachineCheck(stored, machine, self._timeline.is_same_boot)
+        self._numbering = Numbering(stored)
+        self._container_events = stored.container_events
+        for board in stored.boards:
+            find_evidence_of_losses(board, stored.bus_failures)
+        self._journal = Journal(stored)
+        self._recorder = FindingRecorder(self._journal, events, occupants, settings.interval)
+        self._incidents = IncidentCounter(stored.boot_id, settings.health.incident_seconds)
         self._log_stamp = self._earlier_stamp = earlier.log_stamp if earlier else -1
         self._has_taken_events = False
-        self._roll: object = None  # that the roster was last settled for
-        self._changes: Changes | None = None
-        self._replaced: list[Board] = []  # since the last save
+        self._matched_for: object = None  # the inputs of the last `match_boards`
+        self._changes: HistoryChanges | None = None
+        self._replaced: list[BoardRecord] = []  # since the last save
         self._saved_at = -math.inf
-        if memory.last_boot and not earlier:
-            mended = [entry for entry in memory.open_entries if not _outlasts_reboot(entry)]
-            self._journal.close(mended, max(memory.last_boot.saved_time, wall - now))
+        if stored.last_boot and not earlier:
+            mended = [entry for entry in stored.open_entries if not _outlasts_reboot(entry)]
+            self._journal.close(mended, max(stored.last_boot.saved_time, wall - now))
 
     @property
     def vacated(self) -> Collection[str]:
-        return self._roster.vacated
+        return self._boards.vacated
 
     @property
     def addresses(self) -> Collection[str]:
         """Those of the node's boards, on the bus or not."""
-        return self._roster.by_address.keys()
+        return self._boards.by_address.keys()
 
-    def earlier_device(self, address: str) -> Device | None:
+    def earlier_device(self, address: str) -> GpuDescription | None:
         """Only of a GPU that has answered in this boot: a reboot may have changed the board."""
         slot = self.earlier_run.slots.get(address) if self.earlier_run else None
-        board = self._roster.by_address.get(address)
+        board = self._boards.by_address.get(address)
         return _device(board) if board and slot and slot.last_success_at is not None else None
 
     def acknowledge(self, acknowledgements: Acknowledgements) -> None:
-        self._clerk.acknowledgements = acknowledgements
+        self._recorder.acknowledgements = acknowledgements
 
     def last_occupants(self, address: str) -> tuple[Occupant, ...]:
-        board = self._roster.by_address.get(address)
+        board = self._boards.by_address.get(address)
         return board.last_occupants if board else ()
 
-    def take_changes(self) -> Changes | None:
+    def take_changes(self) -> HistoryChanges | None:
         changes, self._changes = self._changes, None
         return changes
 
-    def take_roll(
+    def match_boards(
         self, seen: Mapping[str, GpuInfo], on_bus: set[str], is_complete: bool, wall: float
-    ) -> list[Device]:
+    ) -> list[GpuDescription]:
         """Finds the board of each GPU that was seen, and returns the boards that are missing.
 
-        The roll is complete when each of amdgpu's GPUs has said what it is.
+        `seen` is complete when each of amdgpu's GPUs has said what it is.
         """
-        roster, roll = self._roster, (seen, on_bus, is_complete)
-        if self._roll != roll:
-            self._roll, self._saved_at, before = roll, -math.inf, dict(roster.by_address)
-            roster.settle(seen, on_bus, wall)
-            if is_complete and (foreign := self._machine.foreign_boards(roster, seen)):
+        registry, inputs = self._boards, (seen, on_bus, is_complete)
+        if self._matched_for != inputs:
+            self._matched_for, self._saved_at, before = inputs, -math.inf, dict(registry.by_address)
+            registry.settle(seen, on_bus, wall)
+            if is_complete and (foreign := self._machine.foreign_boards(registry, seen)):
                 for board in foreign:
-                    roster.retire(board)
-                roster.settle(seen, on_bus, wall)
+                    registry.retire(board)
+                registry.settle(seen, on_bus, wall)
             for address, board in before.items():
-                if roster.by_address.get(address) is not board:
-                    self._occupancy.forget(address)
+                if registry.by_address.get(address) is not board:
+                    self._occupants.forget(address)
                 if board.replaced:
                     self._journal.close(self._journal.open_of(board), wall)
                     self._replaced.append(board)
         if self._machine.has_another_id:
             return []
-        return [_device(b) for address, b in roster.by_address.items() if address not in on_bus]
+        return [_device(b) for address, b in registry.by_address.items() if address not in on_bus]
 
-    def review(self, sample: Sample, at: float, wall: float) -> Review:
+    def review(self, sample: HealthSample, at: float, wall: float) -> HealthReview:
         now = self._timeline.moment(at, wall)
         if sample.node_read:  # until then, it is not known whose they are
             self._record_events(sample.gpus, now)
@@ -137,97 +144,111 @@ class Historian:
         for gpu in sample.gpus:
             address, board = gpu.device.address, self._board_of(gpu, wall)
             faults = sample.faults[address]
-            cases = self._cases(board, gpu, sample, now) if board else list(map(Case, faults))
-            if health := health_in(cases):
+            tracked_faults = (
+                self._track_faults(board, gpu, sample, now)
+                if board
+                else list(map(TrackedFault, faults))
+            )
+            if health := health_in(tracked_faults):
                 healths[address] = health
-            acknowledged += acknowledged_in(cases, board) if board else []
-        node_cases = list(map(Case, sample.node_faults))
+            acknowledged += acknowledged_in(tracked_faults, board) if board else []
+        node_faults = list(map(TrackedFault, sample.node_faults))
         if sample.node_read:
-            node_cases = [self._clerk.note(None, fault, now) for fault in sample.node_faults]
-            self._journal.close(self._journal.open_of(None) if not node_cases else (), wall)
+            node_faults = [self._recorder.note(None, fault, now) for fault in sample.node_faults]
+            self._journal.close(self._journal.open_of(None) if not node_faults else (), wall)
         self._prepare_changes(sample, healths.keys(), now)
-        return Review(healths, tuple(case.finding for case in node_cases), tuple(acknowledged))
+        return HealthReview(
+            healths, tuple(tracked.finding for tracked in node_faults), tuple(acknowledged)
+        )
 
-    def _board_of(self, gpu: Facts, wall: float) -> Board | None:
+    def _board_of(self, gpu: GpuFacts, wall: float) -> BoardRecord | None:
         """None after a reboot, until it is known which board is in the slot."""
-        board = self._roster.by_address.get(gpu.device.address)
+        board = self._boards.by_address.get(gpu.device.address)
         if not gpu.was_read:
             return board if self.earlier_run else None
-        return board or self._roster.add(gpu.device.address, wall)
+        return board or self._boards.add(gpu.device.address, wall)
 
-    def _record_events(self, gpus: Sequence[Facts], now: Moment) -> None:
-        for told in self._events.take_untold():
-            self._tally.causes.note(told)
+    def _record_events(self, gpus: Sequence[GpuFacts], now: TimelinePoint) -> None:
+        for logged in self._events.take_new_events():
+            self._incidents.causes.note(logged)
             # While we waited for the store, another exporter may have had it.
-            may_be_recorded = told.from_backlog or not self._has_taken_events
-            if may_be_recorded and told.line.stamp <= self._earlier_stamp:
-                self._restore_container(told, now)
+            may_be_recorded = logged.from_backlog or not self._has_taken_events
+            if may_be_recorded and logged.line.stamp <= self._earlier_stamp:
+                self._restore_container(logged, now)
                 continue
-            self._log_stamp = max(self._log_stamp, told.line.stamp)
-            gpu = next((gpu for gpu in gpus if gpu.device.address == told.event.gpu), None)
+            self._log_stamp = max(self._log_stamp, logged.line.stamp)
+            gpu = next((gpu for gpu in gpus if gpu.device.address == logged.event.gpu), None)
             board = self._board_of(gpu, now.time) if gpu else None
-            entry = self._journal.note_event(board, told, now)
+            entry = self._journal.note_event(board, logged, now)
             if gpu and board:
-                entry.workloads = entry.workloads or self._clerk.workloads_at(entry.start, board)
-                self._tally.note_event(board, gpu, told, now)
+                entry.workloads = entry.workloads or self._recorder.workloads_at(entry.start, board)
+                self._incidents.note_event(board, gpu, logged, now)
         self._has_taken_events = True
 
-    def _restore_container(self, told: Told, now: Moment) -> None:
+    def _restore_container(self, logged: LoggedEvent, now: TimelinePoint) -> None:
         """The log has only the PID, which several containers may have had in turn."""
-        event, steady = told.event, now.back_to(told.line.at).steady
+        event, steady = logged.event, now.back_to(logged.line.at).steady
         key = event.pid, event.event, event.gpu
         alike = [past for past in self._container_events if (past.pid, past.name, past.gpu) == key]
         if alike:
             nearest = min(alike, key=lambda past: abs(past.steady - steady))
             self._events.name_container(event, nearest.container_id)
 
-    def _cases(self, board: Board, gpu: Facts, sample: Sample, now: Moment) -> list[Case]:
-        faults, note = sample.faults[board.address], self._clerk.note
-        cases = [note(board, fault, now) for fault in faults if fault.finding.state != UNKNOWN]
-        self._tally.note_cases(board, gpu, cases, sample.faults, now)
-        cases[:0] = self._recurring(board, now)
+    def _track_faults(
+        self, board: BoardRecord, gpu: GpuFacts, sample: HealthSample, now: TimelinePoint
+    ) -> list[TrackedFault]:
+        faults, note = sample.faults[board.address], self._recorder.note
+        tracked_faults = [
+            note(board, fault, now) for fault in faults if fault.finding.state != UNKNOWN
+        ]
+        self._incidents.note_faults(board, gpu, tracked_faults, sample.faults, now)
+        tracked_faults[:0] = self._recurring(board, now)
         entries = {entry.name: entry for entry in self._journal.open_of(board)}
         if not faults and not entries:
-            return cases
-        ongoing = {case.finding.reason for case in cases}
+            return tracked_faults
+        ongoing = {tracked.finding.reason for tracked in tracked_faults}
         if unknown := next((fault for fault in faults if fault.finding.state == UNKNOWN), None):
-            is_explained = LOST in ongoing or not all(case.acknowledgement for case in cases)
+            is_explained = LOST in ongoing or not all(
+                tracked.acknowledgement for tracked in tracked_faults
+            )
             has_lasted = unknown.finding.reason in entries or (
                 now.at - unknown.began_at >= UNKNOWN_SECONDS
             )
             if has_lasted and not is_explained:
-                cases.append(note(board, unknown, now))
+                tracked_faults.append(note(board, unknown, now))
                 ongoing.add(unknown.finding.reason)
             else:
-                cases.append(Case(unknown))
+                tracked_faults.append(TrackedFault(unknown))
             # After a reboot, only a GPU that answers can tell whether it still has these.
             ongoing |= {name for name, entry in entries.items() if _needs_a_reading(entry)}
         self._journal.close([e for name, e in entries.items() if name not in ongoing], now.time)
-        return cases
+        return tracked_faults
 
-    def _recurring(self, board: Board, now: Moment) -> list[Case]:
+    def _recurring(self, board: BoardRecord, now: TimelinePoint) -> list[TrackedFault]:
         if not board.occasions or not (found := latest_recurrence(board, self._settings.health)):
             return []
-        case = self._clerk.note(board, found.fault(now), now)
-        given = case.acknowledgement
+        tracked = self._recorder.note(board, found.fault(now), now)
+        given = tracked.acknowledgement
         if given and given.until is None:
             last = found.occasions[-1]
             if min(now.time - given.time, now.steady - last.steady) > found.window_seconds:
                 board.forgiven = last.number  # it has worked for a whole window since
-        return [case]
+        return [tracked]
 
-    def _prepare_changes(self, sample: Sample, listed: Collection[str], now: Moment) -> None:
-        entries, boards = self._journal.take_changed(now), self._roster.by_address
+    def _prepare_changes(
+        self, sample: HealthSample, listed: Collection[str], now: TimelinePoint
+    ) -> None:
+        entries, boards = self._journal.take_changed(now), self._boards.by_address
         is_renumbered = self._numbering.update(boards.values(), sample.indexes, listed, now.steady)
         if not entries and not is_renumbered and now.at - self._saved_at < SAVE_SECONDS:
             return
         for board in boards.values():
-            board.last_occupants = self._clerk.last_occupants(board)
+            board.last_occupants = self._recorder.last_occupants(board)
         for gpu in sample.gpus:
             if gpu.answers:
                 _copy_counts(gpu, boards[gpu.device.address], now.time)
         earlier_slots = self.earlier_run.slots if self.earlier_run else {}
-        boot = Boot(
+        boot = BootRecord(
             id=self._timeline.boot,
             hostname=sample.hostname,
             simulated=self._settings.simulated,
@@ -236,33 +257,33 @@ class Historian:
             saved_steady=now.steady,
             log_stamp=self._log_stamp,
             slots={**earlier_slots, **slots_of(sample.gpus, sample.faults)},
-            vacated=frozenset(self._roster.vacated),
+            vacated=frozenset(self._boards.vacated),
             outages=now.outages,
             machine=self._machine.machine,
             unconfirmed_boards=self._machine.unconfirmed,
             index_holders=dict(self._numbering.holders),
         )
-        self._changes = Changes(
+        self._changes = HistoryChanges(
             boot=boot, boards=(*boards.values(), *self._replaced), entries=entries
         )
         self._saved_at, self._replaced = now.at, []
 
 
-def _device(board: Board) -> Device:
-    return Device(
+def _device(board: BoardRecord) -> GpuDescription:
+    return GpuDescription(
         address=board.address, info=board.info, partitions=board.partitions, firmware=board.firmware
     )
 
 
-def _outlasts_reboot(entry: Entry) -> bool:
+def _outlasts_reboot(entry: HistoryEntry) -> bool:
     return entry.name in BY_REASON and BY_REASON[entry.name].outlasts_reboot
 
 
-def _needs_a_reading(entry: Entry) -> bool:
+def _needs_a_reading(entry: HistoryEntry) -> bool:
     return _outlasts_reboot(entry) and entry.name not in (LOST, RECURRING.reason)
 
 
-def _copy_counts(gpu: Facts, board: Board, wall: float) -> None:
+def _copy_counts(gpu: GpuFacts, board: BoardRecord, wall: float) -> None:
     """A count that was not read this time keeps its last value."""
     board.last_seen, board.partitions = wall, gpu.device.partitions
     board.firmware = gpu.device.firmware or board.firmware

@@ -6,18 +6,18 @@ from collections import Counter
 from msgspec.structs import replace
 
 from rocm_exporter.hardware.messages import RawGpu, RawNode
-from rocm_exporter.supervision.events import Mishap
+from rocm_exporter.supervision.events import FailureKind
 
 
-class News:
+class PendingRound:
     """Owns the latest list of devices, the readings not yet handed on, and the error counts.
 
-    Its times are the watch's.
+    Its times are the poll clock's.
     """
 
     def __init__(self) -> None:
         self.node: RawNode | None = None  # as the main worker last saw it
-        self.errors = Counter({mishap.value: 0 for mishap in Mishap})
+        self.errors = Counter({kind.value: 0 for kind in FailureKind})
         self.failure: str | None = None
         self.sample_began_at = 0.0
         self.due_at = math.inf
@@ -38,7 +38,7 @@ class News:
         self._has_answer = True
         self._readings |= {gpu.device.address: gpu for gpu in answer.gpus}
         self._misread |= answer.misread
-        self.errors[Mishap.ERROR.value] += len(answer.misread)
+        self.errors[FailureKind.ERROR.value] += len(answer.misread)
 
     def take(self) -> RawNode | None:
         self.due_at, self.is_first, self.is_sequel = math.inf, False, True

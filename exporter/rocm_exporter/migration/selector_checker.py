@@ -9,11 +9,11 @@ from rocm_exporter.metrics.compat.amd_peer import AMD
 from rocm_exporter.metrics.compat.dcgm_peer import DCGM, OUR_DEVICES, RESERVED_MEMORY, WORKLOAD
 from rocm_exporter.metrics.compat.peer import Peer
 from rocm_exporter.migration import names
-from rocm_exporter.migration.labels import Labels, judge_label
-from rocm_exporter.migration.names import Lacking, Served
+from rocm_exporter.migration.labels import KnownLabels, check_label
+from rocm_exporter.migration.names import MissingMetric, ServedMetric
 from rocm_exporter.migration.needs import Needs, Purpose
-from rocm_exporter.migration.outcome import Outcome, Use, blocked, noted, total
-from rocm_exporter.migration.promql import UNKNOWN, Parsed, Selector
+from rocm_exporter.migration.outcome import Outcome, SelectorUse, blocked, noted, total
+from rocm_exporter.migration.promql import UNKNOWN, ParsedQuery, VectorSelector
 
 _MEMORY_TOTAL = "DCGM_FI_DEV_FB_TOTAL"
 _MEMORY_PARTS = ("DCGM_FI_DEV_FB_USED", "DCGM_FI_DEV_FB_FREE")
@@ -21,11 +21,11 @@ _PEERS_JOB = re.compile(r"(?i)^(?!.*rocm-exporter).*(dcgm|(amd|gpu|device).*metr
 _NVIDIA_RESOURCE = re.compile(r"^(?!.*amd).*nvidia.com.gpu")
 
 
-class SelectorJudge:
-    def __init__(self, query: Parsed, needs: Needs, target_labels: Collection[str]) -> None:
+class SelectorChecker:
+    def __init__(self, query: ParsedQuery, needs: Needs, target_labels: Collection[str]) -> None:
         self._query, self._needs, self._target_labels = query, needs, target_labels
 
-    def judge(self, selector: Selector, but: Collection[str] = ()) -> Outcome:
+    def check(self, selector: VectorSelector, but: Collection[str] = ()) -> Outcome:
         """`but` are names in its pattern that are judged elsewhere."""
         if selector.name:
             return self._of_name(selector, selector.name)
@@ -42,24 +42,24 @@ class SelectorJudge:
             if DCGM.stand_ins.get(name) not in listed and name not in but
         )
 
-    def _of_name(self, selector: Selector, name: str) -> Outcome:
+    def _of_name(self, selector: VectorSelector, name: str) -> Outcome:
         if name == RESERVED_MEMORY and any(other in _MEMORY_PARTS for other in self._names()):
-            served = Served(DCGM, DCGM.metrics[_MEMORY_TOTAL])
+            served = ServedMetric(DCGM, DCGM.metrics[_MEMORY_TOTAL])
             change = f"`{name}` is 0 here, since the driver's own memory counts as used."
-            use = Use(selector, served, is_zero=True)
+            use = SelectorUse(selector, served, is_zero=True)
             return Outcome(changes=(change,), uses=(use,)) + self._of_served(served)
         match names.meaning(name):
-            case Lacking(why, routes):
+            case MissingMetric(why, routes):
                 return Outcome(blockers=(why,), routes=routes)
-            case Served() as served:
+            case ServedMetric() as served:
                 change = f"`{served.metric.name}` stands in for `{name}`."
                 changes = (change,) if served.is_stand_in else ()
-                return Outcome(uses=(Use(selector, served),), changes=changes) + self._of_served(
-                    served
-                )
+                return Outcome(
+                    uses=(SelectorUse(selector, served),), changes=changes
+                ) + self._of_served(served)
         return self._of_other_program(selector)
 
-    def _of_other_program(self, selector: Selector) -> Outcome:
+    def _of_other_program(self, selector: VectorSelector) -> Outcome:
         """Its metric is no GPU exporter's, but its labels may still leave our nodes out."""
         values = [m.value for m in selector.matchers if m.operator in ("=", "=~")]
         if selector.name == "up" and any(map(_PEERS_JOB.match, values)):
@@ -69,7 +69,7 @@ class SelectorJudge:
             return blocked(why) if self._peers() else noted(why)
         return Outcome()
 
-    def _of_glob(self, selector: Selector, glob: str) -> Outcome:
+    def _of_glob(self, selector: VectorSelector, glob: str) -> Outcome:
         theirs = (name for name in (*DCGM.metrics, *DCGM.stand_ins) if fnmatchcase(name, glob))
         if not (names.SOUNDS_LIKE_GPU.search(glob) or (glob.isupper() and any(theirs))):
             return self._of_any_metric()
@@ -88,7 +88,7 @@ class SelectorJudge:
                 return self._of_labels(peer, peer.labels)
         return Outcome()
 
-    def _of_served(self, served: Served) -> Outcome:
+    def _of_served(self, served: ServedMetric) -> Outcome:
         peer, metric = served.peer, served.metric
         notes = [f"`{metric.name}`: {words}" for words in peer.caveats_of(metric.name)]
         if UNKNOWN in served.prefix:
@@ -101,16 +101,16 @@ class SelectorJudge:
         found = Outcome(notes=tuple(notes), prefixes=prefixes)
         return found + self._of_labels(peer, metric.selector.labels)
 
-    def _needs_workload(self, served: Served) -> bool:
+    def _needs_workload(self, served: ServedMetric) -> bool:
         asked = {need.label for need in self._needs if need.purpose is not Purpose.SHOWS}
         ours = {served.peer.renamed_labels.get(label, label) for label in asked}
         return bool(ours & WORKLOAD & {*served.metric.selector.labels})
 
     def _of_labels(self, peer: Peer, served: Collection[str]) -> Outcome:
         nearby = peer.labels.union(*(other.labels for other in self._peers()))
-        labels = Labels(served, self._target_labels, nearby)
+        labels = KnownLabels(served, self._target_labels, nearby)
         needs = sorted(self._needs, key=lambda need: (need.label, need.purpose.value, str(need)))
-        return Outcome(routes=(peer.route,)) + total(judge_label(n, peer, labels) for n in needs)
+        return Outcome(routes=(peer.route,)) + total(check_label(n, peer, labels) for n in needs)
 
     def _names(self) -> set[str]:
         return {selector.name for selector in self._query.selectors.values()}
@@ -123,7 +123,7 @@ class SelectorJudge:
         return {peer for peer in names.PEERS if peer.route in routes}
 
 
-def is_for_nvidia_only(selector: Selector) -> bool:
+def is_for_nvidia_only(selector: VectorSelector) -> bool:
     """As a rewrite leaves the selector that it has given a twin."""
     return ("device", "!~", OUR_DEVICES) in selector.matchers
 

@@ -7,22 +7,22 @@ import sqlite3
 from pathlib import Path
 
 from rocm_exporter.history.report import HistoryError
-from rocm_exporter.pipeline.stored import Stored
-from rocm_exporter.slurm.spool import Spool
+from rocm_exporter.pipeline.stored import StoredState
+from rocm_exporter.slurm.job_reader import JobReader
 from rocm_exporter.store import database, queries, writes
 from rocm_exporter.store.checkpoints import load_checkpoint, load_job_progress
-from rocm_exporter.store.database import FILE_NAME, RuinedError, explaining
+from rocm_exporter.store.database import FILE_NAME, DamagedStoreError, explaining
 
 log = logging.getLogger(__name__)
 
 
-class HeldFile:
+class LockedStore:
     """Owns the folder's lock and the connection. Its methods raise HistoryError."""
 
     def __init__(self, folder: Path, boot_id: str, sysfs: str = "/sys") -> None:
-        self.stored: Stored | None = None
+        self.stored: StoredState | None = None
         self.has_jobs = False  # Slurm's hooks have run here
-        self._spool = Spool(folder, sysfs, boot_id)
+        self._job_reader = JobReader(folder, sysfs, boot_id)
         self._is_suspect = False
         self._path, self._boot_id = folder / FILE_NAME, boot_id
         self._lock: int | None = None
@@ -37,7 +37,7 @@ class HeldFile:
     def look_at_jobs(self, now: float) -> None:
         if self.stored:
             with explaining(self._path.parent):
-                jobs = self._spool.jobs(now)
+                jobs = self._job_reader.jobs(now)
             self.stored, self.has_jobs = self.stored._replace(jobs=jobs or ()), jobs is not None
 
     def keep_open(self) -> bool:
@@ -51,7 +51,7 @@ class HeldFile:
                 with database.reading(self._path) as connection:
                     database.verify(connection, self._path, wholly=self._is_suspect)
                     self._load(connection)
-            except RuinedError as error:
+            except DamagedStoreError as error:
                 kept = database.set_aside(self._path)
                 log.warning("%s; it is set aside as %s, and the history starts anew", error, kept)
                 self.read()
@@ -59,7 +59,7 @@ class HeldFile:
             self._data_version, self._is_suspect = None, False
             return True
 
-    def write(self, batch: writes.Batch) -> None:
+    def write(self, batch: writes.WriteBatch) -> None:
         """All of it or none."""
         assert self._open
         try:
@@ -67,16 +67,16 @@ class HeldFile:
                 if batch.boot or batch.checkpoint:
                     writes.write(self._open[0], batch)
         except HistoryError as error:
-            self._is_suspect = isinstance(error, RuinedError)
+            self._is_suspect = isinstance(error, DamagedStoreError)
             self.close()  # opening it again finds out
             raise
 
-    def tidy(self, written: writes.Batch) -> None:
+    def tidy(self, written: writes.WriteBatch) -> None:
         """Lets go of the jobs that are booked, and takes up what `ack` has written."""
         assert self._open and self.stored
         with explaining(self._path):
             if written.finished_jobs:
-                self._spool.forget(written.finished_jobs)
+                self._job_reader.forget(written.finished_jobs)
             version = self._open[0].execute("PRAGMA data_version").fetchone()
             if version != self._data_version:
                 given = queries.load_acknowledgements(self._open[0])
@@ -97,7 +97,9 @@ class HeldFile:
     def _load(self, connection: sqlite3.Connection) -> None:
         given = queries.load_acknowledgements(connection)
         memory = queries.load_memory(connection, self._boot_id)
-        found = Stored(memory, load_checkpoint(connection), load_job_progress(connection), given)
+        found = StoredState(
+            memory, load_checkpoint(connection), load_job_progress(connection), given
+        )
         self.stored = (self.stored or found)._replace(acknowledgements=given)
 
     def _take_lock(self) -> None:

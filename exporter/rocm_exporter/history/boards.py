@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 
-from rocm_exporter.history.records import Board
+from rocm_exporter.history.records import BoardRecord
 from rocm_exporter.model import GpuInfo
 
 
-class Roster:
+class BoardRegistry:
     """Owns every board that the node has had. Each slot has at most one."""
 
-    def __init__(self, boards: Iterable[Board], vacated: Iterable[str]) -> None:
+    def __init__(self, boards: Iterable[BoardRecord], vacated: Iterable[str]) -> None:
         self.boards = list(boards)
         self.by_address = {board.address: board for board in self.boards if not board.replaced}
         self.vacated = set(vacated)  # empty slots that nothing is missing from
@@ -17,14 +17,14 @@ class Roster:
     def settle(self, seen: Mapping[str, GpuInfo], on_bus: Collection[str], wall: float) -> None:
         """`seen` has the GPUs on the bus that have been read, or found unreadable."""
 
-        def has_moved_unnamed(board: Board, _: str, info: GpuInfo) -> bool:
+        def has_moved_unnamed(board: BoardRecord, _: str, info: GpuInfo) -> bool:
             """As when the firmware renumbers the bus, and the driver has not yet loaded."""
             is_gone = not board.replaced and board.address not in on_bus
             # A virtual function at another address is a part of whichever board the host chose.
             return is_gone and not is_named(info) and not info.virtual_function
 
-        found: dict[str, Board] = {}
-        tests: list[Callable[[Board, str, GpuInfo], bool]]
+        found: dict[str, BoardRecord] = {}
+        tests: list[Callable[[BoardRecord, str, GpuInfo], bool]]
         tests = [_is_same_chip, _has_same_serial, _is_in_same_slot, has_moved_unnamed]
         for fits in tests:
             for address in sorted(seen.keys() - found.keys()):
@@ -47,19 +47,19 @@ class Roster:
             if _tells_as_much(info, board.info):
                 board.info = info
 
-    def add(self, address: str, wall: float) -> Board:
+    def add(self, address: str, wall: float) -> BoardRecord:
         number = max((board.id for board in self.boards), default=0) + 1
-        self.boards.append(board := Board(id=number, address=address, first_seen=wall))
+        self.boards.append(board := BoardRecord(id=number, address=address, first_seen=wall))
         self._seat(board, address)
         return board
 
-    def retire(self, board: Board) -> None:
+    def retire(self, board: BoardRecord) -> None:
         """It was another machine's. It keeps its history, and is known again if it is ever seen."""
         del self.by_address[board.address]
         self.vacated.add(board.address)
         board.replaced, board.index = True, None
 
-    def _seat(self, board: Board, address: str) -> None:
+    def _seat(self, board: BoardRecord, address: str) -> None:
         """A newcomer replaces the slot's board. One from another slot changes places with it."""
         former = self.by_address.pop(address, None)
         if self.by_address.get(board.address) is board:
@@ -87,16 +87,16 @@ def _differ(known: GpuInfo, seen: GpuInfo) -> bool:
     return any(one and other and one != other for one, other in pairs)
 
 
-def _is_same_chip(board: Board, _: str, info: GpuInfo) -> bool:
+def _is_same_chip(board: BoardRecord, _: str, info: GpuInfo) -> bool:
     return info.unique_id is not None and info.unique_id == board.info.unique_id
 
 
-def _has_same_serial(board: Board, _: str, info: GpuInfo) -> bool:
+def _has_same_serial(board: BoardRecord, _: str, info: GpuInfo) -> bool:
     """The dies of one board share it. Their unique ids, or else their slots, tell them apart."""
     return info.serial is not None and info.serial == board.info.serial
 
 
-def _is_in_same_slot(board: Board, address: str, _: GpuInfo) -> bool:
+def _is_in_same_slot(board: BoardRecord, address: str, _: GpuInfo) -> bool:
     return not board.replaced and board.address == address
 
 

@@ -13,10 +13,10 @@ from msgspec.structs import replace
 from rocm_exporter.history.report import History, HistoryError, NoHistoryError
 from rocm_exporter.model import Snapshot
 from rocm_exporter.pipeline.pipeline import Pipeline
-from rocm_exporter.reports.query import NodeUsage, Query
+from rocm_exporter.reports.query import NodeUsage, UsageQuery
 from rocm_exporter.settings import SamplerSettings
-from rocm_exporter.store.keeper import Access, Keeper
 from rocm_exporter.store.queries import read_history
+from rocm_exporter.store.thread import Access, StoreThread
 from rocm_exporter.store.usage_queries import read_usage
 from rocm_exporter.supervision.events import Round
 
@@ -28,7 +28,7 @@ SERVED_ENTRIES, PAGE_ROWS = 1000, 10_000
 T = TypeVar("T")
 
 
-class _Lane:
+class _SerialReader:
     """One read at a time, off the loop, so that a hung disk holds one thread however many ask."""
 
     def __init__(self, seconds: float) -> None:
@@ -48,52 +48,57 @@ class _Lane:
             raise HistoryError(f"the store gave no answer in {self._seconds} s") from None
 
 
-class Remembering:
-    """Owns the store's keeper. `on_news` asks for a sample, so that an `ack` shows at once."""
+class StoreClient:
+    """Owns the store's thread. `on_change` asks for a sample, so that an `ack` shows at once."""
 
-    def __init__(self, settings: SamplerSettings, keeps: bool, on_news: Callable[[], None]) -> None:
+    def __init__(
+        self, settings: SamplerSettings, keeps: bool, on_change: Callable[[], None]
+    ) -> None:
         loop, self._tried = asyncio.get_running_loop(), asyncio.Event()
-        self._history_lane, self._usage_lane = _Lane(HISTORY_SECONDS), _Lane(USAGE_SECONDS)
+        self._history_reader, self._usage_reader = (
+            _SerialReader(HISTORY_SECONDS),
+            _SerialReader(USAGE_SECONDS),
+        )
 
-        def tell() -> None:
+        def notify() -> None:
             with contextlib.suppress(RuntimeError):  # the loop has ended while the disk hung
                 loop.call_soon_threadsafe(self._tried.set)
-                loop.call_soon_threadsafe(on_news)
+                loop.call_soon_threadsafe(on_change)
 
-        self._keeper = Keeper(settings, Access.KEEP if keeps else Access.READ, tell)
+        self._thread = StoreThread(settings, Access.KEEP if keeps else Access.READ, notify)
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        self._keeper.start()
+        self._thread.start()
         try:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(OPENING_SECONDS):
                     await self._tried.wait()
             yield
         finally:
-            await asyncio.to_thread(self._keeper.stop, CLOSING_SECONDS)
+            await asyncio.to_thread(self._thread.stop, CLOSING_SECONDS)
 
-    def recall(self, pipeline: Pipeline, now: float, wall: float) -> None:
-        if stored := self._keeper.stored:
-            pipeline.recall(stored, now, wall)
+    def restore(self, pipeline: Pipeline, now: float, wall: float) -> None:
+        if stored := self._thread.stored:
+            pipeline.restore(stored, now, wall)
 
     def update(self, pipeline: Pipeline, outcome: Round, now: float, wall: float) -> Snapshot:
-        keeper = self._keeper
-        self.recall(pipeline, now, wall)
+        thread = self._thread
+        self.restore(pipeline, now, wall)
         snapshot = pipeline.update(outcome, now, wall)
-        if keeper.stored:
-            keeper.save(pipeline.to_store(now, wall))
-        if not (feature := keeper.feature):
+        if thread.stored:
+            thread.save(pipeline.to_store(now, wall))
+        if not (feature := thread.feature):
             return snapshot
         features = {**snapshot.exporter.features, "store": feature}
         return replace(snapshot, exporter=replace(snapshot.exporter, features=features))
 
     async def history(self, gpu: str | None) -> History:
         folder = self._folder()
-        return await self._history_lane.read(lambda: read_history(folder, gpu, SERVED_ENTRIES))
+        return await self._history_reader.read(lambda: read_history(folder, gpu, SERVED_ENTRIES))
 
-    async def usage(self, query: Query) -> NodeUsage:
-        folder, stored = self._folder(), self._keeper.stored
+    async def usage(self, query: UsageQuery) -> NodeUsage:
+        folder, stored = self._folder(), self._thread.stored
         read = functools.partial(
             read_usage,
             folder,
@@ -102,9 +107,9 @@ class Remembering:
             page_rows=PAGE_ROWS,
             give_up_at=time.monotonic() + USAGE_SECONDS,
         )
-        return await self._usage_lane.read(read)
+        return await self._usage_reader.read(read)
 
     def _folder(self) -> Path:
-        if not self._keeper.folder:
+        if not self._thread.folder:
             raise NoHistoryError
-        return self._keeper.folder
+        return self._thread.folder

@@ -6,7 +6,12 @@ from collections.abc import Collection, Iterable, Mapping
 from rocm_exporter.hardware.discovery import PciGpu
 from rocm_exporter.hardware.drm_clients import DrmClients, OpenFile
 from rocm_exporter.hardware.kfd_processes import KfdProcess, KfdProcesses
-from rocm_exporter.hardware.procfs import Stat, in_host_pid_namespace, read_cgroups, read_stat
+from rocm_exporter.hardware.procfs import (
+    ProcessStat,
+    in_host_pid_namespace,
+    read_cgroups,
+    read_stat,
+)
 from rocm_exporter.model import Feature, Frozen
 
 CGROUP_SECONDS = 10  # a process can be moved, as when Slurm adopts it
@@ -14,47 +19,47 @@ CGROUP_SECONDS = 10  # a process can be moved, as when Slurm adopts it
 _Pids = dict[int | None, list[int]]  # by KFD id
 
 
-class Who(Frozen, frozen=True):
-    stat: Stat
+class ProcessIdentity(Frozen, frozen=True):
+    stat: ProcessStat
     started_at: float
     cgroups: tuple[str, ...]
 
 
-class Roll(Frozen, frozen=True):
+class ProcessIndex(Frozen, frozen=True):
     """Who is where. It stays the same object for as long as none of that changes."""
 
-    who: Mapping[int, Who] = {}  # by PID
+    identities: Mapping[int, ProcessIdentity] = {}  # by PID
     likely: Mapping[int | None, list[int]] = {}  # by KFD id, the PIDs with a queue or VRAM there
     queue_holders: Mapping[int | None, list[int]] = {}  # of those, the ones with a queue
     open_files: Mapping[str | None, list[OpenFile]] = {}  # here so that a new one is a change
 
 
-class Census(Frozen, frozen=True, kw_only=True):
+class ProcessScan(Frozen, frozen=True, kw_only=True):
     """The processes of one sample."""
 
     taken_at: float
-    roll: Roll
+    index: ProcessIndex
     rocm: Mapping[int, KfdProcess]  # by PID
     drm: DrmClients
-    untold: Collection[str]  # GPUs whose users cannot be told
+    unknown_gpus: Collection[str]  # GPUs whose users cannot be told
     sees_all: bool
 
     def has_queues(self, gpu: PciGpu) -> bool:
-        return any(node.kfd_id in self.roll.queue_holders for node in gpu.nodes)
+        return any(node.kfd_id in self.index.queue_holders for node in gpu.nodes)
 
 
-class CensusTaker:
-    """Keeps what is known of KFD's processes and DRM's clients from one census to the next."""
+class ProcessScanner:
+    """Keeps what is known of KFD's processes and DRM's clients from one scan to the next."""
 
     def __init__(self, sysfs: str, procfs: str) -> None:
         self.features: dict[str, Feature] = {}
         self._procfs = procfs
         self._kfd = KfdProcesses(sysfs, procfs)
         self._drm = DrmClients(procfs)
-        self._roll = Roll()
+        self._index = ProcessIndex()
         self._cgroups_due_at: dict[int, float] = {}  # by PID
 
-    def take(self, gpus: Collection[PciGpu], now: float) -> Census | None:
+    def take(self, gpus: Collection[PciGpu], now: float) -> ProcessScan | None:
         """None where no process can be seen. `features` says why."""
         if problem := self._why_blind():
             self.features = {"processes": Feature(False, problem)}
@@ -62,36 +67,36 @@ class CensusTaker:
         rocm = self._kfd.scan(now)
         likely, queue_holders, stirred = _by_kfd_id(rocm)
         self._drm.scan(now, gpus, rocm.keys(), stirred)
-        roll = Roll(self._identify(rocm, now), likely, queue_holders, self._drm.by_gpu)
-        if roll != self._roll:
-            self._roll = roll
-        census = Census(
+        index = ProcessIndex(self._identify(rocm, now), likely, queue_holders, self._drm.by_gpu)
+        if index != self._index:
+            self._index = index
+        scan = ProcessScan(
             taken_at=now,
-            roll=self._roll,
+            index=self._index,
             rocm=rocm,
             drm=self._drm,
-            untold=_untold(gpus, rocm.values()),
+            unknown_gpus=_unknown_gpus(gpus, rocm.values()),
             sees_all=self._drm.denied <= {1},  # init may be closed even to root, and uses no GPU
         )
-        self.features = _features(census)
-        return census
+        self.features = _features(scan)
+        return scan
 
     def _why_blind(self) -> str | None:
         if not in_host_pid_namespace(self._procfs):
             return f"{self._procfs} does not show the host's processes; share its PID namespace"
         return "KFD's list of processes may not be read" if self._kfd.is_denied() else None
 
-    def _identify(self, rocm: Mapping[int, KfdProcess], now: float) -> dict[int, Who]:
-        known, due_at, found = self._roll.who, self._cgroups_due_at, {}
+    def _identify(self, rocm: Mapping[int, KfdProcess], now: float) -> dict[int, ProcessIdentity]:
+        known, due_at, found = self._index.identities, self._cgroups_due_at, {}
         for pid in rocm.keys() | self._drm.pids:
             if not (stat := rocm[pid].stat if pid in rocm else read_stat(self._procfs, pid)):
                 continue
-            who = known.get(pid)
-            if not who or who.stat != stat or now >= due_at[pid]:
-                who = Who(stat, stat.started_at, read_cgroups(self._procfs, pid))
+            identity = known.get(pid)
+            if not identity or identity.stat != stat or now >= due_at[pid]:
+                identity = ProcessIdentity(stat, stat.started_at, read_cgroups(self._procfs, pid))
                 due_at[pid] = now + CGROUP_SECONDS
-            if who.cgroups:
-                found[pid] = who
+            if identity.cgroups:
+                found[pid] = identity
         if len(due_at) > len(found):
             self._cgroups_due_at = {pid: due_at[pid] for pid in found}
         return found
@@ -115,7 +120,7 @@ def _by_kfd_id(rocm: Mapping[int, KfdProcess]) -> tuple[_Pids, _Pids, list[int]]
     return likely, queue_holders, stirred
 
 
-def _untold(gpus: Collection[PciGpu], processes: Iterable[KfdProcess]) -> set[str]:
+def _unknown_gpus(gpus: Collection[PciGpu], processes: Iterable[KfdProcess]) -> set[str]:
     """Where ids were derived, one that matches no GPU may be that of any that has not matched."""
     if all(gpu.nodes and gpu.nodes[0].folder for gpu in gpus):
         return set()  # with the topology readable, such an id is a lost GPU's
@@ -129,12 +134,12 @@ def _untold(gpus: Collection[PciGpu], processes: Iterable[KfdProcess]) -> set[st
     }
 
 
-def _features(census: Census) -> dict[str, Feature]:
+def _features(scan: ProcessScan) -> dict[str, Feature]:
     features = {"processes": Feature(True), "drm_clients": Feature(True)}
-    if census.untold:
+    if scan.unknown_gpus:
         detail = "KFD's topology is denied, and some of its GPU ids could not be derived"
         features["processes"] = Feature(False, detail)
-    if not census.sees_all:
+    if not scan.sees_all:
         detail = "graphics and video clients of other users need CAP_SYS_PTRACE and root"
         features["drm_clients"] = Feature(False, detail)
     return features

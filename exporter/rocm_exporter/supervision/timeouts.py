@@ -2,8 +2,8 @@
 
 from rocm_exporter.hardware import progress
 
-LOOK_SECONDS = 0.2  # between looks at the workers, while any is waited for
-LONGEST_LOOK_GAP = 0.5  # in a longer one we were stopped, and the workers may have been too
+POLL_SECONDS = 0.2  # between looks at the workers, while any is waited for
+LONGEST_POLL_GAP = 0.5  # in a longer one we were stopped, and the workers may have been too
 GATHER_SECONDS = 0.25  # a reading waits so long for others to share its snapshot
 PYTHON_START_SECONDS = 30  # on a busy node
 LIBRARY_START_DEADLINES = 4  # it opens every GPU and partition
@@ -20,7 +20,7 @@ QUICK_CALLS = (
 DOUBTFUL_CALLS = (progress.LIBRARY_TABLE, progress.LIBRARY_IDENTITY)
 
 
-class Patience:
+class Timeouts:
     """Times in seconds. They are counted in turns, so that a sample that meets with the worst
     still ends within two intervals, before its predecessor's readings are withheld."""
 
@@ -52,14 +52,14 @@ class Patience:
         return self.deadline
 
 
-class Watch:
+class PollClock:
     """A clock that stands still while nobody looks, so that a frozen exporter blames no GPU."""
 
     def __init__(self) -> None:
         self.seconds = 0.0
-        self._looked_at: float | None = None
+        self._polled_at: float | None = None
 
-    def look(self, now: float) -> None:
-        if self._looked_at is not None:
-            self.seconds += min(now - self._looked_at, LONGEST_LOOK_GAP)
-        self._looked_at = now
+    def poll(self, now: float) -> None:
+        if self._polled_at is not None:
+            self.seconds += min(now - self._polled_at, LONGEST_POLL_GAP)
+        self._polled_at = now

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from rocm_exporter.health.events import LONGEST_RESET_SECONDS, Told
-from rocm_exporter.health.facts import Facts
+from rocm_exporter.health.events import LONGEST_RESET_SECONDS, LoggedEvent
+from rocm_exporter.health.facts import GpuFacts
 from rocm_exporter.health.monitor import Fault
 from rocm_exporter.history.blame import (
     GRAVE_FAULTS,
@@ -16,15 +16,15 @@ from rocm_exporter.history.blame import (
     is_bystander,
     may_be_left_over,
 )
-from rocm_exporter.history.cases import Case
-from rocm_exporter.history.journal import News
-from rocm_exporter.history.records import Board, Incident, Occasion, PastEvent
+from rocm_exporter.history.findings import TrackedFault
+from rocm_exporter.history.journal import FindingChange
+from rocm_exporter.history.records import BoardRecord, CountedFault, Incident, PastEvent
 from rocm_exporter.history.recurrence import RESET
-from rocm_exporter.history.timeline import Moment
+from rocm_exporter.history.timeline import TimelinePoint
 from rocm_exporter.settings import MAX_OCCASIONS
 
 
-class Tally:
+class IncidentCounter:
     """Keeps each board's `occasions` and `incident`."""
 
     def __init__(self, boot: str, incident_seconds: float) -> None:
@@ -32,26 +32,28 @@ class Tally:
         self._boot = boot
         self._incident_seconds = incident_seconds
 
-    def note_event(self, board: Board, gpu: Facts, told: Told, now: Moment) -> None:
-        if told.event.event == RESET and self.causes.is_unexplained(told, gpu):
-            _add_occasion(board, RESET, now.back_to(told.line.at))
+    def note_event(
+        self, board: BoardRecord, gpu: GpuFacts, logged: LoggedEvent, now: TimelinePoint
+    ) -> None:
+        if logged.event.event == RESET and self.causes.is_unexplained(logged, gpu):
+            _add_occasion(board, RESET, now.back_to(logged.line.at))
 
-    def note_cases(
+    def note_faults(
         self,
-        board: Board,
-        gpu: Facts,
-        cases: Sequence[Case],
+        board: BoardRecord,
+        gpu: GpuFacts,
+        tracked_faults: Sequence[TrackedFault],
         faults: Mapping[str, Sequence[Fault]],
-        now: Moment,
+        now: TimelinePoint,
     ) -> None:
         """`faults` has every GPU's, by address."""
-        grave = [case for case in cases if _is_grave(case, gpu)]
-        for fault, news, _ in grave:
+        grave = [tracked for tracked in tracked_faults if _is_grave(tracked, gpu)]
+        for fault, change, _ in grave:
             reason, incident = fault.finding.reason, board.incident
             has_late_evidence = reason == LOST and (not incident or incident.is_mended)
-            if news is News.NONE and not has_late_evidence:
+            if change is FindingChange.NONE and not has_late_evidence:
                 continue
-            when = now.back_to(fault.began_at) if news is News.BEGAN else now
+            when = now.back_to(fault.began_at) if change is FindingChange.BEGAN else now
             if not incident or self._is_apart(incident, gpu, reason, len(grave) == 1, when):
                 incident = board.incident = Incident(boot=self._boot, steady=now.steady)
                 counts = not is_bystander(gpu, fault, faults)
@@ -69,7 +71,7 @@ class Tally:
             board.incident.is_mended = True
 
     def _is_apart(
-        self, last: Incident, gpu: Facts, reason: str, is_alone: bool, when: Moment
+        self, last: Incident, gpu: GpuFacts, reason: str, is_alone: bool, when: TimelinePoint
     ) -> bool:
         if last.boot != self._boot:
             return last.is_mended or not may_be_left_over(gpu, reason)
@@ -81,7 +83,7 @@ class Tally:
         return False
 
 
-def find_evidence_of_losses(board: Board, bus_failures: Sequence[PastEvent]) -> None:
+def find_evidence_of_losses(board: BoardRecord, bus_failures: Sequence[PastEvent]) -> None:
     """For the losses that were stored without any. Those that have none stay, and do not count."""
     logged = [event.steady for event in bus_failures if event.board == board.id]
     board.occasions = tuple(
@@ -93,15 +95,15 @@ def find_evidence_of_losses(board: Board, bus_failures: Sequence[PastEvent]) -> 
     )
 
 
-def _is_grave(case: Case, gpu: Facts) -> bool:
-    if case.acknowledgement or case.finding.reason not in GRAVE_FAULTS:
+def _is_grave(tracked: TrackedFault, gpu: GpuFacts) -> bool:
+    if tracked.acknowledgement or tracked.finding.reason not in GRAVE_FAULTS:
         return False
-    return case.finding.reason != LOST or has_failed_on_the_bus(gpu)
+    return tracked.finding.reason != LOST or has_failed_on_the_bus(gpu)
 
 
-def _add_occasion(board: Board, name: str, when: Moment) -> None:
+def _add_occasion(board: BoardRecord, name: str, when: TimelinePoint) -> None:
     number = board.occasions[-1].number + 1 if board.occasions else 1
-    occasion = Occasion(
+    occasion = CountedFault(
         number=number,
         name=name,
         time=when.time,

@@ -10,11 +10,11 @@ from pathlib import Path
 from rocm_exporter.hardware.procfs import read_boot_id
 from rocm_exporter.history.report import HistoryError
 from rocm_exporter.model import Feature
-from rocm_exporter.pipeline.stored import Stored, ToStore
+from rocm_exporter.pipeline.stored import StoredState, StoreUpdate
 from rocm_exporter.settings import SamplerSettings
 from rocm_exporter.store.database import USUAL_FOLDER, explaining, folder_of
-from rocm_exporter.store.held_file import HeldFile
-from rocm_exporter.store.writes import Batch
+from rocm_exporter.store.locked_store import LockedStore
+from rocm_exporter.store.writes import WriteBatch
 
 log = logging.getLogger(__name__)
 
@@ -29,29 +29,31 @@ class Access(enum.Enum):
     READ = enum.auto()  # once, for a command that may run beside the exporter
 
 
-class Keeper:
+class StoreThread:
     """Owns the thread, and what waits to be written. Only `stop` blocks.
 
-    The thread calls `on_news` after its first try, and when the memory or an acknowledgement comes.
+    The thread calls `on_change` after its first try, and when it has read something new.
     """
 
     def __init__(
         self,
         settings: SamplerSettings,
         access: Access,
-        on_news: Callable[[], None],
+        on_change: Callable[[], None],
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self.folder: Path | None = None
-        self.stored: Stored | None = None
+        self.stored: StoredState | None = None
         self._settings, self._access = settings, access
-        self._on_news, self._clock = on_news, clock
-        self._file: HeldFile | None = None
+        self._on_change, self._clock = on_change, clock
+        self._file: LockedStore | None = None
         self._feature: Feature | None = None
         self._busy_since: float | None = None
         self._guard = threading.Lock()  # of the two batches
-        self._waiting = Batch()
-        self._standing = Batch()  # what a new file needs: the boards, and the findings that last
+        self._waiting = WriteBatch()
+        self._standing = (
+            WriteBatch()
+        )  # what a new file needs: the boards, and the findings that last
         self._wake, self._stopping = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, name="store", daemon=True)
 
@@ -68,9 +70,9 @@ class Keeper:
     def start(self) -> None:
         self._thread.start()
 
-    def save(self, news: ToStore) -> None:
-        if self._access is Access.KEEP and any(news):
-            batch = Batch.of(*news)
+    def save(self, update: StoreUpdate) -> None:
+        if self._access is Access.KEEP and any(update):
+            batch = WriteBatch.of(*update)
             with self._guard:
                 if batch.boot:
                     self._standing = self._standing.followed_by(batch).what_stands()
@@ -91,8 +93,8 @@ class Keeper:
             self._busy_since = time.monotonic()
             self._feature = self._try()
             self._busy_since = None
-            if self._take_news() or is_first:
-                self._on_news()
+            if self._read_changes() or is_first:
+                self._on_change()
             if is_last or not self._feature or self._access is Access.READ:
                 break
             if self._feature.up:
@@ -127,21 +129,23 @@ class Keeper:
             return Feature(False, repr(error))
         return Feature(True)
 
-    def _find_file(self) -> HeldFile | None:
+    def _find_file(self) -> LockedStore | None:
         with explaining(USUAL_FOLDER):
             self.folder = folder_of(self._settings.state_dir)
         boot_id = read_boot_id(self._settings.procfs)
-        self._file = HeldFile(self.folder, boot_id, self._settings.sysfs) if self.folder else None
+        self._file = (
+            LockedStore(self.folder, boot_id, self._settings.sysfs) if self.folder else None
+        )
         return self._file
 
-    def _exchange(self, file: HeldFile) -> None:
+    def _exchange(self, file: LockedStore) -> None:
         try:
             is_reopened = file.keep_open()
         finally:
             file.look_at_jobs(self._clock())  # a full disk must not stop their counters
         with self._guard:
             batch = self._standing.followed_by(self._waiting) if is_reopened else self._waiting
-            self._waiting = Batch()
+            self._waiting = WriteBatch()
         try:
             file.write(batch)
         except Exception:
@@ -150,7 +154,7 @@ class Keeper:
             raise
         file.tidy(batch)
 
-    def _take_news(self) -> bool:
+    def _read_changes(self) -> bool:
         before, self.stored = self.stored, self._file.stored if self._file else None
         if not before or not self.stored:
             return self.stored is not None
