@@ -87,3 +87,4 @@ class NodeUsage(msgspec.Struct, kw_only=True):
     unknown_gpu_hours: float | None = None  # in which nothing was recorded
     cut_gpu_hours: float = 0.0  # held in an hour that the period cuts, and so prorated
     job: JobFacts | None = None
+    missing: list[str] = []  # in words, what the period lacks; empty if the answer is complete
