@@ -12,6 +12,7 @@ class Job(Frozen, frozen=True, kw_only=True):
 
     key: str  # unique for good: a requeued job has another
     id: str  # its number
+    cluster: str = ""  # Slurm's name for it
     sluid: str = ""
     user: str = ""
     account: str = ""
@@ -19,6 +20,9 @@ class Job(Frozen, frozen=True, kw_only=True):
     array_job_id: str = ""
     array_task_id: str = ""
     places: tuple[Device, ...] = ()
+    # The part of its GPU that each of `places` was at the prolog. Empty if that is not known.
+    gpu_fractions: tuple[float, ...] = ()
+    shard_fraction: float | None = None  # the part of its device, where Slurm tells the hook
     boot: str
     start: float  # Unix time
     start_at: float
