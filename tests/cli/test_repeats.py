@@ -16,6 +16,7 @@ from rocm_exporter.simulator import cards
 from rocm_exporter.simulator.profiles import boards
 from tests.support.billed import pod_at_work
 from tests.support.processes import Exporter, get
+from tests.support.remembered import inflict
 
 USAGE_STATUS = {"check": 3, "slurm prolog": 0, "slurm epilog": 0}  # 2 for the others
 
@@ -90,6 +91,26 @@ def test_a_url_and_a_folder_name_two_nodes(command, tmp_path, capsys):
     said = "".join(capsys.readouterr())
     assert status == USAGE_STATUS.get(command, 2)
     assert "--state-dir" in said and "cannot go with --url" in said
+
+
+@pytest.mark.parametrize("flag", ["--url", "--state-dir", "--sysfs", "--procfs", "--kmsg"])
+@pytest.mark.parametrize("command", ["status", "check", "slurm health"])
+def test_an_empty_place_is_not_this_node(command, flag, capsys):
+    assert _run([*command.split(), flag, ""]) == USAGE_STATUS.get(command, 2)
+    assert f"{flag}: must not be empty" in "".join(capsys.readouterr())
+
+
+def test_ack_does_not_act_here_on_what_a_url_showed(lockstep, new_root, monkeypatch, capsys):
+    folder = str(new_root())
+    bench = lockstep(boards(cards.MI300X, 1), rocm=None, state_dir=folder)
+    inflict(bench, "pcie_width")
+    monkeypatch.setenv("ROCM_EXPORTER_URL", "127.0.0.1:1")
+    monkeypatch.setenv("ROCM_EXPORTER_STATE_DIR", folder)
+    assert _run(["ack", bench.gpu.address]) == 2
+    assert "only to this node's store" in capsys.readouterr().err
+    assert not bench.sample().acknowledged
+    assert not _run(["ack", bench.gpu.address, "--state-dir", folder])
+    assert bench.sample().acknowledged
 
 
 def test_a_flag_for_this_node_is_not_lost_to_a_url_in_the_environment(monkeypatch):

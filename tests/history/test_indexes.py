@@ -98,6 +98,18 @@ def test_so_is_one_from_before_a_reboot_until_the_exporter_has_looked(with_store
     assert ack(bench, "0")
 
 
+def test_so_is_one_that_a_status_with_no_store_gives_to_another_sick_board(with_store):
+    bench = with_store(simulated=False)
+    _, narrow, broken = bench.node.gpus
+    inflict(bench, "gpus_missing")
+    inflict(bench, "pcie_width", narrow)
+    assert [entry.gpu for entry in ack(bench, "1")] == [narrow.address]
+    inflict(bench, "ecc_uncorrectable", broken)
+    with pytest.raises(HistoryError, match=f"GPU 1 is {narrow.address}, but {broken.address}"):
+        ack(bench, "1")
+    assert {entry.gpu for entry in ack(bench, "2")} == {broken.address}
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_through_random_faults_acknowledgements_restarts_and_reboots(with_store, seed):
     chance, bench = random.Random(seed), with_store(boards(cards.MI300X, 4))

@@ -28,7 +28,8 @@ def findings(bench, gpu=None):
 
 def ack(bench, gpu="0", reason=None, **given):
     given = Acknowledgement(time=bench.wall, by="operator", **given)
-    return acknowledge(Path(bench.settings.state_dir), gpu, reason, given, bench.boot_id)
+    on_bus = [each.address for each in bench.node.gpus if each.on_bus]
+    return acknowledge(Path(bench.settings.state_dir), gpu, reason, given, bench.boot_id, on_bus)
 
 
 def rebuild(bench, **changes_by_index):

@@ -10,6 +10,7 @@ from rocm_exporter._helpers import spellings
 from rocm_exporter._helpers.text import clean
 from rocm_exporter.cli.options import load_settings, setting_flags
 from rocm_exporter.cli.stored import store_folder
+from rocm_exporter.hardware.files import list_names
 from rocm_exporter.hardware.procfs import read_boot_id
 from rocm_exporter.history.report import Acknowledgement, HistoryError
 from rocm_exporter.settings import DAY
@@ -49,8 +50,14 @@ def ack(
     try:
         wanted = reason and reason.strip().lower()
         settings = load_settings(flags)
+        if settings.url and not flags["state_dir"]:
+            raise click.UsageError(
+                "the setting `url` names an exporter, and ack writes only to this node's store; "
+                "run it on the GPU's node, with --state-dir"
+            )
         boot_id = read_boot_id(settings.procfs)
-        entries = acknowledge(store_folder(settings), gpu, wanted, given, boot_id)
+        on_bus = list_names(f"{settings.sysfs}/bus/pci/devices")
+        entries = acknowledge(store_folder(settings), gpu, wanted, given, boot_id, on_bus)
     except HistoryError as error:
         raise click.ClickException(str(error)) from None
     until = "" if given.until is None else f" until {date(given.until)}"

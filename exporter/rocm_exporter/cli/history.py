@@ -24,7 +24,7 @@ def history(gpu: str | None, as_json: bool, **flags: str | None) -> None:
     GPU is an address, a serial or an index. With one, it prints that board's record, ready for a
     vendor's ticket.
     """
-    if flags["state_dir"] and not flags["url"]:  # the flag outranks a url in the config
+    if flags["state_dir"] and flags["url"] is None:  # the flag outranks a url in the config
         flags["url"] = OFF
     settings = load_settings(flags)
     try:

@@ -25,6 +25,8 @@ if TYPE_CHECKING:  # the sources bring asyncio and aiohttp, which Slurm's hooks 
 CommandFunction = TypeVar("CommandFunction", bound=Callable[..., Any])
 _SETTINGS = {setting.key: setting for setting in declared(ServeSettings)}
 _LOCAL_KEYS = ("state_dir", "sysfs", "procfs", "kmsg", "source")
+# As `--url "$NODE"` with the variable unset, an empty one of these would mean another place.
+_PLACE_KEYS = ("url", "state_dir", "sysfs", "procfs", "kmsg")
 
 
 def setting_flags(
@@ -64,6 +66,8 @@ def load_settings(
     # Other ROCM_EXPORTER_ variables are no error: Kubernetes sets some for a Service of that name.
     for key, setting in _SETTINGS.items():
         flag = flags.get(key)
+        if key in _PLACE_KEYS and flag is not None and not flag.strip():
+            raise SettingsError(f"{setting.flag}: must not be empty")
         text = os.environ.get(setting.variable) if flag is None else flag
         if text is None or (not text and flag is None and key not in NEVER_EMPTY):
             continue

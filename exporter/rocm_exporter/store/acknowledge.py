@@ -1,6 +1,7 @@
 """Writes acknowledgements. The exporter sees them in the file, so it needs no route that writes."""
 
 import contextlib
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import msgspec
@@ -20,15 +21,23 @@ from rocm_exporter.store.database import (
 
 
 def acknowledge(
-    folder: Path, gpu: str, reason: str | None, given: Acknowledgement, boot_id: str
+    folder: Path,
+    gpu: str,
+    reason: str | None,
+    given: Acknowledgement,
+    boot_id: str,
+    on_bus: Collection[str],
 ) -> list[HistoryEntry]:
     """Applies it to the GPU's finding of that reason, or to each that it has. Returns those."""
     path = folder / FILE_NAME
     with reading(path) as database:
-        board = board_named(gpu, queries.load_boards(database))
+        boards, open_entries = queries.load_boards(database), queries.load_open_entries(database)
+        board = board_named(gpu, boards)
         if gpu.strip() == str(board.index) and (boot := queries.last_boot(database)):
             _check_index(board, boot, boot_id)
-        entries = [e for e in queries.load_open_entries(database) if e.board == board.id]
+            if not boot.simulated:  # a simulated node has a bus of its own
+                _check_index_without_store(board, boards, open_entries, on_bus)
+        entries = [e for e in open_entries if e.board == board.id]
         latest = queries.load_acknowledgements(database)
     if given.is_undo:
         entries = [
@@ -60,3 +69,19 @@ def _check_index(board: BoardRecord, boot: BootRecord, boot_id: str) -> None:
     else:
         return
     raise HistoryError(f"{doubt}; name the GPU by its address or serial")
+
+
+def _check_index_without_store(
+    board: BoardRecord,
+    boards: Sequence[BoardRecord],
+    open_entries: Sequence[HistoryEntry],
+    on_bus: Collection[str],
+) -> None:
+    """A `status` that cannot read the store leaves out missing GPUs, and so numbers differently."""
+    present = [each for each in boards if not each.replaced and each.address in on_bus]
+    other = dict(enumerate(sorted(present, key=lambda each: each.address))).get(board.index or 0)
+    if other and other is not board and any(entry.board == other.id for entry in open_entries):
+        raise HistoryError(
+            f"GPU {board.index} is {board.address}, but {other.address} where missing GPUs are not "
+            "counted; name the GPU by its address or serial"
+        )
