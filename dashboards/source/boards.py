@@ -204,7 +204,7 @@ CONTAINERS = dashboard(
     'container_id=~"$container_id"',
     [
         [
-            stat("GPU-hours held", "Allocated, or else kept with memory, in the time range.",
+            stat("GPU-hours held", "Split among those who shared a GPU, in the time range.",
                  "short", f"sum({_total('container', 'held_gpu_hours')})"),
             stat("GPU-hours busy", "In the time range.", "short",
                  f"sum({_total('container', 'busy_gpu_hours')})"),

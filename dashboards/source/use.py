@@ -4,8 +4,10 @@ Every sample is about the minute that ended a minute ago, so no scrape of it is 
 Sums and joins name the labels to leave out, so that a target's own, such as `cluster`, are kept.
 
 A rule costs about the same for each metric that it names, whether or not the result is used. So
-name each as seldom as you can, and record what several rules need.
+name each as seldom as you can. A recorded series that is nearly always empty costs little.
 """
+
+from typing import NamedTuple
 
 from dashboards.source.promql import HOLDER, NODE, OF_NODE, other_labels
 
@@ -16,7 +18,6 @@ _MINUTE = "[1m] offset 1m"
 # recorded series' last sample again unless it is followed by zeros.
 _LATELY = "[10m] offset 1m"
 _NEW_NODE_SECONDS = 300  # for Prometheus to discover a node
-_MOST_WATTS = 5000  # more than any GPU draws
 
 HOLDERS = "holder:amdgpu_held:info"
 _PARTITIONS = "gpu:amdgpu_partitions:count"
@@ -28,9 +29,6 @@ _IDLE_UNITS = "gpu:amdgpu_idle_seconds:increase1m"
 _IN_JOBS = "container:amdgpu_in_slurm_job:info"
 _JOBS = "container:amdgpu_slurm_job:info"
 
-_HELD_COUNTER = "amdgpu_container_held_seconds_total"
-_BUSY_COUNTER = "amdgpu_container_busy_seconds_total"
-_ENERGY_COUNTER = "amdgpu_container_energy_joules_total"
 _MEMORY = "amdgpu_container_memory_used_bytes"
 _PROCESSES = 'amdgpu_exporter_feature_up{feature="processes"}'
 
@@ -46,35 +44,65 @@ _SLURM_LEVELS = {
 _SLURM = ", ".join(_SLURM_LEVELS.values())
 
 
-def _rise(counter: str, new: str) -> str:
-    """A counter's rise in the minute. increase() would guess, and miss its first value.
+class _Counter(NamedTuple):
+    """A counter that each tenant has for each of its GPUs or partitions."""
 
-    It compares each minute's highest value. So the minute in which a counter starts again has
-    what it had reached, and the next has what came after. A series with no earlier sample counts
-    from 0 if it is in `new` or on a new node, and else from its first sample.
-    """
-    highest = f"max_over_time({counter}{_MINUTE})"
-    lowest = f"min_over_time({counter}{_MINUTE})"
-    before_gap = f"last_over_time({counter}[{_GAP}] offset 2m)"
-    start = f"""max_over_time({counter}[1m] offset 2m)
-        or 0 * ({lowest} < {before_gap}) or {before_gap}
-        or {lowest} unless ({new}) unless {_BY_NODE} {_NEW_NODES}"""
-    return f"{highest} - ({start}) >= 0 or {highest} or 0 * last_over_time({counter}{_LATELY})"
+    name: str
+    most_a_second: int
+
+    @property
+    def metric(self) -> str:
+        return f"amdgpu_container_{self.name}_total"
+
+    @property
+    def first(self) -> str:
+        """Its first value in the minute, if it had none in the minute before."""
+        return f"holder:amdgpu_{self.name}:first"
+
+    @property
+    def before_gap(self) -> str:
+        """The last value that such a series had earlier, if any."""
+        return f"holder:amdgpu_{self.name}:before_gap"
+
+    def rules(self) -> dict[str, str]:
+        return {
+            self.first: f"""min_over_time({self.metric}{_MINUTE})
+                unless max_over_time({self.metric}[1m] offset 2m)""",
+            self.before_gap: f"last_over_time({self.metric}[{_GAP}] offset 2m) and {self.first}",
+        }
+
+    def rise(self, new: str) -> str:
+        """Its rise in the minute. increase() would guess, and miss its first value.
+
+        It compares each minute's highest value. So the minute in which a counter starts again has
+        what it had reached, and the next has what came after. A series with no earlier value
+        counts from 0 if it is in `new` or on a new node, and else from its first value.
+        """
+        highest = f"max_over_time({self.metric}{_MINUTE})"
+        before = f"max_over_time({self.metric}[1m] offset 2m)"
+        start = f"""{before} or ({self.before_gap} <= {self.first} or 0 * {self.before_gap}
+            or {self.first} unless ({new}) unless {_BY_NODE} {_NEW_NODES} or 0 * {self.first})"""
+        zero = f"0 * last_over_time({self.metric}{_LATELY})"
+        return f"{highest} - ({start}) >= 0 or {highest} < {before} or {zero}"
+
+
+_HELD_COUNTER = _Counter("held_seconds", 1)
+_BUSY_COUNTER = _Counter("busy_seconds", 1)
+_ENERGY_COUNTER = _Counter("energy_joules", 5000)  # more watts than any GPU draws
+_COUNTERS = (_HELD_COUNTER, _BUSY_COUNTER, _ENERGY_COUNTER)
 
 
 def _new_nodes() -> str:
-    """The exporter has just started, and no tenant has more than it could have used since.
+    """The exporter has just started, and no tenant begins with more than it could have used since.
 
     An exporter that carries its counters over a restart is young too, but its node is not new.
     """
     samples = f"last_over_time(amdgpu_exporter_samples_total{_MINUTE})"
     interval = f"last_over_time(amdgpu_exporter_sample_interval_seconds{_MINUTE})"
     age = f"({samples} + 2) * {interval}"  # by no wall clock, which a new node may yet correct
-    most_a_second = {_HELD_COUNTER: 1, _BUSY_COUNTER: 1, _ENERGY_COUNTER: _MOST_WATTS}
     older = (
-        f"max without ({HOLDER}, partition, gpu) (last_over_time({counter}{_MINUTE}))"
-        f" / {most} > {age}"
-        for counter, most in most_a_second.items()
+        f"max without ({HOLDER}, partition, gpu) ({each.first}) / {each.most_a_second} > {age}"
+        for each in _COUNTERS
     )
     # A push under OpenTelemetry's names has the same age, but no `up`.
     return f"""group without () ({age} <= {_NEW_NODE_SECONDS} and last_over_time(up{_MINUTE})
@@ -87,29 +115,28 @@ def _new_users() -> str:
     The exporter withholds a counter that it cannot work out, so a missing one proves nothing.
     """
     earlier = "[57m] offset 3m"  # a restarted exporter's counters take a few samples to return
-    users = (f"last_over_time({each}{_MINUTE})" for each in (_BUSY_COUNTER, _ENERGY_COUNTER))
-    return f"""group without () (({" or ".join(users)})
+    return f"""group without () (({_BUSY_COUNTER.first} or {_ENERGY_COUNTER.first})
         unless {_MEMORY} offset 3m unless {_MEMORY} offset {_GAP}
         and {_BY_GPU} max_over_time(amdgpu_up{earlier}) == 1
         unless {_BY_NODE} max_over_time({_PROCESSES}{earlier}) == 0)"""
 
 
-_NEW_HOLDS = f"""min_over_time({_HELD_COUNTER}{_MINUTE}) <= {_GAP_SECONDS}
+_NEW_HOLDS = f"""{_HELD_COUNTER.first} <= {_GAP_SECONDS}
     and {_BY_GPU} max_over_time(amdgpu_up[{_GAP}] offset 2m) == 1"""
 
 
 def _idle_units() -> str:
     """The time for which each held GPU or partition was measured to be idle."""
     at_start, at_end = "[2m] offset 2m", "[2m] offset 1m"  # each reaches past a failed scrape
-    counters = ("amdgpu_partition_busy_seconds_total", "amdgpu_busy_seconds_total")
-    busy = [
-        *(f"last_over_time({c}{at_end}) - last_over_time({c}{at_start}) >= 0" for c in counters),
-        *(f"last_over_time({c}{_MINUTE}) and {_BY_NODE} {_NEW_NODES}" for c in counters),
-        "0 * (amdgpu_asleep offset 1m == 1)",
-    ]
+    new = f"0 * group without ({HOLDER}) ({_HELD_COUNTER.first} and {_BY_NODE} {_NEW_NODES})"
+    rises = (
+        f"last_over_time({counter}{at_end}) - (last_over_time({counter}{at_start}) or {new}) >= 0"
+        for counter in ("amdgpu_partition_busy_seconds_total", "amdgpu_busy_seconds_total")
+    )
+    busy = f"({' or '.join(rises)} or 0 * (amdgpu_asleep offset 1m == 1))"
     # The exporter's samples may put a little more than a minute between two scrapes.
     elapsed = f"clamp_min(sum without ({HOLDER}) ({_HELD}), 60)"
-    return f"""clamp_min({elapsed} - ({" or ".join(busy)}), 0)
+    return f"""clamp_min({elapsed} - {busy}, 0)
         and {_BY_GPU} min_over_time(amdgpu_up[3m] offset 1m) == 1
         unless {_BY_NODE} min_over_time({_PROCESSES}{at_end}) == 0"""
 
@@ -154,7 +181,7 @@ _USE = {
     "held_gpu_hours": _gpu_hours(_HELD),
     "idle_gpu_hours": _gpu_hours(_idle_seconds()),
     "busy_gpu_hours": _gpu_hours(_BUSY),
-    "energy_joules": f"sum without (gpu, partition) ({_rise(_ENERGY_COUNTER, _NEW_USERS)})",
+    "energy_joules": f"sum without (gpu, partition) ({_ENERGY_COUNTER.rise(_NEW_USERS)})",
 }
 
 
@@ -163,11 +190,12 @@ def rules() -> dict[str, str]:
     found = {
         _PARTITIONS: f"""count without ({other_labels("partition_info", "gpu")})
             (amdgpu_partition_info) or group without () (amdgpu_up)""",
-        HOLDERS: f"group without () (rate({_HELD_COUNTER}[3m]) > 0)",
+        HOLDERS: f"group without () (rate({_HELD_COUNTER.metric}[3m]) > 0)",
+        **{name: text for each in _COUNTERS for name, text in each.rules().items()},
         _NEW_NODES: _new_nodes(),
         _NEW_USERS: _new_users(),
-        _HELD: _rise(_HELD_COUNTER, _NEW_HOLDS),
-        _BUSY: _rise(_BUSY_COUNTER, _NEW_USERS),
+        _HELD: _HELD_COUNTER.rise(_NEW_HOLDS),
+        _BUSY: _BUSY_COUNTER.rise(_NEW_USERS),
         _IDLE_UNITS: _idle_units(),
         **{f"container:amdgpu_{name}:increase1m": text for name, text in _USE.items()},
         _IN_JOBS: _in_jobs(),
