@@ -6,6 +6,7 @@ import pytest
 
 from rocm_exporter.simulator import cards, kfd, tenants
 from rocm_exporter.simulator.cards import GIB
+from rocm_exporter.simulator.kernels import KERNELS
 from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.simulator.workloads import Workload, steady
 
@@ -40,9 +41,9 @@ INSTINCTS = {
 FUTURE = replace(cards.MI355X, name="AMD Instinct MI900", device_id=0x7FE0, part_number=None)
 
 
-def in_unprivileged_pod(lockstep, gpus):
+def in_unprivileged_pod(lockstep, gpus, **options):
     """Each GPU has one job, on its last partition."""
-    bench = lockstep(gpus, rocm=None)
+    bench = lockstep(gpus, rocm=None, **options)
     for job, gpu in enumerate(gpus, start=1):
         where = {"gpu": gpu, "partition": gpu.partitions - 1, "cgroup": tenants.slurm_job(job)}
         bench.node.start(Workload(demand=steady(0.5), vram_bytes=job * GIB, **where))
@@ -132,6 +133,13 @@ def test_a_future_boards_users_are_unknown_where_its_ids_cannot_be_derived(locks
     (gpu,) = bench.sample().gpus
     assert (gpu.up, gpu.processes_known) == (True, False)
     assert not bench.snapshot.exporter.features["processes"].up
+
+
+def test_with_the_ids_of_linux_6_1_a_busy_gpu_does_not_pass_for_unused(lockstep):
+    bench = in_unprivileged_pod(lockstep, boards(cards.MI250X, 4), kernel=KERNELS["6.1"])
+    snapshot = bench.sample()
+    assert [(gpu.up, gpu.processes_known) for gpu in snapshot.gpus] == [(True, False)] * 4
+    assert not snapshot.containers and not snapshot.exporter.features["processes"].up
 
 
 def test_on_the_host_any_virtual_function_is_known_by_its_link(lockstep):

@@ -16,6 +16,7 @@ class Kernel:
     lists_absent_firmware: bool = False  # with version 0
     hides_vf_links: bool = False  # or else every XGMI link of a virtual function reads down
     apu_vram_drifts: bool = False  # KFD subtracts freed GTT that it never added
+    has_crc_kfd_ids: bool = True  # or else they are made with hash_32
     # Wording of the log
     device_prefix: str = "amdgpu: "
     names_gpu_always: bool = True  # or else ring timeouts and KFD's lines have no address
@@ -45,6 +46,7 @@ LINUX_6_1 = replace(
     lists_absent_firmware=True,
     flags_bad_pages_rightly=False,
     apu_vram_drifts=False,
+    has_crc_kfd_ids=False,
     names_gpu_always=False,
     poison_created="Poison is created, no user action is needed.",
     poison_consumed=("RAS poison consumption, unmap queue flow succeeded: client id 10",),

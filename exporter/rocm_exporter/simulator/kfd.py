@@ -1,5 +1,7 @@
 """KFD's topology: one node for each CPU socket, and one for each GPU or partition."""
 
+import functools
+import operator
 import os
 import struct
 from collections.abc import Iterable
@@ -10,16 +12,20 @@ from rocm_exporter.simulator.pci import AMD, SUBSYSTEM
 from rocm_exporter.simulator.tree import Tree
 
 KFD = "sys/devices/virtual/kfd/kfd"
+GOLDEN_RATIO_32 = 0x61C88647  # the multiplier of hash_32
 
 
 def gpu_id(gpu: SimulatedGpu, partition: int) -> int:
-    """As kfd_generate_gpu_id: a CRC-16 of where and what the device is."""
+    """As kfd_generate_gpu_id: a hash of where and what the device is."""
     xccs = gpu.card.xccs // gpu.partitions
     seed = struct.pack(
         "<IHHIIIQHH",
         *(0, *SUBSYSTEM, 0, gpu.card.device_id, _bus(gpu)),
         *(_memory_bytes(gpu), partition * xccs, xccs),
     )
+    if not gpu.kernel.has_crc_kfd_ids:
+        hashes = (word * GOLDEN_RATIO_32 % 2**32 >> 16 for word in struct.unpack_from("<7I", seed))
+        return functools.reduce(operator.xor, hashes)
     crc = 0
     for bit in (byte >> shift & 1 for byte in seed for shift in range(8)):
         crc = crc >> 1 ^ (0xA001 if (crc ^ bit) & 1 else 0)
