@@ -227,11 +227,13 @@ class Container(Frozen, frozen=True, kw_only=True):
     runtime: str = ""
     image: str = ""
     slurm_job_id: str = ""
-    slurm_user: str = ""  # these five come from `slurm prolog`
+    slurm_user: str = ""  # these seven come from `slurm prolog`
     slurm_account: str = ""
     slurm_partition: str = ""
     slurm_array_job_id: str = ""
     slurm_array_task_id: str = ""
+    slurm_cluster: str = ""
+    slurm_start_time: float | None = None
     backendai_kernel_id: str = ""
     backendai_session_id: str = ""
     backendai_user_id: str = ""

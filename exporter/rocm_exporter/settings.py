@@ -194,6 +194,24 @@ class SamplerSettings(Section, frozen=True, kw_only=True):
             "`containers` share the GPU, when several `processes` do, or never (`off`)."
         ),
     ] = "containers"
+    cluster: Annotated[
+        str,
+        about(
+            "The name of this node's cluster, which is kept with its usage. If this is not set, a "
+            "Slurm job has Slurm's own.",
+            "--cluster",
+            "NAME",
+            max_length=256,
+        ),
+    ] = ""
+    ignore_holders: Annotated[
+        tuple[str, ...],
+        about(
+            "The containers that are never billed for holding a GPU, as patterns of a name or of "
+            "`NAMESPACE/POD`, such as `monitoring/*`.",
+            max_length=256,
+        ),
+    ] = ()
     state_dir: Annotated[str, about("The folder of the store, `auto` or `off`.")] = OFF
     simulated: Annotated[bool, about("Label the data as coming from a simulated node.")] = False
     health: Thresholds = Thresholds()

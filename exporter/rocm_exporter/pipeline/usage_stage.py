@@ -43,7 +43,7 @@ class UsageStage:
         now: float,
     ) -> None:
         step = longest_step(settings.interval)
-        self._errors = errors
+        self._errors, self._cluster = errors, settings.cluster
         self._attributor = Attributor(checkpoint.attribution, step, settings.cgroup_patterns)
         self._names = TenantNames(lookups, RETENTION_SECONDS)
         self._allocations = AllocationFinder(lookups)
@@ -66,7 +66,9 @@ class UsageStage:
         wall: float,
     ) -> UsageSample:
         """`gpus` is None until all are known, since their holders would seem to have gone."""
-        sample = UsageSample(False, (), (), (), (), HourlyUsage())
+        models = {gpu.address: gpu.info.model for gpu in gpus or () if gpu.info.model}
+        hours = HourlyUsage(models=models, cluster=self._cluster)
+        sample = UsageSample(False, (), (), (), (), hours)
         deltas, coverage = Attribution()
         names: dict[str, Container] = {}
         with self._errors.containing(PIPELINE, "the division among containers"):

@@ -47,6 +47,8 @@ class SamplerKeywords(TypedDict, total=False):
     cgroup_patterns: Sequence[str]
     max_containers: int
     occupancy: Literal["containers", "processes", "off"]
+    cluster: str
+    ignore_holders: Sequence[str]
     state_dir: str
     simulated: bool
     health: HealthKeywords

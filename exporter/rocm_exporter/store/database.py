@@ -65,6 +65,16 @@ MIGRATIONS = (
         PRIMARY KEY (hour, tenant, gpu)
     ) WITHOUT ROWID;
     """,
+    # Each statement takes no longer on a large file. Older rows have NULL, or the default.
+    """
+    ALTER TABLE usage ADD COLUMN unavailable REAL DEFAULT 0;
+    ALTER TABLE usage ADD COLUMN free REAL;
+    ALTER TABLE usage ADD COLUMN model TEXT DEFAULT '';
+    ALTER TABLE usage ADD COLUMN cluster TEXT DEFAULT '';
+    ALTER TABLE tenants ADD COLUMN cluster TEXT DEFAULT '';
+    ALTER TABLE tenants ADD COLUMN job_start REAL;
+    CREATE TABLE gpu_counts (since REAL PRIMARY KEY, gpus INTEGER NOT NULL);
+    """,
 )
 _CHECKED_AT_EACH_START = ("node", "boards", "entries", "acknowledgements", "hours")
 _RUIN_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)  # or no table

@@ -20,9 +20,12 @@ _ADD_TENANT = f"""
     WHERE excluded.first_hour < first_hour OR excluded.last_hour > last_hour
         OR excluded.known > known"""
 _ADD_USE = f"""
-    INSERT INTO usage (hour, tenant, gpu, peak_bytes, first, last, {", ".join(UsageSums._fields)})
-    VALUES (?, ?, ?, ?, ?, ?{", ?" * len(UsageSums._fields)})
+    INSERT INTO usage (
+        hour, tenant, gpu, model, cluster, peak_bytes, first, last, {", ".join(UsageSums._fields)}
+    ) VALUES (?, ?, ?, ?, ?, ?, ?, ?{", ?" * len(UsageSums._fields)})
     ON CONFLICT (hour, tenant, gpu) DO UPDATE SET
+        model = coalesce(nullif(excluded.model, ''), model),
+        cluster = coalesce(nullif(excluded.cluster, ''), cluster),
         peak_bytes = max(peak_bytes, excluded.peak_bytes),
         first = min(first, excluded.first),
         last = max(last, excluded.last),
@@ -55,7 +58,17 @@ def add_hours(database: sqlite3.Connection, hours: HourlyUsage) -> None:
     database.executemany(
         _ADD_USE,
         (
-            (hour, tenant_id(identity), gpu, row.peak_bytes, row.first, row.last, *row.use)
+            (
+                hour,
+                tenant_id(identity),
+                gpu,
+                hours.models.get(gpu, ""),
+                hours.cluster_of(identity),
+                row.peak_bytes,
+                row.first,
+                row.last,
+                *row.use,
+            )
             for (hour, identity, gpu), row in hours.rows.items()
         ),
     )

@@ -28,6 +28,8 @@ class TenantColumns(NamedTuple):
     array_job: str = ""
     array_task: str = ""
     project: str = ""
+    cluster: str = ""  # Slurm's name for it. With the number, these two tell one job from another
+    job_start: float | None = None  # Unix time, by the node's clock at the prolog
 
 
 class UsageSums(NamedTuple):
@@ -40,6 +42,8 @@ class UsageSums(NamedTuple):
     estimated_busy: float = 0.0  # these two are the parts of those that are a share
     estimated_joules: float = 0.0
     recorded: float = 0.0  # that the GPU was measured for; it is in nobody's row
+    unavailable: float = 0.0  # that the holder's GPU was lost or hung; it is no part of `held`
+    free: float = 0.0  # that nobody held it; it is in nobody's row
 
 
 class HourRow(NamedTuple):
@@ -66,6 +70,11 @@ RowKey = tuple[int, str, str]  # the hour, the tenant's identity and the GPU
 class HourlyUsage:
     rows: dict[RowKey, HourRow] = field(default_factory=dict)
     names: dict[str, TenantColumns] = field(default_factory=dict)  # by identity
+    models: dict[str, str] = field(default_factory=dict)  # by GPU
+    cluster: str = ""  # the setting
+
+    def cluster_of(self, identity: str) -> str:
+        return self.cluster or ("" if identity == NOBODY else self.names[identity].cluster)
 
     def add_deltas(
         self, deltas: Iterable[UsageDelta], names: Mapping[str, Container], to_wall: float
@@ -114,6 +123,8 @@ class HourlyUsage:
 
     def merge(self, later: "HourlyUsage") -> None:
         self.names |= later.names
+        self.models |= later.models
+        self.cluster = later.cluster or self.cluster
         for key, row in later.rows.items():
             self._put(key, row)
 
@@ -130,6 +141,8 @@ class HourlyUsage:
     def _identity(self, tenant: Container) -> str:
         """Names may come late, so they are no part of it. Slurm reuses its numbers, in time."""
         identity = f"{key_of(tenant)}\0{tenant.slurm_user}\0{tenant.slurm_account}"
+        if tenant.slurm_start_time is not None:
+            identity += f"\0{tenant.slurm_cluster}\0{tenant.slurm_start_time}"
         if not (known := self.names.get(identity)) or not known.container:
             self.names[identity] = TenantColumns(
                 container_id=tenant.id,
@@ -143,6 +156,8 @@ class HourlyUsage:
                 array_job=tenant.slurm_array_job_id,
                 array_task=tenant.slurm_array_task_id,
                 project=tenant.backendai_project_id,
+                cluster=tenant.slurm_cluster,
+                job_start=tenant.slurm_start_time,
             )
         return identity
 

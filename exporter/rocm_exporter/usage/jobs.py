@@ -132,4 +132,6 @@ def _with_names_of(job: Job, container: Container) -> Container:
         slurm_partition=job.partition,
         slurm_array_job_id=job.array_job_id,
         slurm_array_task_id=job.array_task_id,
+        slurm_cluster=job.cluster,
+        slurm_start_time=job.start,
     )
