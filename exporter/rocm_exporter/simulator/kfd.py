@@ -25,7 +25,7 @@ def gpu_id(gpu: SimulatedGpu, partition: int) -> int:
     )
     if not gpu.kernel.has_crc_kfd_ids:
         hashes = (word * GOLDEN_RATIO_32 % 2**32 >> 16 for word in struct.unpack_from("<7I", seed))
-        return functools.reduce(operator.xor, hashes)
+        return int(functools.reduce(operator.xor, hashes))
     crc = 0
     for bit in (byte >> shift & 1 for byte in seed for shift in range(8)):
         crc = crc >> 1 ^ (0xA001 if (crc ^ bit) & 1 else 0)
