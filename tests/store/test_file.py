@@ -86,7 +86,7 @@ def test_a_kept_file_of_format_1_opens_whole(kept):
             "ecc_uncorrectable",
             "lost",
         ]
-        assert "device_lost" in file.stored.history.last_boot.slots["0000:05:00.0"].lines
+        assert "device_lost" in file.stored.checkpoint.health.lines["0000:05:00.0"]
         assert [given.note for given in file.stored.acknowledgements.values()] == ["RMA 4711"]
     assert_is_whole(kept)
 

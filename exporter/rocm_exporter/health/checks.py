@@ -78,7 +78,9 @@ def ecc_uncorrectable(gpu: GpuFacts) -> CheckResult:
     counts, allowed = found | consumed, gpu.thresholds.uncorrectable_errors
     # Only the aca_ files have that count. Without them, the log alone tells.
     counted, line = sum(counts.values()), gpu.logged_after(POISON_CONSUMED, "driver_bound")
-    total = gpu.past.uncorrectable.update(gpu.now, counted, line, gpu.logged.get("driver_bound"))
+    total = gpu.rule_state.uncorrectable.update(
+        gpu.now, counted, line, gpu.logged.get("driver_bound")
+    )
     if line and total > max(counted, allowed):
         return Evidence(f"it used corrupt data; the kernel logged: {line.text}", line.at, total)
     return _ecc_above(gpu, counts, allowed, "uncorrectable")
@@ -98,7 +100,7 @@ def _rate_above(gpu: GpuFacts, rise: int, allowed: int, what: str) -> CheckResul
 def ecc_correctable_rate(gpu: GpuFacts) -> CheckResult:
     if not gpu.readings or not gpu.readings.counters.ecc_errors:
         return NO_DATA
-    rise, rises = 0, gpu.past.correctable
+    rise, rises = 0, gpu.rule_state.correctable
     for block, types in gpu.readings.counters.ecc_errors.items():
         if block not in rises:
             rises[block] = HourlyRise()
@@ -111,23 +113,23 @@ def ecc_correctable_rate(gpu: GpuFacts) -> CheckResult:
 def pcie_replays(gpu: GpuFacts) -> CheckResult:
     if not gpu.readings or "replay" not in gpu.readings.counters.pcie_errors:
         return NO_DATA
-    rise = gpu.past.replays.update(gpu.now, gpu.readings.counters.pcie_errors["replay"])
+    rise = gpu.rule_state.replays.update(gpu.now, gpu.readings.counters.pcie_errors["replay"])
     return _rate_above(gpu, rise, gpu.thresholds.pcie_replays_per_hour, "PCIe replays")
 
 
 def pcie_error(gpu: GpuFacts) -> CheckResult:
     """The counts tell of it without the log, and of an error at a bridge, which names no GPU."""
-    past, lines = gpu.past, filter(None, map(gpu.logged.get, ("pcie_error", ADVISORY)))
+    state, lines = gpu.rule_state, filter(None, map(gpu.logged.get, ("pcie_error", ADVISORY)))
     if gpu.readings and (counts := gpu.readings.counters.pcie_aer_errors):
         total = counts.get("nonfatal", 0) + counts.get("fatal", 0)
-        is_logged = any(line.at >= past.aer_looked_at - AER_READ_SECONDS for line in lines)
-        if past.aer_uncorrected is not None and total > past.aer_uncorrected and not is_logged:
-            past.aer_rose_at = gpu.now
-        past.aer_uncorrected, past.aer_looked_at = total, gpu.now
+        is_logged = any(line.at >= state.aer_looked_at - AER_READ_SECONDS for line in lines)
+        if state.aer_uncorrected is not None and total > state.aer_uncorrected and not is_logged:
+            state.aer_rose_at = gpu.now
+        state.aer_uncorrected, state.aer_looked_at = total, gpu.now
     if from_log := _from_log(gpu.recently_logged("pcie_error")):
         return from_log
-    if past.aer_rose_at is not None and gpu.now - past.aer_rose_at < gpu.thresholds.event_seconds:
-        total = past.aer_uncorrected or 0
+    if state.aer_rose_at is not None and gpu.now - state.aer_rose_at < gpu.thresholds.event_seconds:
+        total = state.aer_uncorrected or 0
         return Evidence(f"the count of uncorrected PCIe errors rose to {total}", extent=total)
     return None
 
@@ -198,11 +200,11 @@ def thermal_throttling(gpu: GpuFacts) -> CheckResult:
 
 def _throttling_in_log(gpu: GpuFacts) -> CheckResult:
     """With table 1.5, or with no table, the log is the only sign. One line may be one instant."""
-    line, run = gpu.logged.get("thermal_throttling"), gpu.past.throttling_lines
+    line, run = gpu.logged.get("thermal_throttling"), gpu.rule_state.throttling_lines
     if not line:
         return NO_DATA
     first = run[0] if run and line.at - run[1] <= THROTTLING_LINE_SECONDS else line.at
-    gpu.past.throttling_lines = first, line.at
+    gpu.rule_state.throttling_lines = first, line.at
     if first == line.at or gpu.now - line.at > THROTTLING_LINE_SECONDS:
         return None
     return Evidence(f"the kernel keeps logging: {line.text}", first)
@@ -214,7 +216,7 @@ def pcie_width(gpu: GpuFacts) -> CheckResult:
     sensors, expected = gpu.readings.sensors, gpu.readings.limits.pcie_lanes
     if not sensors.pcie_lanes or not expected:
         return NO_DATA
-    narrow_reads = gpu.past.narrow_reads
+    narrow_reads = gpu.rule_state.narrow_reads
     if sensors.pcie_lanes >= expected:
         narrow_reads.clear()
         return None
@@ -235,7 +237,7 @@ def xgmi_link_down(gpu: GpuFacts) -> CheckResult:
         return NO_DATA
     # Past traffic tells a link that went down before we started from one that was never wired.
     traffic = gpu.raw.telemetry.accumulators.counts.xgmi_read_bytes
-    seen_up = gpu.past.links_seen_up
+    seen_up = gpu.rule_state.links_seen_up
     up = set(compress(links, links.values()))
     seen_up.update(up, compress(traffic, traffic.values()))
     seen_up.discard(ALL_LINKS)
@@ -244,7 +246,7 @@ def xgmi_link_down(gpu: GpuFacts) -> CheckResult:
     # One that has been dead since boot carried none. Boards number their ports differently.
     model = gpu.device.info.device_id
     alike = [peer.links_up for peer in gpu.hive if peer.device.info.device_id == model]
-    most = gpu.past.most_links_in_hive = max(gpu.past.most_links_in_hive, *alike)
+    most = gpu.rule_state.most_links_in_hive = max(gpu.rule_state.most_links_in_hive, *alike)
     if len(up) < most:
         words = f"{len(up)} XGMI links are up, and other boards of its hive have {most}"
         return Evidence(words, extent=most - len(up))
@@ -327,7 +329,7 @@ def no_data(gpu: GpuFacts) -> CheckResult:
         return Evidence(f"the exporter failed on its readings: {gpu.problem}")
     if not gpu.answers:
         return Evidence("its sensors could not be read")
-    gpu.past.ecc_seen |= bool(gpu.raw and gpu.raw.slow.ecc_errors)
-    if gpu.device.has_ecc and not gpu.past.ecc_seen:
+    gpu.rule_state.ecc_seen |= bool(gpu.raw and gpu.raw.slow.ecc_errors)
+    if gpu.device.has_ecc and not gpu.rule_state.ecc_seen:
         return Evidence("its ECC counts have not been read yet")
     return None

@@ -22,7 +22,7 @@ STORM_SECONDS = 60
 PROCESS_MEMORY_SECONDS = 60  # a process that faults has often gone by the next sample
 LONGEST_RESET_SECONDS = 300
 RECENT_LINES = 40  # of each GPU
-MAX_UNTOLD = 1000  # past this, only the rare kinds of event wait, up to as many again
+MAX_WAITING = 1000  # past this, only the rare kinds of event wait, up to as many again
 _FREQUENT = (*WORKLOAD_EVENTS, "ecc_correctable")
 _NO_COUNTS = dict.fromkeys(EVENTS, 0)
 # A failed step is no end: the driver may try again, and still has the GPU.
@@ -76,7 +76,7 @@ class EventHistory:
         self._new_events: list[LoggedEvent] = []
         self._unnamed: Event | None = None  # the last event, while a line may yet name its process
         self._containers: dict[int, tuple[str, float]] = {}  # by PID, with when it was last seen
-        self._order = itertools.count()  # recalled lines lie below 0
+        self._order = itertools.count()  # an earlier run's lines lie below 0
         self._pcie = PcieRecovery()
         self._virtual_functions: set[str] = set()
 
@@ -110,13 +110,15 @@ class EventHistory:
         new_events, self._new_events = self._new_events, []
         return new_events
 
-    def restore(self, gpu: str, lines: Mapping[str, LoggedLine]) -> None:
+    def restore(self, by_gpu: Mapping[str, Mapping[str, LoggedLine]]) -> None:
         """Takes back an earlier run's `latest`. What the log has lost is older than what it has."""
-        latest = self._logs.setdefault(gpu, _GpuLog()).latest
-        lost = {key: line for key, line in lines.items() if key not in latest}
-        if "reset" in latest:  # that was an earlier reset's end
-            lost.pop("reset_end", None)
-        latest |= lost
+        last = max((line.order for lines in by_gpu.values() for line in lines.values()), default=0)
+        for gpu, lines in by_gpu.items():
+            latest = self._logs.setdefault(gpu, _GpuLog()).latest
+            lost = {key: line for key, line in lines.items() if key not in latest}
+            if "reset" in latest:  # that was an earlier reset's end
+                lost.pop("reset_end", None)
+            latest |= {k: line._replace(order=line.order - last - 1) for k, line in lost.items()}
 
     def name_container(self, event: Event, container_id: str | None) -> None:
         """For an event from before we started, whose process has gone."""
@@ -195,7 +197,7 @@ class EventHistory:
     def _remember(self, event: Event, line: LoggedLine, from_backlog: bool) -> None:
         self._append(event)
         self._unnamed = self._recent[-1] if event.pid is None else None
-        if len(self._new_events) < (MAX_UNTOLD if event.event in _FREQUENT else 2 * MAX_UNTOLD):
+        if len(self._new_events) < (MAX_WAITING if event.event in _FREQUENT else 2 * MAX_WAITING):
             resetting = self.open_resets(line.at - LONGEST_RESET_SECONDS)
             self._new_events.append(LoggedEvent(event, line, from_backlog, resetting))
 

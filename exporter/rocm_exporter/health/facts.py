@@ -58,7 +58,7 @@ class UncorrectableErrors:
 
 @dataclass
 class RuleState:
-    """What the rules remember of a GPU. The store keeps it, so a new field needs a default."""
+    """What the rules remember of a GPU. It is in the checkpoint: a new field needs a default."""
 
     correctable: dict[str, HourlyRise] = field(default_factory=dict)  # by block
     replays: HourlyRise = field(default_factory=HourlyRise)
@@ -85,7 +85,6 @@ class GpuFacts:
     status: ReadStatus | None  # None if it has not been read lately
     status_since: float
     was_read: bool  # or found unreadable, in this run
-    frozen_time: int | None  # at which its firmware's clock stands, if it does
     problem: str
     last_success_at: float | None
     raw: RawGpu | None
@@ -96,7 +95,7 @@ class GpuFacts:
     hive: Sequence["GpuFacts"] = ()  # the GPUs that share its resets, itself included
     peers_with_resets: Sequence["GpuFacts"] = ()  # those of them that have ever logged one
     # The monitor adds these.
-    past: RuleState = field(init=False)
+    rule_state: RuleState = field(init=False)
     active: bool = False  # whether the rule at hand has a finding already
 
     def __post_init__(self) -> None:

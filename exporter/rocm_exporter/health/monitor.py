@@ -1,21 +1,21 @@
 """Applies the rules to each GPU, and keeps each fault from its start until it clears."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from typing import NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
 from rocm_exporter._helpers.error_counts import RULE, ErrorCounts
 from rocm_exporter.hardware.messages import ReadStatus
 from rocm_exporter.health.checks import NO_DATA, CheckResult, Evidence
 from rocm_exporter.health.events import LoggedLine
-from rocm_exporter.health.facts import GpuFacts, RuleState
-from rocm_exporter.health.rules import GPUS_MISSING, RULES, Rule, most_severe
+from rocm_exporter.health.facts import GpuFacts, HourlyRise, RuleState
+from rocm_exporter.health.rules import BY_REASON, GPUS_MISSING, RULES, Rule, most_severe
 from rocm_exporter.model import DEGRADED, HEALTHY, UNHEALTHY, UNKNOWN, Finding, Health
 from rocm_exporter.settings import Thresholds
 
+LONGEST_GAP_SECONDS = 600  # between runs; after a longer one, a counter's rise is no hourly rate
 _WORST_FIRST = (UNHEALTHY, DEGRADED, UNKNOWN)
 _WELL = Health(state=HEALTHY)
 
@@ -29,46 +29,57 @@ class Fault(NamedTuple):
     line: LoggedLine | None = None
 
 
-@dataclass
-class _Symptom:
+class Symptom(msgspec.Struct):
+    """What a rule has found. It is a fault once it has lasted long enough."""
+
     began_at: float
     since: float  # the same, in Unix time
     seen_at: float
-    fault: Fault | None = None  # None until it has lasted long enough
+    evidence: str | None = None  # None until it is a fault
+    extent: int = 0  # these two are its evidence's
+    line: LoggedLine | None = None
 
 
-@dataclass
-class _HealthRecord:
-    past: RuleState = field(default_factory=RuleState)
-    symptoms: dict[str, _Symptom] = field(default_factory=dict)  # by reason
+class MonitorState(msgspec.Struct):
+    """Of one GPU. It is part of the checkpoint."""
 
-    def faults(self) -> list[Fault]:
-        return [symptom.fault for symptom in self.symptoms.values() if symptom.fault]
+    rules: RuleState = msgspec.field(default_factory=RuleState)
+    symptoms: dict[str, Symptom] = {}  # by reason
+
+    def after_restart(self, gap_seconds: float, now: float) -> "MonitorState":
+        """Only faults go on, since nobody saw whether the other symptoms lasted."""
+        if gap_seconds > LONGEST_GAP_SECONDS:
+            self.rules.correctable, self.rules.replays = {}, HourlyRise()
+        faults = {
+            reason: Symptom(symptom.began_at, symptom.since, now, symptom.evidence)
+            for reason, symptom in self.symptoms.items()
+            if reason in BY_REASON  # a later release may have saved it
+            and BY_REASON[reason].state != UNKNOWN
+            and symptom.evidence is not None
+        }
+        return MonitorState(self.rules, faults)
 
 
 class HealthMonitor:
-    """Owns the faults of each GPU and of the node, and what the rules remember."""
+    """Follows the faults of each GPU and of the node. It changes `states`, by GPU, in place."""
 
     def __init__(
-        self, thresholds: Thresholds, expected_gpus: int | None, errors: ErrorCounts
+        self,
+        states: dict[str, MonitorState],
+        thresholds: Thresholds,
+        expected_gpus: int | None,
+        errors: ErrorCounts,
     ) -> None:
+        self._states = states
         self._errors = errors
         self._thresholds = thresholds
         self._expected_gpus = expected_gpus or 0
-        self._records: dict[str, _HealthRecord] = defaultdict(_HealthRecord)
-        self._node = _HealthRecord()
-
-    def resume(self, address: str, past: RuleState, faults: Iterable[Fault], now: float) -> None:
-        """Go on from an earlier run in this boot, unless this run has judged the GPU already."""
-        symptoms = {
-            fault.finding.reason: _Symptom(fault.began_at, fault.finding.since, now, fault)
-            for fault in faults
-        }
-        self._records.setdefault(address, _HealthRecord(past, symptoms))
+        self._node_symptoms: dict[str, Symptom] = {}
 
     def check(self, gpu: GpuFacts, wall: float) -> list[Fault]:
-        record = self._records[gpu.device.address]
-        gpu.past, symptoms = record.past, record.symptoms
+        if not (state := self._states.get(gpu.device.address)):
+            state = self._states[gpu.device.address] = MonitorState()
+        gpu.rule_state, symptoms = state.rules, state.symptoms
         for rule in RULES:
             gpu.active = rule.reason in symptoms
             try:
@@ -79,8 +90,8 @@ class HealthMonitor:
             if gpu.active or (verdict is not None and verdict is not NO_DATA):
                 # A resumed fault stays until the GPU has been looked at.
                 verdict = NO_DATA if verdict is None and not gpu.was_read else verdict
-                self._apply(record, rule, verdict, gpu.now, wall)
-        return record.faults()
+                self._apply(symptoms, rule, verdict, gpu.now, wall)
+        return _faults(symptoms)
 
     def check_node(
         self, gpus: Sequence[GpuFacts], gpus_of_other_drivers: int, now: float, wall: float
@@ -88,26 +99,38 @@ class HealthMonitor:
         present = gpus_of_other_drivers + len([g for g in gpus if g.status is not ReadStatus.LOST])
         words = f"{present} of the {self._expected_gpus} expected GPUs are on the bus"
         verdict = Evidence(words) if present < self._expected_gpus else None
-        self._apply(self._node, GPUS_MISSING, verdict, now, wall)
-        return self._node.faults()
+        self._apply(self._node_symptoms, GPUS_MISSING, verdict, now, wall)
+        return _faults(self._node_symptoms)
 
     def _apply(
-        self, record: _HealthRecord, rule: Rule, verdict: CheckResult, now: float, wall: float
+        self,
+        symptoms: dict[str, Symptom],
+        rule: Rule,
+        verdict: CheckResult,
+        now: float,
+        wall: float,
     ) -> None:
-        symptom = record.symptoms.get(rule.reason)
+        symptom = symptoms.get(rule.reason)
         if isinstance(verdict, Evidence):
             if not symptom:
                 began_at = now if verdict.since is None else verdict.since
-                symptom = _Symptom(began_at, wall - (now - began_at), now)
-                record.symptoms[rule.reason] = symptom
+                symptom = symptoms[rule.reason] = Symptom(began_at, wall - (now - began_at), now)
             symptom.seen_at = now
             if now - symptom.began_at >= self._thresholds.sustain_seconds or not rule.sustained:
-                finding = rule.finding(verdict.words, symptom.since)
-                symptom.fault = Fault(finding, symptom.began_at, verdict.extent, verdict.line)
+                symptom.evidence = verdict.words
+                symptom.extent, symptom.line = verdict.extent, verdict.line
         elif symptom:
             is_gone = now - symptom.seen_at >= self._thresholds.recovery_seconds
-            if not symptom.fault or (verdict is None and (is_gone or not rule.lingers)):
-                del record.symptoms[rule.reason]
+            if symptom.evidence is None or (verdict is None and (is_gone or not rule.lingers)):
+                del symptoms[rule.reason]
+
+
+def _faults(symptoms: dict[str, Symptom]) -> list[Fault]:
+    return [
+        Fault(BY_REASON[reason].finding(s.evidence, s.since), s.began_at, s.extent, s.line)
+        for reason, s in symptoms.items()
+        if s.evidence is not None
+    ]
 
 
 def health_of(findings: Sequence[Finding]) -> Health:

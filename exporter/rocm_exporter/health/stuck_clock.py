@@ -19,20 +19,20 @@ HOT_MARGIN_CELSIUS = 5  # firmware that throttles for heat holds a sensor this n
 
 
 def clock_stuck(gpu: GpuFacts) -> CheckResult:
-    past, bound = gpu.past, gpu.logged.get("driver_bound")
-    if not gpu.active or (bound and bound.at > past.stuck_at):
-        past.stuck_xccs.clear()
+    state, bound = gpu.rule_state, gpu.logged.get("driver_bound")
+    if not gpu.active or (bound and bound.at > state.stuck_at):
+        state.stuck_xccs.clear()
     if not (raw := gpu.raw) or not (readings := gpu.readings):
         return NO_DATA
     clocks = xcc_clocks(raw.telemetry)
     awake = {xcc for xcc, hertz in clocks.items() if hertz >= SLOW_HERTZ}
-    past.stuck_xccs -= awake
+    state.stuck_xccs -= awake
     stuck = [xcc for xcc in raw.slow_xccs if _is_stuck(xcc, raw)]
     # A cap slows every XCC, so it does not explain one that lags behind the others.
     if not stuck or _is_hot(gpu, readings) or (not awake and _is_capped(gpu, readings)):
-        return NO_DATA if past.stuck_xccs else None  # draining a board does not mend it
-    past.stuck_xccs.update(xcc.index for xcc in stuck)
-    past.stuck_at = gpu.now
+        return NO_DATA if state.stuck_xccs else None  # draining a board does not mend it
+    state.stuck_xccs.update(xcc.index for xcc in stuck)
+    state.stuck_at = gpu.now
     names = ", ".join(str(xcc.index) for xcc in stuck)
     subject = "it" if len(stuck) == len(clocks) else f"XCC {names}"
     return Evidence(f"{subject} is busy, at only {max(xcc.hertz for xcc in stuck) / 1e6:.0f} MHz")

@@ -26,7 +26,6 @@ from rocm_exporter.history.records import (
     StoredHistory,
 )
 from rocm_exporter.history.recurrence import latest_recurrence
-from rocm_exporter.history.slots import slots_of
 from rocm_exporter.history.timeline import Timeline, TimelinePoint
 from rocm_exporter.model import UNKNOWN, Acknowledged, Finding, GpuInfo, Health, Occupant
 from rocm_exporter.settings import SamplerSettings
@@ -56,7 +55,6 @@ class FaultHistory:
     def __init__(
         self,
         stored: StoredHistory,
-        machine: str,
         settings: SamplerSettings,
         events: EventHistory,
         occupants: OccupantTracker,
@@ -65,9 +63,9 @@ class FaultHistory:
     ) -> None:
         self._settings, self._events, self._occupants = settings, events, occupants
         self._timeline = Timeline(stored, now, wall)
-        self.earlier_run = earlier = stored.last_boot if self._timeline.is_same_boot else None
+        earlier = stored.last_boot if self._timeline.is_same_boot else None
         self._boards = BoardRegistry(stored.boards, earlier.vacated if earlier else ())
-        self._machine = MachineCheck(stored, machine, self._timeline.is_same_boot)
+        self._machine = MachineCheck(stored, self._timeline.is_same_boot)
         self._numbering = Numbering(stored)
         self._container_events = stored.container_events
         for board in stored.boards:
@@ -94,11 +92,9 @@ class FaultHistory:
         """Those of the node's boards, on the bus or not."""
         return self._boards.by_address.keys()
 
-    def earlier_device(self, address: str) -> GpuDescription | None:
-        """Only of a GPU that has answered in this boot: a reboot may have changed the board."""
-        slot = self.earlier_run.slots.get(address) if self.earlier_run else None
+    def stored_device(self, address: str) -> GpuDescription | None:
         board = self._boards.by_address.get(address)
-        return _device(board) if board and slot and slot.last_success_at is not None else None
+        return _device(board) if board else None
 
     def acknowledge(self, acknowledgements: Acknowledgements) -> None:
         self._recorder.acknowledgements = acknowledgements
@@ -165,7 +161,7 @@ class FaultHistory:
         """None after a reboot, until it is known which board is in the slot."""
         board = self._boards.by_address.get(gpu.device.address)
         if not gpu.was_read:
-            return board if self.earlier_run else None
+            return board if self._timeline.is_same_boot else None
         return board or self._boards.add(gpu.device.address, wall)
 
     def _record_events(self, gpus: Sequence[GpuFacts], now: TimelinePoint) -> None:
@@ -247,7 +243,6 @@ class FaultHistory:
         for gpu in sample.gpus:
             if gpu.answers:
                 _copy_counts(gpu, boards[gpu.device.address], now.time)
-        earlier_slots = self.earlier_run.slots if self.earlier_run else {}
         boot = BootRecord(
             id=self._timeline.boot,
             hostname=sample.hostname,
@@ -256,7 +251,6 @@ class FaultHistory:
             saved_time=now.time,
             saved_steady=now.steady,
             log_stamp=self._log_stamp,
-            slots={**earlier_slots, **slots_of(sample.gpus, sample.faults)},
             vacated=frozenset(self._boards.vacated),
             outages=now.outages,
             machine=self._machine.machine,

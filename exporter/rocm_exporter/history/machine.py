@@ -10,11 +10,10 @@ from rocm_exporter.model import GpuInfo
 class MachineCheck:
     """One board of the last boot proves that the machine is the same, whatever its id says."""
 
-    def __init__(self, stored: StoredHistory, machine: str, is_same_boot: bool) -> None:
-        """`machine` is the firmware's id of this one, or empty if that cannot be read."""
+    def __init__(self, stored: StoredHistory, is_same_boot: bool) -> None:
         last = stored.last_boot
-        self._actual = machine
-        self.machine = (last and last.machine) or machine
+        self._actual = stored.machine_id
+        self.machine = (last and last.machine) or stored.machine_id
         self.unconfirmed = frozenset(board.id for board in stored.boards if not board.replaced)
         if last and is_same_boot:
             self.unconfirmed = last.unconfirmed_boards

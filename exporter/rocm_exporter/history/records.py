@@ -8,8 +8,6 @@ from collections.abc import Mapping
 
 import msgspec
 
-from rocm_exporter.health.events import LoggedLine
-from rocm_exporter.health.facts import RuleState
 from rocm_exporter.history.report import Acknowledgement, ListedBoard, ListedEntry
 from rocm_exporter.model import Frozen, PartitionInfo
 
@@ -52,25 +50,6 @@ class BoardRecord(ListedBoard, kw_only=True):
     renumbered_steady: float | None = None  # when it took an index that another board had
 
 
-class OpenFault(Frozen, frozen=True, kw_only=True):
-    reason: str
-    evidence: str
-    since: float
-    began_at: float
-
-
-class GpuHealthState(msgspec.Struct, kw_only=True):
-    """What a new run in the same boot needs, to judge the GPU at an address as the last run did."""
-
-    status: str | None = None
-    status_since: float = 0.0
-    last_success_at: float | None = None
-    frozen_time: int | None = None
-    past: RuleState = msgspec.field(default_factory=RuleState)
-    faults: tuple[OpenFault, ...] = ()
-    lines: Mapping[str, LoggedLine] = {}
-
-
 class BootRecord(Frozen, frozen=True, kw_only=True):
     """The latest boot, as it stood when last saved."""
 
@@ -81,7 +60,6 @@ class BootRecord(Frozen, frozen=True, kw_only=True):
     saved_time: float
     saved_steady: float
     log_stamp: int = -1  # of the last event that is in the history
-    slots: Mapping[str, GpuHealthState] = {}  # by address
     vacated: frozenset[str] = frozenset()  # addresses whose board has moved to another
     outages: float = 0.0  # as an occasion has it
     machine: str = ""  # the firmware's id of the machine that the boards were last seen in
@@ -109,6 +87,7 @@ class StoredHistory(Frozen, frozen=True, kw_only=True):
     """What a run starts from."""
 
     boot_id: str  # of the boot that is running now
+    machine_id: str = ""  # the firmware's id of this machine, if it can be read
     last_boot: BootRecord | None = None
     boards: tuple[BoardRecord, ...] = ()
     open_entries: tuple[HistoryEntry, ...] = ()

@@ -7,16 +7,11 @@ from rocm_exporter.hardware.messages import GpuDescription
 from rocm_exporter.health.events import EventHistory
 from rocm_exporter.health.facts import GpuFacts, joined_in_hives
 from rocm_exporter.health.monitor import HealthMonitor, health_of
-from rocm_exporter.history import slots
 from rocm_exporter.history.fault_history import FaultHistory, HealthReview, HealthSample
 from rocm_exporter.history.occupants import OccupantTracker
-from rocm_exporter.history.records import (
-    Acknowledgements,
-    GpuHealthState,
-    HistoryChanges,
-    StoredHistory,
-)
+from rocm_exporter.history.records import Acknowledgements, HistoryChanges, StoredHistory
 from rocm_exporter.model import GpuInfo, Occupant
+from rocm_exporter.pipeline.checkpoint import HealthState
 from rocm_exporter.settings import SamplerSettings
 
 
@@ -27,14 +22,14 @@ class HealthStage:
         self,
         settings: SamplerSettings,
         hostname: str,
-        machine: str,
         events: EventHistory,
         errors: ErrorCounts,
+        state: HealthState,
     ) -> None:
         self.occupants = OccupantTracker()
-        self._settings, self._hostname, self._machine = settings, hostname, machine
+        self._settings, self._hostname, self._state = settings, hostname, state
         self._events, self._errors = events, errors
-        self._monitor = HealthMonitor(settings.health, settings.expect_gpus, errors)
+        self._monitor = HealthMonitor(state.monitor, settings.health, settings.expect_gpus, errors)
         self._history: FaultHistory | None = None
 
     @property
@@ -53,18 +48,23 @@ class HealthStage:
         """The stored history is taken only once."""
         if not self._history:
             self._history = FaultHistory(
-                stored, self._machine, self._settings, self._events, self.occupants, now, wall
+                stored, self._settings, self._events, self.occupants, now, wall
             )
-            if earlier_run := self._history.earlier_run:
-                slots.resume(earlier_run, self._events, self._monitor, now)
         self._history.acknowledge(given)
 
-    def earlier_slot(self, address: str) -> GpuHealthState | None:
-        earlier_run = self._history.earlier_run if self._history else None
-        return earlier_run.slots.get(address) if earlier_run else None
+    def resume(self, earlier: HealthState, gap_seconds: float, now: float) -> None:
+        """Adds an earlier run's state to this one's, which is ahead of it if the store was slow."""
+        state = self._state
+        for address, status in earlier.statuses.items():
+            own = state.statuses.setdefault(address, status)
+            own.last_success_at = own.last_success_at or status.last_success_at
+        for address, monitored in earlier.monitor.items():
+            state.monitor.setdefault(address, monitored.after_restart(gap_seconds, now))
+        self._events.restore(earlier.lines)
+        state.lines |= {address: self._events.latest(address) for address in earlier.lines}
 
-    def earlier_device(self, address: str) -> GpuDescription | None:
-        return self._history.earlier_device(address) if self._history else None
+    def stored_device(self, address: str) -> GpuDescription | None:
+        return self._history.stored_device(address) if self._history else None
 
     def missing_boards(
         self, seen: Mapping[str, GpuInfo], on_bus: set[str], is_complete: bool, wall: float
@@ -84,6 +84,7 @@ class HealthStage:
         wall: float,
     ) -> HealthReview:
         """`released` counts the GPUs that other drivers hold."""
+        self._state.lines |= {gpu.device.address: gpu.logged for gpu in gpus if gpu.logged}
         with joined_in_hives(gpus):
             faults = {gpu.device.address: self._monitor.check(gpu, wall) for gpu in gpus}
             node_faults = self._monitor.check_node(gpus, released, now, wall)

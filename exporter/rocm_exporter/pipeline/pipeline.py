@@ -12,7 +12,6 @@ from msgspec.structs import replace
 
 from rocm_exporter import __version__
 from rocm_exporter._helpers.error_counts import PIPELINE, ErrorCounts
-from rocm_exporter.hardware.files import read_text
 from rocm_exporter.hardware.messages import RawGpu, RawNode, ReadStatus
 from rocm_exporter.health.events import EventHistory
 from rocm_exporter.health.facts import GpuFacts
@@ -29,7 +28,7 @@ from rocm_exporter.pipeline.counters import CounterState, GpuCounters
 from rocm_exporter.pipeline.freshness import aged
 from rocm_exporter.pipeline.health_stage import HealthStage
 from rocm_exporter.pipeline.stored import StoredState, StoreUpdate, UsageBatch
-from rocm_exporter.pipeline.tracker import GpuTracker
+from rocm_exporter.pipeline.tracker import GpuTracker, StatusState
 from rocm_exporter.pipeline.usage_stage import UsageSample, UsageStage, hours_until_reboot
 from rocm_exporter.settings import SamplerSettings
 from rocm_exporter.supervision.events import Round
@@ -59,8 +58,9 @@ class Pipeline:
         self._usage = UsageStage(settings, lookups, errors, self._checkpoint, now=0.0)
         self._jobs = JobTracker("", JobProgress())
         self._unsaved_hours: HourlyUsage | None = None  # None while there is no store
-        machine = read_text(f"{settings.sysfs}/class/dmi/id/product_uuid") or ""  # only root may
-        self._health = HealthStage(settings, self._hostname, machine, events, errors)
+        self._health = HealthStage(
+            settings, self._hostname, events, errors, self._checkpoint.health
+        )
         self._state = ExporterState(
             version=__version__,
             expected_gpus=settings.expect_gpus,
@@ -75,11 +75,18 @@ class Pipeline:
             self._jobs, self._unsaved_hours = JobTracker(boot, stored.job_progress), HourlyUsage()
             if last.boot != boot or not 0 < last.saved_at <= now:
                 self._unsaved_hours = hours_until_reboot(last, self._settings.interval)
-            elif not self._trackers:  # once this run's counters are served, they must not leap
-                self._checkpoint = last
-                self._usage = UsageStage(self._settings, self._lookups, self._errors, last, now)
+            else:
+                self._resume(last, now)
             self._checkpoint.boot = boot
         self._jobs.note(stored.jobs, now)
+
+    def _resume(self, last: Checkpoint, now: float) -> None:
+        self._health.resume(last.health, now - last.saved_at, now)
+        if not self._trackers:  # once this run's counters are served, they must not leap
+            self._checkpoint = replace(last, health=self._checkpoint.health)
+            self._usage = UsageStage(
+                self._settings, self._lookups, self._errors, self._checkpoint, now
+            )
 
     def to_store(self, now: float, wall: float) -> StoreUpdate:
         """Encode it before the next sample, which changes the checkpoint."""
@@ -150,7 +157,10 @@ class Pipeline:
         readings = {gpu.device.address: gpu for gpu in reading.gpus}
         for address, tracker in self._trackers.items():
             if not tracker.raw:
-                tracker.describe(skipped.get(address), self._health.earlier_device(address))
+                # Only if it has answered in this boot: a reboot may have changed the board.
+                has_answered = tracker.state.last_success_at is not None
+                stored = self._health.stored_device(address) if has_answered else None
+                tracker.describe(skipped.get(address), stored)
             if not outcome.is_sequel:
                 tracker.begin_sample()
             if address in node.released:  # its counters go on if it comes back
@@ -171,9 +181,8 @@ class Pipeline:
         is_resumed = address in states
         state = states.setdefault(address, CounterState(since=self._state.start_time or 0.0))
         counters = GpuCounters(interval, state, is_resumed=is_resumed)
-        tracker = self._trackers[address] = GpuTracker(address, counters, interval, now)
-        if slot := self._health.earlier_slot(address):
-            tracker.resume(slot)
+        status = self._checkpoint.health.statuses.setdefault(address, StatusState())
+        tracker = self._trackers[address] = GpuTracker(address, status, counters, interval, now)
         return tracker
 
     def _track_missing(self, node: RawNode, now: float, wall: float) -> None:
@@ -237,9 +246,8 @@ class Pipeline:
             status=tracker.status if fresh or not tracker.readings else None,
             status_since=tracker.status_since,
             was_read=tracker.status is not None,
-            frozen_time=tracker.frozen_time,
             problem=tracker.problem,
-            last_success_at=tracker.last_success_at,
+            last_success_at=tracker.state.last_success_at,
             raw=tracker.raw if fresh else None,
             readings=tracker.readings if fresh else None,
             ecc_counts=tracker.ecc_counts,
@@ -248,7 +256,7 @@ class Pipeline:
 
     def _gpu(self, tracker: GpuTracker, index: int, now: float, wall: float) -> Gpu:
         device, raw, readings = tracker.device, tracker.raw, tracker.readings
-        success_at = tracker.last_success_at
+        success_at = tracker.state.last_success_at
         gpu = Gpu(
             address=device.address,
             info=replace(device.info, index=index),

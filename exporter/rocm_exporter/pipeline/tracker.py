@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterable
 
+import msgspec
 from msgspec.structs import replace
 
 from rocm_exporter.hardware.messages import ANSWERING, GpuDescription, RawGpu, ReadStatus, Telemetry
-from rocm_exporter.history.records import GpuHealthState
 from rocm_exporter.model import FRESH_INTERVALS, Frozen, GpuInfo, Readings
 from rocm_exporter.pipeline.counters import CounterDeltas, EccCounts, GpuCounters
 
@@ -18,24 +18,34 @@ class _LastFirmwareTime(Frozen, frozen=True):
     since: float  # the end of the first read that gave this time
 
 
+class StatusState(msgspec.Struct):
+    """Of one GPU. It is part of the checkpoint, so that a fault's clock does not start again."""
+
+    status: str | None = None  # the name of the last `ReadStatus`
+    status_since: float = 0.0
+    last_success_at: float | None = None
+    frozen_time: int | None = None  # where the firmware's clock stands, if it has stopped
+
+
 class GpuTracker:
     """Owns a GPU's status, its last raw reading, and the counters that come of them."""
 
-    def __init__(self, address: str, counters: GpuCounters, interval: float, now: float) -> None:
+    def __init__(
+        self, address: str, state: StatusState, counters: GpuCounters, interval: float, now: float
+    ) -> None:
         self.device = GpuDescription(address=address)
-        self.status: ReadStatus | None = None  # None until it has been read
+        self.state = state  # changed in place
+        self.status: ReadStatus | None = None  # None until this run has read it
         self.status_since = now
         self.problem = ""  # what happened, if it could not be read
         self.raw: RawGpu | None = None  # the last one, however old
         self.readings: Readings | None = None
         self.added = CounterDeltas()
-        self.last_success_at: float | None = None
         self.read_errors = 0  # at most one for each sample
         self._has_failed_in_sample = False
         self.counters = counters
         self._longest_watch = max(FRESH_INTERVALS * interval, 2 * FROZEN_SECONDS)
-        self._firmware_clock = _LastFirmwareTime(None, now)
-        self._earlier_run = GpuHealthState()
+        self._firmware_clock = _LastFirmwareTime(state.frozen_time, -math.inf)
 
     @property
     def up(self) -> bool:
@@ -44,17 +54,6 @@ class GpuTracker:
     @property
     def ecc_counts(self) -> EccCounts:
         return self.counters.ecc_counts
-
-    @property
-    def frozen_time(self) -> int | None:
-        """Where the firmware's clock stands, if it has stopped."""
-        return self._firmware_clock.time if self.status in (ReadStatus.FROZEN, None) else None
-
-    def resume(self, slot: GpuHealthState) -> None:
-        """Go on from an earlier run in this boot, so that a fault's clock does not start again."""
-        self._earlier_run, self.last_success_at = slot, slot.last_success_at
-        if slot.frozen_time is not None:
-            self._firmware_clock = _LastFirmwareTime(slot.frozen_time, -math.inf)
 
     def describe(self, unread: GpuDescription | None, remembered: GpuDescription | None) -> None:
         """Until it is read, a GPU is what the driver's folders and the store say that it is."""
@@ -84,17 +83,18 @@ class GpuTracker:
         if raw.status is ReadStatus.LOST:
             self.readings, self.problem = None, "its PCI configuration reads as all ones"
         if self.up:
-            self.last_success_at = raw.read_at
+            self.state.last_success_at = raw.read_at
 
     def lose(self, status: ReadStatus, now: float, problem: str = "") -> None:
         self.readings, self.added, self.problem = None, CounterDeltas(), problem
         self._set_status(status, now)
 
     def _set_status(self, status: ReadStatus, now: float) -> None:
-        if status is not self.status:
-            goes_on = self.status is None and status.name == self._earlier_run.status
-            self.status = status
-            self.status_since = self._earlier_run.status_since if goes_on else now
+        state = self.state
+        if status.name != state.status:
+            state.status, state.status_since = status.name, now
+        state.frozen_time = self._firmware_clock.time if status is ReadStatus.FROZEN else None
+        self.status, self.status_since = status, state.status_since
         if not self.up and status is not ReadStatus.RELEASED and not self._has_failed_in_sample:
             self.read_errors += 1
             self._has_failed_in_sample = True

@@ -7,33 +7,53 @@ from collections.abc import Sequence
 from typing import Any
 
 import msgspec
+from msgspec.structs import asdict, replace
 
-from rocm_exporter.pipeline.checkpoint import VERSION, Checkpoint
+from rocm_exporter.pipeline.checkpoint import VERSION, Checkpoint, HealthState
 from rocm_exporter.tenants.cgroups import Tenant
 from rocm_exporter.usage.hours import HOUR
 from rocm_exporter.usage.jobs import JobProgress
 
 log = logging.getLogger(__name__)
 
-# Keys in the table `node`. Version 1 of the checkpoint lay within the second, as JSON.
+# Keys in the table `node`. Version 1 of the checkpoint lay within the second, as JSON, and its
+# health state within the boot record, as `slots`.
 CHECKPOINT, JOB_PROGRESS = "checkpoint", "carry"
 
 _UNREADABLE = (msgspec.DecodeError, ValueError, TypeError, LookupError, AttributeError)
 
 
+class _HealthPart(msgspec.Struct):
+    boot: str
+    saved_at: float
+    saved_time: float
+    health: HealthState
+
+
 def load_checkpoint(database: sqlite3.Connection) -> Checkpoint:
-    """An empty one if there is none that this release can read."""
+    """The health state and the rest are each empty if this release cannot read them."""
     body, progress = _body(database, CHECKPOINT), _body(database, JOB_PROGRESS) or b""
+    boot, checkpoint = _body(database, "boot") or b"", Checkpoint()
     try:
         if b'"counters":' in progress:  # it is the later of the two, as after a rollback
-            return _from_version_1(msgspec.json.decode(progress))
-        checkpoint = msgspec.msgpack.decode(body, type=Checkpoint) if body else Checkpoint()
-        if checkpoint.version != VERSION:
-            raise ValueError(f"it has version {checkpoint.version}, and not {VERSION}")
+            checkpoint = _from_version_1(msgspec.json.decode(progress))
+        elif body:
+            checkpoint = _all_but_health(body)
     except _UNREADABLE as error:
         log.warning("the store's checkpoint cannot be read, so counters start from 0: %s", error)
-        return Checkpoint()
-    return checkpoint
+    try:
+        if b'"slots":' in boot:
+            part = _health_from_version_1(msgspec.json.decode(boot))
+        elif body:
+            part = msgspec.msgpack.decode(body, type=_HealthPart)
+        else:
+            return checkpoint
+    except _UNREADABLE as error:
+        log.warning("the checkpoint's health state cannot be read, so it starts anew: %s", error)
+        return checkpoint
+    if checkpoint.boot != part.boot:
+        return Checkpoint(**asdict(part))
+    return replace(checkpoint, health=part.health)
 
 
 def load_job_progress(database: sqlite3.Connection) -> JobProgress:
@@ -51,6 +71,26 @@ def load_job_progress(database: sqlite3.Connection) -> JobProgress:
 def _body(database: sqlite3.Connection, key: str) -> bytes | None:
     row = database.execute("SELECT CAST(body AS BLOB) FROM node WHERE key = ?", (key,)).fetchone()
     return row[0] if row else None
+
+
+def _all_but_health(body: bytes) -> Checkpoint:
+    fields = msgspec.msgpack.decode(body, type=dict[str, msgspec.Raw])
+    fields.pop("health", None)
+    checkpoint = msgspec.msgpack.decode(msgspec.msgpack.encode(fields), type=Checkpoint)
+    if checkpoint.version != VERSION:
+        raise ValueError(f"it has version {checkpoint.version}, and not {VERSION}")
+    return checkpoint
+
+
+def _health_from_version_1(boot: dict[str, Any]) -> _HealthPart:
+    slots, seen = boot["slots"], {"seen_at": boot["saved_at"]}
+    monitor = {
+        gpu: {"rules": slot["past"], "symptoms": {f["reason"]: f | seen for f in slot["faults"]}}
+        for gpu, slot in slots.items()
+    }
+    lines = {gpu: slot["lines"] for gpu, slot in slots.items()}
+    health = {"statuses": slots, "monitor": monitor, "lines": lines}
+    return msgspec.convert(boot | {"boot": boot["id"], "health": health}, _HealthPart)
 
 
 def _from_version_1(old: dict[str, Any]) -> Checkpoint:

@@ -19,12 +19,14 @@ log = logging.getLogger(__name__)
 class LockedStore:
     """Owns the folder's lock and the connection. Its methods raise HistoryError."""
 
-    def __init__(self, folder: Path, boot_id: str, sysfs: str = "/sys") -> None:
+    def __init__(
+        self, folder: Path, boot_id: str, sysfs: str = "/sys", machine_id: str = ""
+    ) -> None:
         self.stored: StoredState | None = None
         self.has_jobs = False  # Slurm's hooks have run here
         self._job_reader = JobReader(folder, sysfs, boot_id)
         self._is_suspect = False
-        self._path, self._boot_id = folder / FILE_NAME, boot_id
+        self._path, self._boot_id, self._machine_id = folder / FILE_NAME, boot_id, machine_id
         self._lock: int | None = None
         self._open: tuple[sqlite3.Connection, os.stat_result] | None = None
         self._data_version = None
@@ -96,9 +98,9 @@ class LockedStore:
 
     def _load(self, connection: sqlite3.Connection) -> None:
         given = queries.load_acknowledgements(connection)
-        memory = queries.load_memory(connection, self._boot_id)
+        history = queries.load_history(connection, self._boot_id, self._machine_id)
         found = StoredState(
-            memory, load_checkpoint(connection), load_job_progress(connection), given
+            history, load_checkpoint(connection), load_job_progress(connection), given
         )
         self.stored = (self.stored or found)._replace(acknowledgements=given)
 

@@ -28,13 +28,14 @@ from rocm_exporter.history.report import (
 from rocm_exporter.store.database import FILE_NAME, reading
 
 _OPEN = "end_steady IS NULL"
-RECALLED_EVENTS = 1000
+LOADED_EVENTS = 1000
 
 
-def load_memory(database: sqlite3.Connection, boot_id: str) -> StoredHistory:
+def load_history(database: sqlite3.Connection, boot_id: str, machine_id: str) -> StoredHistory:
     last_id = database.execute("SELECT seq FROM sqlite_sequence WHERE name = 'entries'").fetchone()
     return StoredHistory(
         boot_id=boot_id,
+        machine_id=machine_id,
         last_boot=last_boot(database),
         boards=tuple(load_boards(database)),
         open_entries=tuple(load_open_entries(database)),
@@ -52,7 +53,7 @@ def _latest_events(database: sqlite3.Connection, condition: str = "1") -> list[P
     rows = database.execute(
         f"SELECT CAST(body AS BLOB) FROM entries WHERE kind = ? AND {condition} "
         "ORDER BY id DESC LIMIT ?",
-        (EVENT, RECALLED_EVENTS),
+        (EVENT, LOADED_EVENTS),
     )
     events = []
     for (body,) in rows:

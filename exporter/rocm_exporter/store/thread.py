@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from rocm_exporter.hardware.files import read_text
 from rocm_exporter.hardware.procfs import read_boot_id
 from rocm_exporter.history.report import HistoryError
 from rocm_exporter.model import Feature
@@ -51,9 +52,7 @@ class StoreThread:
         self._busy_since: float | None = None
         self._guard = threading.Lock()  # of the two batches
         self._waiting = WriteBatch()
-        self._standing = (
-            WriteBatch()
-        )  # what a new file needs: the boards, and the findings that last
+        self._standing = WriteBatch()  # what a new file would need again
         self._wake, self._stopping = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, name="store", daemon=True)
 
@@ -74,8 +73,7 @@ class StoreThread:
         if self._access is Access.KEEP and any(update):
             batch = WriteBatch.of(*update)
             with self._guard:
-                if batch.boot:
-                    self._standing = self._standing.followed_by(batch).what_stands()
+                self._standing = self._standing.followed_by(batch).what_stands()
                 self._waiting = self._waiting.followed_by(batch)
             self._wake.set()
 
@@ -132,10 +130,9 @@ class StoreThread:
     def _find_file(self) -> LockedStore | None:
         with explaining(USUAL_FOLDER):
             self.folder = folder_of(self._settings.state_dir)
-        boot_id = read_boot_id(self._settings.procfs)
-        self._file = (
-            LockedStore(self.folder, boot_id, self._settings.sysfs) if self.folder else None
-        )
+        sysfs, boot_id = self._settings.sysfs, read_boot_id(self._settings.procfs)
+        machine_id = read_text(f"{sysfs}/class/dmi/id/product_uuid") or ""  # only root may
+        self._file = LockedStore(self.folder, boot_id, sysfs, machine_id) if self.folder else None
         return self._file
 
     def _exchange(self, file: LockedStore) -> None:

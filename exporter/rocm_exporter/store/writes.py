@@ -96,9 +96,9 @@ class WriteBatch(NamedTuple):
         )
 
     def what_stands(self) -> "WriteBatch":
-        """The part that a new file would need again: the boards, and the findings that last."""
+        """The part that a new file would need again: all but hours, and entries that have ended."""
         lasting = {number: row for number, row in self.entries.items() if row.end_time is None}
-        return WriteBatch(self.boot, self.time, self.steady, self.boards, lasting)
+        return self._replace(entries=lasting, hours=HourlyUsage(), finished_jobs=frozenset())
 
 
 def write(database: sqlite3.Connection, batch: WriteBatch) -> None:
