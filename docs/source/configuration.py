@@ -6,8 +6,8 @@ from typing import get_args
 from msgspec import inspect
 
 from docs.source.markdown import code, page, table
-from rocm_exporter._helpers.yaml_file import MAX_BYTES
 from rocm_exporter.settings import DAY, SamplerSettings, ServeSettings
+from rocm_exporter.settings_file import MAX_BYTES
 from rocm_exporter.settings_parser import Setting, declared
 
 SETTING_GROUPS = {

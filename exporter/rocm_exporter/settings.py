@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
-from rocm_exporter.tenants.cgroup_patterns import mistake_in
+from rocm_exporter._helpers.cgroup_patterns import mistake_in
 
 AUTO, OFF = "auto", "off"
 DAY = 86400

@@ -48,7 +48,7 @@ def migrate(
     from rocm_exporter.migration.files import SUFFIXES, read_all
     from rocm_exporter.migration.query_checker import QueryChecker, QueryVerdict
     from rocm_exporter.migration.report import report
-    from rocm_exporter.views.migration import lines
+    from rocm_exporter.migration.report_text import lines
 
     if folder and os.path.realpath(folder) in map(os.path.realpath, paths):
         raise click.UsageError(f"--write {folder}: that is an input; give another folder")

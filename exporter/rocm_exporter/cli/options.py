@@ -119,7 +119,7 @@ def _config_path(flag: str | None) -> str | None:
 
 def _read_config(path: str) -> dict[str, object]:
     """A key with no value keeps its default, unless that would show more than was meant."""
-    from rocm_exporter._helpers.yaml_file import read_yaml
+    from rocm_exporter.settings_file import read_yaml
 
     document = read_yaml(path)
     values: dict[str, object] = {}

@@ -8,8 +8,8 @@ import functools
 import re
 from typing import NamedTuple
 
+from rocm_exporter._helpers.cgroup_patterns import matching_cgroup
 from rocm_exporter.model import Frozen
-from rocm_exporter.tenants.cgroup_patterns import matching_cgroup
 
 HOST = "host"
 SHORT_ID_LENGTH = 12

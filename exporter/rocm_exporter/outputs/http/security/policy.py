@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from rocm_exporter._helpers.yaml_file import read_yaml
 from rocm_exporter.outputs.http.security.schema import WebConfig
 from rocm_exporter.outputs.http.security.tls import server_context
 from rocm_exporter.settings import SettingsError
+from rocm_exporter.settings_file import read_yaml
 from rocm_exporter.settings_parser import convert
 
 log = logging.getLogger(__name__)
