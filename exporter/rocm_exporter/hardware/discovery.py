@@ -45,6 +45,7 @@ class Inventory:
     gpus: dict[str, PciGpu]
     unbound: tuple[str, ...]
     released: tuple[str, ...]
+    guest_functions: tuple[str, ...] = ()
     driver: Feature
 
 
@@ -66,6 +67,13 @@ def driver_fingerprint(sysfs: str) -> object:
 def discover(sysfs: str) -> Inventory:
     drivers = _amd_gpu_drivers(f"{sysfs}/bus/pci/devices")
     bound = [address for address, driver in drivers.items() if driver == "amdgpu"]
+    # On the host, a virtual function is a part of a board, with no driver while it awaits a guest.
+    guest_functions = tuple(
+        address
+        for address in drivers
+        if address not in bound and os.path.islink(f"{sysfs}/bus/pci/devices/{address}/physfn")
+    )
+    drivers = {a: driver for a, driver in drivers.items() if a not in guest_functions}
     topology = read_topology(f"{sysfs}/class/kfd/kfd/topology/nodes", bound)
     bindings = list_inodes(f"{sysfs}/bus/pci/drivers/amdgpu")
     gpus = {}
@@ -92,6 +100,7 @@ def discover(sysfs: str) -> Inventory:
         gpus=gpus,
         unbound=tuple(address for address, driver in drivers.items() if driver is None),
         released=tuple(a for a, driver in drivers.items() if driver not in (None, "amdgpu")),
+        guest_functions=guest_functions,
         driver=Feature(True) if bound else Feature(False, _why_none(sysfs, drivers)),
     )
 
@@ -135,9 +144,7 @@ def _amd_gpu_drivers(devices: str) -> dict[str, str | None]:
             continue
         link = f"{folder}/driver"
         driver = os.path.basename(os.path.realpath(link)) if os.path.islink(link) else None
-        # A virtual function that waits for a guest has no driver, and needs none.
-        spare = os.path.islink(f"{folder}/physfn") or read_hex(f"{folder}/device") in BEFORE_AMDGPU
-        if driver or not spare:
+        if driver or read_hex(f"{folder}/device") not in BEFORE_AMDGPU:
             drivers[address] = driver
     return drivers
 
