@@ -114,12 +114,6 @@ def test_the_store_is_on_the_host_where_commands_look_and_has_one_pod_at_a_time(
     assert default["DaemonSet"]["spec"]["updateStrategy"]["rollingUpdate"]["maxSurge"] == 0
 
 
-def test_values_kept_from_the_first_release_get_the_same_pod(install, default):
-    # `helm upgrade --reuse-values` leaves these out, as null does.
-    newer = "store", "nodeCondition", "serviceAccount", "openshift", "seLinuxOptions"
-    assert install(**dict.fromkeys(newer)).pod == default.pod
-
-
 def test_one_install_brings_the_shipped_rules_and_dashboards(default):
     assert default["PrometheusRule"]["spec"]["groups"] == shipped_groups()
     labelled = [

@@ -44,7 +44,6 @@ class RemoteError(Exception):
 
 class _Versioned(msgspec.Struct):
     schema_version: int
-    node_read: bool | None = None
 
 
 class RemoteExporter:
@@ -73,9 +72,8 @@ class RemoteExporter:
         """One page of it."""
         given = {name: str(value) for name, value in asdict(query).items() if value is not None}
         page = await self._fetch_stored("usage", given, NodeUsage, USAGE_TIMEOUT_SECONDS)
-        return replace(
-            escaped_unless_clean(page), next=page.next
-        )  # that goes back to the exporter as it came
+        # The cursor goes back to the exporter as it came.
+        return replace(escaped_unless_clean(page), next=page.next)
 
     async def fetch_whole_usage(self, query: UsageQuery) -> NodeUsage:
         whole = page = await self.fetch_usage(query)
@@ -179,8 +177,8 @@ class RemoteSampler(Source):
 def decode_snapshot(body: bytes | bytearray) -> Snapshot:
     """Fields that a newer exporter has added are ignored. Raises ValueError."""
     try:
-        versioned = msgspec.json.decode(body, type=_Versioned)
-        if (version := versioned.schema_version) != SCHEMA_VERSION:
+        version = msgspec.json.decode(body, type=_Versioned).schema_version
+        if version != SCHEMA_VERSION:
             raise ValueError(f"its snapshots have schema {version}, and we read {SCHEMA_VERSION}")
         snapshot = escaped_unless_clean(msgspec.json.decode(body, type=Snapshot))
         msgspec.msgpack.encode(snapshot)  # refuses a whole number of over 64 bits, as outputs would
@@ -190,8 +188,6 @@ def decode_snapshot(body: bytes | bytearray) -> Snapshot:
     ages = [snapshot.age_seconds, *(gpu.age_seconds for gpu in snapshot.gpus if gpu.readings)]
     if not 0.01 <= snapshot.interval_seconds <= 3600 or any(a is None or a < 0 for a in ages):
         raise ValueError("not a snapshot: its interval or an age is out of range")
-    if versioned.node_read is None:  # the first release did not say
-        return replace(snapshot, node_read=snapshot.exporter.last_success_time is not None)
     return snapshot
 
 

@@ -47,39 +47,35 @@ labels:
 {{- if or (eq $enabled "true") (and (eq $enabled "auto") $possible) }}true{{ end -}}
 {{- end -}}
 
-{{/*
-The host's folder for the store, or nothing. Here and below, the defaults are repeated because
-`helm upgrade --reuse-values` brings none that the last release lacked.
-*/}}
+{{/* The host's folder for the store, or nothing. */}}
 {{- define "rocm-exporter.storePath" -}}
-{{- $store := .Values.store | default dict -}}
-{{- if and (dig "enabled" true $store) (not .Values.demo.enabled) -}}
-{{- $store.hostPath | default "/var/lib/rocm-exporter" -}}
+{{- if and .Values.store.enabled (not .Values.demo.enabled) -}}
+{{- required "store.hostPath: name a folder, or set store.enabled=false" .Values.store.hostPath -}}
 {{- end -}}
 {{- end -}}
 
 {{- define "rocm-exporter.hasNodeCondition" -}}
-{{- if (.Values.nodeCondition).enabled }}true{{ end -}}
+{{- if .Values.nodeCondition.enabled }}true{{ end -}}
 {{- end -}}
 
 {{- define "rocm-exporter.makesAccount" -}}
-{{- $wanted := .Values.serviceAccount | default dict | dig "create" "auto" | toString -}}
-{{- $needed := or (include "rocm-exporter.hasNodeCondition" .) (.Values.openshift).enabled -}}
-{{- $name := (.Values.serviceAccount).name -}}
+{{- $wanted := toString .Values.serviceAccount.create -}}
+{{- $needed := or (include "rocm-exporter.hasNodeCondition" .) .Values.openshift.enabled -}}
+{{- $name := .Values.serviceAccount.name -}}
 {{- if and $needed (eq $wanted "false") (not $name) }}{{ fail "serviceAccount.name: name an account, since the node condition and OpenShift give it rights" }}{{ end -}}
 {{- if or (eq $wanted "true") (and (eq $wanted "auto") $needed (not $name)) }}true{{ end -}}
 {{- end -}}
 
 {{/* The pod's service account, or nothing for the namespace's default. */}}
 {{- define "rocm-exporter.account" -}}
-{{- (.Values.serviceAccount).name | default (include "rocm-exporter.makesAccount" . | empty | ternary "" (include "rocm-exporter.name" .)) -}}
+{{- .Values.serviceAccount.name | default (include "rocm-exporter.makesAccount" . | empty | ternary "" (include "rocm-exporter.name" .)) -}}
 {{- end -}}
 
 {{/* 1.30 has both the policy and the node's name in a pod's token. */}}
 {{- define "rocm-exporter.hasAdmissionPolicy" -}}
-{{- $wanted := .Values.nodeCondition | default dict | dig "admissionPolicy" "auto" | toString -}}
+{{- $wanted := toString .Values.nodeCondition.admissionPolicy -}}
 {{- $possible := semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version -}}
-{{- if or (eq $wanted "true") (and (eq $wanted "auto") $possible) }}true{{ end -}}
+{{- if or (eq $wanted "true") (and (ne $wanted "false") $possible) }}true{{ end -}}
 {{- end -}}
 
 {{/* The exporter's config file: what the chart decides, under what the user gives. */}}

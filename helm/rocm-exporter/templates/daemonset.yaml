@@ -111,7 +111,7 @@ spec:
             {{- end }}
             {{- if .Values.seLinuxOptions }}
             seLinuxOptions: {{ toJson .Values.seLinuxOptions }}
-            {{- else if and $onHost (not $privileged) (.Values.openshift).enabled }}
+            {{- else if and $onHost (not $privileged) .Values.openshift.enabled }}
             seLinuxOptions: {type: spc_t}
             {{- end }}
             {{- if $privileged }}

@@ -1,4 +1,4 @@
-{{- if (.Values.openshift).enabled }}
+{{- if .Values.openshift.enabled }}
 {{- $name := include "rocm-exporter.name" . }}
 {{- if not .Values.demo.enabled }}
 # For the host's PID namespace and folders, as root.
