@@ -99,3 +99,39 @@ def test_a_loss_that_was_stored_unasked_counts_only_if_the_kernel_logged_it(benc
     bench.restart_exporter()
     assert reasons(bench.sample()) == ["recurring"] * was_logged
     assert [entry.name for entry in findings(bench)] == ["lost", "lost", "recurring"]
+
+
+def host_with_a_function(with_store, **options):
+    gpus = first, function, _ = boards(cards.MI300X, 3)
+    function.card, function.serial, function.hive = cards.MI300X_VF, "", 0
+    function.physical_function, function.driver = first.folder, None
+    return with_store(gpus, **options), function
+
+
+def test_a_hosts_virtual_function_comes_and_goes_with_its_guests(with_store):
+    bench, function = host_with_a_function(with_store)
+    for driver, on_bus in [("vfio-pci", True), (None, True), (None, False)]:
+        function.driver, function.on_bus = driver, on_bus
+        bench.node.replug(function)
+        found = {gpu.info.index: gpu.health.state for gpu in bench.sample().gpus}
+        assert found == {0: "healthy", 1: "healthy"}
+
+
+def test_nor_is_one_lost_when_amdgpu_lets_it_go(with_store):
+    bench, function = host_with_a_function(with_store)
+    for driver in ("amdgpu", None):
+        function.driver = driver
+        bench.node.replug(function)
+        bench.run(10)
+    assert states(bench.snapshot) == ["healthy"] * 2
+    bench.reboot()
+    assert states(bench.run(10)) == ["healthy"] * 2
+
+
+def test_nor_does_one_stand_in_for_a_lost_board(with_store):
+    bench, function = host_with_a_function(with_store, expect_gpus=2)
+    hotplug.drop(bench.node, bench.node.gpus[2])
+    function.driver = "vfio-pci"
+    bench.node.replug(function)
+    assert states(bench.run(10)) == ["healthy", "unhealthy"]
+    assert [finding.reason for finding in bench.snapshot.node_findings] == ["gpus_missing"]

@@ -103,3 +103,17 @@ def test_nor_one_with_a_new_mainboard(known):
     set_machine(known, "second")
     for _ in range(2):
         assert states(rebuild(known, gpu1=GONE)) == ["healthy", "unhealthy", "healthy"]
+
+
+def test_a_gpu_with_no_driver_does_not_leave_it_open_for_good(known):
+    set_machine(known, "second")
+    rebuild(known, gpu1=GONE, gpu2={"driver": None})
+    snapshot = known.sample(600)
+    assert [reasons(snapshot, n) for n in range(3)] == [[], ["lost"], ["unbound"]]
+
+
+def test_nor_on_another_host(known):
+    changes = other_boards()
+    changes["gpu2"]["driver"] = None
+    rebuild(known, **changes)
+    assert states(known.sample(600)) == ["healthy", "healthy", "unhealthy"]

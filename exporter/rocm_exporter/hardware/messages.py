@@ -157,6 +157,7 @@ class RawNode(WireMessage, frozen=True, kw_only=True):
     bound: tuple[str, ...] = ()  # every GPU that amdgpu drives, read or not
     unbound: tuple[str, ...] = ()  # AMD GPUs with no driver
     released: tuple[str, ...] = ()  # AMD GPUs that another driver holds, as vfio-pci does
+    guest_functions: tuple[str, ...] = ()  # a host's virtual functions that amdgpu does not hold
     gpus: tuple[RawGpu, ...] = ()
     unread: tuple[str, ...] = ()  # those that the request's budget did not reach
     misread: Mapping[str, str] = {}  # by GPU, how our own code failed on it

@@ -80,6 +80,7 @@ class NodeReader:
             bound=tuple(inventory.gpus),
             unbound=inventory.unbound,
             released=inventory.released,
+            guest_functions=inventory.guest_functions,
             gpus=tuple(results.gpus),
             unread=tuple(results.unread),
             misread=results.misread,

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from rocm_exporter import __version__
 from rocm_exporter._helpers.error_counts import PIPELINE, ErrorCounts
 from rocm_exporter.hardware.messages import RawGpu, RawNode, ReadStatus
+from rocm_exporter.health.checks import BOOT_SECONDS
 from rocm_exporter.health.events import EventHistory
 from rocm_exporter.health.facts import GpuFacts
 from rocm_exporter.model import (
@@ -100,7 +101,7 @@ class Pipeline:
     def update(self, outcome: Round, now: float, wall: float) -> Snapshot:
         """`now` is on the monotonic clock, and `wall` is Unix time."""
         self._node = outcome.reading or self._node
-        node = self._node or RawNode()
+        node = self._with_known_functions(self._node or RawNode())
         self._state = replace(self._state, start_time=self._state.start_time or wall)
         self._track(node, outcome, now)
         if self._node and all(self._trackers[address].status for address in node.bound):
@@ -146,6 +147,11 @@ class Pipeline:
             exporter=self._state,
         )
         return aged(snapshot, 0)
+
+    def _with_known_functions(self, node: RawNode) -> RawNode:
+        """A guest's function is no GPU of this node, unless it has been listed as one."""
+        known = {*self._trackers, *self._health.remembered}.intersection(node.guest_functions)
+        return replace(node, released=(*node.released, *known)) if known else node
 
     def _track(self, node: RawNode, outcome: Round, now: float) -> None:
         # The log also tells of a GPU that left the bus before we started.
@@ -193,7 +199,9 @@ class Pipeline:
         trackers = self._trackers
         seen = {a: t.device.info for a, t in trackers.items() if t.status and a in on_bus}
         seen |= {address: GpuInfo() for address in node.released if address not in seen}
-        is_complete = all(trackers[a].device.info.device_id for a in (*node.bound, *node.unbound))
+        # A GPU that the driver has passed over will never say which board it is.
+        awaited = () if node.bound and now > BOOT_SECONDS else node.unbound
+        is_complete = all(trackers[a].device.info.device_id for a in (*node.bound, *awaited))
         missing = self._health.missing_boards(seen, on_bus, is_complete and self._node_read, wall)
         for device in missing if self._node_read else ():  # until then, it may be in another slot
             tracker = trackers.get(device.address) or self._add_tracker(device.address, now)
