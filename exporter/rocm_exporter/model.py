@@ -324,6 +324,13 @@ class ExporterState(Frozen, frozen=True, kw_only=True):
     otlp: Pushes | None = None  # None unless this exporter pushes
 
 
+class Reduction(Frozen, frozen=True, kw_only=True):
+    """Says that an answer has only what its caller may see."""
+
+    note: str  # one line on what it lacks, and how to get all
+    namespace: str = ""  # set if it has only this namespace's pods, and their GPUs
+
+
 class Snapshot(Frozen, frozen=True, kw_only=True):
     """A node's GPUs at one moment."""
 
@@ -334,6 +341,7 @@ class Snapshot(Frozen, frozen=True, kw_only=True):
     interval_seconds: float
     hostname: str = ""
     simulated: bool = False
+    reduced: Reduction | None = None  # None if nothing is withheld from the caller
     node_read: bool = False  # until then, a GPU that is not listed or not sick may yet be so
     gpus: tuple[Gpu, ...] = ()
     containers: tuple[Container, ...] = ()

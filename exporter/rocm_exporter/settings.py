@@ -12,7 +12,7 @@ AUTO, OFF = "auto", "off"
 DAY = 86400
 MAX_OCCASIONS = 100  # of each kind, that are remembered for a board
 # Empty, as from `--pod "$UNSET"`, these would show more than was meant.
-NEVER_EMPTY = ("namespace", "pod", "container", "web_config_file")
+NEVER_EMPTY = ("namespace", "pod", "container", "web_config_file", "token_file")
 
 
 class SettingsError(ValueError):
@@ -231,10 +231,16 @@ class SamplerSettings(Section, frozen=True, kw_only=True):
 
 
 class RemoteSettings(Section, frozen=True, kw_only=True):
-    username: Annotated[str | None, about("The user name to give the exporter at `url`.")] = None
+    token_file: Annotated[
+        str | None, about("A file that holds the token of the exporter at `url`.")
+    ] = None
+    username: Annotated[str | None, about("A user name to give that exporter instead.")] = None
     password_file: Annotated[str | None, about("A file that holds that user's password.")] = None
     ca_file: Annotated[
         str | None, about("The CA certificate to trust, instead of the system's.")
+    ] = None
+    server_name: Annotated[
+        str | None, about("The name to expect in its certificate, instead of the host in `url`.")
     ] = None
     cert_file: Annotated[str | None, about("A client certificate to show that exporter.")] = None
     key_file: Annotated[str | None, about("The key of that certificate.")] = None
@@ -256,6 +262,18 @@ class ServeSettings(SamplerSettings, frozen=True, kw_only=True):
             "DIR|auto|off",
         ),
     ] = AUTO
+    token_file: Annotated[
+        str | None,
+        about(
+            "A file that holds a bearer token, which opens every route. With it, a stranger gets "
+            "only the probes.",
+            "--token-file",
+            "FILE",
+        ),
+    ] = None
+    public_metrics: Annotated[
+        bool, about("Serve `/metrics` and the routes below it to callers without that token too.")
+    ] = False
     web_config_file: Annotated[
         str | None,
         about(

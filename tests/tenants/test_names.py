@@ -97,8 +97,10 @@ def test_a_pod_with_no_kubelet_in_sight_is_explained(lockstep, monkeypatch, tmp_
 
 async def test_the_kubelets_links_are_listed_again_only_on_a_change(bench, monkeypatch):
     folder, links = bench.settings.kubelet_logs, bench.lookups.kubelet_logs
-    listed, listing = [], kubelet_logs._list
-    monkeypatch.setattr(kubelet_logs, "_list", lambda path: listed.append(path) or listing(path))
+    listed, listing = [], kubelet_logs.list_links
+    monkeypatch.setattr(
+        kubelet_logs, "list_links", lambda path: listed.append(path) or listing(path)
+    )
 
     async def pods():
         await links.poll_once()
@@ -113,7 +115,7 @@ async def test_the_kubelets_links_are_listed_again_only_on_a_change(bench, monke
     tenants.pod(bench.node, "team", "third", "train")
     os.utime(folder, (0, time.time() - 30))
     with monkeypatch.context() as failing:
-        failing.setattr(kubelet_logs, "_list", lambda path: os.listdir(f"{path}/absent"))
+        failing.setattr(kubelet_logs, "list_links", lambda path: os.listdir(f"{path}/absent"))
         assert await pods() == (["first", "second"], 4)
     assert await pods() == (["first", "second", "third"], 5)
 

@@ -62,7 +62,7 @@ class KubeletLogs(Lookup):
         # A stuck disk holds one thread, not one more for each poll.
         if not self._listing or self._listing.done():
             self._stamp = stamp
-            self._listing = asyncio.get_running_loop().run_in_executor(None, _list, paths[0])
+            self._listing = asyncio.get_running_loop().run_in_executor(None, list_links, paths[0])
         self._links = await asyncio.shield(self._listing)
         listed = set(map(_key, self._links))
         self._whole_ids = {key: own for key, own in self._whole_ids.items() if key in listed}
@@ -79,7 +79,8 @@ def _key(link: Container) -> tuple[str, str, str]:
     return link.pod_uid, link.name, link.id
 
 
-def _list(folder: str) -> list[Container]:
+def list_links(folder: str) -> list[Container]:
+    """The oldest first. It blocks."""
     found = []
     for name in sorted(os.listdir(folder)):
         with contextlib.suppress(FileNotFoundError):
