@@ -195,15 +195,16 @@ RUINS = {
 
 
 @pytest.mark.parametrize("ruin", RUINS)
-def test_a_ruined_file_is_set_aside_and_a_new_one_begun(kept, ruin, caplog):
+def test_a_ruined_file_is_kept_and_its_loss_is_told(kept, ruin, caplog):
     RUINS[ruin](kept / FILE_NAME)
     ruined = (kept / FILE_NAME).read_bytes()
     with held(kept) as file:
-        assert file.stored.history.boards == ()
-        file.write(batch(entry(1)))
+        file.write(batch(entry(100)))
     [set_aside] = kept.glob("*.ruined-*")
     assert set_aside.read_bytes() == ruined and set_aside.name in caplog.text
-    assert len(read_history(kept, None).entries) == 1
+    found = read_history(kept, None)
+    assert 100 in [each.id for each in found.entries]
+    assert [set_aside.name in loss.message for loss in found.losses] == [True]
 
 
 def test_one_damaged_entry_costs_only_itself(tmp_path):

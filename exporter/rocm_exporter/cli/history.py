@@ -10,6 +10,7 @@ from rocm_exporter.cli.stored import store_folder
 from rocm_exporter.history.report import History, HistoryError, narrowed
 from rocm_exporter.settings import OFF, ServeSettings
 from rocm_exporter.sources.tenant import TenantFilter
+from rocm_exporter.store.damaged_reads import read_or_salvage
 from rocm_exporter.store.queries import read_history
 from rocm_exporter.views.history import listing, ticket
 
@@ -42,7 +43,7 @@ def history(gpu: str | None, as_json: bool, **flags: str | None) -> None:
 
 def _read(settings: ServeSettings, gpu: str | None) -> History:
     if not settings.url:
-        return read_history(store_folder(settings), gpu)
+        return read_or_salvage(store_folder(settings), lambda folder: read_history(folder, gpu))
     from rocm_exporter.sources.remote import RemoteExporter
 
     return event_loop.run(RemoteExporter(settings.url, settings.remote).fetch_history(gpu))

@@ -20,6 +20,7 @@ COMMANDS = (
     "history",
     "ack",
     "usage",
+    "store",
     "doctor",
     "slurm",
     "migrate",

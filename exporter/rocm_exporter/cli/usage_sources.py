@@ -14,6 +14,7 @@ from rocm_exporter.history.report import HistoryError
 from rocm_exporter.reports.query import NodeUsage, UsageQuery
 from rocm_exporter.settings import ServeSettings, SettingsError
 from rocm_exporter.slurm.job_reader import JobReader
+from rocm_exporter.store.damaged_reads import read_or_salvage
 from rocm_exporter.store.database import explaining
 from rocm_exporter.store.usage_queries import read_usage
 
@@ -29,7 +30,7 @@ def ask_store(settings: ServeSettings, query: UsageQuery) -> NodeUsage:
     with explaining(folder):
         reader = JobReader(folder, settings.sysfs, read_boot_id(settings.procfs))
         jobs = reader.jobs(time.monotonic()) if query.job else None
-    return read_usage(folder, query, jobs=jobs or ())
+    return read_or_salvage(folder, lambda readable: read_usage(readable, query, jobs=jobs or ()))
 
 
 def urls_in(path: str) -> list[str]:

@@ -94,6 +94,19 @@ ADVICE = {
         "the history, `recurring`, and findings that must outlast a restart",
         "Give `state_dir` a folder with room, that the exporter may write and no other uses.",
     ),
+    "store_records": Advice(
+        "store",
+        "it has lost nothing",
+        "those records; the bills that they touch say so",
+        "Check the disk. Then run `rocm-exporter store ack` to say that you have seen this.",
+    ),
+    "store_disk": Advice(
+        "store",
+        "it is on a local disk",
+        "nothing yet",
+        "Stop the exporter, and move the folder. If the node has no disk, run `rocm-exporter store "
+        "backup` to another machine often, and `store restore` at each boot.",
+    ),
     "device_plugin": Advice(
         "scheduling",
         "AMD's device plugin asks which GPUs are sick",

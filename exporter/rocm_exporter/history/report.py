@@ -80,6 +80,19 @@ class ListedEntry(msgspec.Struct, kw_only=True):
     acknowledgements: tuple[Acknowledgement, ...] = ()  # oldest first
 
 
+class Loss(msgspec.Struct, frozen=True, kw_only=True):
+    """Records that the store should have, and has not."""
+
+    id: str
+    time: float  # when it was found
+    message: str
+    periods: tuple[
+        tuple[float, float], ...
+    ] = ()  # the start and end of each whose usage it touches
+    may_touch_any_period: bool = False
+    seen_time: float | None = None  # of `store ack`
+
+
 class History(msgspec.Struct, kw_only=True):
     schema_version: int = SCHEMA_VERSION
     hostname: str = ""
@@ -87,6 +100,7 @@ class History(msgspec.Struct, kw_only=True):
     gpus: list[ListedBoard] = []
     entries: list[ListedEntry] = []  # oldest first
     omitted: int = 0  # entries that are past a limit, or damaged
+    losses: list[Loss] = []  # those that nobody has acknowledged
 
 
 AnyBoard = TypeVar("AnyBoard", bound=ListedBoard)

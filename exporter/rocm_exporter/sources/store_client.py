@@ -10,11 +10,14 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from rocm_exporter.health.monitor import health_of
+from rocm_exporter.health.rules import BY_REASON
 from rocm_exporter.history.report import History, HistoryError, NoHistoryError
-from rocm_exporter.model import Snapshot
+from rocm_exporter.model import HEALTHY, Health, Snapshot
 from rocm_exporter.pipeline.pipeline import Pipeline
 from rocm_exporter.reports.query import NodeUsage, UsageQuery
 from rocm_exporter.settings import SamplerSettings
+from rocm_exporter.store.damaged_reads import read_after_repair
 from rocm_exporter.store.queries import read_history
 from rocm_exporter.store.thread import Access, StoreThread
 from rocm_exporter.store.usage_queries import read_usage
@@ -36,7 +39,8 @@ class _SerialReader:
         self._turn = asyncio.Lock()
         self._reading: asyncio.Future[Any] | None = None
 
-    async def read(self, read: Callable[[], T]) -> T:
+    async def read(self, folder: Path, read: Callable[[], T]) -> T:
+        read = functools.partial(read_after_repair, folder, read, self._seconds * 0.9)
         try:
             async with asyncio.timeout(self._seconds), self._turn:
                 if self._reading:
@@ -65,6 +69,7 @@ class StoreClient:
                 loop.call_soon_threadsafe(self._tried.set)
                 loop.call_soon_threadsafe(on_change)
 
+        self._unknown: Health | None = None
         self._thread = StoreThread(settings, Access.KEEP if keeps else Access.READ, notify)
 
     @contextlib.asynccontextmanager
@@ -84,18 +89,22 @@ class StoreClient:
 
     def update(self, pipeline: Pipeline, outcome: Round, now: float, wall: float) -> Snapshot:
         thread = self._thread
-        self.restore(pipeline, now, wall)
+        is_awaited, stored = thread.is_awaited, thread.stored
+        if stored:
+            pipeline.restore(stored, now, wall)
         snapshot = pipeline.update(outcome, now, wall)
-        if thread.stored:
+        if stored:
             thread.save(pipeline.to_store(now, wall))
-        if not (feature := thread.feature):
-            return snapshot
-        features = {**snapshot.exporter.features, "store": feature}
+        elif is_awaited:
+            snapshot = self._with_none_healthy(snapshot)
+        features = {**snapshot.exporter.features, **thread.features}
         return replace(snapshot, exporter=replace(snapshot.exporter, features=features))
 
     async def history(self, gpu: str | None) -> History:
         folder = self._folder()
-        return await self._history_reader.read(lambda: read_history(folder, gpu, SERVED_ENTRIES))
+        return await self._history_reader.read(
+            folder, lambda: read_history(folder, gpu, SERVED_ENTRIES)
+        )
 
     async def usage(self, query: UsageQuery) -> NodeUsage:
         folder, stored = self._folder(), self._thread.stored
@@ -107,7 +116,19 @@ class StoreClient:
             page_rows=PAGE_ROWS,
             give_up_at=time.monotonic() + USAGE_SECONDS,
         )
-        return await self._usage_reader.read(read)
+        usage = await self._usage_reader.read(folder, read)
+        unwritten = self._thread.unwritten_in((query.since, query.until))
+        return replace(usage, missing=[*usage.missing, *unwritten])
+
+    def _with_none_healthy(self, snapshot: Snapshot) -> Snapshot:
+        """A board that keeps failing looks well without its history."""
+        words = "the store, which has its past faults, has not been read"
+        unknown = self._unknown or health_of([BY_REASON["no_data"].finding(words, snapshot.time)])
+        self._unknown = unknown
+        gpus = (
+            replace(g, health=unknown) if g.health.state == HEALTHY else g for g in snapshot.gpus
+        )
+        return replace(snapshot, gpus=tuple(gpus))
 
     def _folder(self) -> Path:
         if not self._thread.folder:

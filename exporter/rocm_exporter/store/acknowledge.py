@@ -1,6 +1,5 @@
 """Writes acknowledgements. The exporter sees them in the file, so it needs no route that writes."""
 
-import contextlib
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
@@ -11,13 +10,8 @@ from rocm_exporter.history.numbering import has_ambiguous_index
 from rocm_exporter.history.records import BoardRecord, BootRecord, HistoryEntry
 from rocm_exporter.history.report import Acknowledgement, HistoryError, board_named, is_in_force
 from rocm_exporter.store import queries
-from rocm_exporter.store.database import (
-    FILE_NAME,
-    explaining,
-    open_for_writing,
-    reading,
-    transaction,
-)
+from rocm_exporter.store.database import FILE_NAME, reading
+from rocm_exporter.store.replacing import changing
 
 
 def acknowledge(
@@ -51,11 +45,7 @@ def acknowledge(
         names = ", ".join(entry.name for entry in entries)
         raise HistoryError(f"{board.address} has no {what} {reason!r:.80}; it has {names}")
     rows = [(e.id, msgspec.json.encode(replace(given, count=e.count)).decode()) for e in chosen]
-    with (
-        explaining(path),
-        contextlib.closing(open_for_writing(path)) as database,
-        transaction(database),
-    ):
+    with changing(path) as database:
         database.executemany("INSERT INTO acknowledgements (entry, body) VALUES (?, ?)", rows)
     return [replace(entry, gpu=board.address) for entry in chosen]
 

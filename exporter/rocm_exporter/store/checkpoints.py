@@ -57,15 +57,26 @@ def load_checkpoint(database: sqlite3.Connection) -> Checkpoint:
 
 
 def load_job_progress(database: sqlite3.Connection) -> JobProgress:
-    body = _body(database, JOB_PROGRESS)
     try:
-        return msgspec.json.decode(body, type=JobProgress) if body else JobProgress()
+        return msgspec.json.decode(_body(database, JOB_PROGRESS) or b"", type=JobProgress)
     except (msgspec.DecodeError, UnicodeError):
         [last_write] = database.execute(
             f"SELECT max(hour * {HOUR} + last) FROM usage "
             "WHERE hour = (SELECT max(hour) FROM hours)"
         ).fetchone()
         return JobProgress(all_booked_until=last_write)
+
+
+def has_job_progress(database: sqlite3.Connection) -> bool:
+    try:
+        msgspec.json.decode(_body(database, JOB_PROGRESS) or b"", type=JobProgress)
+    except (msgspec.DecodeError, UnicodeError):
+        return False
+    return True
+
+
+def has_checkpoint(database: sqlite3.Connection, encoded: bytes) -> bool:
+    return _body(database, CHECKPOINT) == encoded
 
 
 def _body(database: sqlite3.Connection, key: str) -> bytes | None:

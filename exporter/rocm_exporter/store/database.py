@@ -4,11 +4,13 @@ A row's `body` is the JSON of a struct in `history/records.py`, but see `checkpo
 """
 
 import contextlib
+import errno
+import functools
 import os
 import sqlite3
-import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -18,9 +20,11 @@ from rocm_exporter.settings import AUTO, OFF
 FILE_NAME = "history.sqlite3"
 USUAL_FOLDER = Path("/var/lib/rocm-exporter")
 BUSY_SECONDS = 2  # to wait for another writer
-MAX_JOURNAL_BYTES = 4 << 20
+PAGE_BYTES = 4096  # SQLite's default
+USUAL_JOURNAL_BYTES = 2 << 20  # at which SQLite empties it, unless a reader still needs it
 
 # Each takes a file from one format to the next. A new format adds a script, and edits none.
+# A script only adds tables, columns and indexes: readers and salvage take older rows as they are.
 MIGRATIONS = (
     """
     CREATE TABLE node (key TEXT PRIMARY KEY, body TEXT NOT NULL);
@@ -74,14 +78,35 @@ MIGRATIONS = (
     ALTER TABLE tenants ADD COLUMN cluster TEXT DEFAULT '';
     ALTER TABLE tenants ADD COLUMN job_start REAL;
     CREATE TABLE gpu_counts (since REAL PRIMARY KEY, gpus INTEGER NOT NULL);
+    CREATE TABLE losses (id TEXT PRIMARY KEY, seen_time REAL, body TEXT NOT NULL);
     """,
 )
-_CHECKED_AT_EACH_START = ("node", "boards", "entries", "acknowledgements", "hours")
-_RUIN_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)  # or no table
+_FIRST_LARGE_FORMAT = 2  # a file of an earlier one has no usage
+# SQLite reports a read that fails with EIO as corruption, and a missing table as a plain error.
+_DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+_PASSING_CODES = (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL)
 
 
-class DamagedStoreError(HistoryError):
-    """The file is damaged, or is no store."""
+class UnreadableStoreError(HistoryError):
+    """The store is ours to read, and another try may succeed."""
+
+
+class DamagedStoreError(UnreadableStoreError):
+    """The file looks damaged, or like no store. One failed read looks the same."""
+
+
+class Column(NamedTuple):
+    name: str
+    type: str
+    is_required: bool
+    default: str | None  # as SQL
+    place_in_key: int  # from 1, or 0
+
+
+class Table(NamedTuple):
+    name: str
+    columns: tuple[Column, ...]
+    has_rowid: bool
 
 
 def folder_of(state_dir: str) -> Path | None:
@@ -98,11 +123,21 @@ def explaining(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise HistoryError(f"{error.filename or path}: {error.strerror}") from None
+        kind = UnreadableStoreError if error.errno in (errno.EIO, errno.ESTALE) else HistoryError
+        raise kind(f"{error.filename or path}: {error.strerror}") from None
     except sqlite3.Error as error:
         # Text that is not UTF-8 is found by Python, so that error has no code.
-        is_ruined = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF in _RUIN_CODES
-        raise (DamagedStoreError if is_ruined else HistoryError)(f"{path}: {error}") from None
+        code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
+        if code in _DAMAGE_CODES:
+            raise DamagedStoreError(f"{path}: {error!s:.200}") from None
+        if code in _PASSING_CODES:
+            raise UnreadableStoreError(f"{path}: {error}") from None
+        if code == sqlite3.SQLITE_CANTOPEN and _lacks_journal_index(path):
+            raise HistoryError(
+                f"{path}: to read its journal, SQLite must make a file beside it, and may not; "
+                "copy the whole folder to a place that you can write"
+            ) from None
+        raise HistoryError(f"{path}: {error}") from None
     except (msgspec.DecodeError, UnicodeError) as error:
         raise DamagedStoreError(f"{path}: a record is damaged: {error}") from None
 
@@ -111,35 +146,50 @@ def explaining(path: Path) -> Iterator[None]:
 def reading(path: Path) -> Iterator[sqlite3.Connection]:
     """One moment of the store, in today's format. It changes nothing. No file is an empty one."""
     with explaining(path), contextlib.ExitStack() as stack:
-        source = ":memory:"
-        with contextlib.suppress(FileNotFoundError):
-            path.stat()  # unlike SQLite, it says why a folder cannot be entered
-            # With no journal there is no writer, and `immutable` keeps SQLite from making one.
-            source = f"{path.as_uri()}?{'mode=ro' if _journal(path).exists() else 'immutable=1'}"
-        database = stack.enter_context(contextlib.closing(_connect(source)))
-        if _format_of(database, path) < len(MIGRATIONS):
-            old, database = database, stack.enter_context(contextlib.closing(_connect(":memory:")))
-            old.backup(database)
-            _migrate(database, path)
+        database = stack.enter_context(contextlib.closing(open_for_reading(path)))
         database.execute("BEGIN")
+        version = format_of(database, path)
+        if version < _FIRST_LARGE_FORMAT:
+            old, database = database, stack.enter_context(contextlib.closing(connect(":memory:")))
+            old.backup(database)
+            migrate(database, path)
+        elif version < len(MIGRATIONS):
+            _show_as_newest(database, version)
         yield database
 
 
-def open_for_writing(path: Path) -> sqlite3.Connection:
-    """Creates and migrates it. Read it first, which refuses a newer format without a change."""
+def open_for_reading(path: Path) -> sqlite3.Connection:
+    """In the format that the file has."""
+    try:
+        path.stat()  # unlike SQLite, it says why a folder cannot be entered
+    except FileNotFoundError:
+        return connect(":memory:")
+    # With no journal there is no writer, and `immutable` keeps SQLite from making one.
+    return connect(f"{path.as_uri()}?{'mode=ro' if journal_of(path).exists() else 'immutable=1'}")
+
+
+def open_for_writing(path: Path, *, migrates: bool = True) -> sqlite3.Connection:
+    """Creates it. Read it first, which refuses a newer format without a change."""
     with contextlib.suppress(FileExistsError):
-        os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))  # SQLite would let anyone read it
-    database = _connect(f"{path.as_uri()}?mode=rw")
+        create_private(path)
+    database = connect(f"{path.as_uri()}?mode=rw")
     try:
         database.execute("PRAGMA journal_mode = WAL")  # so that no reader holds up a write
         database.execute("PRAGMA synchronous = FULL")  # so that a commit survives a power cut
-        database.execute(f"PRAGMA journal_size_limit = {MAX_JOURNAL_BYTES}")
+        database.execute(f"PRAGMA wal_autocheckpoint = {USUAL_JOURNAL_BYTES // PAGE_BYTES}")
+        database.execute(f"PRAGMA journal_size_limit = {USUAL_JOURNAL_BYTES * 5 // 4}")
         database.execute("PRAGMA foreign_keys = ON")
-        _migrate(database, path)
+        if migrates:
+            migrate(database, path)
     except BaseException:
         database.close()
         raise
     return database
+
+
+def create_private(path: Path) -> None:
+    """SQLite would let anyone read it."""
+    os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
 
 
 @contextlib.contextmanager
@@ -149,34 +199,17 @@ def transaction(database: sqlite3.Connection) -> Iterator[None]:
         yield
 
 
-def verify(database: sqlite3.Connection, path: Path, *, wholly: bool) -> None:
-    """A year of use takes long to check, so that waits until a write finds fault with it."""
-    for scope in ("1",) if wholly else _CHECKED_AT_EACH_START:
-        if (verdict := database.execute(f"PRAGMA integrity_check({scope})").fetchone()[0]) != "ok":
-            raise DamagedStoreError(f"{path}: {' '.join(verdict.split()):.200}")
-    database.execute("SELECT 1 FROM usage, tenants LIMIT 1")
-
-
-def set_aside(path: Path) -> Path:
-    """Renames a ruined file, with its journal, and returns the new name."""
-    kept = path.with_name(f"{path.name}.ruined-{time.time_ns()}")
-    for suffix in ("-wal", "-shm", ""):
-        with contextlib.suppress(FileNotFoundError):
-            os.rename(f"{path}{suffix}", f"{kept}{suffix}")
-    return kept
-
-
-def _connect(uri: str) -> sqlite3.Connection:
+def connect(uri: str) -> sqlite3.Connection:
     database = sqlite3.connect(uri, BUSY_SECONDS, isolation_level=None, uri=True)
     database.execute("PRAGMA temp_store = MEMORY")  # a container may have no other folder
     return database
 
 
-def _journal(path: Path) -> Path:
+def journal_of(path: Path) -> Path:
     return Path(f"{path.resolve()}-wal")
 
 
-def _format_of(database: sqlite3.Connection, path: Path) -> int:
+def format_of(database: sqlite3.Connection, path: Path) -> int:
     version: int = database.execute("PRAGMA user_version").fetchone()[0]
     if version > len(MIGRATIONS):
         raise HistoryError(
@@ -188,7 +221,44 @@ def _format_of(database: sqlite3.Connection, path: Path) -> int:
     return max(version, 0)
 
 
-def _migrate(database: sqlite3.Connection, path: Path) -> None:
-    version = _format_of(database, path)
-    for number, script in enumerate(MIGRATIONS[version:], version + 1):
-        database.executescript(f"BEGIN IMMEDIATE; {script}; PRAGMA user_version = {number}; COMMIT")
+def migrate(database: sqlite3.Connection, path: Path) -> None:
+    """All the way, or not at all."""
+    if scripts := MIGRATIONS[format_of(database, path) :]:
+        database.executescript(
+            f"BEGIN IMMEDIATE; {';'.join(scripts)}; PRAGMA user_version = {len(MIGRATIONS)}; COMMIT"
+        )
+
+
+def tables_of_format(version: int | None = None) -> Mapping[str, Table]:
+    """By name, in the order of their making. With no version, those of today's format."""
+    return _tables_made_by(MIGRATIONS[:version])
+
+
+def columns_of(database: sqlite3.Connection, table: str) -> tuple[Column, ...]:
+    rows = database.execute(f"PRAGMA table_info({table})")
+    return tuple(Column(name, kind, bool(needed), *rest) for _, name, kind, needed, *rest in rows)
+
+
+@functools.cache
+def _tables_made_by(scripts: tuple[str, ...]) -> Mapping[str, Table]:
+    with contextlib.closing(connect(":memory:")) as blank:
+        blank.executescript(";".join(scripts))
+        rows = blank.execute("SELECT name, sql FROM sqlite_master WHERE type = 'table'").fetchall()
+        return {
+            name: Table(name, columns_of(blank, name), "WITHOUT ROWID" not in sql)
+            for name, sql in rows
+        }
+
+
+def _show_as_newest(database: sqlite3.Connection, version: int) -> None:
+    """A temporary view hides the table of its name, so no row is copied."""
+    stored = tables_of_format(version)
+    for name, table in tables_of_format().items():
+        had = len(stored[name].columns) if name in stored else 0
+        if added := ", ".join(f"{c.default or 'NULL'} AS {c.name}" for c in table.columns[had:]):
+            rows = f"SELECT *, {added} FROM main.{name}" if had else f"SELECT {added} WHERE 0"
+            database.execute(f"CREATE TEMP VIEW {name} AS {rows}")
+
+
+def _lacks_journal_index(path: Path) -> bool:
+    return os.path.exists(f"{path}-wal") and not os.path.exists(f"{path}-shm")

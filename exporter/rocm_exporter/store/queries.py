@@ -25,6 +25,7 @@ from rocm_exporter.history.report import (
     ListedEntry,
     board_named,
 )
+from rocm_exporter.store import losses
 from rocm_exporter.store.database import FILE_NAME, reading
 
 _OPEN = "end_steady IS NULL"
@@ -105,7 +106,7 @@ def read_history(folder: Path, gpu: str | None, limit: int | None = None) -> His
             if entry := by_id.get(number):
                 entry.acknowledgements += (msgspec.json.decode(body, type=Acknowledgement),)
         total = database.execute(f"SELECT count(*) {chosen}", wanted).fetchone()[0]
-        boot = last_boot(database)
+        boot, unseen = last_boot(database), losses.unseen(database, folder)
     entries.sort(key=lambda entry: (entry.steady, entry.id))
     history = History(
         hostname=boot.hostname if boot else "",
@@ -113,6 +114,7 @@ def read_history(folder: Path, gpu: str | None, limit: int | None = None) -> His
         gpus=sorted(boards, key=lambda board: (board.replaced, board.address)),
         entries=list(map(_listed, entries)),
         omitted=total - len(entries),
+        losses=unseen,
     )
     return escaped(history)
 

@@ -13,9 +13,10 @@ from rocm_exporter.history.report import HistoryError
 from rocm_exporter.model import Feature
 from rocm_exporter.pipeline.stored import StoredState, StoreUpdate
 from rocm_exporter.settings import SamplerSettings
-from rocm_exporter.store.database import USUAL_FOLDER, explaining, folder_of
+from rocm_exporter.store import losses
+from rocm_exporter.store.database import USUAL_FOLDER, UnreadableStoreError, explaining, folder_of
 from rocm_exporter.store.locked_store import LockedStore
-from rocm_exporter.store.writes import WriteBatch
+from rocm_exporter.store.writes import CROWDED_JOURNAL_BYTES, FULL_JOURNAL_BYTES, WriteBatch
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +24,7 @@ POLL_SECONDS = 1  # for acknowledgements
 JOB_POLL_SECONDS = 0.25  # so that a job is known before its first process
 FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 1, 30
 HUNG_SECONDS = 10
+SHOWN_LOSSES = 3
 
 
 class Access(enum.Enum):
@@ -50,8 +52,10 @@ class StoreThread:
         self._file: LockedStore | None = None
         self._feature: Feature | None = None
         self._busy_since: float | None = None
-        self._guard = threading.Lock()  # of the two batches
+        self._may_be_read = True  # as far as is known
+        self._guard = threading.Lock()  # of the batches
         self._waiting = WriteBatch()
+        self._unconfirmed = WriteBatch()  # whose write is under way, or has reported failure
         self._standing = WriteBatch()  # what a new file would need again
         self._wake, self._stopping = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, name="store", daemon=True)
@@ -61,10 +65,40 @@ class StoreThread:
         """None if there is no folder, and during the first try."""
         since = self._busy_since
         if since is not None and time.monotonic() - since > HUNG_SECONDS:
-            return Feature(
-                False, f"{self.folder or self._settings.state_dir}: the disk does not answer"
-            )
+            work = self._file and self._file.long_work
+            why = f"the store is being {work}" if work else "the disk does not answer"
+            return Feature(False, f"{self.folder or self._settings.state_dir}: {why}")
         return self._feature
+
+    @property
+    def features(self) -> dict[str, Feature]:
+        """The store's own, and two that are there only while something is wrong."""
+        features = {"store": feature} if (feature := self.feature) else {}
+        if self._file and (lost := self._file.losses):
+            words = "; ".join(loss.message for loss in lost[-SHOWN_LOSSES:])
+            features["store_records"] = Feature(False, words)
+        if self._file and self._file.unfitness and not self._settings.simulated:
+            features["store_disk"] = Feature(False, self._file.unfitness)
+        return features
+
+    @property
+    def is_awaited(self) -> bool:
+        """Whether there may be a history that is ours to read, and that is still unread."""
+        return not self.stored and self._may_be_read
+
+    def unwritten_in(self, period: losses.Period) -> list[str]:
+        """In words, what a failing store lacks of that period."""
+        if not (feature := self.feature) or feature.up:
+            return []
+        with self._guard:
+            hours = {key[0] for b in (self._unconfirmed, self._waiting) for key in b.hours.rows}
+            hours.update(
+                *(b.dropped.hours for b in (self._unconfirmed, self._waiting) if b.dropped)
+            )
+        periods = losses.periods_of((hour, hour) for hour in hours)
+        if not any(losses.overlap(period, each) for each in periods):
+            return []
+        return [f"usage {losses.in_words(periods)} waits for the store to work again"]
 
     def start(self) -> None:
         self._thread.start()
@@ -89,13 +123,13 @@ class StoreThread:
             is_last = self._stopping.is_set()
             self._wake.clear()
             self._busy_since = time.monotonic()
-            self._feature = self._try()
+            self._feature, has_failed = self._try(is_last)
             self._busy_since = None
             if self._read_changes() or is_first:
                 self._on_change()
             if is_last or not self._feature or self._access is Access.READ:
                 break
-            if self._feature.up:
+            if not has_failed:
                 has_jobs = self._file and self._file.has_jobs
                 self._sleep(JOB_POLL_SECONDS if has_jobs else POLL_SECONDS, self._wake)
                 retry_seconds = FIRST_RETRY_SECONDS
@@ -110,22 +144,24 @@ class StoreThread:
     def _sleep(self, seconds: float, unless: threading.Event) -> None:
         unless.wait(seconds)
 
-    def _try(self) -> Feature | None:
+    def _try(self, is_last: bool) -> tuple[Feature | None, bool]:
+        """Returns the store's state, and whether the try failed."""
         try:
             if not (file := self._file or self._find_file()):
-                return None
+                self._may_be_read = False
+                return None, False
             if self._access is Access.READ:
                 file.read()
                 file.look_at_jobs(self._clock())
-            else:
-                self._exchange(file)
+                return Feature(True), False
+            return self._exchange(file, is_last), False
         except HistoryError as error:
-            return Feature(False, str(error))
+            self._may_be_read = isinstance(error, UnreadableStoreError)
+            return Feature(False, str(error)), True
         except Exception as error:
             if self._feature is None or self._feature.up:
                 log.exception("the store failed, and the rest goes on")
-            return Feature(False, repr(error))
-        return Feature(True)
+            return Feature(False, repr(error)), True
 
     def _find_file(self) -> LockedStore | None:
         with explaining(USUAL_FOLDER):
@@ -135,21 +171,35 @@ class StoreThread:
         self._file = LockedStore(self.folder, boot_id, sysfs, machine_id) if self.folder else None
         return self._file
 
-    def _exchange(self, file: LockedStore) -> None:
+    def _exchange(self, file: LockedStore, is_last: bool) -> Feature:
+        def share_what_is_read() -> None:
+            if not self.stored:
+                file.look_at_jobs(self._clock())
+                if self._read_changes() and self._feature:
+                    self._on_change()
+
         try:
-            is_reopened = file.keep_open()
+            is_reopened = file.keep_open(share_what_is_read)
         finally:
             file.look_at_jobs(self._clock())  # a full disk must not stop their counters
+        is_written = file.has_written(self._unconfirmed)
         with self._guard:
-            batch = self._standing.followed_by(self._waiting) if is_reopened else self._waiting
-            self._waiting = WriteBatch()
-        try:
-            file.write(batch)
-        except Exception:
-            with self._guard:
-                self._waiting = batch.followed_by(self._waiting)
-            raise
+            earlier = self._standing if is_reopened else WriteBatch()
+            if not is_written:
+                earlier = earlier.followed_by(self._unconfirmed)
+            self._waiting, self._unconfirmed = earlier.followed_by(self._waiting), WriteBatch()
+        size = file.journal_bytes()
+        with self._guard:
+            limit = FULL_JOURNAL_BYTES if self._waiting.has_findings else CROWDED_JOURNAL_BYTES
+            if size < limit or is_last:
+                self._unconfirmed, self._waiting = self._waiting, WriteBatch()
+        file.write(batch := self._unconfirmed)
+        self._unconfirmed = WriteBatch()
         file.tidy(batch)
+        if size >= CROWDED_JOURNAL_BYTES:
+            why = "a program keeps reading the store, and its journal is full, so records wait"
+            return Feature(False, f"{self.folder}: {why}")
+        return Feature(True)
 
     def _read_changes(self) -> bool:
         before, self.stored = self.stored, self._file.stored if self._file else None

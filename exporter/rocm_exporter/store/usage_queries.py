@@ -18,7 +18,7 @@ from rocm_exporter.reports.query import (
     UsageQuery,
     UsageRow,
 )
-from rocm_exporter.store import job_queries, queries
+from rocm_exporter.store import job_queries, losses, queries
 from rocm_exporter.store.database import FILE_NAME, reading
 from rocm_exporter.tenants.jobs import Job
 from rocm_exporter.tenants.selection import Selection
@@ -90,6 +90,8 @@ def read_usage(
                 _add_unknown(database, usage, chosen, values, time.time() if now is None else now)
             if query.job:
                 job_queries.add_job(database, usage, query, jobs, chosen, values)
+            period = (usage.job.start, usage.job.end) if usage.job else (query.since, query.until)
+            usage.missing += losses.missing_from(database, folder, period)
     return replace(usage, node=escaped(usage.node), job=escaped(usage.job))
 
 

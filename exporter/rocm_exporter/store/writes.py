@@ -1,15 +1,18 @@
 """Writes records to the store, and keeps it within its age and size."""
 
+import functools
 import sqlite3
+import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import msgspec
 
 from rocm_exporter.history.records import HistoryChanges
-from rocm_exporter.history.report import EVENT
+from rocm_exporter.history.report import EVENT, FINDING, Loss
 from rocm_exporter.pipeline.stored import UsageBatch
 from rocm_exporter.settings import DAY
+from rocm_exporter.store import losses
 from rocm_exporter.store.checkpoints import CHECKPOINT, JOB_PROGRESS
 from rocm_exporter.store.database import transaction
 from rocm_exporter.store.usage_writes import add_hours, drop_oldest_hour
@@ -19,6 +22,8 @@ KEEP_SECONDS = 400 * DAY
 MAX_BYTES = 64 << 20  # of the entries
 MAX_WAITING_ENTRIES = 5000
 MAX_WAITING_ROWS = 20_000  # each is one tenant's hour on one GPU
+# A reader keeps the journal from being emptied. Past the first size only findings are written.
+CROWDED_JOURNAL_BYTES, FULL_JOURNAL_BYTES = 3 << 20, 15 << 18
 _DELETE_OLDEST_TENTH = """
     DELETE FROM entries WHERE id IN (
         SELECT id FROM entries WHERE board IS ? AND kind = ? AND name = ? AND end_steady IS NOT NULL
@@ -35,6 +40,28 @@ class EntryRow(NamedTuple):
     body: str
 
 
+class DroppedRows(NamedTuple):
+    """What waited for too long."""
+
+    time: float  # of the first drop
+    entries: int = 0
+    usage_rows: int = 0
+    hours: frozenset[int] = frozenset()
+
+    def plus(self, later: "DroppedRows") -> "DroppedRows":
+        entries, usage_rows = self.entries + later.entries, self.usage_rows + later.usage_rows
+        return DroppedRows(self.time, entries, usage_rows, self.hours | later.hours)
+
+    def as_loss(self) -> Loss:
+        periods, parts = losses.periods_of((hour, hour) for hour in self.hours), []
+        if self.usage_rows:
+            parts.append(f"{self.usage_rows} rows of usage {losses.in_words(periods)}")
+        if self.entries:
+            parts.append(f"{self.entries} findings and events")
+        message = f"{' and '.join(parts)} were dropped while the store could not be written"
+        return Loss(id=f"dropped-{self.time!r}", time=self.time, message=message, periods=periods)
+
+
 class WriteBatch(NamedTuple):
     """What waits to be written. Its records are encoded, so the originals may go on changing."""
 
@@ -47,6 +74,11 @@ class WriteBatch(NamedTuple):
     job_progress: str | None = None
     hours: HourlyUsage = HourlyUsage()  # to be added
     finished_jobs: frozenset[str] = frozenset()
+    dropped: DroppedRows | None = None
+
+    @property
+    def has_findings(self) -> bool:
+        return any(row.kind == FINDING for row in self.entries.values())
 
     @classmethod
     def of(cls, changes: HistoryChanges | None, usage: UsageBatch | None = None) -> "WriteBatch":
@@ -75,16 +107,23 @@ class WriteBatch(NamedTuple):
     def followed_by(self, later: "WriteBatch") -> "WriteBatch":
         """This one is spent. If too much waits, the oldest goes, and events before findings."""
         entries = {**self.entries, **later.entries}
+        drops = [each for each in (self.dropped, later.dropped) if each]
         if len(entries) > MAX_WAITING_ENTRIES:
             ended = [row for row in entries.values() if row.end_time is not None]
             ended.sort(key=lambda row: (row.kind != EVENT, row.id))
-            for row in ended[: len(entries) - MAX_WAITING_ENTRIES]:
+            oldest = ended[: len(entries) - MAX_WAITING_ENTRIES]
+            for row in oldest:
                 del entries[row.id]
+            drops.append(DroppedRows(time.time(), entries=len(oldest)))
         hours = later.hours
         if self.hours.rows:
             hours = self.hours
             hours.merge(later.hours)
-            hours.keep_newest(MAX_WAITING_ROWS)
+            if len(hours.rows) > MAX_WAITING_ROWS:
+                before = set(hours.rows)
+                hours.keep_newest(MAX_WAITING_ROWS)
+                gone = [key[0] for key in before - hours.rows.keys()]
+                drops.append(DroppedRows(time.time(), usage_rows=len(gone), hours=frozenset(gone)))
         latest = later if later.checkpoint else self
         return (later if later.boot else self)._replace(
             boards={**self.boards, **later.boards},
@@ -93,12 +132,15 @@ class WriteBatch(NamedTuple):
             job_progress=latest.job_progress,
             hours=hours,
             finished_jobs=latest.finished_jobs,
+            dropped=functools.reduce(DroppedRows.plus, drops) if drops else None,
         )
 
     def what_stands(self) -> "WriteBatch":
         """The part that a new file would need again: all but hours, and entries that have ended."""
         lasting = {number: row for number, row in self.entries.items() if row.end_time is None}
-        return self._replace(entries=lasting, hours=HourlyUsage(), finished_jobs=frozenset())
+        return self._replace(
+            entries=lasting, hours=HourlyUsage(), finished_jobs=frozenset(), dropped=None
+        )
 
 
 def write(database: sqlite3.Connection, batch: WriteBatch) -> None:
@@ -116,6 +158,9 @@ def write(database: sqlite3.Connection, batch: WriteBatch) -> None:
             [(key, body) for key, body in records if body],
         )
         add_hours(database, batch.hours)
+        if batch.dropped:
+            losses.record(database, loss := batch.dropped.as_loss())
+            losses.make_unknown(database, loss.periods)
         if batch.boot:
             _write_history(database, batch)
             drop_oldest_hour(database, _used_bytes(database))

@@ -49,6 +49,9 @@ def _heading(title: str, history: History) -> Iterator[str]:
     node = f" of {history.hostname}" if history.hostname else ""
     yield f"{title}{node}{' (simulated)' if history.simulated else ''}"
     yield ""
+    if history.losses:
+        yield from (f"Lost: {loss.message}." for loss in history.losses)
+        yield from ("Once you have seen this, run `rocm-exporter store ack`.", "")
 
 
 def _ending(history: History) -> Iterator[str]:

@@ -1,0 +1,110 @@
+"""What the store has lost: recording it, and saying which bills it touches."""
+
+import sqlite3
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from rocm_exporter.history.report import Loss
+from rocm_exporter.slurm.job_files import DroppedJobs, read_dropped
+from rocm_exporter.store.database import FILE_NAME, reading
+from rocm_exporter.store.replacing import changing
+from rocm_exporter.usage.hours import HOUR
+
+NAMED_PERIODS = 3
+
+Period = tuple[float, float]
+
+
+def record(database: sqlite3.Connection, loss: Loss) -> None:
+    database.execute(
+        "REPLACE INTO losses VALUES (?, ?, ?)",
+        (loss.id, loss.seen_time, msgspec.json.encode(replace(loss, seen_time=None)).decode()),
+    )
+
+
+def load(database: sqlite3.Connection, folder: Path) -> list[Loss]:
+    """Oldest first, with the one that Slurm's hooks have noted and no exporter has taken up."""
+    losses = {}
+    for seen_time, body in database.execute("SELECT seen_time, body FROM losses"):
+        loss = replace(msgspec.json.decode(body, type=Loss), seen_time=seen_time)
+        losses[loss.id] = loss
+    if dropped := read_dropped(folder):
+        losses[dropped.id] = of_dropped_jobs(dropped)
+    return sorted(losses.values(), key=lambda loss: loss.time)
+
+
+def unseen(database: sqlite3.Connection, folder: Path) -> list[Loss]:
+    return [loss for loss in load(database, folder) if loss.seen_time is None]
+
+
+def missing_from(database: sqlite3.Connection, folder: Path, period: Period) -> list[str]:
+    """In words. A bill is known to lack these for good, and may lack the rest until it is seen."""
+    return [
+        loss.message
+        for loss in load(database, folder)
+        if any(overlap(period, lost) for lost in loss.periods)
+        or (loss.may_touch_any_period and loss.seen_time is None and period[0] < loss.time)
+    ]
+
+
+def acknowledge(folder: Path, now: float) -> list[Loss]:
+    """Returns those that had not been seen. Raises HistoryError."""
+    with reading(folder / FILE_NAME) as database:
+        stored = {name for (name,) in database.execute("SELECT id FROM losses")}
+        found = [loss for loss in unseen(database, folder) if loss.id in stored]
+    if found:
+        with changing(folder / FILE_NAME) as database:
+            rows = [(now, loss.id) for loss in found]
+            database.executemany("UPDATE losses SET seen_time = ? WHERE id = ?", rows)
+    return found
+
+
+def of_dropped_jobs(dropped: DroppedJobs) -> Loss:
+    periods = ((dropped.since, dropped.until),)
+    message = (
+        f"{dropped.count} records of Slurm jobs {in_words(periods)} were dropped, "
+        "since no exporter had collected them"
+    )
+    return Loss(id=dropped.id, time=dropped.time, message=message, periods=periods)
+
+
+def make_unknown(database: sqlite3.Connection, periods: Iterable[Period]) -> None:
+    """In an hour that lacks rows, the time that no tenant's row has cannot be called free."""
+    for since, until in periods:
+        database.execute(
+            "UPDATE usage SET free = free * 0, recorded = min(recorded, ("
+            "  SELECT max(0, total(held)) FROM usage AS other"
+            "  WHERE other.hour = usage.hour AND other.gpu = usage.gpu AND other.tenant != 0"
+            ")) WHERE tenant = 0 AND free IS NULL AND hour >= ? AND hour < ?",
+            (since // HOUR, until // HOUR),
+        )
+
+
+def periods_of(hours: Iterable[tuple[int, int]]) -> tuple[Period, ...]:
+    """From pairs of a first and a last hour. Those that meet become one."""
+    periods: list[Period] = []
+    for first, last in sorted(hours):
+        since, until = float(first * HOUR), float((last + 1) * HOUR)
+        if periods and since <= periods[-1][1]:
+            since, before = periods.pop()
+            until = max(until, before)
+        periods.append((since, until))
+    return tuple(periods)
+
+
+def overlap(one: Period, other: Period) -> bool:
+    return one[0] < other[1] and other[0] < one[1]
+
+
+def in_words(periods: tuple[Period, ...]) -> str:
+    if len(periods) > NAMED_PERIODS:
+        return f"in {len(periods)} periods {in_words(((periods[0][0], periods[-1][1]),))}"
+    return " and ".join(f"from {_date(since)} to {_date(until)} UTC" for since, until in periods)
+
+
+def _date(unix_time: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.gmtime(unix_time))
