@@ -30,6 +30,7 @@ from rocm_exporter.settings import RemoteSettings, SamplerSettings, SettingsErro
 from rocm_exporter.settings_parser import validate
 from rocm_exporter.sources.source import Source
 from rocm_exporter.tenants.cgroups import HOST
+from rocm_exporter.views.schedulable import Service, service_of
 
 __all__ = [
     "HEALTHY",
@@ -47,6 +48,7 @@ __all__ = [
     "Readings",
     "RemoteSettings",
     "SamplerSettings",
+    "Service",
     "SettingsError",
     "Source",
     "Usage",
@@ -55,6 +57,7 @@ __all__ = [
     "local_source",
     "memory_file",
     "remote_source",
+    "service_of",
     "start_child",
     "validate",
 ]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from rocm_exporter import Snapshot
-from rocm_exporter.embedding import UNHEALTHY, UNKNOWN
+from rocm_exporter.embedding import Service, service_of
 from rocm_exporter_backendai.boards import Board, Survey
 from rocm_exporter_backendai.log import log
 from rocm_exporter_backendai.slots import Slots
@@ -35,15 +35,16 @@ class Availability:
 
     def note_snapshot(self, snapshot: Snapshot) -> None:
         gpus = {gpu.address: gpu for gpu in snapshot.gpus}
+        service = service_of(snapshot)
         for key, board in self._slots.offered.items():
-            dies = filter(None, map(gpus.get, board.addresses))
-            healths = [gpu.health for gpu in dies if board.has(gpu)]
-            states = {health.state for health in healths}
-            if any(finding.reason in _GONE for health in healths for finding in health.findings):
+            listed = filter(None, map(gpus.get, board.addresses))
+            dies = [service[gpu.address] for gpu in listed if board.has(gpu)]
+            statuses = {die.status for die in dies}
+            if _GONE & {finding.reason for die in dies for finding in die.findings}:
                 self._faults[key] = LOST
-            elif self._withhold_unhealthy and UNHEALTHY in states:
+            elif self._withhold_unhealthy and Service.OUT in statuses:
                 self._faults[key] = SICK
-            elif len(healths) == len(board.dies) and UNKNOWN not in states:
+            elif len(dies) == len(board.dies) and Service.UNKNOWN not in statuses:
                 self._faults[key] = None  # only on evidence: a new sampler knows nothing at first
         self._update()
 

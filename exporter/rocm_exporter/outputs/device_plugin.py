@@ -10,16 +10,18 @@ from typing import Any
 
 from rocm_exporter._helpers.error_counts import OUTPUT
 from rocm_exporter._helpers.protobuf_messages import message_classes
-from rocm_exporter.model import DEGRADED, HEALTHY, Feature, Snapshot
+from rocm_exporter.model import HEALTHY, UNHEALTHY, UNKNOWN, Feature, Snapshot
 from rocm_exporter.settings import SettingsError
 from rocm_exporter.sources.source import Source, status_of
 from rocm_exporter.sources.status import Link, StatusBoard
-from rocm_exporter.views.schedulable import units_of
+from rocm_exporter.views.schedulable import Service, service_of, units_of
 
 log = logging.getLogger(__name__)
 
 QUIET_SECONDS = 600  # after which the plugin is taken to have stopped asking
 SERVICE = "metricssvc.MetricsService"
+# The plugin withdraws a device for the word "unhealthy", and for no other.
+HEALTH_WORDS = {Service.IN: HEALTHY, Service.OUT: UNHEALTHY, Service.UNKNOWN: UNKNOWN}
 _MESSAGES = {
     "Response": {1: "repeated State states"},
     "State": {
@@ -114,6 +116,7 @@ def _make_way(file: Path) -> None:
 
 def _states(snapshot: Snapshot) -> list[dict[str, object]]:
     states: list[dict[str, object]] = []
+    service = service_of(snapshot)
     for unit in units_of(snapshot):
         gpu, holder = unit.gpu, unit.holder
         platform_device = unit.partition and unit.partition.platform_device
@@ -122,8 +125,7 @@ def _states(snapshot: Snapshot) -> list[dict[str, object]]:
             {
                 "id": str(unit.number),
                 "uuid": gpu.info.uuid,
-                # The plugin withdraws a device for the word "unhealthy", and for no other.
-                "health": HEALTHY if gpu.health.state == DEGRADED else gpu.health.state,
+                "health": HEALTH_WORDS[service[gpu.address].status],
                 "workloads": [name for name in (pod, holder.job_id) if name],
                 "device": platform_device
                 if unit.partition and unit.partition.index

@@ -1,10 +1,31 @@
-"""The node as a scheduler sees it: whole GPUs and partitions, each with whoever holds it."""
+"""The node as a scheduler sees it: which GPUs may get work, and who holds each GPU or partition."""
 
+import enum
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rocm_exporter.model import Container, Gpu, PartitionInfo, Snapshot
+from rocm_exporter.model import (
+    DEGRADED,
+    HEALTHY,
+    UNHEALTHY,
+    Container,
+    Finding,
+    Gpu,
+    PartitionInfo,
+    Snapshot,
+)
+
+
+class Service(enum.Enum):
+    IN = enum.auto()
+    OUT = enum.auto()
+    UNKNOWN = enum.auto()  # a scheduler should keep what it was last told
+
+
+class GpuService(NamedTuple):
+    status: Service
+    findings: tuple[Finding, ...] = ()  # those that keep it out
 
 
 class Holder(NamedTuple):
@@ -41,6 +62,24 @@ class Unit(NamedTuple):
     def is_first(self) -> bool:
         """Of those in view: a sidecar has only its tenant's partitions."""
         return not self.partition or self.partition == self.gpu.partitions[0]
+
+
+def service_of(snapshot: Snapshot) -> dict[str, GpuService]:
+    """Whether each GPU, by address, may get new work. Every scheduler is told by this.
+
+    A GPU is out of service while it is unhealthy. Cordons, acknowledgements and the site's own
+    reasons are all in that state, so that a reader from an older release withholds it too.
+    """
+    is_current = snapshot.node_read and not snapshot.stale
+    return {gpu.address: _service(gpu, is_current) for gpu in snapshot.gpus}
+
+
+def _service(gpu: Gpu, is_current: bool) -> GpuService:
+    health = gpu.health
+    if health.state == UNHEALTHY:  # however old: a lack of data does not make a sick GPU well
+        return GpuService(Service.OUT, tuple(f for f in health.findings if f.state == UNHEALTHY))
+    is_known = is_current and health.state in (HEALTHY, DEGRADED)
+    return GpuService(Service.IN if is_known else Service.UNKNOWN)
 
 
 def units_of(snapshot: Snapshot) -> list[Unit]:

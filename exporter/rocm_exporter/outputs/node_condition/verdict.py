@@ -4,7 +4,8 @@ import enum
 from typing import NamedTuple
 
 from rocm_exporter.health.rules import most_severe
-from rocm_exporter.model import DEGRADED, HEALTHY, UNHEALTHY, Finding, Snapshot
+from rocm_exporter.model import UNHEALTHY, Finding, Snapshot
+from rocm_exporter.views.schedulable import Service, service_of
 
 MAX_MESSAGE_LENGTH = 1024  # events.k8s.io's limit for the text of an Event
 
@@ -37,7 +38,7 @@ def _verdict(snapshot: Snapshot) -> NodeVerdict:
         )
     if snapshot.stale:
         return NodeVerdict(ConditionStatus.UNKNOWN, "Stale", "Sampling has stopped.")
-    if unread := [g.address for g in snapshot.gpus if g.health.state not in (HEALTHY, DEGRADED)]:
+    if unread := [gpu for gpu, own in service_of(snapshot).items() if own.status is not Service.IN]:
         return NodeVerdict(
             ConditionStatus.UNKNOWN, "NoData", f"No data from GPU {', '.join(unread)}."
         )
@@ -49,14 +50,10 @@ def _verdict(snapshot: Snapshot) -> NodeVerdict:
 
 
 def _faults(snapshot: Snapshot) -> dict[str, list[Finding]]:
-    """The unhealthy findings, by subject."""
-    subjects = {f"GPU {gpu.address}": gpu.health.findings for gpu in snapshot.gpus}
-    subjects["Node"] = snapshot.node_findings
-    return {
-        subject: unhealthy
-        for subject, findings in subjects.items()
-        if (unhealthy := [finding for finding in findings if finding.state == UNHEALTHY])
-    }
+    """The findings that take something out of service, by subject."""
+    subjects = {f"GPU {gpu}": list(own.findings) for gpu, own in service_of(snapshot).items()}
+    subjects["Node"] = [finding for finding in snapshot.node_findings if finding.state == UNHEALTHY]
+    return {subject: findings for subject, findings in subjects.items() if findings}
 
 
 def _unhealthy(faults: dict[str, list[Finding]]) -> NodeVerdict:
