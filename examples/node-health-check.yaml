@@ -13,8 +13,9 @@ spec:
   # Unknown is left out: it tells of a problem of the exporter, which a reboot may not mend.
   unhealthyConditions:
     - {type: AMDGPUUnhealthy, status: "True", duration: 5m}
-  # While more nodes than this are unhealthy, no further one is touched.
-  maxUnhealthy: 2
+  # While more nodes than this are unhealthy, no further one is touched. A share is rounded up.
+  # A count must not exceed the number of selected nodes, or the operator never acts.
+  maxUnhealthy: 10%
   remediationTemplate:
     apiVersion: self-node-remediation.medik8s.io/v1alpha1
     kind: SelfNodeRemediationTemplate

@@ -49,6 +49,7 @@ class PartitionInfo(Frozen, frozen=True, kw_only=True):
     render_node: str | None = None
     card_node: str | None = None
     platform_device: str | None = None  # as amdgpu_xcp_3; partition 0 is the PCI device itself
+    unique_id: str | None = None  # its own from Linux 7.2, and before that the chip's
     compute_units: int | None = None
     memory_size_bytes: int | None = None
 

@@ -245,10 +245,10 @@ def devices(resource, *ids):
     return field(2, field(1, resource), *(field(2, device_id) for device_id in ids))
 
 
-def claim(driver, device):
-    return field(
-        5, field(2, "claim"), field(4, field(2, driver), field(3, "pool"), field(4, device))
-    )
+def claim(driver, device, slot=None):
+    name = f"k8s.{driver}/gpu=UID-{device}{'' if slot is None else f'-slot{slot}'}"
+    resource = field(1, field(1, name)), field(2, driver), field(3, "pool"), field(4, device)
+    return field(5, field(2, "claim"), field(4, *resource))
 
 
 async def poll_kubelet(bench, response):
@@ -289,6 +289,29 @@ async def test_pod_resources(bench):
         ("whole", whole, "", tenants.container_id("team/whole/main")),
     ]
     assert scrape.by("pod", "container_utilization_ratio") == {"unasked": 1}
+    assert scrape.value("exporter_feature_up", feature="kubelet_socket") == 1
+
+
+async def test_every_form_of_a_devices_id(bench):
+    whole, partitioned = (gpu.address for gpu in bench.node.gpus)
+    given = {
+        "hami": (devices("amd.com/gpu", f"{whole}#3", f"{whole}#4"), [(whole, "")]),
+        "slice": (devices("amd.com/gpu", "amdgpu_xcp_8-slice-1"), [(partitioned, "2")]),
+        "replica": (devices("amd.com/gpu", f"{whole}::0"), [(whole, "")]),
+        "spx": (claim("gpu.amd.com", "gpu-0-spx-nps1"), [(whole, "")]),
+        "spx-slot": (claim("gpu.amd.com", "gpu-0-spx-nps1", 0), [(whole, "")]),
+        "cpx": (claim("gpu.amd.com", "gpu-1-cpx-nps4", 5), [(partitioned, "5")]),
+        "no-slot": (claim("gpu.amd.com", "gpu-1-cpx-nps4"), []),
+        "not-yet-divided": (claim("gpu.amd.com", "gpu-0-cpx-nps4", 1), []),
+        "vf": (devices("amd.com/gpu_vf", "57"), []),
+        "pf": (devices("amd.com/gpu_pf", "58"), []),
+        "vf-as-gpu": (devices("amd.com/gpu", "59"), []),
+        "vfio": (claim("gpu.amd.com", "gpu-vfio-0"), []),
+    }
+    await poll_kubelet(bench, b"".join(pod(name, ids) for name, (ids, _) in given.items()))
+    scrape = bench.scrape()
+    expected = [(name, *device) for name, (_, held) in given.items() for device in held]
+    assert allocations(scrape, "pod", "gpu", "partition") == sorted(expected)
     assert scrape.value("exporter_feature_up", feature="kubelet_socket") == 1
 
 

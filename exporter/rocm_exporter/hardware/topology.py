@@ -26,6 +26,7 @@ class KfdNode:
     memory_bytes: int | None = None
     gfx_target: str | None = None
     hive: int | None = None
+    unique_id: int | None = None
 
 
 def read_topology(nodes_folder: str, addresses: list[str]) -> dict[str, list[KfdNode]]:
@@ -141,4 +142,5 @@ def _node(folder: str, properties: dict[str, int]) -> KfdNode:
         if target
         else None,
         hive=properties.get("hive_id") or None,
+        unique_id=properties.get("unique_id") or None,
     )

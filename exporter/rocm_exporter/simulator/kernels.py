@@ -17,6 +17,7 @@ class Kernel:
     hides_vf_links: bool = False  # or else every XGMI link of a virtual function reads down
     apu_vram_drifts: bool = False  # KFD subtracts freed GTT that it never added
     has_crc_kfd_ids: bool = True  # or else they are made with hash_32
+    has_partition_ids: bool = False  # or else each has the chip's unique id
     # Wording of the log
     device_prefix: str = "amdgpu: "
     names_gpu_always: bool = True  # or else ring timeouts and KFD's lines have no address
@@ -57,6 +58,7 @@ LINUX_7_2 = Kernel(
     mi300_table="1.9",
     has_aca_files=True,
     hides_vf_links=True,
+    has_partition_ids=True,
     device_prefix="",
     reset_begin="GPU reset begin!. Source:  1",
     reset_failed="GPU reset(1) failed with error -62",
@@ -81,6 +83,7 @@ OUT_OF_TREE = replace(
     module_version="6.16.6",
     mi300_table=None,
     hides_vf_links=False,
+    has_partition_ids=False,
     device_prefix="amdgpu: ",
     reset_begin="GPU reset begin!",
 )

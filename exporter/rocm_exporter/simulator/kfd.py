@@ -77,6 +77,7 @@ def _properties(gpu: SimulatedGpu, partition: int) -> dict[str, int]:
     card = gpu.card
     simd_per_cu = 4 if card.is_instinct else 2
     compute_units = card.compute_units // gpu.partitions
+    has_own_id = gpu.kernel.has_partition_ids and gpu.partitions > 1 and gpu.unique_id
     return {
         "cpu_cores_count": 0,
         "simd_count": compute_units * simd_per_cu,
@@ -92,7 +93,7 @@ def _properties(gpu: SimulatedGpu, partition: int) -> dict[str, int]:
         "domain": 0,
         "drm_render_minor": 128 + gpu.minor + partition,
         "hive_id": gpu.hive,
-        "unique_id": gpu.unique_id,
+        "unique_id": gpu.unique_id + (partition + 1 << 40 if has_own_id else 0),
         "num_xcc": card.xccs // gpu.partitions,
     }
 

@@ -9,6 +9,8 @@ from typing import NamedTuple
 from rocm_exporter.model import Gpu
 from rocm_exporter.tenants.amd_toolkit import CDI_PREFIX
 
+MAX_PARTITIONS = 8
+
 
 class Device(NamedTuple):
     """What a tenant can be given: a whole GPU, or one partition."""
@@ -40,13 +42,35 @@ def devices_by_name(gpus: Sequence[Gpu]) -> dict[str, list[Device]]:
                 names += [f"{link}-card", f"{link}-render"]
             for name in filter(None, names):
                 devices[name].append(Device(gpu.address, partition))
+    for number, gpu in enumerate(sorted(gpus, key=lambda gpu: gpu.address)):
+        devices.update(_by_mode(number, gpu))
     for number, (gpu, partition) in enumerate(_in_toolkit_order(gpus)):
         names = [str(number), "all"]
-        if gpu.info.unique_id:
-            names.append(f"0x{gpu.info.unique_id.lower().removeprefix('0x').lstrip('0')}")
+        own_ids = (each.unique_id for each in gpu.partitions if each.index == partition)
+        if unique_id := next(own_ids, None) or gpu.info.unique_id:
+            names.append(f"0x{unique_id.lower().removeprefix('0x').lstrip('0')}")
         for name in names:
             devices[CDI_PREFIX + name].append(Device(gpu.address, partition))
     return dict(devices)
+
+
+def _by_mode(number: int, gpu: Gpu) -> dict[str, list[Device]]:
+    """Where AMD's DRA driver partitions GPUs on demand, `gpu-0-cpx-nps4` is a share of the first.
+
+    Only its slot says which partition. With none, or until the GPU has changed its mode, the name
+    is ours but stands for no device.
+    """
+    count = len(gpu.partitions)
+    devices: dict[str, list[Device]] = {}
+    for mode in ("spx", "dpx", "tpx", "qpx", "cpx"):
+        name = f"gpu-{number}-{mode}"
+        is_current = mode == (gpu.info.compute_partition or "").lower()
+        whole = [Device(gpu.address, None)] if is_current and not count else []
+        devices[name] = whole
+        for slot in range(MAX_PARTITIONS):
+            is_partition = is_current and slot < count
+            devices[f"{name}-slot{slot}"] = [Device(gpu.address, slot)] if is_partition else whole
+    return devices
 
 
 def _in_toolkit_order(gpus: Sequence[Gpu]) -> Iterator[tuple[Gpu, int | None]]:

@@ -1,7 +1,8 @@
 """Which pods were given which GPUs, from the kubelet's PodResources service."""
 
 import functools
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rocm_exporter.model import Container
@@ -15,11 +16,17 @@ _MESSAGES = {
     "Container": {1: "string name", 2: "repeated Devices devices", 5: "repeated Claim claims"},
     "Devices": {1: "string resource_name", 2: "repeated string device_ids"},
     "Claim": {4: "repeated Resource resources"},
-    "Resource": {2: "string driver_name", 4: "string device_name"},
+    "Resource": {1: "repeated Cdi cdi", 2: "string driver_name", 4: "string device_name"},
+    "Cdi": {1: "string name"},
 }
 # The device plugin's resources are amd.com/gpu or, by partition mode, as amd.com/cpx_nps4.
 _GPU_RESOURCES = tuple(f"amd.com/{name}" for name in ("gpu", "spx", "dpx", "tpx", "qpx", "cpx"))
 _DRA_DRIVER = "gpu.amd.com"
+# A GPU for a virtual machine is not ours to read. The device plugin names it by its IOMMU group.
+_PASSED_THROUGH = re.compile(r"[0-9]+|gpu-vfio-.*")
+# What plugins add to an id, to offer one GPU several times. HAMi's is the first.
+_REPLICA = re.compile(r"(#|-slice-|::)[0-9]+\Z")
+_BY_MODE = re.compile(r"(gpu-[0-9]+-[a-z]px)-nps[0-9]+")
 
 
 class PodResources(Lookup):
@@ -65,10 +72,28 @@ def _holdings(response: Any) -> list[DeviceHolder]:
     holdings = []
     for pod in response.pods:
         for container in pod.containers:
-            ours = (d for d in container.devices if d.resource_name.startswith(_GPU_RESOURCES))
-            claimed = (resource for claim in container.claims for resource in claim.resources)
-            device_ids = [device_id for devices in ours for device_id in devices.device_ids]
-            device_ids += [r.device_name for r in claimed if r.driver_name == _DRA_DRIVER]
             holder = Container(id="", name=container.name, pod=pod.name, namespace=pod.namespace)
-            holdings += [DeviceHolder(device_id, holder) for device_id in device_ids]
+            holdings += [
+                DeviceHolder(_REPLICA.sub("", device_id), holder)
+                for device_id in _device_ids(container)
+                if not _PASSED_THROUGH.fullmatch(device_id)
+            ]
     return holdings
+
+
+def _device_ids(container: Any) -> Iterator[str]:
+    for devices in container.devices:
+        if devices.resource_name.startswith(_GPU_RESOURCES):
+            yield from devices.device_ids
+    for claim in container.claims:
+        for resource in claim.resources:
+            if resource.driver_name == _DRA_DRIVER:
+                yield from _dra_names(resource)
+
+
+def _dra_names(resource: Any) -> list[str]:
+    """A name by mode loses its memory mode, and gains the slots that end its CDI names."""
+    if not (by_mode := _BY_MODE.fullmatch(resource.device_name)):
+        return [resource.device_name]
+    slots = [slot for cdi in resource.cdi for slot in re.findall(r"-slot[0-9]+\Z", cdi.name)]
+    return [by_mode[1] + slot for slot in slots or [""]]
