@@ -29,8 +29,9 @@ class Feed:
 
     @property
     def snapshot(self) -> Snapshot:
-        if self._source:
-            return self._source.snapshot
+        # An exporter can start to reduce its answers between two checks.
+        if self._source and not (snapshot := self._source.snapshot).reduced:
+            return snapshot
         return Snapshot(interval_seconds=self._settings.interval)
 
     async def run(self) -> None:
@@ -69,10 +70,13 @@ class Feed:
                 log.info("%s is back, and the ROCm plugin reads it again", url)
 
     def _problem(self, snapshot: Snapshot) -> str | None:
+        if snapshot.reduced:  # a busy session that it leaves out would be ended as idle
+            return "gives only a reduced snapshot (set remote.token_file)"
         # A GPU that is known to be sick is an answer too: our own sampler would fare no better.
         tells = any(gpu.readings or gpu.health.state != UNKNOWN for gpu in snapshot.gpus)
         if snapshot.stale or not tells:
-            return "gives no fresh readings"
+            link = snapshot.exporter.features.get("remote")
+            return "gives no fresh readings" + (f" ({link.detail})" if link and not link.up else "")
         if not snapshot.node_read:
             return "has not read every GPU yet"
         gpus = {gpu.address: gpu for gpu in snapshot.gpus}

@@ -22,6 +22,7 @@ from rocm_exporter.model import (
     Finding,
     Health,
     Occupant,
+    Reduction,
     Snapshot,
 )
 from rocm_exporter.settings import SettingsError
@@ -47,6 +48,7 @@ class CheckReport(msgspec.Struct):
     acknowledged: tuple[Acknowledged, ...] = ()
     last_occupants: dict[str, tuple[Occupant, ...]] = {}  # of each GPU that does not answer
     is_complete: bool = False  # nothing is unknown, which a worse state would hide
+    reduced: Reduction | None = None  # the states are whole, but the evidence is withheld
 
 
 class _NagiosCommand(CommandWithOwnRefusal):
@@ -118,6 +120,7 @@ def judge(snapshot: Snapshot, expected_gpus: int | None) -> CheckReport:
         acknowledged=snapshot.acknowledged,
         last_occupants={g.address: g.last_occupants for g in snapshot.gpus if g.last_occupants},
         is_complete=UNKNOWN not in states,
+        reduced=snapshot.reduced,
     )
 
 
@@ -132,4 +135,6 @@ def _lines(report: CheckReport) -> list[str]:
         lines.append(f"{gpu} was last used by {last_used_by(occupants, time.time())}")
     for given in report.acknowledged:
         lines.append(f"{given.gpu} ({given.finding.reason}) was {acknowledged_by(given)}")
+    if report.reduced:
+        lines.append(report.reduced.note)
     return [line.replace("|", " ") for line in lines]  # to Nagios, it starts the performance data

@@ -52,6 +52,7 @@ RESET_SECONDS = 10.0
     "interval",
     "otlp_endpoint",
     "otlp_names",
+    "token_file",
     "web_config_file",
     "log_format",
     defaults=DEFAULTS,
@@ -136,6 +137,7 @@ async def _export(node: SimulatedNode, settings: ServeSettings) -> None:
         await run_exporter(
             replace(settings, docker_socket=docker_socket, state_dir=state_dir),
             lambda: log.info("for `history`, `ack` and `usage`, give --state-dir %s", state_dir),
+            is_demo=True,
         )
     finally:
         await engine.cleanup()

@@ -19,22 +19,29 @@ class NoSnapshotError(Exception):
     """The message says why."""
 
 
-def take_snapshot(settings: ServeSettings, *, with_names: bool = False) -> Snapshot:
-    """`with_names` also waits for containers' names, for as long as a lookup may take."""
+def take_snapshot(
+    settings: ServeSettings, *, with_names: bool = False, any_part: bool = False
+) -> Snapshot:
+    """`with_names` also waits for containers' names, for as long as a lookup may take.
+
+    With `any_part`, one namespace's GPUs will do where the exporter shows the caller no more.
+    """
     logging.getLogger("rocm_exporter").setLevel(logging.CRITICAL)  # the output says it all
     return event_loop.run(
-        _fetch(settings.url, settings) if settings.url else _sample(settings, with_names)
+        _fetch(settings.url, settings, any_part) if settings.url else _sample(settings, with_names)
     )
 
 
-async def _fetch(url: str, settings: ServeSettings) -> Snapshot:
+async def _fetch(url: str, settings: ServeSettings, any_part: bool) -> Snapshot:
     from rocm_exporter.sources.remote import RemoteError, RemoteExporter
 
+    tenant = TenantFilter.of(settings)
+    namespace = None if any_part and not tenant else settings.namespace or ""
     try:
-        snapshot = await RemoteExporter(url, settings.remote).fetch()
+        snapshot = await RemoteExporter(url, settings.remote).fetch(namespace)
     except RemoteError as error:
         raise NoSnapshotError(str(error)) from None
-    return tenant.view(snapshot) if (tenant := TenantFilter.of(settings)) else snapshot
+    return tenant.view(snapshot) if tenant else snapshot
 
 
 async def _sample(settings: ServeSettings, with_names: bool) -> Snapshot:

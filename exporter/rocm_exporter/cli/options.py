@@ -89,15 +89,19 @@ def open_source(settings: ServeSettings, *, keeps_state: bool = False) -> "Sourc
     tenant = TenantFilter.of(settings)
     if tenant and settings.state_dir == AUTO:  # the usual folder is the node's exporter's
         settings = msgspec.structs.replace(settings, state_dir=OFF)
-    node = _node_source(settings, Sampler if keeps_state else ReadOnlySampler)
+    # /metrics cannot say that it lacks a part of the node, as `status` can.
+    namespace = (settings.namespace or "") if tenant or keeps_state else None
+    node = _node_source(settings, Sampler if keeps_state else ReadOnlySampler, namespace)
     return TenantSource(node, tenant) if tenant else node
 
 
-def _node_source(settings: ServeSettings, sampler: "type[Sampler]") -> "Source":
+def _node_source(
+    settings: ServeSettings, sampler: "type[Sampler]", namespace: str | None
+) -> "Source":
     if settings.url:
         from rocm_exporter.sources.remote import RemoteSampler
 
-        return RemoteSampler(settings.url, settings.remote, settings.interval)
+        return RemoteSampler(settings.url, settings.remote, settings.interval, namespace)
     values = msgspec.to_builtins(settings)
     return sampler(**{name: values[name] for name in SamplerSettings.__struct_fields__})
 

@@ -22,9 +22,10 @@ def serve(**flags: str | None) -> None:
 
 
 async def run_exporter(
-    settings: ServeSettings, on_serving: Callable[[], None] = lambda: None
+    settings: ServeSettings, on_serving: Callable[[], None] = lambda: None, *, is_demo: bool = False
 ) -> None:
-    source, outputs = open_source(settings, keeps_state=True), list(outputs_of(settings))
+    source = open_source(settings, keeps_state=True)
+    outputs = list(outputs_of(settings, is_demo=is_demo))
     if not outputs:
         raise SettingsError("listen: is off and nothing is pushed, so there is nothing to do")
     async with source, contextlib.AsyncExitStack() as running:

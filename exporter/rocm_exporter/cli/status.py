@@ -28,7 +28,7 @@ from rocm_exporter.views.node import overview
 def status(watch: bool, as_json: bool, **flags: str | None) -> None:
     """Show the GPUs, their health, and the containers and processes on them.
 
-    With --url it shows what a running exporter sees, and needs no rights of its own.
+    With --url it asks a running exporter, which shows processes only to root or for its token.
     """
     settings, console = load_settings(flags), Console()
 
@@ -40,7 +40,7 @@ def status(watch: bool, as_json: bool, **flags: str | None) -> None:
 
     if not watch:
         try:
-            print_one(take_snapshot(settings))
+            print_one(take_snapshot(settings, any_part=True))
         except NoSnapshotError as error:
             raise click.ClickException(str(error)) from None
     elif as_json or not console.is_terminal:

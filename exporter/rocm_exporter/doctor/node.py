@@ -17,6 +17,8 @@ def diagnose(snapshot: Snapshot) -> Iterator[Diagnosis]:
     if snapshot.stale:
         fix = "Wait for the first sample. If none comes, read the exporter's log."
         yield Diagnosis(PROBLEM, "sampling", "there is no recent sample", "every reading", fix)
+    if snapshot.reduced:
+        yield Diagnosis(NOTE, "access", snapshot.reduced.note)
     yield from _features(snapshot)
     for finding in snapshot.node_findings:
         yield _from_finding("node", "", finding, "the GPUs that are gone")

@@ -24,14 +24,14 @@ class Output(Protocol):
         """
 
 
-def outputs_of(settings: ServeSettings) -> Iterator[Output]:
+def outputs_of(settings: ServeSettings, *, is_demo: bool = False) -> Iterator[Output]:
     """One that is not asked for is not imported."""
     for pattern in unmatched(settings.exclude_metrics):
         log.warning("exclude_metrics: %r matches no metric; see docs/metrics.md", pattern)
     if settings.listen != OFF:
         from rocm_exporter.outputs.http.server import HttpServer
 
-        yield HttpServer(settings)
+        yield HttpServer(settings, is_demo=is_demo)
     if settings.device_plugin_socket:
         from rocm_exporter.outputs.device_plugin import HealthSocket
 

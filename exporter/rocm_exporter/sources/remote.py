@@ -18,6 +18,7 @@ from yarl import URL
 from rocm_exporter._helpers.http_answer import read_answer
 from rocm_exporter._helpers.text import escaped_unless_clean, one_line
 from rocm_exporter._helpers.tls_files import client_context
+from rocm_exporter._helpers.token_file import read_token
 from rocm_exporter._helpers.urls import with_brackets
 from rocm_exporter.history.report import History, HistoryError
 from rocm_exporter.model import SCHEMA_VERSION, Feature, Snapshot
@@ -54,11 +55,22 @@ class RemoteExporter:
         self._settings = settings
         self._credentials()  # a wrong path is an error at the start
 
-    async def fetch(self) -> Snapshot:
-        """The snapshot, aged by the time that the request took."""
+    async def fetch(self, namespace: str | None = None) -> Snapshot:
+        """The snapshot, aged by the time that the request took.
+
+        A pod is shown only its own namespace. `namespace` is the one that is needed, empty if the
+        whole node is, or None if any part will do.
+        """
         started = time.monotonic()
         async with self._get(self.url) as response:
             snapshot = decode_snapshot(await read_answer(response))
+            if namespace is not None and snapshot.reduced and snapshot.reduced.namespace:
+                if namespace != (shown := snapshot.reduced.namespace):
+                    raise ValueError(
+                        f"it shows this pod only the namespace {shown}; "
+                        "set `namespace` to that, or give remote.token_file"
+                    )
+                snapshot = replace(snapshot, reduced=None)  # it has all that is needed
         return aged(snapshot, time.monotonic() - started)
 
     async def fetch_history(self, gpu: str | None) -> History:
@@ -90,8 +102,7 @@ class RemoteExporter:
         try:
             async with self._get(self.url.parent / route, query, seconds) as response:
                 if response.status in (400, 404, 503):  # the route says why
-                    words = await response.content.read(MAX_REFUSAL_BYTES)
-                    raise ValueError(words.decode(errors="replace"))
+                    raise ValueError(await _refusal(response))
                 answer = msgspec.json.decode(await read_answer(response), type=kind)
                 if answer.schema_version != kind().schema_version:
                     raise ValueError(f"its answer has the schema {answer.schema_version}")
@@ -110,8 +121,16 @@ class RemoteExporter:
             headers, tls = self._credentials()  # read anew, since they are rotated
             async with (
                 aiohttp.ClientSession(timeout=timeout, headers=headers) as session,
-                session.get(url, params=query, ssl=tls, allow_redirects=False) as response,
+                session.get(
+                    url,
+                    params=query,
+                    ssl=tls,
+                    server_hostname=self._settings.server_name,
+                    allow_redirects=False,
+                ) as response,
             ):
+                if response.status in (401, 403):
+                    raise ValueError(f"HTTP {response.status}: {await _refusal(response)}")
                 yield response
         except TimeoutError as error:
             waited = TIMEOUT_SECONDS if isinstance(error, aiohttp.ClientError) else seconds
@@ -125,6 +144,15 @@ class RemoteExporter:
             raise SettingsError("remote.username and remote.password_file go together")
         if settings.key_file and not settings.cert_file:
             raise SettingsError("remote.key_file needs remote.cert_file")
+        if settings.token_file and settings.username:
+            raise SettingsError("remote.token_file cannot go with remote.username")
+        if settings.server_name and self.url.scheme != "https":
+            raise SettingsError("remote.server_name needs a url with https://")
+        if settings.token_file:
+            try:
+                headers["Authorization"] = f"Bearer {read_token(settings.token_file)}"
+            except ValueError as error:
+                raise SettingsError(f"remote.token_file: {error}") from None
         if path := settings.password_file:
             try:
                 password = Path(path).read_text("utf-8-sig").rstrip("\r\n")
@@ -146,10 +174,13 @@ class RemoteExporter:
 class RemoteSampler(Source):
     """Polls an exporter. While that is unreachable, its last readings expire like any others."""
 
-    def __init__(self, url: str, settings: RemoteSettings, interval: float) -> None:
+    def __init__(
+        self, url: str, settings: RemoteSettings, interval: float, namespace: str | None = None
+    ) -> None:
+        """`namespace` is as for `RemoteExporter.fetch`."""
         super().__init__(interval)
         self._exporter = RemoteExporter(url, settings)
-        self._interval = interval
+        self._interval, self._namespace = interval, namespace
 
     async def _history(self, gpu: str | None) -> History:
         return await self._exporter.fetch_history(gpu)
@@ -161,7 +192,7 @@ class RemoteSampler(Source):
         was_up, sequence = None, 0
         while True:
             try:
-                snapshot, feature = await self._exporter.fetch(), Feature(True)
+                snapshot, feature = await self._exporter.fetch(self._namespace), Feature(True)
             except RemoteError as error:
                 snapshot, feature = self.snapshot, Feature(False, str(error))
             if feature.up != was_up:
@@ -172,6 +203,10 @@ class RemoteSampler(Source):
             self._publish(replace(without_status(snapshot), sequence=sequence))
             # Polled more slowly than it is sampled, it would go stale between polls.
             await asyncio.sleep(min(self._interval, snapshot.interval_seconds))
+
+
+async def _refusal(response: aiohttp.ClientResponse) -> str:
+    return (await response.content.read(MAX_REFUSAL_BYTES)).decode(errors="replace")
 
 
 def decode_snapshot(body: bytes | bytearray) -> Snapshot:

@@ -24,7 +24,7 @@ class StateCount(Frozen, frozen=True):
 
 
 class Notice(Frozen, frozen=True):
-    kind: str  # simulated, starting, stale, unreachable, empty or limited
+    kind: str  # simulated, starting, stale, unreachable, empty, limited or reduced
     text: str
 
 
@@ -50,7 +50,7 @@ def overview(snapshot: Snapshot) -> Overview:
     return Overview(
         hostname=snapshot.hostname,
         version=snapshot.exporter.version,
-        has_history="store" in snapshot.exporter.features,
+        has_history="store" in snapshot.exporter.features and not snapshot.reduced,
         counts=_counts(snapshot),
         totals=_totals(snapshot.gpus),
         notices=list(_notices(snapshot)),
@@ -94,6 +94,8 @@ def _notices(snapshot: Snapshot) -> Iterator[Notice]:
     if snapshot.gpus and down:
         text = f"Not working: {', '.join(down)}. `rocm-exporter doctor` says why."
         yield Notice("limited", text)
+    if snapshot.reduced:
+        yield Notice("reduced", snapshot.reduced.note)
     if snapshot.simulated:
         yield Notice("simulated", "Simulated node: these figures are not live hardware's.")
 

@@ -1,4 +1,4 @@
-"""The HTTP routes. None touches the hardware, and none writes."""
+"""The HTTP routes. None touches the hardware or writes. `access/gate.py` says who may use each."""
 
 import functools
 import re
@@ -16,23 +16,26 @@ from rocm_exporter.metrics.catalogue import CATALOGUE
 from rocm_exporter.metrics.metric import Metric
 from rocm_exporter.metrics.process import PROCESS_METRICS
 from rocm_exporter.metrics.selection import without
+from rocm_exporter.outputs.http.access.parts import CallersParts
 from rocm_exporter.outputs.http.page.routes import add_page
 from rocm_exporter.outputs.http.prometheus import OPENMETRICS, TEXT, Exposition
 from rocm_exporter.outputs.http.refusals import history_refusal, refusal
 from rocm_exporter.reports.query import UsageQuery
 from rocm_exporter.settings import DAY, ServeSettings
-from rocm_exporter.sources.source import Source, history_of, status_of, usage_of
+from rocm_exporter.sources.source import Source, status_of
 
 USUAL_PERIOD_SECONDS = 30 * DAY
 
 
 def add_routes(app: web.Application, source: Source, settings: ServeSettings) -> None:
+    parts = CallersParts(source, settings)
+
     async def snapshot(_: web.Request) -> web.Response:
-        body = msgspec.json.encode(source.snapshot)
+        body = msgspec.json.encode(parts.snapshot())
         return web.Response(body=body, content_type="application/json")
 
     async def history(request: web.Request) -> web.Response:
-        return await _from_store(history_of(source, request.query.get("gpu")))
+        return await _from_store(parts.history(request.query.get("gpu")))
 
     async def usage(request: web.Request) -> web.Response:
         usual_period = (
@@ -42,7 +45,7 @@ def add_routes(app: web.Application, source: Source, settings: ServeSettings) ->
             query = msgspec.convert({**usual_period, **request.query}, UsageQuery, strict=False)
         except msgspec.ValidationError as error:
             return refusal(400, error)
-        return await _from_store(usage_of(source, query))
+        return await _from_store(parts.usage(query))
 
     async def alive(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")
@@ -82,7 +85,7 @@ def add_routes(app: web.Application, source: Source, settings: ServeSettings) ->
     get("/api/v1/usage", usage)
     get("/healthz", alive)
     get("/readyz", ready)
-    add_page(app, source, settings.interval)
+    add_page(app, source, parts, settings.interval)
 
 
 async def _from_store(reading: Awaitable[object]) -> web.Response:

@@ -11,6 +11,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
+from rocm_exporter.outputs.http.access.gate import Gate
 from rocm_exporter.outputs.http.connections import Connections, CurrentTls
 from rocm_exporter.outputs.http.routes import add_routes
 from rocm_exporter.settings import ServeSettings, SettingsError
@@ -33,18 +34,21 @@ log.addFilter(_is_our_fault)
 class HttpServer:
     """The output that answers scrapes, the API and the page."""
 
-    def __init__(self, settings: ServeSettings) -> None:
-        self._settings = settings
+    def __init__(self, settings: ServeSettings, *, is_demo: bool = False) -> None:
+        self._settings, self._is_demo = settings, is_demo
 
     @asynccontextmanager
     async def serving(self, source: Source) -> AsyncIterator[None]:
         settings = self._settings
         app = web.Application()
-        tls: CurrentTls = _no_tls
+        guard = None
         if settings.web_config_file:
-            from rocm_exporter.outputs.http.security.guard import protect
+            from rocm_exporter.outputs.http.security.guard import Guard
 
-            tls = protect(app, settings.web_config_file)
+            guard = Guard(settings.web_config_file)
+            guard.install(app)
+        Gate(settings, guard, is_demo=self._is_demo).install(app)
+        tls: CurrentTls = guard.current_tls if guard else _no_tls
         connections = Connections(tls)
         app.on_response_prepare.append(connections.note_answer)
         add_routes(app, source, settings)

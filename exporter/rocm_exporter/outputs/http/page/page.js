@@ -106,6 +106,7 @@ async function fetchState() {
   // A URL that holds a user name and password cannot be fetched, and `origin` has neither.
   const url = new URL("page/state", location.origin + location.pathname);
   const response = await fetch(url, { signal: AbortSignal.timeout(TIMEOUT_MS) });
+  if ([401, 403].includes(response.status)) throw new Error((await response.text()).trim());
   if (!response.ok) throw new Error(`HTTP ${response.status}`);
   return response.json();
 }

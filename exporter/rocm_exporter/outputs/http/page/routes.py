@@ -13,9 +13,10 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from rocm_exporter.history.report import HistoryError
+from rocm_exporter.outputs.http.access.parts import CallersParts
 from rocm_exporter.outputs.http.page.plots import PlotPoints
 from rocm_exporter.outputs.http.refusals import history_refusal
-from rocm_exporter.sources.source import Source, history_of
+from rocm_exporter.sources.source import Source
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'none'",
@@ -25,7 +26,7 @@ _HEADERS = {
 _SCRIPTS = ("page.js", "cards.js", "colours.js", "dom.js")
 
 
-def add_page(app: web.Application, source: Source, interval: float) -> None:
+def add_page(app: web.Application, source: Source, parts: CallersParts, interval: float) -> None:
     points = PlotPoints(interval)
 
     async def keep_points(_: web.Application) -> AsyncIterator[None]:
@@ -36,7 +37,7 @@ def add_page(app: web.Application, source: Source, interval: float) -> None:
     async def state(_: web.Request) -> web.Response:
         from rocm_exporter.views.node import overview
 
-        snapshot = source.snapshot
+        snapshot = parts.snapshot()
         answer = {
             "node": overview(snapshot),
             "plots": points.plots(snapshot, time.monotonic()),
@@ -54,7 +55,7 @@ def add_page(app: web.Application, source: Source, interval: float) -> None:
         from rocm_exporter.outputs.http.page import documents
 
         try:
-            found = await history_of(source, request.query.get("gpu", ""))
+            found = await parts.history(request.query.get("gpu", ""))
         except HistoryError as error:
             return history_refusal(error)
         return _text(documents.board_history(found), "text/html")

@@ -1,52 +1,49 @@
-"""Holds each request and each new connection to the web config in force."""
+"""Checks requests and new connections against the web config in force."""
 
 import ipaddress
 import math
+import ssl
 import time
 from collections.abc import Iterator
 from typing import Any
 
 from aiohttp import web
-from aiohttp.typedefs import Handler
 
-from rocm_exporter.outputs.http.connections import CurrentTls
 from rocm_exporter.outputs.http.security.passwords import Passwords
 from rocm_exporter.outputs.http.security.policy import PolicyFile, WebPolicy
-from rocm_exporter.outputs.http.security.schema import RateLimit
 
-OPEN_ROUTES = ("/healthz", "/readyz")
 CHALLENGE = {"WWW-Authenticate": 'Basic realm="rocm-exporter", charset="UTF-8"'}
 
 
-def protect(app: web.Application, path: str) -> CurrentTls:
-    policies = PolicyFile(path)
-    guard = _Guard(policies)
-    app.middlewares.append(guard.admit)
-    app.on_response_prepare.append(guard.finish)
-    app.on_cleanup.append(guard.close)
-    return lambda: policies.current().context
+class Guard:
+    """Owns the web config, the passwords that have been checked, and the rate limit."""
 
-
-class _Guard:
-    def __init__(self, policies: PolicyFile) -> None:
-        self._policies = policies
-        self._policy = policies.current()  # as of the latest request
+    def __init__(self, path: str) -> None:
+        self._policies = PolicyFile(path)
+        self._policy = self._policies.current()  # as of the latest request
         self._passwords = Passwords()
         self._refilled_at = 0.0  # when the rate limit's bucket will be full again
 
-    @web.middleware
-    async def admit(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        self._policy = policy = self._policies.current()
-        if request.path not in OPEN_ROUTES:
-            _check_certificate(request, policy)
-            users, given = policy.config.basic_auth_users, request.headers.get("Authorization", "")
-            if users and not await self._passwords.accepts(users, given, request.remote):
-                raise web.HTTPUnauthorized(headers=CHALLENGE, text="wrong user or password\n")
-            # Last, so that strangers cannot use up a scraper's allowance.
-            self._spend(policy.config.rate_limit)
-        return await handler(request)
+    def install(self, app: web.Application) -> None:
+        app.on_response_prepare.append(self._finish)
+        app.on_cleanup.append(self._close)
 
-    async def finish(self, request: web.Request, response: web.StreamResponse) -> None:
+    def current_tls(self) -> ssl.SSLContext | None:
+        return self._policies.current().context
+
+    def refresh(self) -> None:
+        self._policy = self._policies.current()
+
+    async def authenticates(self, request: web.Request) -> bool:
+        """False if it has no credentials and needs none. Raises the refusal if it needs some."""
+        policy = self._policy
+        _check_certificate(request, policy)
+        users, given = policy.config.basic_auth_users, request.headers.get("Authorization", "")
+        if users and not await self._passwords.accepts(users, given, request.remote):
+            raise web.HTTPUnauthorized(headers=CHALLENGE, text="wrong user or password\n")
+        return bool(users or request.get_extra_info("peercert"))
+
+    async def _finish(self, request: web.Request, response: web.StreamResponse) -> None:
         for name, value in self._policy.config.http_server_config.headers.items():
             response.headers[name] = value.strip()
         tls = request.get_extra_info("ssl_object")
@@ -55,10 +52,12 @@ class _Guard:
             response.force_close()
             response.headers["Connection"] = "close"
 
-    async def close(self, _: web.Application) -> None:
+    async def _close(self, _: web.Application) -> None:
         self._passwords.close()
 
-    def _spend(self, limit: RateLimit) -> None:
+    def spend(self) -> None:
+        """Raises the refusal if the rate limit is used up."""
+        limit = self._policy.config.rate_limit
         if seconds := limit.seconds:
             now = time.monotonic()
             owed = min(max(self._refilled_at - now, 0), limit.burst * seconds)
