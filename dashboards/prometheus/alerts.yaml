@@ -406,6 +406,16 @@ groups:
       summary: '{{ $labels.instance }}: the store does not work'
       description: A restart would forget the faults of the node's GPUs. The exporter's log says why.
       runbook_url: docs/alerts.md#amdgpuhistorynotkept
+  - alert: AMDGPURecordsLost
+    expr: amdgpu_exporter_feature_up{job="rocm-exporter", feature="store_records"} == 0
+    for: 5m
+    keep_firing_for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.instance }}: the store was damaged, or has lost records'
+      description: Bills or faults may be missing. `rocm-exporter history` says which.
+      runbook_url: docs/alerts.md#amdgpurecordslost
   - alert: AMDGPUExporterWorkerFailing
     expr: sum without (kind) (increase(amdgpu_exporter_errors_total{job="rocm-exporter", kind=~"worker_.*"}[15m])) > 3 and on (job, cluster, instance) changes(amdgpu_exporter_last_success_timestamp_seconds{job="rocm-exporter"}[5m]) > 0 unless on (job, cluster, instance) amdgpu_health_finding{hw_id="", job="rocm-exporter", state="unhealthy"}
     for: 15m

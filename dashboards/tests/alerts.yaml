@@ -1979,6 +1979,33 @@ tests:
     alertname: AMDGPUHistoryNotKept
     exp_alerts: []
 - interval: 1m
+  name: AMDGPURecordsLost fires
+  input_series:
+  - series: amdgpu_exporter_feature_up{job="rocm-exporter", instance="node-1", feature="store_records"}
+    values: '0x6'
+  alert_rule_test:
+  - eval_time: 6m
+    alertname: AMDGPURecordsLost
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        feature: store_records
+        severity: warning
+      exp_annotations:
+        summary: 'node-1: the store was damaged, or has lost records'
+        description: Bills or faults may be missing. `rocm-exporter history` says which.
+        runbook_url: docs/alerts.md#amdgpurecordslost
+- interval: 1m
+  name: AMDGPURecordsLost is quiet when someone has seen it
+  input_series:
+  - series: amdgpu_exporter_feature_up{job="rocm-exporter", instance="node-1", feature="store_records"}
+    values: 0x3 stale
+  alert_rule_test:
+  - eval_time: 6m
+    alertname: AMDGPURecordsLost
+    exp_alerts: []
+- interval: 1m
   name: AMDGPUExporterWorkerFailing fires
   input_series:
   - series: amdgpu_exporter_errors_total{job="rocm-exporter", instance="node-1", kind="worker_crash"}
