@@ -26,7 +26,7 @@ def peer_metrics() -> str:
         - The host name is `$NODE_NAME` if that is set, and else the machine's.
         - A partition has its board's UUID. A GPU with no unique id, such as some virtual
           functions, has none.
-        - Energy starts again from 0 at a reboot, and with no [store](history.md#the-store) at a
+        - Energy starts again from 0 at a reboot, and with no [store](store.md) at a
           restart too. An MI250X has its power and energy on its first die only.
         - A label with no value is left out. A simulated node adds `simulated="true"`.
         """

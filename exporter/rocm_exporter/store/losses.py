@@ -73,10 +73,10 @@ def of_dropped_jobs(dropped: DroppedJobs) -> Loss:
 
 
 def make_unknown(database: sqlite3.Connection, periods: Iterable[Period]) -> None:
-    """In an hour that lacks rows, the time that no tenant's row has cannot be called free."""
+    """A row of format 2 does not say how long its GPU was free, so lost holds would seem free."""
     for since, until in periods:
         database.execute(
-            "UPDATE usage SET free = free * 0, recorded = min(recorded, ("
+            "UPDATE usage SET recorded = min(recorded, ("
             "  SELECT max(0, total(held)) FROM usage AS other"
             "  WHERE other.hour = usage.hour AND other.gpu = usage.gpu AND other.tenant != 0"
             ")) WHERE tenant = 0 AND free IS NULL AND hour >= ? AND hour < ?",
