@@ -1,5 +1,6 @@
 # A pod that serves its own GPU metrics on port 9478. It needs the chart, installed as
-# rocm-exporter in the namespace rocm-exporter. See docs/sidecar.md.
+# rocm-exporter in the namespace rocm-exporter. It needs no secret: the exporter knows the pod by
+# its address, and shows it only its own namespace. See docs/sidecar.md.
 apiVersion: v1
 kind: Pod
 metadata:

@@ -39,11 +39,13 @@ store:
 # On a node with no AMD GPU the exporter reports none, and raises no alert about GPUs.
 nodeSelector:
   kubernetes.io/os: linux
+# With no required `nodeAffinity` here, the pod stays off control-plane nodes.
 affinity: {}
+onControlPlane: false  # set it if those have GPUs, as in a cluster of one node
 # GPU nodes are often tainted, and a sick one more often.
 tolerations:
   - operator: Exists
-priorityClassName: ""
+priorityClassName: ""  # system-node-critical, so that a full node still runs it; or a name, or none
 podLabels: {}
 podAnnotations: {}
 maxUnavailable: 10%
@@ -88,9 +90,13 @@ tls:
   secretName: ""  # has tls.crt, tls.key and ca.crt
   serverName: ""  # the name that Prometheus expects in the certificate; by default the Service's
 
+# The chart makes a token, keeps it over upgrades, and has its monitor send it.
 auth:
-  users: {}  # names, each with the bcrypt hash of its password
-  scrapeSecretName: ""  # has the username and password that Prometheus logs in with
+  tokenSecretName: ""  # a Secret of your own instead, with the key `token`; GitOps needs this
+  publicMetrics: false  # serve /metrics to callers without the token too
+  # Names, each with the bcrypt hash of its password. Sidecars and `kubectl exec` then need one too.
+  users: {}
+  scrapeSecretName: ""  # has the username and password for Prometheus to send in place of the token
 
 otlp:
   endpoint: ""  # $(NODE_IP) stands for the node's address
@@ -102,7 +108,7 @@ otlp:
 devicePlugin:
   enabled: false
 
-# Publish the condition AMDGPUUnhealthy, and Events, on each Node. Only this gives the pod a token.
+# Publish the condition AMDGPUUnhealthy, and Events, on each Node. Only this gives the pod an API token.
 nodeCondition:
   enabled: false
   # Holds each pod to its own Node and that one condition. `auto` makes it on Kubernetes 1.30 and later.

@@ -26,6 +26,7 @@ _ENDPOINTS = _list(
         relabelings=_RELABELINGS,
         metricRelabelings=_RELABELINGS,
         tlsConfig=_object("serverName", ca=_object(secret=_SECRET)),
+        authorization=_object("type", credentials=_SECRET),
         basicAuth=_object(username=_SECRET, password=_SECRET),
     )
 )

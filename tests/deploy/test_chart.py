@@ -114,6 +114,43 @@ def test_the_store_is_on_the_host_where_commands_look_and_has_one_pod_at_a_time(
     assert default["DaemonSet"]["spec"]["updateStrategy"]["rollingUpdate"]["maxSurge"] == 0
 
 
+def test_a_token_is_made_sent_by_the_monitor_and_kept_over_upgrades(cluster, default, install):
+    release = install()
+    [secret], [other] = release.all("Secret"), default.all("Secret")
+    name = secret["metadata"]["name"]
+    assert len(b64decode(secret["data"]["token"])) == 48
+    assert secret["data"] != other["data"]
+    assert release.volumes["bearer-token"]["secret"]["secretName"] == name
+    assert release.settings.token_file == release.mounts["bearer-token"]["mountPath"] + "/token"
+    assert not release.settings.public_metrics
+    [endpoint] = release["PodMonitor"]["spec"]["podMetricsEndpoints"]
+    assert endpoint["authorization"] == {"credentials": {"name": name, "key": "token"}}
+    cluster.install(release.namespace, {"port": 9500})
+    assert cluster.get("secret", name, "--namespace", release.namespace)["data"] == secret["data"]
+
+
+def test_a_token_of_ones_own_and_public_metrics(install):
+    release = install(auth={"tokenSecretName": "ours", "publicMetrics": True})
+    assert not release.all("Secret")
+    assert release.volumes["bearer-token"]["secret"]["secretName"] == "ours"
+    [endpoint] = release["PodMonitor"]["spec"]["podMetricsEndpoints"]
+    assert endpoint["authorization"]["credentials"]["name"] == "ours"
+    assert release.settings.public_metrics
+
+
+def test_the_pod_is_critical_and_off_the_control_plane_unless_told(default, install):
+    assert default.pod["priorityClassName"] == "system-node-critical"
+    nodes = default.pod["affinity"]["nodeAffinity"]
+    [term] = nodes["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"]
+    absent = {"key": "node-role.kubernetes.io/control-plane", "operator": "DoesNotExist"}
+    assert absent in term["matchExpressions"]
+    assert "onControlPlane" in default.notes
+    anywhere = install(onControlPlane=True, priorityClassName="none")
+    assert not anywhere.pod["affinity"]
+    assert "priorityClassName" not in anywhere.pod
+    assert "onControlPlane" not in anywhere.notes
+
+
 def test_one_install_brings_the_shipped_rules_and_dashboards(default):
     assert default["PrometheusRule"]["spec"]["groups"] == shipped_groups()
     labelled = [
@@ -149,6 +186,9 @@ def test_the_demo_and_the_sidecar_example_pass_the_strictest_pod_security(
         "--fault=lost",
         "--fault=reset",
     ]
+    assert (demo.settings.token_file, demo.all("Secret")) == (None, [])
+    assert "priorityClassName" not in demo.pod
+    assert not demo.pod["affinity"]
     admit(cluster, demo.pod, "restricted")
     sidecar = yaml.safe_load((CHECKOUT / "examples/sidecar.yaml").read_text())["spec"]
     assert sidecar["initContainers"][0]["image"] == default.container["image"]
@@ -163,7 +203,7 @@ def test_placement_and_other_options_of_the_pod(install):
     as_given = {
         "affinity": {"nodeAffinity": required},
         "tolerations": [{"key": "amd.com/gpu", "operator": "Exists"}],
-        "priorityClassName": "system-node-critical",
+        "priorityClassName": "system-cluster-critical",
         "hostNetwork": True,
     }
     release = install(
@@ -208,6 +248,7 @@ def test_tls_and_auth_reach_the_pod_and_the_monitor(install):
     web = yaml.safe_load(b64decode(release["Secret"]["data"]["web.yaml"]))
     assert web["basic_auth_users"] == auth["users"]
     assert "ROCM_EXPORTER_WEB_CONFIG_FILE" in release.env
+    assert "authorization" not in endpoint  # the operator refuses a monitor that has both
 
 
 def test_settings_pass_the_schema_as_people_spell_them(install):
@@ -314,7 +355,8 @@ def test_options_of_rules_and_dashboards(cluster, install, tmp_path):
 def test_all_but_the_exporter_can_be_left_out(install):
     off = {"enabled": False}
     release = install(monitor={"kind": "none"}, prometheusRule=off, dashboards=off)
-    assert sorted(each["kind"] for each in release.objects) == ["ConfigMap", "DaemonSet", "Service"]
+    kinds = sorted(each["kind"] for each in release.objects)
+    assert kinds == ["ConfigMap", "DaemonSet", "Secret", "Service"]
 
 
 @pytest.mark.parametrize(
@@ -324,7 +366,9 @@ def test_all_but_the_exporter_can_be_left_out(install):
         ({"port": 99999}, "port"),
         ({"monitor": {"interval": "5m"}}, "interval"),
         ({"auth": {"users": {"me": "a plain password"}}}, "auth/users"),
-        ({"auth": {"users": {"me": HASH}}}, "auth.scrapeSecretName"),
+        ({"auth": {"users": {"me": HASH}}, "demo": {"enabled": True}}, "auth.scrapeSecretName"),
+        ({"auth": {"users": {"me": HASH}, "publicMetrics": True}}, "protects every route"),
+        ({"config": {"token_file": "/token"}}, "set `auth.tokenSecretName`"),
         ({"networkPolicy": {"enabled": True}}, "networkPolicy.from"),
         ({"networkPolicy": {"enabled": True, "from": PEERS}, "hostNetwork": True}, "hostNetwork"),
         ({"prometheusRule": {"disabledAlerts": ["AMDGPULots"]}}, "no alert is called AMDGPULots"),
@@ -487,6 +531,11 @@ def test_the_compose_example_is_valid_and_its_prometheus_loads_the_rules(tmp_pat
     command = [program("docker-compose"), "--file", file, "--profile=agent", "config"]
     services = yaml.safe_load(run(*command))["services"]
     assert services["exporter"]["image"].endswith(f":{__version__}")
+    command[3:3] = ["--file", file.with_name("with-token.yaml")]
+    exporter = yaml.safe_load(run(*command))["services"]["exporter"]
+    settings = {s.variable: s.key for s in declared(ServeSettings)}
+    given = validate({settings[k]: v for k, v in exporter["environment"].items()}, ServeSettings)
+    assert given.token_file == f"/run/secrets/{exporter['secrets'][0]['source']}"
     for name in ("prometheus", "grafana"):  # lay out each one's files as Compose would
         for volume in services[name]["volumes"]:
             if volume["type"] == "bind":

@@ -78,12 +78,39 @@ labels:
 {{- if or (eq $wanted "true") (and (ne $wanted "false") $possible) }}true{{ end -}}
 {{- end -}}
 
+{{/* The Secret that holds the bearer token, or nothing: the demo is open unless it is given one. */}}
+{{- define "rocm-exporter.tokenSecret" -}}
+{{- .Values.auth.tokenSecretName | default (.Values.demo.enabled | ternary "" (print (include "rocm-exporter.name" .) "-token")) -}}
+{{- end -}}
+
+{{/* The pod tolerates every taint, so only this keeps it off the control plane. */}}
+{{- define "rocm-exporter.affinity" -}}
+{{- $affinity := .Values.affinity | default dict | deepCopy -}}
+{{- $key := "requiredDuringSchedulingIgnoredDuringExecution" -}}
+{{- $nodes := $affinity.nodeAffinity | default dict -}}
+{{- if not (or .Values.onControlPlane .Values.demo.enabled (get $nodes $key)) -}}
+{{- $absent := list -}}
+{{- range list "control-plane" "master" -}}
+{{- $absent = append $absent (dict "key" (print "node-role.kubernetes.io/" .) "operator" "DoesNotExist") -}}
+{{- end -}}
+{{- $_ := set $nodes $key (dict "nodeSelectorTerms" (list (dict "matchExpressions" $absent))) -}}
+{{- $_ := set $affinity "nodeAffinity" $nodes -}}
+{{- end -}}
+{{- toJson $affinity -}}
+{{- end -}}
+
 {{/* The exporter's config file: what the chart decides, under what the user gives. */}}
 {{- define "rocm-exporter.config" -}}
 {{- if hasKey .Values.config "listen" }}{{ fail "config.listen: set `port` instead, which the probes and the Service follow" }}{{ end -}}
 {{- if hasKey .Values.config "state_dir" }}{{ fail "config.state_dir: set `store.hostPath` or `store.enabled` instead, which the mount follows" }}{{ end -}}
 {{- if hasKey .Values.config "node_condition" }}{{ fail "config.node_condition: set `nodeCondition.enabled` instead, which brings the rights" }}{{ end -}}
+{{- if hasKey .Values.config "token_file" }}{{ fail "config.token_file: set `auth.tokenSecretName` instead, which the monitor follows" }}{{ end -}}
 {{- $config := dict "version" 1 "listen" (printf ":%d" (int .Values.port)) "docker_socket" "off" -}}
+{{- if include "rocm-exporter.tokenSecret" . }}{{ $_ := set $config "token_file" "/etc/rocm-exporter/token/token" }}{{ end -}}
+{{- if .Values.auth.publicMetrics -}}
+{{- if .Values.auth.users }}{{ fail "auth.publicMetrics: `auth.users` protects every route" }}{{ end -}}
+{{- $_ := set $config "public_metrics" true -}}
+{{- end -}}
 {{- if not .Values.privileged }}{{ $_ := set $config "kmsg" "off" }}{{ end -}}
 {{- if .Values.devicePlugin.enabled -}}
 {{- if .Values.demo.enabled }}{{ fail "devicePlugin.enabled: the demo's GPUs are not the device plugin's" }}{{ end -}}

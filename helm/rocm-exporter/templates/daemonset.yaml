@@ -2,6 +2,7 @@
 {{- $onHost := not .Values.demo.enabled }}
 {{- $privileged := and $onHost .Values.privileged }}
 {{- $webConfig := include "rocm-exporter.webConfig" . }}
+{{- $tokenSecret := include "rocm-exporter.tokenSecret" . }}
 {{- $storePath := include "rocm-exporter.storePath" . }}
 {{- $nodeCondition := include "rocm-exporter.hasNodeCondition" . }}
 {{- $scheme := .Values.tls.secretName | empty | ternary "HTTP" "HTTPS" }}
@@ -36,10 +37,11 @@ spec:
       dnsPolicy: ClusterFirstWithHostNet
       {{- end }}
       nodeSelector: {{ toJson .Values.nodeSelector }}
-      affinity: {{ toJson .Values.affinity }}
+      affinity: {{ include "rocm-exporter.affinity" . }}
       tolerations: {{ toJson .Values.tolerations }}
-      {{- with .Values.priorityClassName }}
-      priorityClassName: {{ quote . }}
+      {{- $priority := .Values.priorityClassName | default ($onHost | ternary "system-node-critical" "none") }}
+      {{- if ne $priority "none" }}
+      priorityClassName: {{ quote $priority }}
       {{- end }}
       {{- with .Values.image.pullSecrets }}
       imagePullSecrets:
@@ -123,6 +125,9 @@ spec:
             {{- end }}
           volumeMounts:
             - {name: config, mountPath: /etc/rocm-exporter/config, readOnly: true}
+            {{- if $tokenSecret }}
+            - {name: bearer-token, mountPath: /etc/rocm-exporter/token, readOnly: true}
+            {{- end }}
             {{- if $webConfig }}
             - {name: web, mountPath: /etc/rocm-exporter/web, readOnly: true}
             {{- end }}
@@ -151,6 +156,10 @@ spec:
       volumes:
         - name: config
           configMap: {name: {{ $name }}}
+        {{- with $tokenSecret }}
+        - name: bearer-token
+          secret: {secretName: {{ quote . }}, items: [{key: token, path: token}]}
+        {{- end }}
         {{- if $webConfig }}
         - name: web
           secret: {secretName: {{ $name }}}

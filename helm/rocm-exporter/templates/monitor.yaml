@@ -31,11 +31,15 @@ spec:
         serverName: {{ $.Values.tls.serverName | default (printf "%s.%s.svc" (include "rocm-exporter.name" $) $.Release.Namespace) | quote }}
         ca: {secret: {name: {{ quote . }}, key: ca.crt}}
       {{- end }}
-      {{- if $.Values.auth.users }}
+      {{- $tokenSecret := include "rocm-exporter.tokenSecret" $ }}
+      {{- if and $.Values.auth.users (or $.Values.auth.scrapeSecretName (not $tokenSecret)) }}
       {{- $secret := required "auth.scrapeSecretName: Prometheus needs it to log in" $.Values.auth.scrapeSecretName }}
       basicAuth:
         username: {name: {{ quote $secret }}, key: username}
         password: {name: {{ quote $secret }}, key: password}
+      {{- else if $tokenSecret }}
+      authorization:
+        credentials: {name: {{ quote $tokenSecret }}, key: token}
       {{- end }}
     {{- end }}
 {{- end }}
