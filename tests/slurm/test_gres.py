@@ -6,8 +6,11 @@ import pytest
 
 from rocm_exporter.simulator import cards
 from rocm_exporter.simulator.profiles import boards
-from rocm_exporter.slurm.conf import expand
-from rocm_exporter.slurm.places import places_of
+from rocm_exporter.slurm.conf import expand, read_node_conf
+from rocm_exporter.slurm.environment import parse_environment
+from rocm_exporter.slurm.notes import present_gpus
+from rocm_exporter.slurm.places import devices_of
+from tests.support.holders import slurmd_environment
 
 NODE = "gpu-07"
 
@@ -21,15 +24,24 @@ def render(node, *indexes):
     return ",".join(f"/dev/dri/renderD{128 + node.gpus[index].minor}" for index in indexes)
 
 
-def mapped(node, folder, numbers, gres, slurm=""):
-    """The GPUs' indexes, and what the hook said."""
+def devices(node, folder, numbers, gres, slurm="", **variables):
+    """What the job holds, and what the hook said."""
     (folder / "slurm.conf").write_text(slurm)
     if gres is not None:
         (folder / "gres.conf").write_bytes(gres.encode())
-    environment = {"SLURM_CONF": str(folder / "slurm.conf"), "SLURMD_NODENAME": NODE}
-    said, addresses = [], [gpu.address for gpu in node.gpus]
-    places = places_of(numbers, environment, node.settings["sysfs"], said.append)
-    return [addresses.index(gpu) for gpu, _ in places], " ".join(said)
+    environment = slurmd_environment(7, numbers, conf=folder / "slurm.conf")
+    environment |= {"SLURMD_NODENAME": NODE} | variables
+    said, sysfs = [], node.settings["sysfs"]
+    conf, gpus = read_node_conf(environment, said.append), present_gpus(sysfs, 0)
+    found = devices_of(parse_environment(environment), gpus, conf, sysfs, said.append)
+    return found, " ".join(said)
+
+
+def mapped(node, *arguments, **variables):
+    """The GPUs' indexes, and what the hook said."""
+    found, said = devices(node, *arguments, **variables)
+    addresses = [gpu.address for gpu in node.gpus]
+    return [addresses.index(gpu) for gpu, _ in found.places], said
 
 
 def test_a_number_is_a_position_in_gres_conf(node, tmp_path):
@@ -59,12 +71,85 @@ def test_autodetection_goes_by_pci_order_whatever_the_files_order(node, tmp_path
     assert mapped(node, tmp_path, [2], "AutoDetect=rsmi") == ([2], "")
 
 
-def test_autodetection_counts_partitions(make_node, tmp_path):
+@pytest.mark.parametrize("value", ["rsmi", "RSMI", '"rsmi"', "rsmi,off", "full", "amd"])
+@pytest.mark.parametrize(
+    "form", ["AutoDetect={}", "AutoDetect=nvml\nNodeName=gpu-[01-09] AutoDetect={}"]
+)
+def test_each_detector_of_amds_gpus(node, tmp_path, form, value):
+    slurm = f"NodeName={NODE} Gres=gpu:4"
+    assert mapped(node, tmp_path, [1, 3], form.format(value), slurm) == ([1, 3], "")
+
+
+def test_slurms_own_detector_pairs_a_render_node_with_its_card(node, tmp_path):
+    gpus = present_gpus(node.settings["sysfs"], 0)
+    pairs = [",".join(gpus[node.gpus[index].address].partitions[0]) for index in (3, 1)]
+    gres = "AutoDetect=amd\n" + "".join(f"Name=gpu MultipleFiles={pair}\n" for pair in pairs)
+    assert mapped(node, tmp_path, [0, 1], gres) == ([1, 3], "")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *(f"AutoDetect={value}" for value in ("nvml", "nvidia", "oneapi", "nrt", "tpu", "off")),
+        "AutoDetect=rsmi,nvml",
+        "AutoDetect=mistyped",
+        "Name=nic AutoDetect=rsmi",
+        f"NodeName={NODE} AutoDetect=off\nAutoDetect=rsmi",
+    ],
+)
+def test_where_nothing_detects_them_the_files_count_as_listed(node, tmp_path, line):
+    gres = f"{line}\nName=gpu File={render(node, 3, 1)}"
+    assert mapped(node, tmp_path, [0, 1], gres) == ([3, 1], "")
+
+
+@pytest.mark.parametrize(
+    ("flags", "gpus"), [("", [3, 1]), ("Flags=amd_gpu_env,opencl_env", [1, 3])]
+)
+def test_the_variables_of_every_vendor_show_that_rocm_smi_is_missing(node, tmp_path, flags, gpus):
+    gres = f"AutoDetect=rsmi\nName=gpu File={render(node, 3, 1)} {flags}"
+    variables = dict.fromkeys(("ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"), "0,1")
+    assert mapped(node, tmp_path, [0, 1], gres, **variables) == (gpus, "")
+
+
+def test_another_vendors_detected_gpus_come_first(node, tmp_path):
+    gres = f"AutoDetect=nvml\nName=gpu Type=mi File={render(node, 3, 1)}"
+    slurm = f"NodeName={NODE} Gres=gpu:mi:2,gpu:h100:2"
+    assert mapped(node, tmp_path, [2, 3], gres, slurm) == ([1, 3], "")
+
+
+@pytest.mark.parametrize(
+    ("detector", "count", "places"),
+    [
+        ("rsmi", 8, [(0, 1), (1, 0)]),
+        ("full", 8, [(0, 1), (1, 0)]),
+        ("full", 2, [(1, 0)]),
+        ("amd", 2, [(1, 0)]),
+    ],
+)
+def test_only_rocm_smi_counts_partitions(make_node, tmp_path, detector, count, places):
     node = make_node(boards(replace(cards.MI300X, table="1.9"), 2, partitions=4))
-    (tmp_path / "gres.conf").write_text("AutoDetect=rsmi")
-    environment = {"SLURM_CONF": str(tmp_path / "slurm.conf")}
-    places = places_of([3, 4], environment, node.settings["sysfs"], lambda _: None)
-    assert places == ((node.gpus[0].address, 3), (node.gpus[1].address, 0))
+    slurm = f"NodeName={NODE} Gres=gpu:{count}"
+    found, _ = devices(node, tmp_path, [1, 4], f"AutoDetect={detector}", slurm)
+    assert found.places == tuple((node.gpus[gpu].address, part) for gpu, part in places)
+    assert found.gpu_fractions == (0.25,) * len(places)
+
+
+@pytest.mark.parametrize(
+    ("gres", "in_slurm_conf", "numbers", "fraction"),
+    [
+        ("", "shard:32", [1], 2 / 8),
+        ("", "shard:mi:1K", [1], 2 / 256),
+        ("Name=shard Count=18", "", [1], 2 / 4),
+        ("Name=shard Count=18", "", [2], 2 / 5),
+        ("Name=shard Count=8 File={0}\nName=shard Count=32 File={1},{2}", "shard:40", [2], 2 / 16),
+        ("", "shard:32", [0, 1], 2 / 16),
+    ],
+)
+def test_a_shards_size(node, tmp_path, gres, in_slurm_conf, numbers, fraction):
+    gres = "AutoDetect=rsmi\n" + gres.format(*(render(node, index) for index in range(3)))
+    arguments = node, tmp_path, numbers, gres, f"NodeName={NODE} Gres=gpu:4,{in_slurm_conf}"
+    told, untold = devices(*arguments, SLURM_SHARDS_ON_NODE="2")[0], devices(*arguments)[0]
+    assert (told.shard_fraction, untold.shard_fraction, untold.may_share) == (fraction, None, True)
 
 
 @pytest.mark.parametrize(

@@ -27,10 +27,13 @@ class Hooks:
 
     def __init__(self, bench):
         self._bench, self._running, self.said = bench, {}, []
+        self._conf = bench.node.root / "etc/slurm/slurm.conf"
+        files = {"slurm.conf": "PrologFlags=Alloc", "gres.conf": "AutoDetect=rsmi"}
+        bench.node.tree.write("etc/slurm", files)
 
     def prolog(self, number, gpus, **more):
         numbers = [gpu if isinstance(gpu, int) else self._number_of(gpu) for gpu in gpus]
-        more = {"job_start_time": int(self._bench.wall)} | more
+        more = {"job_start_time": int(self._bench.wall), "conf": self._conf} | more
         self._running[number] = slurmd_environment(number, numbers, **more)
         self._run("prolog", self._running[number])
 
@@ -45,7 +48,8 @@ class Hooks:
     def _run(self, hook, environment):
         bench, settings = self._bench, self._bench.settings
         now = HookTime(bench.boot_id, bench.wall, bench.now)
-        record(hook, environment, Path(settings.state_dir), settings.sysfs, now, self.said.append)
+        state = Path(settings.state_dir)
+        record(hook, environment, state, settings.sysfs, now, self.said.append, settings.procfs)
 
 
 class Kubelet:

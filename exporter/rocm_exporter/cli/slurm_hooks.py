@@ -14,8 +14,8 @@ from rocm_exporter.cli.repeats import CommandWithOwnRefusal
 from rocm_exporter.hardware.files import read_text
 from rocm_exporter.settings import OFF
 from rocm_exporter.slurm.bounded import run_bounded
+from rocm_exporter.slurm.conf import Warn
 from rocm_exporter.slurm.hooks import record
-from rocm_exporter.slurm.places import Warn
 from rocm_exporter.slurm.records import HookTime
 from rocm_exporter.store.database import USUAL_FOLDER, folder_of
 
@@ -55,7 +55,8 @@ def _run(hook: str, flags: Mapping[str, str | None]) -> None:
                 why = "it is off" if settings.state_dir == OFF else f"{USUAL_FOLDER} is missing"
                 raise ValueError(f"no state folder, since {why}; give the exporter's --state-dir")
             boot = read_text(f"{settings.procfs}/sys/kernel/random/boot_id") or ""
-            record(hook, os.environ, folder, settings.sysfs, HookTime(boot, wall, at), say)
+            now = HookTime(boot, wall, at)
+            record(hook, os.environ, folder, settings.sysfs, now, say, settings.procfs)
         except Exception as error:
             say(f"nothing was recorded: {error}")
 

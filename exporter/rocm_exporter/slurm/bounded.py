@@ -7,7 +7,7 @@ import signal
 import time
 from collections.abc import Callable
 
-from rocm_exporter.slurm.places import Warn
+from rocm_exporter.slurm.conf import Warn
 
 CHILD_SECONDS = 60  # after which it gives up too, if it can
 

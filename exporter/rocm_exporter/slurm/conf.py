@@ -1,17 +1,61 @@
-"""The syntax of Slurm's configuration files, after its parse_config.c and hostlist.c."""
+"""What Slurm's configuration files say of a node, after its parse_config.c and hostlist.c."""
 
 import re
-from collections.abc import Iterator
+import socket
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 Line = dict[str, str]  # by key, in lower case
+Warn = Callable[[str], None]
 
+USUAL_CONF = "/etc/slurm/slurm.conf"
+# Each of the others implies Alloc.
+_ALLOC_FLAGS = {"alloc", "contain", "deferbatch", "forcerequeueonfail", "runinjob", "x11"}
 MAX_INCLUDE_DEPTH = 10
 _COMMENT = re.compile(r"(?<!\\)#.*")
 _CONTINUATION = re.compile(r"\\[^\S\n]*\n")
 _INCLUDE = re.compile(r"include\s+(\S+)", re.IGNORECASE)
 _PAIR = re.compile(r'(?<!\S)([\w.]+)\s*=\s*(?:"([^"]*)"|(\S+))')
 _LISTED_NAME = re.compile(r"(?:[^,\s\[]|\[[^\]]*\])+")
+
+
+class NodeConf(NamedTuple):
+    node: str
+    gres: Sequence[Line] | None  # its lines in gres.conf; None if that cannot be read
+    node_gres: str  # its `Gres=` in slurm.conf; a dynamic node has none
+    runs_prolog_at_start: bool  # and not only at the job's first step here
+
+
+def read_node_conf(environment: Mapping[str, str], warn: Warn) -> NodeConf:
+    path = Path(environment.get("SLURM_CONF") or USUAL_CONF)  # a configless node's is a cached copy
+    node = environment.get("SLURMD_NODENAME") or socket.gethostname().partition(".")[0]
+    cluster = environment.get("SLURM_CLUSTER_NAME", "")
+    try:
+        lines = read_lines(path.parent, "gres.conf", cluster)
+        gres = [line for line in lines if includes(line.get("nodename", node), node)]
+    except (OSError, ValueError) as error:
+        warn(f"GPUs are taken in PCI order, since gres.conf cannot be used: {error}")
+        gres = None
+    try:
+        settings = list(read_lines(path.parent, path.name, cluster))
+        flags = ",".join(line.get("prologflags", "") for line in settings).lower().split(",")
+        return NodeConf(node, gres, _node_gres(settings, node), not _ALLOC_FLAGS.isdisjoint(flags))
+    except (OSError, ValueError) as error:
+        if gres is not None:
+            warn(f"GPUs are taken from gres.conf alone: {error}")
+        return NodeConf(node, gres, "", runs_prolog_at_start=True)
+
+
+def _node_gres(settings: Sequence[Line], node: str) -> str:
+    default = ""
+    for line in settings:
+        names = line.get("nodename", "")
+        if names.upper() == "DEFAULT":
+            default = line.get("gres", default)
+        elif includes(names, node):
+            return line.get("gres", default)
+    return ""
 
 
 def read_lines(folder: Path, name: str, cluster: str, depth: int = 0) -> Iterator[Line]:

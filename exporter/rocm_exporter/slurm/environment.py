@@ -12,13 +12,16 @@ TRUSTED_CONTEXTS = ("prolog_slurmd", "epilog_slurmd")
 
 class JobEnvironment(NamedTuple):
     id: str
+    cluster: str
     sluid: str  # from Slurm 25.11
     user: str
-    account: str
+    account: str  # from Slurm 22.05
     partition: str
     array_job_id: str  # slurmd gives neither of these, but the operator's script may
     array_task_id: str
     gpus: tuple[int, ...]
+    shards: int | None  # slurmd gives this only to steps, but the operator's script may give it
+    has_default_gpu_flags: bool  # every vendor's variable is set; a detector sets only its own
     restarts: int | None
     start: int | None  # Unix time, from Slurm 23.02
     end: int | None  # while the job runs, its time limit
@@ -52,6 +55,7 @@ def parse_environment(environment: Mapping[str, str]) -> JobEnvironment:
     is_task = array is not None and task is not None
     return JobEnvironment(
         id=str(job_id),
+        cluster=text("SLURM_CLUSTER_NAME"),
         sluid=text("SLURM_JOB_SLUID"),
         user=text("SLURM_JOB_USER") or text("SLURM_JOB_UID"),
         account=text("SLURM_JOB_ACCOUNT"),
@@ -59,6 +63,8 @@ def parse_environment(environment: Mapping[str, str]) -> JobEnvironment:
         array_job_id=str(array) if is_task else "",
         array_task_id=str(task) if is_task else "",
         gpus=tuple(int(gpu) for gpu in gpus.split(",") if gpu),
+        shards=number("SLURM_SHARDS_ON_NODE"),
+        has_default_gpu_flags=all(map(text, ("ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"))),
         restarts=number("SLURM_JOB_RESTART_COUNT"),
         start=number("SLURM_JOB_START_TIME"),
         end=number("SLURM_JOB_END_TIME"),

@@ -1,20 +1,24 @@
-"""The device files behind each number in SLURM_JOB_GPUS.
+"""The device files behind each number in SLURM_JOB_GPUS, and the shards of each.
 
 A number is a position in the list that slurmd makes as it starts, and no device's minor. This makes
 the same list, after `_merge_config` in Slurm's gres.c and `_merge_system_gres_conf` in gres_gpu.c.
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from rocm_exporter.slurm.conf import Line, expand, includes
+from rocm_exporter.slurm.conf import Line, NodeConf, expand
 
-AMD_DETECTORS = ("rsmi", "full")
+# Slurm takes the first of these that is anywhere in the value. With any other, it detects no GPU.
+DETECTORS = ("full", "nvml", "rsmi", "oneapi", "nrt", "nvidia", "amd")
+AMD_DETECTORS = ("full", "rsmi", "amd")
+_COUNT = re.compile(r"([0-9]+)([kmgtp]?)", re.IGNORECASE)
 
-DeviceFiles = tuple[
-    str, ...
-]  # of one GPU: several with MultipleFiles, and none if it is to be detected
+# Of one GPU: several with MultipleFiles, and none if it is to be detected.
+DeviceFiles = tuple[str, ...]
+# The node's AMD GPUs in PCI order, each with the render node and the card of each partition.
+AmdGpus = Sequence[Sequence[DeviceFiles]]
 
 
 class _Gres(NamedTuple):
@@ -22,58 +26,122 @@ class _Gres(NamedTuple):
     files: DeviceFiles
 
 
-def numbered(
-    gres_conf: Iterable[Line], slurm_conf: Iterable[Line], node: str, detected: Sequence[str]
-) -> list[DeviceFiles] | None:
-    """`detected` has the render nodes in PCI order, as ROCm SMI lists them from 6.0.
+def numbered(conf: NodeConf, amd_gpus: AmdGpus, *, is_undetected: bool) -> list[DeviceFiles] | None:
+    """None if gres.conf says nothing of this node's GPUs. Raises ValueError.
 
-    None if gres.conf says nothing of this node's GPUs.
+    A detector whose library is missing is only a notice to Slurm, and then the `File` lines count
+    as they stand. `is_undetected` says that the hook's environment shows that.
     """
-    lines = [line for line in gres_conf if includes(line.get("nodename", node), node)]
-    detector = _detector(lines)
-    listed = [gres for line in lines if line.get("name", "").lower() == "gpu" for gres in _of(line)]
-    counts = _counts(slurm_conf, node)
-    gpus = [gres.files for gres in (_chosen(listed, counts) if counts else listed)]
+    gpus, detector = _configured(conf), _detector(conf)
+    with_files = [files for files in gpus if files]
+    has_flags = any("gpu_env" in line.get("flags", "").lower() for line in _named("gpu", conf))
+    if not detector:
+        return with_files or None
+    if is_undetected and with_files and not has_flags:
+        return with_files
     if detector in AMD_DETECTORS:
+        detected = _detected(amd_gpus, detector, len(gpus))
         return _matched(gpus or [()] * len(detected), detected)
-    if detector != "off":  # another vendor's GPUs
-        return []
-    return [files for files in gpus if files] or None
+    # Another vendor's detector puts the GPUs that it finds first.
+    ours = [files for files in with_files if files[0].startswith("/dev/dri/")]
+    others = [files for files in gpus if files not in ours]
+    return others + _by_name(ours) if others else ours
 
 
-def _detector(lines: Sequence[Line]) -> str:
-    """A node's own line overrides the one for all nodes."""
-    naming = [line for line in lines if "autodetect" in line]
+def in_detected_order(conf: NodeConf, amd_gpus: AmdGpus) -> list[DeviceFiles]:
+    """As a dynamic node does it when it has no gres.conf. Raises ValueError."""
+    detected = _detected(amd_gpus, "full", configured_count(conf))
+    _check_none_missing(configured_count(conf), detected)
+    return detected
+
+
+def configured_count(conf: NodeConf) -> int:
+    """0 if it is left to the detector."""
+    return len(_configured(conf))
+
+
+def may_share(conf: NodeConf) -> bool:
+    """Whether Slurm may run several jobs on one GPU, as far as its files say."""
+    shared = (_named(name, conf) or _counts(name, conf) for name in ("shard", "mps"))
+    return any(shared) or conf.gres is None
+
+
+def shard_counts(conf: NodeConf, gpus: Sequence[DeviceFiles]) -> list[int]:
+    """Of each of `gpus`, after `_merge_lists` in gres_c_s.c."""
+    lines = _named("shard", conf)
+    by_files = {
+        gres.files: _number(line.get("count", "1")) // len(listed)
+        for line in lines
+        if (listed := _with_files(line))
+        for gres in listed
+    }
+    if by_files:
+        return [by_files.get(files, 0) for files in gpus]
+    total = sum(count for _, count in _counts("shard", conf))
+    total = total or sum(_number(line.get("count", "1")) for line in lines)
+    return [(total + index) // len(gpus) for index in range(len(gpus))]  # the last get the rest
+
+
+def _named(name: str, conf: NodeConf) -> list[Line]:
+    return [line for line in conf.gres or () if line.get("name", "").lower() == name]
+
+
+def _configured(conf: NodeConf) -> list[DeviceFiles]:
+    listed = [gres for line in _named("gpu", conf) for gres in _of(line)]
+    counts = _counts("gpu", conf)
+    return [gres.files for gres in (_chosen(listed, counts) if counts else listed)]
+
+
+def _detector(conf: NodeConf) -> str | None:
+    """A node's own line overrides the one for all nodes. After `Name=`, Slurm ignores it."""
+    naming = [line for line in conf.gres or () if "autodetect" in line]
     own = [line for line in naming if "nodename" in line]
-    return (own or naming)[-1]["autodetect"].lower() if naming else "off"
+    for_all = [line for line in naming if next(iter(line)) == "autodetect"]
+    value = (own or for_all)[-1]["autodetect"].lower() if own or for_all else ""
+    return next((detector for detector in DETECTORS if detector in value), None)
 
 
-def _of(line: Line) -> list[_Gres]:
+def _detected(amd_gpus: AmdGpus, detector: str, wanted: int) -> list[DeviceFiles]:
+    """ROCm SMI lists each partition, in PCI order from 6.0. gpu_amd.c sees only a GPU's first.
+
+    `full` takes the second where ROCm SMI is missing, and only the count can show that.
+    """
+    partitions: list[DeviceFiles] = [files[:1] for gpu in amd_gpus for files in gpu]
+    is_whole = wanted == len(amd_gpus) != len(partitions)
+    if detector == "amd" or (detector == "full" and is_whole):
+        return [gpu[0] for gpu in amd_gpus]
+    return partitions
+
+
+def _with_files(line: Line) -> list[_Gres]:
     kind = line.get("type", "").lower()
     if together := line.get("multiplefiles"):
         return [_Gres(kind, tuple(expand(together)))]
-    if each := line.get("file") or line.get("files"):
-        return [_Gres(kind, (file,)) for file in expand(each)]
-    return [_Gres(kind, ())] * int(line.get("count", "1"))
+    return [_Gres(kind, (file,)) for file in expand(line.get("file") or line.get("files", ""))]
 
 
-def _counts(slurm_conf: Iterable[Line], node: str) -> list[tuple[str, int]]:
-    """Each type of GPU in the node's `Gres=`, with its count. A dynamic node has no such line."""
-    default = ""
-    for line in slurm_conf:
-        names = line.get("nodename", "")
-        if names.upper() == "DEFAULT":
-            default = line.get("gres", default)
-        elif includes(names, node):
-            entries = [each.split(":") for each in line.get("gres", default).lower().split(",")]
-            return [_count(words) for name, *words in entries if name == "gpu"]
-    return []
+def _of(line: Line) -> list[_Gres]:
+    to_detect = _Gres(line.get("type", "").lower(), ())
+    return _with_files(line) or [to_detect] * _number(line.get("count", "1"))
+
+
+def _counts(name: str, conf: NodeConf) -> list[tuple[str, int]]:
+    """Each type of that resource in the node's `Gres=`, with its count."""
+    entries = [each.split(":") for each in conf.node_gres.lower().split(",")]
+    return [_count(words) for first, *words in entries if first == name]
 
 
 def _count(words: list[str]) -> tuple[str, int]:
     """Of `[type:][no_consume:]count`, where the count may be left out too."""
-    count = int(words.pop()) if words and words[-1].isdecimal() else 1
+    count = _number(words.pop()) if words and _COUNT.fullmatch(words[-1]) else 1
     return next((word for word in words if word != "no_consume"), ""), count
+
+
+def _number(text: str) -> int:
+    """`2K` is 2048."""
+    if not (count := _COUNT.fullmatch(text)):
+        raise ValueError(f"gres.conf has Count={text}, which is no number")
+    return int(count[1]) << 10 * " kmgtp".index(count[2].lower() or " ")
 
 
 def _chosen(listed: list[_Gres], counts: list[tuple[str, int]]) -> list[_Gres]:
@@ -87,13 +155,32 @@ def _chosen(listed: list[_Gres], counts: list[tuple[str, int]]) -> list[_Gres]:
     return chosen
 
 
-def _matched(gpus: list[DeviceFiles], detected: Sequence[str]) -> list[DeviceFiles]:
+def _matched(gpus: list[DeviceFiles], detected: list[DeviceFiles]) -> list[DeviceFiles]:
     """A GPU with no file takes the lowest free render node. What was not detected comes last."""
-    found: list[DeviceFiles] = [(file,) for file in detected]
-    free = sorted((files for files in found if files not in gpus), key=_naturally)
+    free = _by_name([files for files in detected if files not in gpus])
+    _check_none_missing(gpus.count(()), free)
     used = gpus + free[: gpus.count(())]
-    others = [files for files in gpus if files and files not in found]
-    return [files for files in found if files in used] + sorted(others, key=_naturally)
+    others = [files for files in gpus if files and files not in detected]
+    in_order = [files for files in detected if files in used]
+    if any(_is_render_node(files) for files in others) and in_order == _by_name(in_order):
+        return _by_name(in_order + others)  # one has gone unseen, and its name gives its place
+    return in_order + _by_name(others)
+
+
+def _check_none_missing(wanted: int, detected: Sequence[DeviceFiles]) -> None:
+    if wanted > len(detected) > 0:
+        raise ValueError(
+            f"Slurm has {wanted - len(detected)} more GPUs than were seen here in this boot,"
+            " so its numbers may stand for any of them"
+        )
+
+
+def _is_render_node(files: DeviceFiles) -> bool:
+    return files[0].startswith("/dev/dri/renderD")
+
+
+def _by_name(gpus: list[DeviceFiles]) -> list[DeviceFiles]:
+    return sorted(gpus, key=_naturally)
 
 
 def _naturally(files: DeviceFiles) -> str:

@@ -9,6 +9,7 @@ from rocm_exporter.tenants.jobs import Job
 # Below fs/cgroup. With several slurmds on a host, the names include the node's.
 _V2_PARENTS = "*.slice/*slurmstepd.scope"
 _V1_ROOTS = [f"{controller}/slurm*" for controller in ("freezer", "devices", "cpuset", "memory")]
+_LASTING_STEPS = ("step_batch", "step_interactive", "step_extern")
 
 
 def job_cgroups(sysfs: str) -> dict[str, str] | None:
@@ -29,6 +30,15 @@ def job_cgroups(sysfs: str) -> dict[str, str] | None:
 
 def cgroup_of(job: Job, cgroups: dict[str, str]) -> str | None:
     return cgroups.get(f"job_{job.id}") or cgroups.get(job.sluid)
+
+
+def may_pause(cgroup: str) -> bool | None:
+    """Whether the job can outlast its cgroup, which goes with its last step. None if it has none.
+
+    Only a batch script, the shell of `salloc` and the step of PrologFlags=Contain last to its end.
+    """
+    steps = {name for name in list_names(cgroup) if name.startswith("step_")}
+    return steps.isdisjoint(_LASTING_STEPS) if steps else None
 
 
 def is_live(cgroup: str) -> bool:

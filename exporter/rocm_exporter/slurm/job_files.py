@@ -43,7 +43,7 @@ class DroppedJobs(msgspec.Struct, frozen=True, kw_only=True):
 
 def read_dropped(state_folder: Path) -> DroppedJobs | None:
     with contextlib.suppress(FileNotFoundError), opened(state_folder) as state:
-        return _read(DROPPED, state, DroppedJobs)
+        return read_json(DROPPED, state, DroppedJobs)
     return None
 
 
@@ -59,11 +59,11 @@ def read_all(state_folder: Path) -> list[JobRecord]:
 
 def read_job(name: str, folder: int) -> Job | None:
     """None if the file is damaged or has gone. `folder` is a descriptor."""
-    job = _read(name, folder, Job)
+    job = read_json(name, folder, Job)
     return job if job and job.key + SUFFIX == name else None  # a copy must not count as well
 
 
-def _read(name: str, folder: int, kind: type[T]) -> T | None:
+def read_json(name: str, folder: int, kind: type[T]) -> T | None:
     try:
         file = os.open(name, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW, dir_fd=folder)
         try:
@@ -103,7 +103,7 @@ class JobFiles:
         return read_job(key + SUFFIX, self._waiting)
 
     def add(self, job: Job) -> None:
-        _write(job.key + SUFFIX, job, self._waiting)
+        write_json(job.key + SUFFIX, job, self._waiting)
         os.fsync(self._waiting)
 
     def drop_oldest(self) -> int:
@@ -114,7 +114,7 @@ class JobFiles:
         return len(oldest)
 
     def forget_dropped(self, taken_up: DroppedJobs) -> None:
-        if _read(DROPPED, self._state, DroppedJobs) == taken_up:
+        if read_json(DROPPED, self._state, DroppedJobs) == taken_up:
             os.unlink(DROPPED, dir_fd=self._state)
 
     def put_back(self, records: Iterable[JobRecord]) -> None:
@@ -127,7 +127,7 @@ class JobFiles:
             if read_job(name, other):
                 os.rename(name, name, src_dir_fd=other, dst_dir_fd=to)
             elif not read_job(name, to):
-                _write(name, job, to)
+                write_json(name, job, to)
         os.fsync(self._booked)
         os.fsync(self._waiting)
 
@@ -136,7 +136,7 @@ class JobFiles:
         jobs = list(filter(None, (read_job(name, self._waiting) for name in names)))
         times = [job.start for job in jobs]
         times += [job.start + job.held_seconds if job.has_ended else now for job in jobs]
-        before = _read(DROPPED, self._state, DroppedJobs)
+        before = read_json(DROPPED, self._state, DroppedJobs)
         times += [before.since, before.until] if before else []
         dropped = DroppedJobs(
             id=before.id if before else f"jobs-{time.time_ns()}",
@@ -145,7 +145,7 @@ class JobFiles:
             since=min(times, default=now),
             until=max(times, default=now),
         )
-        _write(DROPPED, dropped, self._state)
+        write_json(DROPPED, dropped, self._state)
         os.fsync(self._state)
 
     def mark_booked(self, jobs: list[Job]) -> None:
@@ -154,7 +154,7 @@ class JobFiles:
             if job == self.waiting(job.key):
                 os.rename(name, name, src_dir_fd=self._waiting, dst_dir_fd=self._booked)
             else:  # its end is the exporter's own finding
-                _write(name, job, self._booked)
+                write_json(name, job, self._booked)
                 os.unlink(name, dir_fd=self._waiting)
         _remove(_oldest_past(self._booked, MAX_BOOKED), self._booked)
         os.fsync(self._booked)
@@ -192,16 +192,17 @@ def _give_to_owner(file: int, parent: int) -> None:
             os.fchown(file, owner.st_uid, owner.st_gid)
 
 
-def _write(name: str, record: object, folder: int) -> None:
+def write_json(name: str, record: object, folder: int, unfinished: str = _UNFINISHED) -> None:
+    """All of it or none. Until it is whole, it is called `unfinished`."""
     with contextlib.suppress(FileNotFoundError):
-        os.unlink(_UNFINISHED, dir_fd=folder)
-    descriptor = os.open(_UNFINISHED, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
+        os.unlink(unfinished, dir_fd=folder)
+    descriptor = os.open(unfinished, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
     with open(descriptor, "wb") as file:
         _give_to_owner(descriptor, folder)
         file.write(msgspec.json.encode(record))
         file.flush()
         os.fsync(descriptor)
-    os.rename(_UNFINISHED, name, src_dir_fd=folder, dst_dir_fd=folder)
+    os.rename(unfinished, name, src_dir_fd=folder, dst_dir_fd=folder)
 
 
 def _oldest_past(folder: int, limit: int) -> list[str]:

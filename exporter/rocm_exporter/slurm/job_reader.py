@@ -49,6 +49,11 @@ class JobReader:
         self._latest.update((job.key, job) for job in followed)
         return tuple(self._latest.values())
 
+    @property
+    def latest_start_at(self) -> float | None:
+        """Of the jobs that were running when `jobs` last looked."""
+        return max((job.start_at for job in self._running), default=None)
+
     def forget(self, keys: Iterable[str]) -> None:
         """Removes the records of jobs that have been booked to their end.
 

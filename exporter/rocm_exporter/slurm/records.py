@@ -1,14 +1,17 @@
 """What a prolog or an epilog records, given what is on record for that job's number."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from rocm_exporter.slurm.environment import JobEnvironment
 from rocm_exporter.slurm.job_files import JobRecord
-from rocm_exporter.tenants.devices import Device
+from rocm_exporter.slurm.places import JobDevices
 from rocm_exporter.tenants.jobs import Job
+
+# A hook that seems to run later than this after its job's start or end has a clock that is ahead.
+MAX_HOOK_DELAY_SECONDS = 300
 
 
 class HookTime(NamedTuple):
@@ -25,19 +28,48 @@ class HookTime(NamedTuple):
 
 
 def at_prolog(
-    job_env: JobEnvironment, places: tuple[Device, ...], last: JobRecord | None, now: HookTime
+    job_env: JobEnvironment,
+    devices: JobDevices,
+    last: JobRecord | None,
+    now: HookTime,
+    *,
+    is_prompt: bool,
 ) -> Job | None:
-    """None if there is nothing to record."""
+    """None if there is nothing to record. `is_prompt` says that Slurm runs it as the job starts."""
     before = last.job if last and last.job.boot == now.boot else None
-    if not places or (before and _is_repeat(job_env, before, now)):
+    if not devices.places or (before and _is_repeat(job_env, before, now)):
         return None
-    job = _begun(job_env, places, now.plausible(job_env.start) or now.wall, before, now)
-    has_limit = job_env.end is not None and job_env.end > now.wall
-    return replace(job, limit_at=now.at_of(job_env.end or 0) if has_limit else None)
+    start = now.plausible(job_env.start)
+    if start is None or (is_prompt and now.wall - start > MAX_HOOK_DELAY_SECONDS):
+        # Whichever clock is wrong, the later one cannot lengthen the job.
+        now = now._replace(wall=max(now.wall, job_env.start or 0))
+        job = _begun(job_env, devices, now.wall, before, now)
+    else:
+        job = _begun(job_env, devices, start, before, now)
+    limit_seconds = (job_env.end or 0) - (job_env.start or now.wall)  # both by Slurm's clock
+    return replace(job, limit_at=job.start_at + limit_seconds if limit_seconds > 0 else None)
+
+
+def after_reboot(
+    job_env: JobEnvironment, last: JobRecord, now: HookTime, watched_until: Mapping[str, float]
+) -> Job | None:
+    """The epilog of a job that ended with an earlier boot. None if there is nothing to record.
+
+    Slurm ends it only once it misses the node. An exporter that saw the job knows better when the
+    node went down, and books it until then.
+    """
+    job = last.job
+    if job.has_ended or job.start_at <= watched_until.get(job.boot, -1):
+        return None
+    booted = now.wall - now.at
+    end_at = job.start_at + min(job_env.end or 0, booted) - job.slurm_start
+    end_at = max(job.held_until_at, min(end_at, job.limit_at or end_at))
+    ended = replace(job, held_until_at=end_at, has_ended=True, has_epilog=True)
+    return _rest(ended, job) if last.is_booked else ended
 
 
 def at_epilog(
-    job_env: JobEnvironment, places: tuple[Device, ...], last: JobRecord | None, now: HookTime
+    job_env: JobEnvironment, devices: JobDevices, last: JobRecord | None, now: HookTime
 ) -> Job | None:
     """None if there is nothing to record."""
     start = now.plausible(job_env.start)
@@ -50,10 +82,13 @@ def at_epilog(
             return None
         ended = _ended(last.job, job_env, now)
         return _rest(ended, last.job) if last.is_booked else ended
-    if not places:
+    if not devices.places:
         return None
+    if job_env.start and job_env.end and job_env.start > now.wall:  # our clock is behind
+        now = now._replace(wall=job_env.end)
+        start = now.plausible(job_env.start)
     start_or_end = start or now.plausible(job_env.end) or now.wall
-    return _ended(_begun(job_env, places, start_or_end, last and last.job, now), job_env, now)
+    return _ended(_begun(job_env, devices, start_or_end, last and last.job, now), job_env, now)
 
 
 def latest(records: Sequence[JobRecord], boot: str) -> JobRecord | None:
@@ -81,7 +116,7 @@ def _began_since(job_env: JobEnvironment, job: Job, now: HookTime) -> bool:
 
 def _begun(
     job_env: JobEnvironment,
-    places: tuple[Device, ...],
+    devices: JobDevices,
     start: float,
     before: Job | None,
     now: HookTime,
@@ -91,13 +126,17 @@ def _begun(
     return Job(
         key=_key(job_env.id, start, now.boot),
         id=job_env.id,
+        cluster=job_env.cluster,
         sluid=job_env.sluid,
         user=job_env.user,
         account=job_env.account,
         partition=job_env.partition,
         array_job_id=job_env.array_job_id,
         array_task_id=job_env.array_task_id,
-        places=places,
+        places=devices.places,
+        gpu_fractions=devices.gpu_fractions,
+        shard_fraction=devices.shard_fraction,
+        may_share=devices.may_share,
         boot=now.boot,
         start=float(start),
         start_at=now.at_of(start),
@@ -107,13 +146,14 @@ def _begun(
 
 
 def _ended(job: Job, job_env: JobEnvironment, now: HookTime) -> Job:
-    end = now.plausible(job_env.end)
-    if end is None or end < (job_env.start or 0):
+    start, end = job_env.start, job_env.end
+    if end is None or end < (start or 0):
         end_at = now.at
-    elif job.start == job_env.start:  # both by Slurm's clock, so a step of ours does not matter
-        end_at = min(now.at, job.start_at + (end - job.start))
     else:
-        end_at = now.at_of(end)
+        # Both are by Slurm's clock, so neither an error nor a step of ours matters.
+        end_at = min(now.at, job.start_at + end - (start or 0))
+        if job.start != start and 0 <= now.wall - end <= MAX_HOOK_DELAY_SECONDS:
+            end_at = min(end_at, now.at_of(end))  # its record began later than it did
     return replace(job, held_until_at=max(job.start_at, end_at), has_ended=True, has_epilog=True)
 
 

@@ -11,6 +11,7 @@ from rocm_exporter.history.report import HistoryError, Loss
 from rocm_exporter.pipeline.stored import StoredState
 from rocm_exporter.slurm import job_files
 from rocm_exporter.slurm.job_reader import JobReader
+from rocm_exporter.slurm.notes import NoteKeeper
 from rocm_exporter.store import backups, checks, database, losses, queries, replacing, writes
 from rocm_exporter.store.checkpoints import (
     has_checkpoint,
@@ -37,6 +38,7 @@ class LockedStore:
         self.long_work: str | None = None  # what it is doing, if that may take minutes
         self.has_jobs = False  # Slurm's hooks have run here
         self._job_reader = JobReader(folder, sysfs, boot_id)
+        self._notes = NoteKeeper(folder, sysfs, boot_id)
         self._folder, self._path = folder, folder / FILE_NAME
         self._boot_id, self._machine_id = boot_id, machine_id
         self._lock: int | None = None
@@ -58,6 +60,8 @@ class LockedStore:
             with explaining(self._folder):
                 jobs = self._job_reader.jobs(now)
             self.stored, self.has_jobs = self.stored._replace(jobs=jobs or ()), jobs is not None
+            if self._lock is not None:
+                self._notes.look(now, self._job_reader.latest_start_at)
 
     def keep_open(self, before_long_work: Callable[[], object] = lambda: None) -> bool:
         """Returns whether it was opened anew, and so may lack what was written before."""

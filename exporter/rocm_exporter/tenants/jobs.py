@@ -23,6 +23,7 @@ class Job(Frozen, frozen=True, kw_only=True):
     # The part of its GPU that each of `places` was at the prolog. Empty if that is not known.
     gpu_fractions: tuple[float, ...] = ()
     shard_fraction: float | None = None  # the part of its device, where Slurm tells the hook
+    may_share: bool = False  # the node has shards, so a later job on its GPU need not end it
     boot: str
     start: float  # Unix time
     start_at: float
@@ -35,6 +36,15 @@ class Job(Frozen, frozen=True, kw_only=True):
     @property
     def container_id(self) -> str:
         return f"job_{self.id}"
+
+    @property
+    def slurm_start(self) -> float:
+        """What tells this run from others of its number: the same in each of its records.
+
+        `start` is later in the record of a job's rest, or where our clock and Slurm's differ.
+        """
+        by_slurm = self.run.partition("/")[0]
+        return float(by_slurm) if by_slurm.isdecimal() else self.start
 
     @property
     def held_seconds(self) -> float:

@@ -2,9 +2,13 @@
 
 import json
 import os
+import re
 import shutil
 import stat
+import subprocess
 import time
+from collections import defaultdict
+from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -12,7 +16,7 @@ import pytest
 from rocm_exporter.simulator.node import SimulatedNode
 from rocm_exporter.simulator.profiles import PROFILES
 from rocm_exporter.simulator.workloads import Workload, steady
-from tests.guest.slurm import CONF, Cluster, blocks, paste
+from tests.guest.slurm import CONF, FOLDER, Cluster, blocks, paste
 from tests.guest.unit import PATIENCE_SECONDS
 from tests.support.components import run
 from tests.support.processes import animated
@@ -20,7 +24,14 @@ from tests.support.waiting import wait_for
 
 COMMAND = "/opt/rocm-exporter/bin/rocm-exporter"
 GRES = CONF.with_name("gres.conf")
-SETTINGS = "GresTypes=gpu\nSelectTypeParameters=CR_CPU\nMinJobAge=3600\n"
+RUNS = FOLDER / "controller/runs.log"
+SETTINGS = f"""\
+GresTypes=gpu,shard
+SelectTypeParameters=CR_CPU
+MinJobAge=3600
+JobCompType=jobcomp/filetxt
+JobCompLoc={RUNS}
+"""
 REAL_CGROUPS = "BindReadOnlyPaths=/sys/fs/cgroup"
 
 
@@ -34,17 +45,21 @@ def node():
 
 @pytest.fixture
 def cluster(node):
-    """gres.conf lists the GPUs backwards, so that no number is a GPU's place on the bus."""
+    """gres.conf lists the GPUs backwards, so that no number is a GPU's place on the bus.
+
+    Debian's Slurm lacks ROCm SMI, so its AutoDetect changes nothing.
+    """
     Path("/dev/dri").mkdir(exist_ok=True)
     files = {128 + gpu.minor: f"/dev/dri/renderD{128 + gpu.minor}" for gpu in node.gpus[::-1]}
     for minor, file in files.items():
         os.mknod(file, stat.S_IFCHR | 0o666, os.makedev(226, minor))
-    GRES.write_text("".join(f"Name=gpu File={file}\n" for file in files.values()))
+    listed = "".join(f"Name=gpu File={file}\n" for file in files.values())
+    GRES.write_text(f"AutoDetect=rsmi\n{listed}")
     cluster = Cluster()
-    cluster.start("CPUs=8 Gres=gpu:8", SETTINGS)
+    cluster.start("CPUs=8 Gres=gpu:8,shard:64", SETTINGS)
     scripts, settings, reconfigure = blocks("Record jobs")
     paste(scripts)
-    paste(*blocks("Job arrays"))
+    paste(*blocks("Job arrays and shards"))
     for hook in ("prolog", "epilog"):  # the one addition: where the simulated GPUs are
         run("sed", "-i", f"1a export ROCM_EXPORTER_SYSFS={node.root}/sys", script(hook))
     report = blocks("Report on a Slurm job", "usage.md")[-1]
@@ -65,9 +80,9 @@ def patiently(condition):
     return wait_for(lambda: time.sleep(2) or condition(), 3 * PATIENCE_SECONDS)
 
 
-def submit(gpus, seconds, *options):
+def submit(count, seconds, *options, gres="gpu"):
     command = f"--wrap=echo $$ $SLURM_JOB_GPUS >/run/job-$SLURM_JOB_ID; exec sleep {seconds}"
-    usual = "--parsable", "--output=/dev/null", "--account=physics", f"--gres=gpu:{gpus}"
+    usual = "--parsable", "--output=/dev/null", "--account=physics", f"--gres={gres}:{count}"
     return run("sbatch", *usual, *options, command).strip()
 
 
@@ -90,7 +105,10 @@ def slurms_gpu_seconds():
 
 def our_gpu_seconds(*arguments):
     rows = json.loads(run(COMMAND, "usage", "--format=json", *arguments))["rows"]
-    return {row["key"]: round(row["held_gpu_hours"] * 3600) for row in rows if row["key"][0] != "("}
+    seconds = defaultdict(float)
+    for row in rows:  # each run of a requeued job may have its own
+        seconds[row["key"]] += row["held_gpu_hours"] * 3600
+    return {key: round(value) for key, value in seconds.items() if key[0] != "("}
 
 
 def test_held_time_is_slurms_own(cluster, node, unit):
@@ -134,3 +152,47 @@ def test_a_lost_epilog_ends_with_the_jobs_cgroup(cluster, node, unit):
     slurms = slurms_gpu_seconds()
     unit.wait(lambda snapshot: not snapshot.allocations)
     assert our_gpu_seconds("--by=job") == {job: pytest.approx(slurms[job], abs=5)}
+
+
+def slurms_runs():
+    """The seconds of each run, by job, once all have ended."""
+    patiently(lambda: not run("squeue", "--noheader"))
+    runs = defaultdict(list)
+    for job, *times in re.findall(r"JobId=(\d+).* StartTime=(\S+) EndTime=(\S+)", RUNS.read_text()):
+        start, end = map(datetime.fromisoformat, times)
+        runs[job].append((end - start).total_seconds())
+    return runs
+
+
+def test_a_pause_shards_and_a_requeue(cluster, node, unit):
+    def holders(snapshot):
+        return {each.container_id: each.gpu for each in snapshot.allocations}
+
+    unit.start(node, drop_in=REAL_CGROUPS, interval=5)
+    unit.wait()
+    steps = "srun sleep 15; touch /run/paused; sleep 100; srun sleep 15"
+    with subprocess.Popen(["salloc", "--gres=gpu:1", "sh", "-c", steps]) as salloc:
+        [paused] = holders(unit.wait(holders))
+        requeued = submit(2, 60, "--requeue")
+        used = put_to_work(node, requeued)
+        snapshot = unit.wait(lambda s: len(s.allocations) == 3)
+        assert (used, f"job_{requeued}") in {(a.gpu, a.container_id) for a in snapshot.allocations}
+        with node.lock:
+            node.stop(node.workloads[0].pid)
+        run("scontrol", "requeue", requeued)
+        small, large = submit(1, 80, gres="shard"), submit(7, 50, gres="shard")
+        held = holders(unit.wait(lambda s: {f"job_{small}", f"job_{large}"} <= holders(s).keys()))
+        assert held[f"job_{small}"] == held[f"job_{large}"]
+        paused_at = patiently(lambda: Path("/run/paused").stat().st_mtime)
+        time.sleep(max(0, paused_at + 85 - time.time()))
+        assert paused in holders(unit.wait())
+    assert salloc.returncode == 0
+
+    runs = slurms_runs()
+    unit.wait(lambda snapshot: not snapshot.allocations)
+    sizes = {paused.removeprefix("job_"): 1, requeued: 2, small: 1 / 8, large: 7 / 8}
+    slurms = {job: size * sum(runs[job]) for job, size in sizes.items()}
+    ours = our_gpu_seconds("--by=job")
+    print(f"Slurm's runs: {dict(runs)}; its GPU-seconds: {slurms}; ours: {ours}")
+    assert len(runs[requeued]) == 2
+    assert ours == pytest.approx(slurms, abs=1)
