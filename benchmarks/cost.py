@@ -1,7 +1,7 @@
-"""What the exporter costs on the real libamd_smi, beside node_exporter in the same run.
+"""What the exporter costs at its defaults, on the real libamd_smi, beside node_exporter.
 
-Both are scraped once a second as Prometheus would, and we sample once a second, so that neither
-is credited for a cache. Give the names of scenarios to run only those.
+`defaults` is the headline, and runs alone. `others` runs the other rows side by side. Give either
+name to run only that. The count of system calls needs strace.
 """
 
 import contextlib
@@ -9,28 +9,33 @@ import gzip
 import http.client
 import http.server
 import os
+import re
 import statistics
+import subprocess
 import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import urlsplit
 
-from benchmarks.load import cpu_seconds, empty_node, fill, memory_mib
+from benchmarks.load import cpu_seconds, empty_node, fill, memory_mib, own_cpu_seconds
+from rocm_exporter.settings import SamplerSettings
 from rocm_exporter.simulator import cards
 from rocm_exporter.simulator.gpu import SimulatedGpu
 from rocm_exporter.simulator.node import SimulatedNode
 from rocm_exporter.simulator.profiles import boards
 from tests.support.components import require
-from tests.support.processes import Exporter, Running, free_port, get
+from tests.support.processes import Exporter, Running, children, free_port, get
 from tests.support.real_library import on_real_library
 from tests.support.waiting import wait_for
 
-WARM_UP_SECONDS = 30  # until new processes have had their extra looks
-SECONDS = 60  # which takes in every slow read
+INTERVAL = SamplerSettings().interval
+SCRAPE_SECONDS = 15
+WARM_UP_SECONDS = 30  # until what is done at the start is over
+CYCLE_SECONDS = 60  # which takes in every slow read once
 HEADERS = {
     "Accept": "application/openmetrics-text;q=0.5,text/plain;q=0.3",
     "Accept-Encoding": "gzip",
@@ -42,10 +47,10 @@ class Subject:
     name: str
     pid: int
     url: str
-    scraped: bool = True
     scrape_seconds: list[float] = field(default_factory=list)
     body: bytes = b""
-    cpu: float = 0.0  # seconds, in the measured time
+    cpu: float = 0.0  # milliseconds a second, in the measured time
+    own_cpu: float = 0.0  # of that, without its workers
 
     def __post_init__(self) -> None:
         self._connection = http.client.HTTPConnection(urlsplit(self.url).netloc)
@@ -56,24 +61,13 @@ class Subject:
         self.body = self._connection.getresponse().read()
         self.scrape_seconds.append(time.perf_counter() - started)
 
-    @property
-    def median_scrape(self) -> float:
-        return statistics.median(self.scrape_seconds[-SECONDS:])
-
-    def report(self, peer: "Subject | None") -> str:
-        lines = gzip.decompress(self.body).splitlines() if self.scraped else []
-        figures = [
-            f"CPU {self.cpu / SECONDS * 1000:5.1f} ms/s",
-            f"PSS {memory_mib(self.pid):5.1f} MiB",
-            f"RSS {memory_mib(self.pid, 'Rss'):5.1f} MiB",
-        ]
-        if self.scraped:
-            figures.append(f"median scrape {self.median_scrape * 1000:4.1f} ms")
-            figures.append(f"{sum(not line.startswith(b'#') for line in lines)} series")
-        if peer and peer is not self:
-            ratios = self.cpu / peer.cpu, self.median_scrape / peer.median_scrape
-            figures.append("of node_exporter's: CPU {:.2f}, scrape {:.2f}".format(*ratios))
-        return f"  {self.name:14} {', '.join(figures)}"
+    def report(self, peer: "Subject") -> str:
+        series = sum(not line.startswith(b"#") for line in gzip.decompress(self.body).splitlines())
+        return (
+            f"  {self.name}: CPU {self.cpu:.2f} ms/s, {self.cpu / peer.cpu:.1f} times "
+            f"node_exporter's, RSS {memory_mib(self.pid, 'Rss'):.0f} MiB, "
+            f"median scrape {statistics.median(self.scrape_seconds) * 1000:.1f} ms, {series} series"
+        )
 
 
 class _Receiver(http.server.BaseHTTPRequestHandler):
@@ -90,28 +84,35 @@ class _Receiver(http.server.BaseHTTPRequestHandler):
 
 
 @contextlib.contextmanager
-def ours(
-    node: SimulatedNode, name: str, scraped: bool = True, **settings: Any
-) -> Iterator[Subject]:
-    kmsg = node.root / "kmsg"
-    os.mkfifo(kmsg)  # with a writer, it can be waited on like /dev/kmsg; a file would be polled
-    settings = {"interval": 1, "docker_socket": node.root / "docker.sock", "kmsg": kmsg} | settings
-    started = time.perf_counter()
-    with (
-        open(kmsg, "r+b", buffering=0),
-        tempfile.TemporaryDirectory() as state_dir,  # on disk, unlike the node
-        Exporter.on(node, state_dir=state_dir, **settings) as exporter,
-    ):
-        snapshot = exporter.wait()
-        print(f"  {name:14} first reading after {time.perf_counter() - started:.2f} s")
-        assert {gpu.source for gpu in snapshot.gpus} == {settings.get("source", "amdsmi")}
-        assert all(gpu.readings and gpu.readings.sensors.xgmi_lanes for gpu in snapshot.gpus)
-        assert len(snapshot.processes) == len(node.workloads)
-        yield Subject(name, exporter.process.pid, exporter.url, scraped)
-        state = exporter.snapshot().exporter
-        assert all(feature.up for feature in state.features.values()), state.features
-        assert "store" in state.features
-        assert not any(state.errors.values())
+def otlp_receiver() -> Iterator[str]:
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), _Receiver) as receiver:
+        threading.Thread(target=receiver.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{receiver.server_port}"
+        receiver.shutdown()
+
+
+@contextlib.contextmanager
+def ours(node: SimulatedNode, name: str, **settings: Any) -> Iterator[Subject]:
+    with tempfile.TemporaryDirectory() as folder:  # on disk, unlike the node
+        kmsg = f"{folder}/kmsg"
+        os.mkfifo(kmsg)  # with a writer, it can be waited on like /dev/kmsg; a file would be polled
+        settings |= {"interval": INTERVAL, "docker_socket": node.root / "docker.sock", "kmsg": kmsg}
+        started = time.perf_counter()
+        with (
+            open(kmsg, "r+b", buffering=0),
+            Exporter.on(node, state_dir=folder, **settings) as exporter,
+        ):
+            exporter.wait()
+            print(f"  {name}: first reading after {time.perf_counter() - started:.1f} s")
+            yield Subject(name, exporter.process.pid, exporter.url)
+            snapshot = exporter.snapshot()
+    assert {gpu.source for gpu in snapshot.gpus} == {settings.get("source", "amdsmi")}
+    assert all(gpu.readings and gpu.readings.sensors.xgmi_lanes for gpu in snapshot.gpus)
+    assert len(snapshot.processes) == len(node.workloads)
+    state = snapshot.exporter
+    assert all(feature.up for feature in state.features.values()), state.features
+    assert "store" in state.features
+    assert not any(state.errors.values())
 
 
 @contextlib.contextmanager
@@ -125,36 +126,48 @@ def node_exporter(node: SimulatedNode) -> Iterator[Subject]:
         yield Subject("node_exporter", running.process.pid, f"http://{address}")
 
 
-def measure(
-    gpus: list[SimulatedGpu],
-    start: Callable[[SimulatedNode], Any],
-    *,
-    peer: bool = True,
-    bystanders: int = 0,
-    spread: bool = False,
-    allocating: bool = False,
-) -> None:
-    with empty_node(gpus) as node, contextlib.ExitStack() as stack:
-        fill(node, bystanders, spread=spread)
-        node.step(1)
-        subjects = [stack.enter_context(start(node))]
-        subjects += [stack.enter_context(node_exporter(node))] if peer else []
-        began = time.monotonic()
-        for second in range(WARM_UP_SECONDS + SECONDS):
-            if second == WARM_UP_SECONDS:
-                before = [cpu_seconds(subject.pid) for subject in subjects]
-            for work in node.workloads if allocating else ():
-                work.vram_bytes += cards.MIB
+def run(nodes: list[SimulatedNode], subjects: list[Subject], seconds: int) -> None:
+    """Lets the nodes run, and scrapes each subject in a second of its own."""
+    began = time.monotonic()
+    for second in range(seconds):
+        for node in nodes:
             node.step(1)
-            for index, subject in enumerate(subjects):
-                time.sleep(max(0, began + second + 0.5 + index * 0.2 - time.monotonic()))
-                if subject.scraped:
-                    subject.scrape()
-            time.sleep(max(0, began + second + 1.1 - time.monotonic()))
-        for subject, cpu in zip(subjects, before, strict=True):
-            subject.cpu = cpu_seconds(subject.pid) - cpu
-        for subject in subjects:
-            print(subject.report(subjects[-1] if peer else None), flush=True)
+        time.sleep(max(0, began + second + 0.5 - time.monotonic()))
+        if (turn := second % SCRAPE_SECONDS) < len(subjects):
+            subjects[turn].scrape()
+        time.sleep(max(0, began + second + 1 - time.monotonic()))
+
+
+def measure(nodes: list[SimulatedNode], subjects: list[Subject], seconds: int) -> None:
+    """The last subject is node_exporter."""
+    run(nodes, subjects, WARM_UP_SECONDS)
+    before = [(cpu_seconds(each.pid), own_cpu_seconds(each.pid)) for each in subjects]
+    run(nodes, subjects, seconds)
+    for subject, (cpu, own_cpu) in zip(subjects, before, strict=True):
+        subject.cpu = (cpu_seconds(subject.pid) - cpu) / seconds * 1000
+        subject.own_cpu = (own_cpu_seconds(subject.pid) - own_cpu) / seconds * 1000
+    for subject in subjects:
+        print(subject.report(subjects[-1]), flush=True)
+
+
+def calls_in_a_sample(node: SimulatedNode, subject: Subject) -> float:
+    """The worker's system calls, as a mean. Tracing slows it, so CPU is measured apart."""
+    (worker,) = children(subject.pid)
+    with tempfile.NamedTemporaryFile("r") as summary:
+        command = ["strace", "-qfc", "-U", "calls,name", "-o", summary.name, "-p", str(worker)]
+        with subprocess.Popen(command) as strace:
+            run([node], [subject], CYCLE_SECONDS)
+            strace.terminate()
+        (calls,) = re.findall(r"(\d+) total", summary.read())
+    return int(calls) / (CYCLE_SECONDS / INTERVAL)
+
+
+@contextlib.contextmanager
+def busy_node(gpus: list[SimulatedGpu], **load: Any) -> Iterator[SimulatedNode]:
+    with empty_node(gpus) as node:
+        fill(node, **load)
+        node.step(1)
+        yield node
 
 
 def eight_gpus() -> list[SimulatedGpu]:
@@ -163,64 +176,40 @@ def eight_gpus() -> list[SimulatedGpu]:
     return [replace(gpu, minor=index, spare_nodes=0) for index, gpu in enumerate(gpus)]
 
 
-def default(node: SimulatedNode) -> Any:
-    return ours(node, "rocm-exporter")
+def defaults() -> None:
+    """a sample every 5 s, a scrape every 15 s, 8 GPUs, 64 processes in 8 containers, the store"""
+    with (
+        busy_node(eight_gpus()) as node,
+        ours(node, "rocm-exporter") as subject,
+        node_exporter(node) as peer,
+    ):
+        measure([node], [subject, peer], 2 * CYCLE_SECONDS)
+        print(f"  CPU: {subject.cpu / peer.cpu:.1f} times node_exporter's", end=", ")
+        print(f"{1 - subject.own_cpu / subject.cpu:.0%} of it in the worker")
+        print(f"  PSS: {memory_mib(subject.pid):.1f} MiB", end=", ")
+        print(f"and node_exporter's {memory_mib(peer.pid):.1f} MiB", flush=True)
+        print(f"  The worker's system calls in a sample: {calls_in_a_sample(node, subject):.0f}")
 
 
-def base() -> None:
-    """8 GPUs, 64 GPU processes, 8 containers"""
-    measure(eight_gpus(), default)
-
-
-def sysfs() -> None:
-    """as base, with --source sysfs"""
-    measure(eight_gpus(), lambda node: ours(node, "--source sysfs", source="sysfs"))
-
-
-def allocating() -> None:
-    """as base, with every process taking more memory every second"""
-    measure(eight_gpus(), default, allocating=True)
-
-
-def shared() -> None:
-    """as base, with every container on every GPU"""
-    measure(eight_gpus(), default, spread=True)
-
-
-def bystanders() -> None:
-    """as base, with 5,000 processes that use no GPU"""
-    measure(eight_gpus(), default, bystanders=5000)
-
-
-def tenfold() -> None:
-    """80 partitions, 640 GPU processes, 80 containers, 5,000 other processes"""
-    measure(boards(replace(cards.MI300X, table="1.9"), 10, 8), default, bystanders=5000)
-
-
-def idle() -> None:
-    """as base, at the default interval and never scraped"""
-    measure(
-        eight_gpus(),
-        lambda node: ours(node, "rocm-exporter", False, interval=5),
-        peer=False,
-    )
-
-
-def otlp() -> None:
-    """as base, also pushing OTLP over HTTP every second"""
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), _Receiver) as receiver:
-        threading.Thread(target=receiver.serve_forever, daemon=True).start()
-        endpoint = f"http://127.0.0.1:{receiver.server_port}"
-        env = {"OTEL_METRIC_EXPORT_INTERVAL": "1000"}
-        measure(
-            eight_gpus(),
-            lambda node: ours(node, "rocm-exporter", otlp_endpoint=endpoint, env=env),
-        )
-        receiver.shutdown()
+def others() -> None:
+    """as the defaults but for one thing each; they share pages, so PSS would mean nothing"""
+    partitioned = boards(replace(cards.MI300X, table="1.9"), 10, 8)
+    with (
+        busy_node(eight_gpus()) as node,
+        busy_node(eight_gpus(), spread=True) as shared,
+        busy_node(partitioned, bystanders=5000) as large,
+        otlp_receiver() as endpoint,
+        ours(node, "--source sysfs", source="sysfs") as on_sysfs,
+        ours(node, "an OTLP push every minute", otlp_endpoint=endpoint) as pushing,
+        ours(shared, "every container on every GPU") as sharing,
+        ours(large, "80 partitions, 640 GPU processes, 5,000 others") as tenfold,
+        node_exporter(node) as peer,
+    ):
+        measure([node, shared, large], [on_sysfs, pushing, sharing, tenfold, peer], CYCLE_SECONDS)
 
 
 if __name__ == "__main__":
-    for scenario in (base, sysfs, allocating, shared, bystanders, tenfold, idle, otlp):
-        if scenario.__name__ in sys.argv[1:] or not sys.argv[1:]:
-            print(f"{scenario.__name__}: {scenario.__doc__}", flush=True)
-            scenario()
+    parts = {"defaults": defaults, "others": others}
+    for name in sys.argv[1:] or parts:
+        print(f"{name}: {parts[name].__doc__}", flush=True)
+        parts[name]()

@@ -55,9 +55,14 @@ def family(pid: int) -> list[int]:
     return [pid, *children(pid)]
 
 
+def own_cpu_seconds(pid: int) -> float:
+    """From the process's CPU clock (clock_getcpuclockid)."""
+    return time.clock_gettime(~pid << 3 | 2)
+
+
 def cpu_seconds(pid: int) -> float:
-    """Of the process and its live children, from each one's CPU clock (clock_getcpuclockid)."""
-    return sum(time.clock_gettime(~member << 3 | 2) for member in family(pid))
+    """Of the process and its live children."""
+    return sum(map(own_cpu_seconds, family(pid)))
 
 
 def memory_mib(pid: int, kind: str = "Pss") -> float:
