@@ -38,6 +38,7 @@ def old_amdsmi(folder):
 
 @component
 def troubled_reads(folder):
+    """Takes the place of read, pread and fread."""
     source = CHECKOUT / "tests/support/troubled_reads.c"
     run("cc", "-shared", "-fPIC", "-o", folder / "troubled_reads.so", source)
 

@@ -18,7 +18,8 @@ from rocm_exporter.simulator.kfd import KFD
 from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.simulator.workloads import Workload, add_process, steady
 
-IN_OPEN, IN_CLOSE_NOWRITE = 0x20, 0x10
+IN_MODIFY, IN_CLOSE_WRITE, IN_CLOSE_NOWRITE, IN_OPEN = 0x2, 0x8, 0x10, 0x20
+EVENTS = IN_MODIFY | IN_CLOSE_WRITE | IN_CLOSE_NOWRITE | IN_OPEN
 REGISTERS = ("cu_occupancy", "pcie_replay_count", "current_compute_partition", "xgmi_error")
 
 
@@ -28,21 +29,27 @@ def watch():
     events = libc.inotify_init1(os.O_NONBLOCK)
 
     def opened():
-        """The names opened since the last call."""
-        names = Counter()
+        """The names opened since the last call, but for the simulator's writes."""
+        names, written = Counter(), set()
         try:
             data = os.read(events, 1 << 22)
         except BlockingIOError:
             return names
         while data:
             _, mask, _, length = struct.unpack_from("iIII", data)
-            names[data[16 : 16 + length].rstrip(b"\0").decode()] += 1 if mask & IN_OPEN else 0
+            name = data[16 : 16 + length].rstrip(b"\0").decode()
+            names[name] += 1 if mask & IN_OPEN else 0
+            if mask & IN_MODIFY:
+                written.add(name)
+            elif mask & IN_CLOSE_WRITE and name in written:
+                written.remove(name)
+                names[name] -= 1
             data = data[16 + length :]
-        return names
+        return +names
 
     def start(*folders):
         for folder in folders:  # closes too, or the kernel merges repeated opens
-            assert libc.inotify_add_watch(events, bytes(folder), IN_OPEN | IN_CLOSE_NOWRITE) > 0
+            assert libc.inotify_add_watch(events, bytes(folder), EVENTS) > 0
         return opened
 
     yield start

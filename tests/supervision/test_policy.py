@@ -110,7 +110,6 @@ def test_a_gpu_may_keep_the_others_waiting_for_one_turn(interval, turn):
         (progress.OCCUPANCY, 1.25),
         (progress.FDINFO, 1.25),
         (progress.PROCESS_MEMORY, 1.25),
-        (progress.LIBRARY_MEMORY, 1.25),
         (progress.LIBRARY_START, 20),
         (progress.WORKER_START, 30),
     ],
@@ -235,13 +234,6 @@ def test_one_kill_blames_nobody(at):
     assert world.run(200).is_all_well()
     assert (world.ever_hung(), counted(world)) == (set(), {"worker_killed": 1})
     assert max(world.oldest_served().values()) < 6.5
-
-
-@pytest.mark.parametrize("effect", [2, FailureKind.KILLED, FailureKind.CRASH])
-def test_a_bad_vram_call_is_left_out_and_the_source_stays(effect):
-    world = World([Fault((progress.LIBRARY_MEMORY,), None, effect, 19)]).run(1000)
-    assert gaps(strikes(world)) == approx([65, 125, 245, 485], abs=0.1)
-    assert all(changes_of_source(world, gpu) == ["amdsmi"] for gpu in ALL)
 
 
 @pytest.mark.parametrize("effect", [HANG, FailureKind.KILLED, FailureKind.CRASH, FailureKind.ERROR])

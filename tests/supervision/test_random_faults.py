@@ -17,7 +17,6 @@ FAULTS_END = 400
 HALF_AN_HOUR = 1800
 OF_NO_GPU = (
     progress.LIBRARY_TABLE,
-    progress.LIBRARY_MEMORY,
     progress.LIBRARY_START,
     progress.OCCUPANCY,
     progress.PROCESS_MEMORY,

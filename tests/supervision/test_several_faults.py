@@ -81,18 +81,3 @@ def test_a_deadly_read_is_counted_and_tried_ever_more_seldom(node):
     assert [f.evidence for gpu in blamed.gpus for f in gpu.health.findings] == [
         "a read of its sensors kills the reader"
     ]
-
-
-@pytest.mark.parametrize("what", ["sleep(2)", "raise(SIGKILL)"])
-def test_a_bad_vram_call_settles_with_the_library_in_use(node, what):
-    in_library = ReadFailure(milliseconds=2000) if what == "sleep(2)" else ReadFailure(OOPS)
-    env = with_troubled_reads(only_in="libamd_smi")
-    with Exporter.on(node, env=env, interval=1) as exporter:
-        exporter.wait(all_well)
-        trouble(node, node.gpus, "mem_info_vram_used", in_library)
-        failed = exporter.wait(lambda s: any(s.exporter.errors.values()))
-        settled = exporter.wait(lambda s: s.sequence > failed.sequence + 1 and all_well(s))
-        seen = clock(exporter, lambda s: s.sequence > settled.sequence + 5)
-    assert {gpu.source for snapshot in seen for gpu in snapshot.gpus} == {"amdsmi"}
-    assert sum(seen[-1].exporter.errors.values()) == 1
-    assert all(gpu.readings.memory.used_bytes for gpu in seen[-1].gpus)

@@ -239,7 +239,7 @@ class World:
         uses_table = worker.has_library and request.allows(progress.LIBRARY_TABLE, gpu)
         steps = [
             progress.IDENTITY,
-            progress.LIBRARY_MEMORY if worker.has_library else progress.MEMORY,
+            progress.MEMORY,
             progress.LIBRARY_TABLE if uses_table else progress.SENSORS,
             *(progress.OCCUPANCY, progress.ECC, progress.PROCESS_MEMORY, progress.FDINFO),
         ]

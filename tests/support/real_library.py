@@ -29,10 +29,9 @@ def _can_mount():
     return subprocess.run(probe, capture_output=True, check=False).returncode == 0
 
 
-def with_troubled_reads(only_in=None):
+def with_troubled_reads():
     """The variables under which a read meets with the simulator's `Trouble`."""
-    preload = {"LD_PRELOAD": str(require("troubled_reads") / "troubled_reads.so")}
-    return preload | ({"TROUBLE_ONLY_IN": only_in} if only_in else {})
+    return {"LD_PRELOAD": str(require("troubled_reads") / "troubled_reads.so")}
 
 
 def on_real_library(root, *command, rocm="amdsmi"):

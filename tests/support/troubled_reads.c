@@ -1,35 +1,20 @@
 /* Preloaded, this makes a read of a simulated file fail, take its time or kill its reader, as a
- * read of the driver's can. The simulator's Trouble says which, in the file's modification time.
- * With TROUBLE_ONLY_IN, only the reads that a library of that name makes meet with it. */
+ * read of the driver's can. The simulator's Trouble says which, in the file's modification time. */
 #define _GNU_SOURCE
-#include <dlfcn.h>
 #include <errno.h>
-#include <execinfo.h>
 #include <signal.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-enum { OOPS = 255, MAX_MILLISECONDS = 600000, MAX_FRAMES = 16 };
-
-static int is_called_from(const char *library) {
-    void *frames[MAX_FRAMES];
-    Dl_info place;
-    for (int left = backtrace(frames, MAX_FRAMES); left--;)
-        if (dladdr(frames[left], &place) && strstr(place.dli_fname, library)) return 1;
-    return 0;
-}
+enum { OOPS = 255, MAX_MILLISECONDS = 600000 };
 
 /* Returns the error number that the read is to fail with, or 0. */
 static int meet_trouble(int fd) {
     struct stat file;
-    const char *library = getenv("TROUBLE_ONLY_IN");
     if (fstat(fd, &file) || !S_ISREG(file.st_mode) || file.st_mtim.tv_sec > OOPS
-        || file.st_mtim.tv_nsec > MAX_MILLISECONDS || lseek(fd, 0, SEEK_CUR) != 0
-        || (library && !is_called_from(library)))
+        || file.st_mtim.tv_nsec > MAX_MILLISECONDS || lseek(fd, 0, SEEK_CUR) != 0)
         return 0;
     usleep(file.st_mtim.tv_nsec * 1000);
     if (file.st_mtim.tv_sec == OOPS) raise(SIGKILL);
@@ -39,6 +24,13 @@ static int meet_trouble(int fd) {
 ssize_t read(int fd, void *buffer, size_t size) {
     int error = meet_trouble(fd);
     if (!error) return syscall(SYS_read, fd, buffer, size);
+    errno = error;
+    return -1;
+}
+
+ssize_t pread64(int fd, void *buffer, size_t size, off64_t offset) {
+    int error = meet_trouble(fd);
+    if (!error) return syscall(SYS_pread64, fd, buffer, size, offset);
     errno = error;
     return -1;
 }

@@ -58,10 +58,6 @@ def amdsmi_get_processor_handles() -> list[str]:
     return list(_REPLAY["library"]["gpus"])
 
 
-def amdsmi_get_gpu_memory_usage(_address: str, _kind: object) -> int:
-    raise AmdSmiException  # the library only passes on a file that the capture has
-
-
 def amdsmi_get_gpu_device_uuid(address: str) -> Any:
     return _REPLAY["library"]["gpus"][address]["uuid"]
 
@@ -72,7 +68,6 @@ def amdsmi_get_gpu_asic_info(address: str) -> dict[str, str]:
 
 amdsmi_shut_down = amdsmi_init
 amdsmi_get_gpu_device_bdf = str
-AmdSmiMemoryType = SimpleNamespace(VRAM=0)
 amdsmi_wrapper = SimpleNamespace(
     amdsmi_gpu_metrics_t=_ReplayedStruct,
     amdsmi_get_gpu_metrics_info=_fill_table,

@@ -15,13 +15,17 @@ from dataclasses import dataclass
 
 from rocm_exporter.hardware.discovery import PciGpu
 from rocm_exporter.hardware.files import list_inodes, parse_int, read_text
+from rocm_exporter.hardware.process_timing import (
+    BACKSTOP_SECONDS,
+    DETAILS_SECONDS,
+    GTT_SECONDS,
+    is_due,
+)
 from rocm_exporter.model import Frozen
 
-LISTING_SECONDS = 10
 LOOKS_AT_A_NEW_PROCESS = 3  # it may take a while to open the GPU
-OLD_PROCESSES_PER_LISTING = 100
+OLD_PROCESSES_PER_TURN = 100
 SEARCH_BUDGET_SECONDS = 0.5  # in one sample; the rest wait for the next
-QUIET_SECONDS = 30  # between reads of a ROCm process's client that has never used an engine
 _MAX = 1 << 62  # what the worker can send
 _UNITS = {"": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30}
 _LINE = re.compile(r"^drm-([\w-]+):[ \t]+(\S+) ?(\w*)\n", re.MULTILINE)
@@ -74,21 +78,24 @@ class DrmClients:
     """Owns the list of open render nodes, and the queue of processes yet to be searched."""
 
     def __init__(self, procfs: str) -> None:
-        self.denied: set[int] = set()  # processes whose files we may not see
-        self.by_gpu: dict[str | None, list[OpenFile]] = {}
+        self._denied: set[int] = set()  # processes whose files we may not see
+        self._by_gpu: dict[str | None, list[OpenFile]] = {}
         self._procfs = procfs
         self._files: dict[int, dict[str, OpenFile]] = {}  # by PID and descriptor
         self._inodes: dict[int, int] = {}
         self._young: dict[int, int] = {}  # PID to the looks that it has left
         self._turns: deque[int] = deque()
         self._to_search: dict[int, None] = {}
-        self._list_at = -math.inf
-        self._sorted_for: AbstractSet[int] = set()  # the ROCm processes when `by_gpu` was made
-        self._has_moved = False  # whether a file has since turned out to be another GPU's, or gone
+        self._turns_owed = 0  # until each has been searched since the last sign of a new client
+        self._turn_at = -math.inf
 
     @property
     def pids(self) -> AbstractSet[int]:
         return self._files.keys()
+
+    @property
+    def sees_all(self) -> bool:
+        return self._denied <= {1}  # init may be closed even to root, and uses no GPU
 
     def scan(
         self,
@@ -96,17 +103,18 @@ class DrmClients:
         gpus: Collection[PciGpu],
         rocm_pids: AbstractSet[int],
         stirred_pids: Collection[int],
+        *,
+        with_details: bool,
     ) -> None:
         """`stirred_pids` are ROCm processes that have just taken up a GPU. They go first, or a
         child that inherited their files would pass for a client of its own."""
         self._to_search = dict.fromkeys(stirred_pids) | self._to_search
-        if now >= self._list_at:
-            self._list_at = now + LISTING_SECONDS
+        if with_details:
             self._list_processes(rocm_pids)
-            self._has_moved = True
-        if not self._to_search and rocm_pids == self._sorted_for and not self._has_moved:
-            return
-        self._sorted_for, self._has_moved = set(rocm_pids), False
+        is_pressing = self._turns_owed > 0 or not self.sees_all
+        if is_due(DETAILS_SECONDS if is_pressing else BACKSTOP_SECONDS, self._turn_at, now):
+            self._turn_at = now
+            self._take_turn()
         node_owners = {node: gpu.address for gpu in gpus for node in gpu.drm_nodes()}
         deadline = time.monotonic() + SEARCH_BUDGET_SECONDS
         for pid in list(self._to_search):
@@ -115,10 +123,14 @@ class DrmClients:
             if time.monotonic() > deadline:
                 break
         # A forked child inherits its parent's client. The ROCm process is the one that uses it.
-        self.by_gpu = defaultdict(list)
+        self._by_gpu = defaultdict(list)
         for pid in sorted(self._files, key=lambda pid: (pid not in rocm_pids, -pid)):
             for file in self._files[pid].values():
-                self.by_gpu[file.gpu].append(file)
+                self._by_gpu[file.gpu].append(file)
+
+    def expect_new_client(self) -> None:
+        """Any old process may have opened a GPU."""
+        self._turns_owed = len(self._turns) + len(self._inodes)
 
     def clients(
         self, gpu: str, now: float, rocm_pids: Collection[int]
@@ -130,35 +142,37 @@ class DrmClients:
             if known and known.client_id in seen:
                 continue
             quiet = known and file.pid in rocm_pids and not known.engine_nanoseconds
-            if not quiet or now - file.read_at >= QUIET_SECONDS:
+            if not quiet or is_due(GTT_SECONDS, file.read_at, now):
                 self._read(file, now)
             if file.info and file.gpu == gpu and file.info.client_id not in seen:
                 seen.add(file.info.client_id)
                 yield file, file.info
 
     def open_files(self, gpu: str) -> list[OpenFile]:
-        return self.by_gpu.get(gpu, [])
+        return self._by_gpu.get(gpu, [])
 
     def _read(self, file: OpenFile, now: float) -> None:
         file.info, file.read_at = parse_fdinfo(f"{read_text(file.path)}\n"), now
         # A container can give a node another name, so the driver's word goes before the name.
-        gpu = (file.info.gpu or file.gpu) if file.info else None
-        self._has_moved, file.gpu = self._has_moved or gpu != file.gpu, gpu
+        file.gpu = (file.info.gpu or file.gpu) if file.info else None
 
     def _list_processes(self, rocm_pids: Collection[int]) -> None:
         listed = {int(n): inode for n, inode in list_inodes(self._procfs).items() if n.isdecimal()}
         new = [pid for pid, inode in listed.items() if self._inodes.get(pid) != inode]
         first_listing, self._inodes = not self._inodes, listed
         self._files = {pid: files for pid, files in self._files.items() if pid in listed}
-        self.denied &= listed.keys()
+        self._denied &= listed.keys()
         self._young = {pid: looks - 1 for pid, looks in self._young.items() if looks > 1}
         self._young |= dict.fromkeys(new, 1 if first_listing else LOOKS_AT_A_NEW_PROCESS)
-        if not self._turns:
-            self._turns.extend(listed)
-        count = min(len(self._turns), OLD_PROCESSES_PER_LISTING)
-        turns = [self._turns.popleft() for _ in range(count)]
         graphics = [pid for pid in self._files if pid not in rocm_pids]
-        self._to_search |= dict.fromkeys([*graphics, *self._young, *turns])
+        self._to_search |= dict.fromkeys([*graphics, *self._young])
+
+    def _take_turn(self) -> None:
+        if not self._turns:
+            self._turns.extend(self._inodes)
+        count = min(len(self._turns), OLD_PROCESSES_PER_TURN)
+        self._to_search |= dict.fromkeys(self._turns.popleft() for _ in range(count))
+        self._turns_owed -= count
 
     def _search(self, pid: int, node_owners: Mapping[str, str]) -> None:
         known, found = self._files.pop(pid, {}), {}
@@ -171,9 +185,9 @@ class DrmClients:
                     if not file.gpu:
                         self._read(file, -math.inf)
                 found[descriptor] = file
-            self.denied.discard(pid)
+            self._denied.discard(pid)
         except PermissionError:
-            self.denied.add(pid)
+            self._denied.add(pid)
         except OSError:  # it has ended
             return
         if found:

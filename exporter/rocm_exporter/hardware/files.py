@@ -4,22 +4,29 @@ import os
 import re
 
 MAX_BYTES = 1 << 20  # a list of retired pages is the longest file that we read
-_PAGE = 4096
+PAGE = 4096
 
 
 def read_bytes(path: str) -> bytes:
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        content = chunk = os.read(descriptor, _PAGE)
+        content = chunk = os.read(descriptor, PAGE)
         # A short read is the end, except that the page list stops at a whole line.
-        while len(chunk) > _PAGE // 2:
-            chunk = os.read(descriptor, _PAGE)
+        while len(chunk) > PAGE // 2:
+            chunk = os.read(descriptor, PAGE)
             content += chunk
             if len(content) > MAX_BYTES:
                 raise OSError(f"{path} is larger than {MAX_BYTES} bytes")
         return content
     finally:
         os.close(descriptor)
+
+
+def read_or_empty(path: str) -> bytes:
+    try:
+        return read_bytes(path)
+    except OSError:
+        return b""
 
 
 def read_text(path: str) -> str | None:
@@ -38,17 +45,14 @@ def read_int(path: str) -> int | None:
     return parse_int(read_text(path))
 
 
-def read_count(path: str) -> int | None:
+def parse_count(content: bytes) -> int | None:
     """A size or a count. One that has wrapped below zero is no reading."""
-    try:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            digits = os.read(descriptor, _PAGE).strip(b"\0 \n")
-        finally:
-            os.close(descriptor)
-    except OSError:
-        return None
+    digits = content.strip(b"\0 \n")
     return int(digits) if digits.isdigit() and len(digits) < 19 else None
+
+
+def read_count(path: str) -> int | None:
+    return parse_count(read_or_empty(path))
 
 
 def parse_hex(text: str | None) -> int | None:

@@ -58,7 +58,7 @@ class GpuReader:
         self._sysfs = SysfsGpu(gpu.folder)
         self._identity = IdentityReader(gpu, sysfs_root, driver)
         self._telemetry = TelemetryReader(gpu, self._sysfs, self._mark)
-        self._memory = MemoryReader(gpu, self._sysfs, self._mark)
+        self._memory = MemoryReader(self._sysfs)
         self._users = UserReader(gpu, driver, self._mark)
         self._sleep = SleepTracker(self._sysfs)
         self._hwmon = Hwmon(gpu.folder)
@@ -77,12 +77,13 @@ class GpuReader:
             self._describe(context, is_awake=not not_awake)
             self._describe_at = started + SLOW_SECONDS
         library = context.library
+        self._mark(progress.MEMORY)
         raw = RawGpu(
             device=self._identity.device,
             status=not_awake or ReadStatus.RESTING,
             read_at=started,
             source_note=library if isinstance(library, str) else "the card has not been awake",
-            memory=self._memory.read(self._library_for(progress.LIBRARY_MEMORY, context)),
+            memory=self._memory.read(),
             aer_errors=self._aer_errors,
             has_crash_dump=self._sysfs.has_crash_dump(),
         )

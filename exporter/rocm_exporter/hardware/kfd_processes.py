@@ -1,86 +1,128 @@
 """ROCm processes, from /sys/class/kfd/kfd/proc. libamd_smi's own list costs 40 times as much."""
 
 import os
-from dataclasses import dataclass, field
 
-from rocm_exporter.hardware.files import list_inodes, list_names, parse_int, read_count, read_text
-from rocm_exporter.hardware.procfs import ProcessStat, read_stat
+from rocm_exporter.hardware.files import (
+    list_inodes,
+    list_names,
+    parse_count,
+    parse_int,
+    read_count,
+    read_or_empty,
+)
+from rocm_exporter.hardware.kept_files import KeptFiles
+from rocm_exporter.hardware.procfs import ProcessStat, parse_cgroups, parse_stat
 
-RELIST_SECONDS = 30  # a process's set of files seldom changes
-REQUEUE_SECONDS = 15  # in case a queue went and another came, which leaves their number as it was
-RESTAT_SECONDS = 10  # for a new name, or an end that its parent has not collected
+FolderState = tuple[int, int] | None
 
 
-@dataclass(slots=True)
 class KfdProcess:
-    """What is remembered of one process's folder in KFD, so that little is read again."""
+    """One process's folders in KFD and in /proc, and what is remembered of them."""
 
-    pid: int
-    folder: str
-    inode: int
-    procfs_folder: str
-    stat: (
-        ProcessStat | None
-    )  # None once it has ended: KFD's folder can outlast it, and its PID be reused
-    procfs_inode: int | None  # of its `procfs_folder`, when `stat` was read
-    restat_at: float
-    secondary_contexts: list[str] = field(default_factory=list)  # their folders
-    queue_folders: list[str] = field(default_factory=list)
-    visible_ids: set[int] = field(default_factory=set)
-    queues_state: object = None
-    queued_ids: set[int] = field(default_factory=set)
-    holding_ids: set[int] = field(default_factory=set)  # where it had VRAM, or is yet to be asked
-    searched_ids: set[int] | None = None  # those two, when its open files were last searched
-    evictions: dict[int, tuple[int | None, float]] = field(default_factory=dict)  # and its refresh
-    relist_at: float = 0.0
-    requeue_at: float = 0.0
+    def __init__(self, pid: int, folder: str, inode: int, procfs: str) -> None:
+        self.pid, self.inode = pid, inode
+        self.visible_ids: set[int] = set()
+        self.queued_ids: set[int] = set()
+        self.holding_ids: set[int] = set()  # where it had VRAM, or is yet to be asked
+        self.searched_ids: set[int] | None = None  # those two, when its open files were searched
+        self._folder, self._procfs_folder = folder, f"{procfs}/{pid}"
+        self._files, self._procfs_files = KeptFiles(folder), KeptFiles(self._procfs_folder)
+        self._listed_state: FolderState = None
+        self._secondary_contexts: list[str] = []
+        self._queue_lists = [f"{folder}/queues"]  # one for each context
+        self._queue_lists_state: list[FolderState] | None = None
+        self._queue_inodes: dict[str, int] = {}  # by each queue's folder
+        self._procfs_inode = _inode(self._procfs_folder)
+        # None once it has ended: KFD's folder can outlast it, and its PID be reused.
+        self.stat = self._read_stat()
+
+    def follow(self, *, with_details: bool) -> bool:
+        """Returns whether it is alive."""
+        if not self._is_alive(with_details=with_details):
+            return False
+        if not self.visible_ids or (with_details and self._has_new_folders()):
+            self._list_files()
+        if self._have_queues_changed(with_details=with_details):
+            self._list_queues()
+        if not self.queued_ids <= self.visible_ids:
+            self._list_files()
+        return True
+
+    def read_cgroups(self) -> tuple[str, ...]:
+        return parse_cgroups(self._procfs_files.read("cgroup"))
 
     def vram_bytes(self, kfd_id: int) -> int | None:
-        vram_bytes = self._total(f"vram_{kfd_id}")
-        if vram_bytes or (vram_bytes is None and read_text(f"{self.folder}/vram_{kfd_id}")):
+        name = f"vram_{kfd_id}"
+        vram_bytes = self._total(name, keep=kfd_id in self.queued_ids)
+        if vram_bytes or (vram_bytes is None and read_or_empty(f"{self._folder}/{name}")):
             self.holding_ids.add(kfd_id)  # text that is no count has wrapped
         else:
             self.holding_ids.discard(kfd_id)
         return vram_bytes
 
-    def evicted_milliseconds(self, kfd_id: int, refreshed_at: float) -> int | None:
-        """Read once for each refresh. The driver adds an eviction when it restores the queues."""
-        total, read_for = self.evictions.get(kfd_id, (None, None))
-        if read_for != refreshed_at:
-            total = self._total(f"stats_{kfd_id}/evicted_ms")
-            self.evictions[kfd_id] = total, refreshed_at
-        return total
+    def evicted_milliseconds(self, kfd_id: int) -> int | None:
+        """The driver adds an eviction when it restores the queues."""
+        return self._total(f"stats_{kfd_id}/evicted_ms", keep=kfd_id in self.queued_ids)
 
     def occupancy(self, kfd_id: int) -> int | None:
         """This samples the hardware, and can hang like a sensor."""
-        return self._total(f"stats_{kfd_id}/cu_occupancy")
+        return self._total(f"stats_{kfd_id}/cu_occupancy", keep=False)
 
-    def relist(self) -> None:
-        names = list_names(self.folder)
-        secondary = [f"{self.folder}/{name}" for name in names if name.startswith("context_")]
-        self.secondary_contexts = secondary
-        self.queue_folders = [f"{context}/queues" for context in (self.folder, *secondary)]
+    def _total(self, name: str, *, keep: bool) -> int | None:
+        content = self._files.read(name) if keep else read_or_empty(f"{self._folder}/{name}")
+        total = parse_count(content)
+        if total is not None:
+            for context in self._secondary_contexts:
+                total += read_count(f"{context}/{name}") or 0
+        return total
+
+    def _read_stat(self) -> ProcessStat | None:
+        return parse_stat(self._procfs_files.read("stat").decode(errors="replace"))
+
+    def _is_alive(self, *, with_details: bool) -> bool:
+        """The kernel walks every thread for `stat`. A later process has another inode in /proc."""
+        if not (known := self.stat):
+            return False
+        if not with_details:
+            before, self._procfs_inode = self._procfs_inode, _inode(self._procfs_folder)
+            if self._procfs_inode == before:
+                return True
+        stat = self._read_stat()
+        self.stat = stat if stat and stat.start_ticks == known.start_ticks else None
+        return self.stat is not None
+
+    def _has_new_folders(self) -> bool:
+        """True the first time, since the driver may have been adding files as we met it."""
+        before, self._listed_state = self._listed_state, _folder_state(self._folder)
+        return self._listed_state != before
+
+    def _list_files(self) -> None:
+        names = list_names(self._folder)
+        secondary = [f"{self._folder}/{name}" for name in names if name.startswith("context_")]
+        self._secondary_contexts = secondary
+        self._queue_lists = [f"{context}/queues" for context in (self._folder, *secondary)]
         ids = (parse_int(name[5:]) for name in names if name.startswith("vram_"))
         known, self.visible_ids = self.visible_ids, {kfd_id for kfd_id in ids if kfd_id}
         self.holding_ids |= self.visible_ids - known
 
-    def find_queues(self, now: float) -> None:
-        """Listing them is the dearest part of a scan, so first see whether they have changed."""
-        folders = self.queue_folders
-        state = list(map(_folder_state, folders))
-        if state == self.queues_state and now < self.requeue_at:
-            return
-        ids = {read_count(f"{f}/{name}/gpuid") for f in folders for name in list_names(f)}
-        self.queued_ids = {kfd_id for kfd_id in ids if kfd_id}
-        self.queues_state = state
-        self.requeue_at = now if None in ids else now + REQUEUE_SECONDS  # None: one is half made
+    def _have_queues_changed(self, *, with_details: bool) -> bool:
+        """A queue never moves to another GPU. One that takes another's place has a new inode."""
+        before = self._queue_lists_state
+        self._queue_lists_state = list(map(_folder_state, self._queue_lists))
+        return self._queue_lists_state != before or (
+            with_details and list(map(_inode, self._queue_inodes)) != [*self._queue_inodes.values()]
+        )
 
-    def _total(self, name: str) -> int | None:
-        total = read_count(f"{self.folder}/{name}")
-        if total is not None:
-            for context in self.secondary_contexts:
-                total += read_count(f"{context}/{name}") or 0
-        return total
+    def _list_queues(self) -> None:
+        self._queue_inodes = {
+            f"{folder}/{name}": inode
+            for folder in self._queue_lists
+            for name, inode in list_inodes(folder).items()
+        }
+        ids = {read_count(f"{queue}/gpuid") for queue in self._queue_inodes}
+        self.queued_ids = {kfd_id for kfd_id in ids if kfd_id}
+        if None in ids:  # one is half made
+            self._queue_lists_state = None
 
 
 class KfdProcesses:
@@ -90,44 +132,24 @@ class KfdProcesses:
         self._folder = f"{sysfs}/class/kfd/kfd/proc"
         self._procfs = procfs
         self._seen: dict[str, KfdProcess] = {}  # by folder name
-        self._inodes: dict[str, int] = {}  # of those folders
 
     def is_denied(self) -> bool:
         return not os.access(self._folder, os.R_OK | os.X_OK) and os.path.isdir(self._folder)
 
-    def scan(self, now: float) -> dict[int, KfdProcess]:
+    def scan(self, *, with_details: bool) -> dict[int, KfdProcess]:
         """The live ones, by PID."""
-        if (inodes := list_inodes(self._folder)) != self._inodes:
-            known, self._seen, self._inodes = self._seen, {}, inodes
-            for name, inode in inodes.items():
-                if name in known and known[name].inode == inode:
-                    self._seen[name] = known[name]
-                elif pid := parse_int(name):
-                    self._seen[name] = self._meet(pid, inode, now)
-        live = {}
-        for process in self._seen.values():
-            if process.stat and self._is_alive(process, process.stat, now):
-                live[process.pid] = process
-                process.find_queues(now)
-                if now >= process.relist_at or not process.queued_ids <= process.visible_ids:
-                    process.relist()
-                    process.find_queues(now)
-                    process.relist_at = now + RELIST_SECONDS if process.visible_ids else now
-        return live
-
-    def _meet(self, pid: int, inode: int, now: float) -> KfdProcess:
-        folder, in_procfs = os.path.realpath(f"{self._folder}/{pid}"), f"{self._procfs}/{pid}"
-        procfs_inode, stat = _inode(in_procfs), read_stat(self._procfs, pid)
-        return KfdProcess(pid, folder, inode, in_procfs, stat, procfs_inode, now + RESTAT_SECONDS)
-
-    def _is_alive(self, process: KfdProcess, known: ProcessStat, now: float) -> bool:
-        """The kernel walks every thread for `stat`. A later process has another inode in /proc."""
-        procfs_inode = _inode(process.procfs_folder)
-        if procfs_inode != process.procfs_inode or now >= process.restat_at:
-            stat = read_stat(self._procfs, process.pid)
-            process.stat = stat if stat and stat.start_ticks == known.start_ticks else None
-            process.procfs_inode, process.restat_at = procfs_inode, now + RESTAT_SECONDS
-        return process.stat is not None
+        known, self._seen = self._seen, {}
+        for name, inode in list_inodes(self._folder).items():
+            if name in known and known[name].inode == inode:
+                self._seen[name] = known[name]
+            elif pid := parse_int(name):
+                folder = os.path.realpath(f"{self._folder}/{name}")
+                self._seen[name] = KfdProcess(pid, folder, inode, self._procfs)
+        return {
+            process.pid: process
+            for process in self._seen.values()
+            if process.follow(with_details=with_details)
+        }
 
 
 def _inode(path: str) -> int | None:
@@ -137,7 +159,7 @@ def _inode(path: str) -> int | None:
         return None
 
 
-def _folder_state(folder: str) -> tuple[int, int] | None:
+def _folder_state(folder: str) -> FolderState:
     """Its link count follows the number of folders in it. On sysfs its time does not change."""
     try:
         status = os.stat(folder)

@@ -68,16 +68,6 @@ class Library:
             raise LibraryError(f"libamd_smi {self.version} cannot read this GPU's metrics table")
         return table
 
-    def vram_used(self, address: str) -> int | None:
-        amdsmi = self._amdsmi
-        try:
-            used = amdsmi.amdsmi_get_gpu_memory_usage(
-                self._handle(address), amdsmi.AmdSmiMemoryType.VRAM
-            )
-        except (LibraryError, amdsmi.AmdSmiException):
-            return None
-        return int(used) or None  # 0 is its answer to a missing file
-
     def identity(self, address: str, render_node: str | None) -> dict[str, str]:
         """What the driver's files do not hold. This opens the render node, and so wakes a card."""
         amdsmi, found = self._amdsmi, {}

@@ -1,11 +1,13 @@
 """Finds the node's GPU processes, once a sample. Nothing here is a read of any one GPU."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 
 from rocm_exporter.hardware.discovery import PciGpu
-from rocm_exporter.hardware.drm_clients import DrmClients, OpenFile
+from rocm_exporter.hardware.drm_clients import DrmClients
 from rocm_exporter.hardware.kfd_processes import KfdProcess, KfdProcesses
+from rocm_exporter.hardware.process_timing import DETAILS_SECONDS, is_due
 from rocm_exporter.hardware.procfs import (
     ProcessStat,
     in_host_pid_namespace,
@@ -13,8 +15,6 @@ from rocm_exporter.hardware.procfs import (
     read_stat,
 )
 from rocm_exporter.model import Feature, Frozen
-
-CGROUP_SECONDS = 10  # a process can be moved, as when Slurm adopts it
 
 _Pids = dict[int | None, list[int]]  # by KFD id
 
@@ -25,27 +25,20 @@ class ProcessIdentity(Frozen, frozen=True):
     cgroups: tuple[str, ...]
 
 
-class ProcessIndex(Frozen, frozen=True):
-    """Who is where. It stays the same object for as long as none of that changes."""
-
-    identities: Mapping[int, ProcessIdentity] = {}  # by PID
-    likely: Mapping[int | None, list[int]] = {}  # by KFD id, the PIDs with a queue or VRAM there
-    queue_holders: Mapping[int | None, list[int]] = {}  # of those, the ones with a queue
-    open_files: Mapping[str | None, list[OpenFile]] = {}  # here so that a new one is a change
-
-
 class ProcessScan(Frozen, frozen=True, kw_only=True):
     """The processes of one sample."""
 
     taken_at: float
-    index: ProcessIndex
+    identities: Mapping[int, ProcessIdentity]  # by PID
+    likely: _Pids  # those with a queue or VRAM there
+    queue_holders: _Pids  # of those, the ones with a queue
     rocm: Mapping[int, KfdProcess]  # by PID
     drm: DrmClients
     unknown_gpus: Collection[str]  # GPUs whose users cannot be told
     sees_all: bool
 
     def has_queues(self, gpu: PciGpu) -> bool:
-        return any(node.kfd_id in self.index.queue_holders for node in gpu.nodes)
+        return any(node.kfd_id in self.queue_holders for node in gpu.nodes)
 
 
 class ProcessScanner:
@@ -56,27 +49,29 @@ class ProcessScanner:
         self._procfs = procfs
         self._kfd = KfdProcesses(sysfs, procfs)
         self._drm = DrmClients(procfs)
-        self._index = ProcessIndex()
-        self._cgroups_due_at: dict[int, float] = {}  # by PID
+        self._identities: dict[int, ProcessIdentity] = {}  # by PID
+        self._details_at = -math.inf
 
     def take(self, gpus: Collection[PciGpu], now: float) -> ProcessScan | None:
         """None where no process can be seen. `features` says why."""
         if problem := self._why_blind():
             self.features = {"processes": Feature(False, problem)}
             return None
-        rocm = self._kfd.scan(now)
+        if with_details := is_due(DETAILS_SECONDS, self._details_at, now):
+            self._details_at = now
+        rocm = self._kfd.scan(with_details=with_details)
         likely, queue_holders, stirred = _by_kfd_id(rocm)
-        self._drm.scan(now, gpus, rocm.keys(), stirred)
-        index = ProcessIndex(self._identify(rocm, now), likely, queue_holders, self._drm.by_gpu)
-        if index != self._index:
-            self._index = index
+        self._drm.scan(now, gpus, rocm.keys(), stirred, with_details=with_details)
+        self._identities = self._identify(rocm, with_details=with_details)
         scan = ProcessScan(
             taken_at=now,
-            index=self._index,
+            identities=self._identities,
+            likely=likely,
+            queue_holders=queue_holders,
             rocm=rocm,
             drm=self._drm,
             unknown_gpus=_unknown_gpus(gpus, rocm.values()),
-            sees_all=self._drm.denied <= {1},  # init may be closed even to root, and uses no GPU
+            sees_all=self._drm.sees_all,
         )
         self.features = _features(scan)
         return scan
@@ -86,19 +81,22 @@ class ProcessScanner:
             return f"{self._procfs} does not show the host's processes; share its PID namespace"
         return "KFD's list of processes may not be read" if self._kfd.is_denied() else None
 
-    def _identify(self, rocm: Mapping[int, KfdProcess], now: float) -> dict[int, ProcessIdentity]:
-        known, due_at, found = self._index.identities, self._cgroups_due_at, {}
+    def _identify(
+        self, rocm: Mapping[int, KfdProcess], *, with_details: bool
+    ) -> dict[int, ProcessIdentity]:
+        found = {}
         for pid in rocm.keys() | self._drm.pids:
             if not (stat := rocm[pid].stat if pid in rocm else read_stat(self._procfs, pid)):
                 continue
-            identity = known.get(pid)
-            if not identity or identity.stat != stat or now >= due_at[pid]:
-                identity = ProcessIdentity(stat, stat.started_at, read_cgroups(self._procfs, pid))
-                due_at[pid] = now + CGROUP_SECONDS
+            identity = self._identities.get(pid)
+            # A process can be moved, as when Slurm adopts it.
+            if with_details or not identity or identity.stat != stat:
+                cgroups = (
+                    rocm[pid].read_cgroups() if pid in rocm else read_cgroups(self._procfs, pid)
+                )
+                identity = ProcessIdentity(stat, stat.started_at, cgroups)
             if identity.cgroups:
                 found[pid] = identity
-        if len(due_at) > len(found):
-            self._cgroups_due_at = {pid: due_at[pid] for pid in found}
         return found
 
 

@@ -5,9 +5,10 @@ import re
 import time
 from typing import NamedTuple
 
-from rocm_exporter.hardware.files import parse_int, read_bytes, read_text
+from rocm_exporter.hardware.files import parse_int, read_or_empty, read_text
 
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+_CGROUP_PATH = re.compile(r"^\d+:[^:\n]*:(/.*)$", re.MULTILINE)
 
 
 class ProcessStat(NamedTuple):
@@ -46,9 +47,10 @@ def parse_stat(text: str) -> ProcessStat | None:
 
 
 def read_cgroups(procfs: str, pid: int) -> tuple[str, ...]:
+    return parse_cgroups(read_or_empty(f"{procfs}/{pid}/cgroup"))
+
+
+def parse_cgroups(content: bytes) -> tuple[str, ...]:
     """The distinct paths of its cgroups: one on cgroup v2, and a few on v1."""
-    try:  # names that differ only in bytes that are no UTF-8 are still two tenants'
-        text = read_bytes(f"{procfs}/{pid}/cgroup").decode(errors="backslashreplace")
-    except OSError:
-        return ()
-    return tuple(dict.fromkeys(re.findall(r"^\d+:[^:\n]*:(/.*)$", text, re.MULTILINE)))
+    # Names that differ only in bytes that are no UTF-8 are still two tenants'.
+    return tuple(dict.fromkeys(_CGROUP_PATH.findall(content.decode(errors="backslashreplace"))))

@@ -12,7 +12,6 @@ GpuMark = Callable[[str], None]  # the step alone
 LIBRARY_START = "amdsmi start"
 LIBRARY_IDENTITY = "amdsmi identity"
 LIBRARY_TABLE = "amdsmi table"
-LIBRARY_MEMORY = "amdsmi memory"
 IDENTITY = "identity"
 MEMORY = "memory"
 SENSORS = "sensors"
@@ -28,7 +27,7 @@ IDLE = "idle"
 
 # A GPU can be read without these.
 OPTIONAL_CALLS = (
-    *(LIBRARY_IDENTITY, LIBRARY_TABLE, LIBRARY_MEMORY),
+    *(LIBRARY_IDENTITY, LIBRARY_TABLE),
     *(PROCESSES, PROCESS_MEMORY, OCCUPANCY, FDINFO),
 )
 
@@ -36,7 +35,6 @@ _WORDS = {
     LIBRARY_START: "starting libamd_smi",
     LIBRARY_IDENTITY: "asking libamd_smi for the name of {gpu}",
     LIBRARY_TABLE: "asking libamd_smi for the metrics table of {gpu}",
-    LIBRARY_MEMORY: "asking libamd_smi for the VRAM use of {gpu}",
     ECC: "reading the ECC counts of {gpu}",
     PROCESS_MEMORY: "reading the VRAM of the processes on {gpu}",
     OCCUPANCY: "reading the occupancy of the processes on {gpu}",

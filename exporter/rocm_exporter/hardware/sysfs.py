@@ -4,12 +4,13 @@ import os
 import re
 
 from rocm_exporter.hardware.discovery import AMD
-from rocm_exporter.hardware.files import read_count, read_hex, read_text
+from rocm_exporter.hardware.files import parse_count, read_count, read_hex, read_text
+from rocm_exporter.hardware.kept_files import KeptFiles
 
 AMD_CPU = 0x1022  # the vendor of an Instinct's outer port, and of an EPYC's root ports
 VEGA_INNER_PORT = AMD_CPU, 0x1471
 AER_TYPES = ("correctable", "nonfatal", "fatal")
-_AER_TOTAL = re.compile(r"^TOTAL_ERR_[A-Z]+ ([0-9]{1,18})$", re.MULTILINE)
+_AER_TOTAL = re.compile(rb"^TOTAL_ERR_[A-Z]+ ([0-9]{1,18})$", re.MULTILINE)
 
 
 class SysfsGpu:
@@ -18,9 +19,14 @@ class SysfsGpu:
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._port = _outer_port(folder)
+        self._files = KeptFiles(folder)
+        devices = [folder]
+        while devices[-1] != os.path.dirname(self._port):
+            devices.append(os.path.dirname(devices[-1]))
+        self._aer_files = {os.path.basename(each): KeptFiles(each) for each in devices}
 
-    def power_state(self) -> str | None:
-        return read_text(f"{self._folder}/power/runtime_status")
+    def power_state(self) -> str:
+        return self._files.read("power/runtime_status").decode(errors="replace").strip("\0 \n")
 
     def is_suspended(self) -> bool:
         """The driver answers no sensor read until the card is wholly awake."""
@@ -30,7 +36,7 @@ class SysfsGpu:
         return (read_count(f"{self._folder}/power/autosuspend_delay_ms") or 5000) / 1000
 
     def memory_bytes(self, name: str) -> int | None:
-        return read_count(f"{self._folder}/mem_info_{name}")
+        return parse_count(self._files.read(f"mem_info_{name}"))
 
     def link(self) -> tuple[int | None, float | None]:
         """The lanes of the link to the slot, and the transfers per second of each."""
@@ -50,10 +56,7 @@ class SysfsGpu:
 
     def aer_errors(self) -> dict[str, dict[str, int]]:
         """Those of the GPU, its own bridges and its slot's port. The PCI core keeps the counts."""
-        devices = [self._folder]
-        while devices[-1] != os.path.dirname(self._port):
-            devices.append(os.path.dirname(devices[-1]))
-        return {os.path.basename(each): counts for each in devices if (counts := _aer(each))}
+        return {name: counts for name, each in self._aer_files.items() if (counts := _aer(each))}
 
     def has_crash_dump(self) -> bool:
         """The dump itself is not opened."""
@@ -79,11 +82,11 @@ def _outer_port(folder: str) -> str:
     return outer if is_own and read_hex(f"{outer}/vendor") in (AMD, AMD_CPU) else folder
 
 
-def _aer(device: str) -> dict[str, int]:
+def _aer(device: KeptFiles) -> dict[str, int]:
     return {
         error_type: int(total[1])
         for error_type in AER_TYPES
-        if (total := _AER_TOTAL.search(read_text(f"{device}/aer_dev_{error_type}") or ""))
+        if (total := _AER_TOTAL.search(device.read(f"aer_dev_{error_type}")))
     }
 
 

@@ -11,33 +11,14 @@ from rocm_exporter.hardware.discovery import PciGpu
 from rocm_exporter.hardware.driver import Driver
 from rocm_exporter.hardware.drm_clients import Fdinfo, OpenFile
 from rocm_exporter.hardware.messages import ProcessUse, RawGpu, ReadRequest, Telemetry
-from rocm_exporter.hardware.process_scan import ProcessIdentity, ProcessIndex, ProcessScan
-from rocm_exporter.model import Frozen, Memory
+from rocm_exporter.hardware.process_scan import ProcessIdentity, ProcessScan
+from rocm_exporter.hardware.process_timing import BACKSTOP_SECONDS, is_due
 from rocm_exporter.tenants.cgroups import tenant_of
 
-SWEEP_SECONDS = 60  # at most this between looks at every process's VRAM on a GPU
-# At most this between reads of evictions, or of a change that leaves the GPU's total as it was.
-# It is the default interval, at which every sample refreshes.
-REFRESH_SECONDS = 5
 MAX_BYTES = 1 << 62  # what the worker can send
 
 PidAndPartition = tuple[int, int | None]  # PID and partition
 CuOccupancy = dict[PidAndPartition, int | None]
-
-
-class _LastRead(Frozen, frozen=True):
-    """The last read, with what would show that it is out of date."""
-
-    uses: tuple[ProcessUse, ...]
-    index: ProcessIndex
-    memory: Memory
-    is_settled: bool  # the read before had the same two, so it caught no change halfway
-
-    def is_for(self, scan: ProcessScan, raw: RawGpu) -> bool:
-        return scan.index is self.index and raw.memory == self.memory
-
-    def stands(self, scan: ProcessScan, raw: RawGpu) -> bool:
-        return self.is_settled and self.is_for(scan, raw)
 
 
 class UserReader:
@@ -51,9 +32,8 @@ class UserReader:
         }
         self._partitions = gpu.drm_nodes() if is_partitioned else None
         self._unaccounted: int | None = None  # VRAM that no known process held at the last sweep
-        self._swept_at = 0.0
-        self._refreshed_at = -math.inf
-        self._last: _LastRead | None = None  # None if it could change with no sign
+        self._swept_at = -math.inf
+        self._gtt_used: int | None = None  # at the last read
 
     def occupancy(
         self, scan: ProcessScan, telemetry: Telemetry, request: ReadRequest
@@ -61,13 +41,13 @@ class UserReader:
         """Each read takes the driver's locks and reads registers, so it is made only where a
         load is to be divided: among containers or among processes, as the request says."""
         occupancy = CuOccupancy()
-        loads, index = telemetry.partition_utilization, scan.index
+        loads = telemetry.partition_utilization
         for partition, kfd_id in self._units.items():
-            pids = [pid for pid in index.queue_holders.get(kfd_id, ()) if pid in index.identities]
+            pids = [pid for pid in scan.queue_holders.get(kfd_id, ()) if pid in scan.identities]
             if not kfd_id or len(pids) < 2:
                 continue
             self._mark(progress.OCCUPANCY)
-            if not _has_rivals(index, pids, request):
+            if not _has_rivals(scan, pids, request):
                 continue
             is_idle = 0 in (telemetry.sensors.utilization_ratio, loads.get(partition or 0))
             for pid in pids:
@@ -79,7 +59,7 @@ class UserReader:
         if not (kfd_id := self._units.get(partition)):
             return False
         self._mark(progress.OCCUPANCY)
-        holders = scan.index.queue_holders.get(kfd_id, ())
+        holders = scan.queue_holders.get(kfd_id, ())
         return any(scan.rocm[pid].occupancy(kfd_id) for pid in holders)
 
     def read(
@@ -87,27 +67,20 @@ class UserReader:
     ) -> tuple[ProcessUse, ...] | None:
         if self._gpu.address in scan.unknown_gpus:
             return None
-        with_clients = request.allows(progress.FDINFO, self._gpu.address)
-        if scan.taken_at + request.interval >= self._refreshed_at + REFRESH_SECONDS:
-            self._refreshed_at = scan.taken_at
-        elif with_clients and not occupancy and self._last and self._last.stands(scan, raw):
-            return self._last.uses
-        last, self._last = self._last, None
         self._mark(progress.PROCESS_MEMORY)
-        is_apu = raw.device.is_apu
+        is_apu, before = raw.device.is_apu, (self._unaccounted, self._gtt_used)
         uses = self._rocm_uses(scan, raw, occupancy)
+        self._gtt_used = raw.memory.gtt_used_bytes
+        # A client is of interest only once it has memory, and the GPU's totals show that.
+        if is_apu or None in before or before != (self._unaccounted, self._gtt_used):
+            scan.drm.expect_new_client()
         if is_apu and not self._driver.counts_apu_memory_rightly:
             uses = {place: replace(use, vram_bytes=None) for place, use in uses.items()}
-        if not with_clients:
+        if not request.allows(progress.FDINFO, self._gpu.address):
             return tuple((uses | self._unread_clients(scan, uses.values())).values())
         self._mark(progress.FDINFO)
-        is_drawn_on = self._add_clients(scan, uses, is_apu=is_apu)
-        found = tuple(uses.values())
-        # An APU's total leaves out what its processes keep. Engine time and occupancy always move.
-        if not (is_apu or is_drawn_on or occupancy) and raw.memory.used_bytes is not None:
-            is_settled = last is not None and last.is_for(scan, raw)
-            self._last = _LastRead(found, scan.index, raw.memory, is_settled)
-        return found
+        self._add_clients(scan, uses, is_apu=is_apu)
+        return tuple(uses.values())
 
     def _rocm_uses(
         self, scan: ProcessScan, raw: RawGpu, occupancy: CuOccupancy
@@ -127,12 +100,10 @@ class UserReader:
 
         # A process has files for every GPU that it can see, and most say 0. Those are read again
         # only when someone whom we do not know of has allocated or freed memory.
-        unaccounted = add(lambda kfd_id: scan.index.likely.get(kfd_id, ()))
+        unaccounted = add(lambda kfd_id: scan.likely.get(kfd_id, ()))
         has_changed = unaccounted is None or unaccounted != self._unaccounted
-        if has_changed or scan.taken_at - self._swept_at >= SWEEP_SECONDS:
-            self._unaccounted = add(
-                lambda kfd_id: scan.rocm.keys() - scan.index.likely.get(kfd_id, ())
-            )
+        if has_changed or is_due(BACKSTOP_SECONDS, self._swept_at, scan.taken_at):
+            self._unaccounted = add(lambda kfd_id: scan.rocm.keys() - scan.likely.get(kfd_id, ()))
             self._swept_at = scan.taken_at
         return uses
 
@@ -140,7 +111,7 @@ class UserReader:
         self, scan: ProcessScan, place: PidAndPartition, kfd_id: int | None, occupancy: int | None
     ) -> ProcessUse | None:
         pid, _ = place
-        process, identity = scan.rocm[pid], scan.index.identities.get(pid)
+        process, identity = scan.rocm[pid], scan.identities.get(pid)
         if not kfd_id or kfd_id not in process.visible_ids or not identity:
             return None
         vram_bytes, has_queue = process.vram_bytes(kfd_id), kfd_id in process.queued_ids
@@ -149,16 +120,15 @@ class UserReader:
         return replace(
             _use_of(identity, place),
             vram_bytes=vram_bytes,
-            evicted_milliseconds=process.evicted_milliseconds(kfd_id, self._refreshed_at),
+            evicted_milliseconds=process.evicted_milliseconds(kfd_id),
             has_queue=has_queue,
             occupancy=occupancy,
         )
 
     def _add_clients(
         self, scan: ProcessScan, uses: dict[PidAndPartition, ProcessUse], *, is_apu: bool
-    ) -> bool:
-        """Of a ROCm process on a card with its own memory, fdinfo adds only the GTT. Returns
-        whether there is any other client."""
+    ) -> None:
+        """Of a ROCm process on a card with its own memory, fdinfo adds only the GTT."""
         compute_only = scan.rocm.keys() - {pid for pid, _ in uses} if is_apu else scan.rocm
         drawing: dict[PidAndPartition, list[Fdinfo]] = defaultdict(list)
         gtt_bytes: dict[PidAndPartition, int] = defaultdict(int)
@@ -174,7 +144,8 @@ class UserReader:
         for place, size in gtt_bytes.items():
             if place in uses:
                 uses[place] = replace(uses[place], gtt_bytes=min(size, MAX_BYTES))
-        return bool(drawing)
+        if drawing:  # a new client may take just the memory that one of these frees
+            scan.drm.expect_new_client()
 
     def _unread_clients(
         self, scan: ProcessScan, rocm_uses: Iterable[ProcessUse]
@@ -183,7 +154,7 @@ class UserReader:
         known = {use.cgroups for use in rocm_uses}
         unread = {}
         for file in scan.drm.open_files(self._gpu.address):
-            identity = scan.index.identities.get(file.pid)
+            identity = scan.identities.get(file.pid)
             if identity and file.pid not in scan.rocm and identity.cgroups not in known:
                 pid, partition = place = self._place_of(file)
                 use = ProcessUse(pid=pid, name=identity.stat.name, cgroups=identity.cgroups)
@@ -194,16 +165,16 @@ class UserReader:
         return file.pid, None if self._partitions is None else self._partitions.get(file.node, 0)
 
 
-def _has_rivals(index: ProcessIndex, pids: list[int], request: ReadRequest) -> bool:
+def _has_rivals(scan: ProcessScan, pids: list[int], request: ReadRequest) -> bool:
     if request.occupancy == "off":
         return False
-    all_cgroups = {index.identities[pid].cgroups for pid in pids}
+    all_cgroups = {scan.identities[pid].cgroups for pid in pids}
     owners = {tenant_of(cgroups, request.cgroup_patterns).id for cgroups in all_cgroups}
     return request.occupancy == "processes" or len(owners) > 1
 
 
 def _new_use(scan: ProcessScan, place: PidAndPartition, infos: list[Fdinfo]) -> ProcessUse | None:
-    identity = scan.index.identities.get(place[0])
+    identity = scan.identities.get(place[0])
     if not identity or not any(info.vram_bytes or info.engine_nanoseconds for info in infos):
         return None
     return _use_of(identity, place)

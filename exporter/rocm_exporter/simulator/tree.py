@@ -1,19 +1,22 @@
 """A folder that stands for /, with what sysfs does and plain files do not.
 
-A reader never sees half a value, and a read can hang, fail, take its time or kill the reader.
+A read can hang, fail, take its time or kill the reader. A file that is kept open gives the newest
+value, and once it is removed it gives nothing, where the kernel gives an error.
 """
 
+import contextlib
 import fcntl
 import os
 import shutil
 import signal
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 LEASE_RENEWAL_SECONDS = 20  # the kernel breaks a lease after 45 s
 OOPS = 255  # in place of an error number: the read kills its reader
+TABLE = "gpu_metrics"  # too long to change in place unseen, so it must be opened for each read
 
 
 class ReadFailure(NamedTuple):
@@ -58,7 +61,8 @@ class Tree:
                 self._replace(path, b"", content)
             else:
                 data = content if isinstance(content, bytes) else f"{content}\n".encode()
-                self._replace(path, data, self._troubles.get(path))
+                if path.name == TABLE or path in self._troubles or not _overwrite(path, data):
+                    self._replace(path, data, self._troubles.get(path))
             written[name] = content
 
     def mkdir(self, folder: str) -> None:
@@ -74,10 +78,13 @@ class Tree:
 
     def remove(self, name: str) -> None:
         path = self.root / name
-        if path.is_dir() and not path.is_symlink():
+        is_folder = path.is_dir() and not path.is_symlink()
+        for each in list(path.rglob("*")) if is_folder else [path]:
+            with self._retiring(each):
+                if each.is_symlink() or not each.is_dir():
+                    each.unlink(missing_ok=True)
+        if is_folder:
             shutil.rmtree(path)
-        else:
-            path.unlink(missing_ok=True)
         for folder in list(self._written):
             if f"{folder}/".startswith(f"{name}/"):
                 del self._written[folder]
@@ -101,7 +108,8 @@ class Tree:
         if self.hangs_on_pipes:
             self._pipes[path] = path.read_bytes()
             os.mkfifo(self.root / ".pipe")
-            (self.root / ".pipe").replace(path)
+            with self._retiring(path):
+                (self.root / ".pipe").replace(path)
         else:
             self._lease(path, path.read_bytes())
 
@@ -129,7 +137,8 @@ class Tree:
         draft.write_bytes(data)
         if trouble:
             os.utime(draft, ns=(0, trouble.errno * 10**9 + trouble.milliseconds))
-        draft.replace(path)
+        with self._retiring(path):
+            draft.replace(path)
 
     def _lease(self, path: Path, content: bytes) -> None:
         draft = self.root / ".lease"  # a new file, since no lease is given on one that is open
@@ -137,5 +146,31 @@ class Tree:
         os.write(held, content)
         fcntl.fcntl(held, fcntl.F_SETSIG, signal.SIGURG)  # the default, SIGIO, would end us
         fcntl.fcntl(held, fcntl.F_SETLEASE, fcntl.F_WRLCK)
-        draft.replace(path)
+        with self._retiring(path):
+            draft.replace(path)
         self._leases[path] = held, time.monotonic()
+
+    @contextlib.contextmanager
+    def _retiring(self, path: Path) -> Iterator[None]:
+        """Empties the file that the block takes from this path, for those who have it open."""
+        if path.name == TABLE or path in self._leases or path.is_symlink() or not path.is_file():
+            yield
+            return
+        with path.open("r+b", buffering=0) as old:
+            yield
+            if os.fstat(old.fileno()).st_size:  # an empty one keeps its time, and so its failure
+                old.truncate(0)
+
+
+def _overwrite(path: Path, data: bytes) -> bool:
+    """The value changes in one write, between paddings that readers strip. False with no file."""
+    try:
+        descriptor = os.open(path, os.O_WRONLY | os.O_NOFOLLOW)
+    except OSError:
+        return False
+    size = max(os.fstat(descriptor).st_size, len(data))
+    os.ftruncate(descriptor, size)
+    os.pwrite(descriptor, data.ljust(size, b"\0"), 0)
+    os.ftruncate(descriptor, len(data))
+    os.close(descriptor)
+    return True

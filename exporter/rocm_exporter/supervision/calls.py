@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable
 
-from rocm_exporter.hardware import progress
 from rocm_exporter.hardware.progress import WorkerStep
 from rocm_exporter.supervision.backoff import Backoff
 from rocm_exporter.supervision.timeouts import DOUBTFUL_CALLS, QUICK_CALLS
@@ -27,8 +26,7 @@ class SuspendedCalls:
 
     def hold(self, step: WorkerStep, now: float) -> float:
         """Returns for how many seconds."""
-        # Sysfs has the same figure as the library's call for memory, so no GPU misses that one.
-        call = step.name, "" if step.name == progress.LIBRARY_MEMORY else step.gpu
+        call = step.name, step.gpu
         if step.name in QUICK_CALLS:  # one application can stall it on all the GPUs that it uses
             self._for_this_sample.add((step.name, ""))
         self._held[call] = None

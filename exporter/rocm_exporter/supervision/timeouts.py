@@ -10,12 +10,7 @@ LIBRARY_START_DEADLINES = 4  # it opens every GPU and partition
 USUAL_DEADLINE = 5  # a longer one is for a slow node, and lengthens the waits for its processes too
 
 # Each of these reads memory, or takes a lock that is seldom held. A GPU is well read without them.
-QUICK_CALLS = (
-    progress.LIBRARY_MEMORY,
-    progress.PROCESS_MEMORY,
-    progress.OCCUPANCY,
-    progress.FDINFO,
-)
+QUICK_CALLS = (progress.PROCESS_MEMORY, progress.OCCUPANCY, progress.FDINFO)
 # When one of these stalls, only a read of sysfs tells whether the GPU or the library is at fault.
 DOUBTFUL_CALLS = (progress.LIBRARY_TABLE, progress.LIBRARY_IDENTITY)
 
