@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from rocm_exporter.model import Snapshot
 
@@ -17,19 +17,12 @@ _UNIT_SUFFIX = re.compile(r"(_(bytes|seconds|joules|watts|hertz))?(_total)?$")
 
 
 class SeriesSelector(NamedTuple):
-    """Takes a metric's parts from a snapshot. While they stay the same, so do its series.
-
-    The last parts are kept to compare the next with, so nothing may change one in place.
-    """
+    """Takes a metric's series from a snapshot."""
 
     labels: LabelValues
-    parts: Callable[[Snapshot], Iterable[Any]]
+    series: Callable[[Snapshot], Iterable[Series]]
     # Further label names, which depend on the settings.
     extra_labels: Callable[[Snapshot], LabelValues] | None = None
-    spread: Callable[[Iterable[Any]], Iterable[Series]] = iter  # unless the parts are the series
-
-    def series(self, snapshot: Snapshot) -> Iterable[Series]:
-        return self.spread(self.parts(snapshot))
 
 
 @dataclass(frozen=True, eq=False)

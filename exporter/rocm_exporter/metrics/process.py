@@ -11,7 +11,6 @@ from typing import NamedTuple
 from rocm_exporter._helpers.child import unreaped_children
 from rocm_exporter.hardware.files import list_names, read_text
 from rocm_exporter.metrics.metric import Metric, SeriesSelector
-from rocm_exporter.model import Snapshot
 
 _TICKS_PER_SECOND, _PAGE_BYTES = os.sysconf("SC_CLK_TCK"), resource.getpagesize()
 
@@ -35,23 +34,15 @@ class _OwnStat(NamedTuple):
     resident_pages: int
 
 
-class _ProcessFamily:
-    """Reads /proc once for all the rows of one rendering."""
+def _of_family(get: Callable[[list[_OwnStat]], float]) -> SeriesSelector:
+    return SeriesSelector((), lambda _: [((), get(stats))] if (stats := _family_stats()) else [])
 
-    def __init__(self) -> None:
-        self._snapshot: Snapshot | None = None
-        self._stats: list[_OwnStat] = []
 
-    def selector(self, get: Callable[[list[_OwnStat]], float]) -> SeriesSelector:
-        return SeriesSelector((), lambda s: [((), get(stats))] if (stats := self._read(s)) else [])
-
-    def _read(self, snapshot: Snapshot) -> list[_OwnStat]:
-        """Our own comes first. A child that is waited for in between is left out, never doubled."""
-        if snapshot is not self._snapshot:
-            own = _stat("self")
-            children = [stat for pid in unreaped_children() if (stat := _stat(str(pid)))]
-            self._snapshot, self._stats = snapshot, [own, *children] if own else []
-        return self._stats
+def _family_stats() -> list[_OwnStat]:
+    """Our own comes first. A child that is waited for in between is left out, never doubled."""
+    own = _stat("self")
+    children = [stat for pid in unreaped_children() if (stat := _stat(str(pid)))]
+    return [own, *children] if own else []
 
 
 def _stat(process: str) -> _OwnStat | None:
@@ -66,7 +57,6 @@ def _start_time(start_ticks: int) -> float:
     return round(boot_time + start_ticks / _TICKS_PER_SECOND, 2)
 
 
-_of_family = _ProcessFamily().selector
 PROCESS_METRICS: tuple[Metric, ...] = (
     _ProcessMetric("process_cpu_seconds_total", "s",
                    "CPU time of the exporter and its workers, ended ones included.",

@@ -12,57 +12,33 @@ _Members = list[tuple[LabelValues, object]]
 
 
 class Scope:
-    """The things that have series, such as GPUs. It lists them once for all of their metrics."""
+    """The things that have series, such as GPUs."""
 
     def __init__(self, labels: LabelValues, members: Callable[[Snapshot], _Members]) -> None:
         self._labels, self._members = labels, members
-        self._listed: tuple[Snapshot | None, list[LabelValues], list[object]] = None, [], []
 
     def select(self, path: str) -> SeriesSelector:
         """One series for each member."""
-        return SeriesSelector(self._labels, self._parts(path), spread=_paired)
+        get = attrgetter(path)
+        return SeriesSelector(
+            self._labels, lambda s: [(own, get(member)) for own, member in self._members(s)]
+        )
 
     def select_by(self, label: str, path: str) -> SeriesSelector:
         """One series for each key of each member's mapping."""
-
-        def spread(parts: Iterable[Any]) -> list[Series]:
-            return [((*own, key), n) for own, by_key in _paired(parts) for key, n in by_key.items()]
-
-        return SeriesSelector((*self._labels, label), self._parts(path), spread=spread)
+        return self.spreading(path, label)(lambda by_key: [((k,), n) for k, n in by_key.items()])
 
     def spreading(self, path: str, *labels: str) -> Callable[[Spread], SeriesSelector]:
         """A decorator, for a function that makes series of each member's value."""
+        get = attrgetter(path)
         return lambda spread: SeriesSelector(
             self._labels + labels,
-            self._parts(path),
-            spread=lambda parts: [
-                (own + further, n) for own, value in _paired(parts) for further, n in spread(value)
+            lambda s: [
+                (own + further, value)
+                for own, member in self._members(s)
+                for further, value in spread(get(member))
             ],
         )
-
-    def _parts(self, path: str) -> Callable[[Snapshot], Iterable[Any]]:
-        """The list of the members' labels, and then each member's value."""
-        get = attrgetter(path)
-
-        def parts(snapshot: Snapshot) -> Iterable[Any]:
-            listed = self._listed
-            _, labels, members = listed if listed[0] is snapshot else self._list(snapshot)
-            return labels, *map(get, members)
-
-        return parts
-
-    def _list(self, snapshot: Snapshot) -> tuple[Snapshot, list[LabelValues], list[object]]:
-        members, earlier = self._members(snapshot), self._listed[1]
-        labels = [each[0] for each in members]
-        # The same list again is much quicker to compare.
-        listed = snapshot, earlier if labels == earlier else labels, [each[1] for each in members]
-        self._listed = listed
-        return listed
-
-
-def _paired(parts: Iterable[Any]) -> Iterable[tuple[LabelValues, Any]]:
-    labels, *values = parts
-    return zip(labels, values, strict=True)
 
 
 GPUS = Scope(("gpu",), lambda s: [((gpu.address,), gpu) for gpu in s.gpus])

@@ -1,6 +1,5 @@
 """The catalogue's selectors that serve one metric each."""
 
-import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from operator import attrgetter
 
@@ -10,7 +9,6 @@ from rocm_exporter.model import (
     ANY_CAUSE,
     STATES,
     Finding,
-    GpuInfo,
     Limits,
     PartitionInfo,
     Snapshot,
@@ -41,12 +39,8 @@ def _simulated(snapshot: Snapshot) -> str:
 @_labelled("gpu", *_INFO, "simulated")
 def info(snapshot: Snapshot) -> Iterator[Series]:
     for gpu in snapshot.gpus:
-        yield (gpu.address, *_info_labels(gpu.info), _simulated(snapshot)), 1
-
-
-@functools.lru_cache(maxsize=256)
-def _info_labels(info: GpuInfo) -> tuple[str, ...]:
-    return tuple(text(getattr(info, name)) for name in _INFO)
+        own = (text(getattr(gpu.info, name)) for name in _INFO)
+        yield (gpu.address, *own, _simulated(snapshot)), 1
 
 
 @_labelled("gpu", "version", "unused")

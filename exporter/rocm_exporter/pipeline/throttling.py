@@ -48,13 +48,11 @@ def _parts(before: Residencies, after: Residencies, ticks: float | None) -> dict
     """Those of one cause may act at once, so the one that acted longest stands for it."""
     if not ticks:
         return {}
-    if before == after:
-        return {cause: 0.0 for cause, counts in after.items() if counts}
     parts = {}
     for cause, counts in after.items():
         earlier = before.get(cause, ())
         if earlier and len(earlier) == len(counts):
-            part = 0.0 if earlier == counts else max(map(rise, earlier, counts)) / ticks
+            part = max(map(rise, earlier, counts)) / ticks
             if 0 <= part <= SLACK:
                 parts[cause] = min(part, 1.0)
     return parts

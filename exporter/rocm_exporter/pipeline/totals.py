@@ -1,7 +1,5 @@
 """Turns counts that the hardware may start again into totals that never fall."""
 
-import itertools
-import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -35,16 +33,10 @@ class Totals:
     """Follows raw counts by name. Each starts at its raw value, and one low read is no restart."""
 
     def __init__(self) -> None:
-        self._rising: dict[str, int] = {}  # until one falls, each count is its own total
-        self._counts: dict[str, _RawCount] = {}  # from then on
+        self._counts: dict[str, _RawCount] = {}
 
     def follow(self, counts: Mapping[str, int], *, rebase: bool = False) -> Mapping[str, int]:
         """With `rebase` the counts come from another source, and any difference means nothing."""
-        if not self._counts:
-            if counts == self._rising or (self._all_rise(counts) and not (rebase and self._rising)):
-                self._rising.update(counts)
-                return counts
-            self._stop_rising()
         totals = {}
         for key, raw in counts.items():
             known = self._counts.get(key)
@@ -56,37 +48,25 @@ class Totals:
 
     def believed(self, counts: Mapping[str, int]) -> Mapping[str, int]:
         """The raw counts that were last followed, less a fall that only one read has shown."""
-        return {key: self._counts[key].believed for key in counts} if self._counts else counts
+        return {key: self._counts[key].believed for key in counts}
 
     def restart(self) -> None:
         """The counts are known to have started again from 0."""
-        self._stop_rising()
         self._counts = {key: _RawCount(count.total, 0) for key, count in self._counts.items()}
-
-    def _all_rise(self, counts: Mapping[str, int]) -> bool:
-        earlier = map(self._rising.get, counts, itertools.repeat(0))
-        return all(map(operator.ge, counts.values(), earlier))
-
-    def _stop_rising(self) -> None:
-        self._counts |= {key: _RawCount(raw, raw) for key, raw in self._rising.items()}
-        self._rising = {}
 
 
 class DeviceSums:
     """Sums the kernel's own counts over devices, any of which may be added to the bus anew."""
 
     def __init__(self) -> None:
-        self._counts: Mapping[str, Mapping[str, int]] = {}
         self._last: dict[tuple[str, str], int] = {}
         self._sums: dict[str, int] = {}
 
     def follow(self, counts: Mapping[str, Mapping[str, int]]) -> Mapping[str, int]:
         """`counts` are by device, then by name."""
-        if counts != self._counts:
-            self._counts, self._sums = counts, dict(self._sums)  # snapshots hold the old one
-            for device, own in counts.items():
-                for name, count in own.items():
-                    before, self._last[device, name] = self._last.get((device, name), 0), count
-                    gain = count - before if count >= before else count
-                    self._sums[name] = self._sums.get(name, 0) + gain
-        return self._sums if counts else {}
+        for device, own in counts.items():
+            for name, count in own.items():
+                before, self._last[device, name] = self._last.get((device, name), 0), count
+                gain = count - before if count >= before else count
+                self._sums[name] = self._sums.get(name, 0) + gain
+        return dict(self._sums) if counts else {}

@@ -119,8 +119,8 @@ class Selectors:
         return *(snapshot.hostname for _ in self._node_names[:-1]), simulated
 
     def _label(self, snapshot: Snapshot) -> None:
-        """Once for all the table's rows."""
-        if snapshot is self._snapshot:
+        """Once for all the table's rows, or a scrape would take eight times as long."""
+        if snapshot == self._snapshot:
             return
 
         def labelled(unit: Unit) -> tuple[tuple[str, ...], Unit]:

@@ -4,7 +4,6 @@ prometheus_client writes each header and each series' name and labels, once. Aft
 only fills in values, which costs a tenth of having the library write everything each time.
 """
 
-import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +14,7 @@ from prometheus_client.metrics_core import Metric as Family
 from prometheus_client.openmetrics import exposition as openmetrics
 
 from rocm_exporter._helpers.error_counts import OUTPUT, ErrorCounts
-from rocm_exporter.metrics.metric import COUNTER, LabelValues, Metric, Series
+from rocm_exporter.metrics.metric import COUNTER, LabelValues, Metric
 from rocm_exporter.model import Snapshot
 
 
@@ -48,42 +47,19 @@ class _FamilyText:
         self._header = self._write(None)
         self._names: LabelValues = ()
         self._starts: dict[LabelValues, str] = {}  # of each line, by label values
-        self._labels: Sequence[LabelValues] = ()
-        self._template = ""  # the family's text, with a place for each series' value
-        self._parts: tuple[object, ...] | None = None  # that the text was made of
-        self._text = b""
 
-    def render(self, snapshot: Snapshot) -> bytes:
-        """Most families seldom change, and then keep their text."""
-        selector = self._metric.selector
-        parts = tuple(selector.parts(snapshot))
-        if parts != self._parts or (selector.extra_labels and self._has_new_names(snapshot)):
-            names = self._metric.label_names(snapshot)
-            self._text, self._parts = self._filled(names, selector.spread(parts)).encode(), parts
-        return self._text
-
-    def _has_new_names(self, snapshot: Snapshot) -> bool:
-        return self._metric.label_names(snapshot) != self._names
-
-    def _filled(self, names: LabelValues, series: Iterable[Series]) -> str:
-        known = [each for each in series if each[1] is not None]
-        labels, values = zip(*known, strict=True) if known else ((), ())
-        if labels != self._labels or names != self._names:
-            self._lay_out(names, labels)
-        return self._template % tuple(map(operator.pos, values))  # which makes a bool a number
-
-    def _lay_out(self, names: LabelValues, labels: Sequence[LabelValues]) -> None:
+    def render(self, snapshot: Snapshot) -> str:
+        names = self._metric.label_names(snapshot)
         earlier = self._starts if names == self._names else {}
         starts: dict[LabelValues, str] = {}  # so that series that have gone are forgotten
-        lines = [self._header.replace("%", "%%")] if labels else []
-        for values in labels:
-            if values in starts:  # Prometheus would refuse the scrape, so its value prints nothing
-                lines.append("%.0s")
-            else:
-                starts[values] = earlier.get(values) or self._line_start(names, values)
-                lines.append(starts[values].replace("%", "%%") + "%s\n")
-        self._names, self._labels, self._starts = names, labels, starts
-        self._template = "".join(lines)
+        lines = []
+        for labels, value in self._metric.selector.series(snapshot):
+            # Prometheus would refuse a scrape that has a series twice.
+            if value is not None and labels not in starts:
+                start = starts[labels] = earlier.get(labels) or self._line_start(names, labels)
+                lines.append(f"{start}{+value}\n")  # the sign makes a bool a number
+        self._names, self._starts = names, starts
+        return self._header + "".join(lines) if lines else ""
 
     def _line_start(self, names: LabelValues, values: LabelValues) -> str:
         labels = {name: value for name, value in zip(names, values, strict=True) if value}
@@ -134,4 +110,4 @@ class Exposition:
                 parts.append(family.render(snapshot))
             except Exception as error:
                 self._errors.add(OUTPUT, f"the metric {metric.prometheus_name}", error)
-        return b"".join([*parts, form.ending.encode()])
+        return "".join([*parts, form.ending]).encode()
