@@ -71,4 +71,10 @@ def memory_mib(pid: int, kind: str = "Pss") -> float:
 
 
 def descriptors(pid: int) -> int:
-    return sum(len(os.listdir(f"/proc/{member}/fd")) for member in family(pid))
+    """Less one for each live file of the node that is kept open, since those follow the load."""
+    count = 0
+    for member in family(pid):
+        targets = [os.path.realpath(link) for link in Path(f"/proc/{member}/fd").iterdir()]
+        kept = {each for each in targets if re.search(r"/sys/|./proc/", each)}
+        count += len(targets) - sum(not each.endswith(" (deleted)") for each in kept)
+    return count

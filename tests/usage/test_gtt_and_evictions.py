@@ -70,7 +70,7 @@ def test_a_failed_read_or_a_new_worker_counts_nothing_twice(bench):
     bench.restart_worker()
     assert evicted(bench) == {"job_1": 4}
     name = f"{KFD}/proc/{work.pid}/stats_{bench.node.kfd_ids[bench.gpu, 0]}/evicted_ms"
-    (bench.node.root / name).unlink()
+    (bench.node.root / name).write_bytes(b"")
     bench.sample()
     work.evicted_milliseconds = 4001
     assert evicted(bench) == {"job_1": 4.001}
