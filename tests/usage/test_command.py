@@ -90,7 +90,7 @@ def test_a_bill_for_a_spreadsheet(nodes):
     printed = usage("--state-dir", nodes[0].state, *PERIOD, "--by=user", "--format=csv", *prices)
     rows = {row["user"]: row for row in csv.DictReader(io.StringIO(printed.stdout))}
     assert list(rows) == ["ada", f"'{FORMULA}", "(none)", "(unattributed)"]
-    ada = {name: float(rows["ada"][name]) for name in list(rows["ada"])[1:-2]}
+    ada = {name: float(rows["ada"][name]) for name in list(rows["ada"])[1:10]}
     assert ada["held_gpu_hours"] == pytest.approx(2 / 3)
     assert ada["busy_gpu_hours"] == pytest.approx(0.8 / 3, rel=0.001)
     assert ada["peak_memory_bytes"] == 2 << 30

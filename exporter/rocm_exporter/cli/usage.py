@@ -1,7 +1,6 @@
 """`rocm-exporter usage`."""
 
 import datetime
-import math
 from collections.abc import Sequence
 
 import click
@@ -9,33 +8,49 @@ import msgspec
 
 from rocm_exporter._helpers.text import clean
 from rocm_exporter.cli.options import load_settings, setting_flags
-from rocm_exporter.cli.period import in_words, parse_time
+from rocm_exporter.cli.period import check_zone, in_words, parse_time
+from rocm_exporter.cli.usage_options import parse_filters, parse_keys, parse_prices
 from rocm_exporter.cli.usage_sources import ask_exporters, ask_store, urls_in
 from rocm_exporter.history.report import HistoryError
-from rocm_exporter.reports.merge import Prices, UsageReport, distinct, merge
-from rocm_exporter.reports.query import KEYS, GroupKey, UsageQuery
-from rocm_exporter.views.usage import as_csv, job_report, notes, table
+from rocm_exporter.reports.days import DAY, local_utc_offsets
+from rocm_exporter.reports.keys import KEYS
+from rocm_exporter.reports.merge import UsageReport, merge, question_for_nodes
+from rocm_exporter.reports.prices import PriceError
+from rocm_exporter.reports.query import UsageQuery
+from rocm_exporter.views.usage import as_csv, csv_notes, job_reports, table
 
 USUAL_PERIOD, WHOLE_STORE = "30d", "1970-01-02"
-
-
-def _price(_: click.Context, option: click.Parameter, value: float | None) -> float | None:
-    if value is not None and not (math.isfinite(value) and value >= 0):
-        raise click.BadParameter("expected a number of 0 or more", param=option)
-    return value
 
 
 @click.command()
 @click.option("--since", metavar="TIME", help="As 2026-12-01, 30d or an ISO time. [default: 30d]")
 @click.option("--until", metavar="TIME", default="now", help="The period ends just before this.")
-@click.option("--by", type=click.Choice(KEYS, case_sensitive=False), help="[default: container]")
+@click.option("--by", metavar="KEY[,KEY...]", help=f"From {', '.join(KEYS)}. [default: container]")
+@click.option(
+    "--where",
+    "conditions",
+    metavar="KEY=VALUE",
+    multiple=True,
+    help="Count only this. It can be given several times.",
+)
 @click.option("--job", metavar="ID", help="Report on one Slurm job, or an array.")
 @click.option(
     "--format", "form", type=click.Choice(["table", "csv", "json"], False), default="table"
 )
-@click.option("--gpu-hour-price", type=float, callback=_price, help="Of a GPU-hour that is held.")
-@click.option("--kwh-price", type=float, callback=_price, help="Of a kWh.")
-@click.option("--url", "urls", multiple=True, help="Ask this exporter. Give it for each node.")
+@click.option(
+    "--gpu-hour-price",
+    "gpu_hour_prices",
+    metavar="[MODEL=]X",
+    multiple=True,
+    help="Of a GPU-hour that is held. Give it for each model, such as MI300X=2.5.",
+)
+@click.option("--kwh-price", metavar="X", help="Of a kWh.")
+@click.option(
+    "--url",
+    "urls",
+    multiple=True,
+    help="Ask this exporter, or these, such as gpu[01-04]. It can be given several times.",
+)
 @click.option(
     "--url-file",
     "url_files",
@@ -47,11 +62,12 @@ def _price(_: click.Context, option: click.Parameter, value: float | None) -> fl
 def usage(
     since: str | None,
     until: str,
-    by: GroupKey | None,
+    by: str | None,
+    conditions: Sequence[str],
     job: str | None,
     form: str,
-    gpu_hour_price: float | None,
-    kwh_price: float | None,
+    gpu_hour_prices: Sequence[str],
+    kwh_price: str | None,
     urls: Sequence[str],
     url_files: Sequence[str],
     **flags: str | None,
@@ -60,6 +76,7 @@ def usage(
 
     A time with no zone is in this machine's, which TZ sets.
     """
+    check_zone()
     settings, now = load_settings(flags), datetime.datetime.now().astimezone()
     if job is not None and not job.strip():
         raise click.UsageError("--job: must not be empty")
@@ -70,35 +87,37 @@ def usage(
     query = UsageQuery(
         since=start.timestamp(),
         until=end.timestamp(),
-        by=by or ("gpu" if job else "container"),
+        by=("gpu" if job else "container") if by is None else parse_keys(by),
+        where=parse_filters(conditions),
         job=(job or "").strip().removeprefix("job_"),
         namespace=settings.namespace or "",
         pod=settings.pod or "",
         container=settings.container or "",
     )
+    if "day" in (*query.keys, *query.where):
+        last = min(query.until, now.timestamp() + 366 * DAY)
+        query = msgspec.structs.replace(query, utc_offsets=local_utc_offsets(query.since, last))
+    prices = parse_prices(gpu_hour_prices, kwh_price)
     urls = [*urls, *(url for path in url_files for url in urls_in(path))]
     if urls and flags["state_dir"]:
         raise click.UsageError("--state-dir cannot go with --url or --url-file")
     if not urls and settings.url and not flags["state_dir"]:
         urls = [settings.url]
+    question = question_for_nodes(query, prices)
     try:
-        answers, failures = (
-            ask_exporters(settings, query, urls) if urls else ([ask_store(settings, query)], {})
-        )
-    except HistoryError as error:
+        if urls:
+            nodes, failures = ask_exporters(settings, question, urls)
+        else:
+            nodes, failures = [ask_store(settings, question)], {}
+        report = clean(merge(nodes, query, prices, in_words(start, end), failures))
+    except (HistoryError, PriceError) as error:
         raise click.ClickException(str(error)) from None
-    nodes = distinct(answers)
-    if repeats := len(answers) - len(nodes):
-        click.echo(f"{repeats} of the addresses led to a node that was counted already", err=True)
-    prices = Prices(gpu_hour_price, kwh_price)
-    report = clean(merge(nodes, query, prices, in_words(start, end), failures))
-    for why in report.unanswered.values():
-        click.echo(f"rocm-exporter: no answer from {why}", err=True)
-    if nodes and query.job and not report.job:
+    for words in report.missing:
+        click.echo(f"rocm-exporter: {words}", err=True)
+    if query.job and not report.rows and report.complete:
         raise click.ClickException(f"nothing is recorded of a job {query.job!r:.80} that had a GPU")
-    if nodes:
-        _print(report, form, query.job)
-    if failures:
+    _print(report, form, query.job)
+    if not report.complete:
         raise click.exceptions.Exit(1)
 
 
@@ -107,8 +126,8 @@ def _print(report: UsageReport, form: str, job_id: str) -> None:
         click.echo(msgspec.json.encode(report))
     elif form == "csv":
         click.echo(as_csv(report).encode(), nl=False)
-        click.echo("\n".join([f"The zone is {report.zone}.", *notes(report)]), err=True)
-    elif report.job and report.by == "gpu":
-        click.echo("\n".join(job_report(report, report.job, clean(job_id))))
+        click.echo("\n".join(csv_notes(report)), err=True)
+    elif report.jobs and report.by == "gpu":
+        click.echo("\n".join(job_reports(report, clean(job_id))))
     else:
         click.echo("\n".join(table(report)))

@@ -1,132 +1,177 @@
 """Merges the nodes' answers into one report: the JSON of `usage --format json`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import asdict, replace
 
-from rocm_exporter.model import Frozen
-from rocm_exporter.reports.query import (
-    NONE,
-    SCHEMA_VERSION,
-    UNATTRIBUTED,
-    JobFacts,
-    NodeUsage,
-    UsageQuery,
-    UsageRow,
-)
+from rocm_exporter.reports.keys import NONE, UNATTRIBUTED
+from rocm_exporter.reports.prices import Prices
+from rocm_exporter.reports.query import SCHEMA_VERSION, JobFacts, NodeUsage, UsageQuery, UsageRow
+from rocm_exporter.reports.rows import one_owners, summed, total_of
+
+_IN_THEIR_OWN_ORDER = ("gpu", "node", "day")
 
 
-class Prices(Frozen, frozen=True):
-    gpu_hour: float | None = None  # of one that is held
-    kwh: float | None = None
-
-    def cost_of(self, row: UsageRow) -> float | None:
-        if self.gpu_hour is None and self.kwh is None:
-            return None
-        return row.held_gpu_hours * (self.gpu_hour or 0) + row.energy_kwh * (self.kwh or 0)
+class ReportPeriod(NamedTuple):
+    since: str  # these two are ISO times in the zone
+    until: str
+    zone: str
+    last_day: str  # that it includes
 
 
 class PricedRow(UsageRow, kw_only=True):
     cost: float | None = None
 
+    def add(self, other: UsageRow) -> None:
+        super().add(other)
+        if isinstance(other, PricedRow) and other.cost is not None:
+            self.cost = (self.cost or 0.0) + other.cost
+
 
 class UsageReport(msgspec.Struct, kw_only=True):
     schema_version: int = SCHEMA_VERSION
     by: str
-    since: str  # these two are ISO times in the zone that was used
+    filters: list[str]
+    since: str  # these four are the `ReportPeriod`
     until: str
     zone: str
+    last_day: str
     nodes: list[str]
+    complete: bool
+    missing: list[str]  # in words; empty if it is complete
     unanswered: Mapping[str, str]  # why, by URL
+    narrowed_nodes: list[str]  # that showed only some tenants, as a sidecar does
+    older_nodes: list[str]  # that run release 0.2
     simulated: bool
     prices: Prices
+    unused_prices: list[str]  # for a model that nobody held
     rows: list[PricedRow]  # the largest first
     total: PricedRow
-    unattributed: PricedRow | None  # these two are None for one job or one tenant
+    unattributed: PricedRow | None  # these two are None if the report has filters
     unknown_gpu_hours: float | None
     cut_gpu_hours: float
-    job: JobFacts | None
+    jobs: list[JobFacts]  # each run that has the number asked for, the earliest first
+    job: JobFacts | None  # those as one, unless they have several owners
 
 
-def distinct(answers: Iterable[NodeUsage]) -> list[NodeUsage]:
-    """One for each node, whatever its addresses. The node's own is preferred to a sidecar's."""
-    by_node: dict[tuple[str, str], NodeUsage] = {}
-    for answer in sorted(answers, key=lambda answer: not answer.is_whole_node):
-        by_node.setdefault((answer.node, answer.store_id), answer)
-    return list(by_node.values())
+def question_for_nodes(query: UsageQuery, prices: Prices) -> UsageQuery:
+    """It may have more keys than the report, after the report's own."""
+    return query.with_key("model") if prices.gpu_hour_by_model else query
 
 
 def merge(
-    nodes: list[NodeUsage],
+    nodes: Sequence[NodeUsage],
     query: UsageQuery,
     prices: Prices,
-    period: tuple[str, str, str],
+    period: ReportPeriod,
     unanswered: Mapping[str, str],
 ) -> UsageReport:
-    """`period` is its start, its end and its zone, in words."""
-
-    def on_node(node: NodeUsage, gpu: str) -> str:
-        return f"{node.node}/{gpu}" if len(nodes) > 1 else gpu
-
-    def priced(row: UsageRow) -> PricedRow:
-        return PricedRow(**asdict(row), cost=prices.cost_of(row))
-
-    rows: dict[str, UsageRow] = {}
-    for node in nodes:
-        for row in node.rows:
-            key = on_node(node, row.key) if query.by == "gpu" else row.key
-            if key in rows:
-                rows[key].add(row)
-            else:
-                rows[key] = replace(row, key=key)
-    whole = [node for node in nodes if node.is_whole_node]
-    jobs = [
-        replace(job, faults=[replace(each, gpu=on_node(node, each.gpu)) for each in job.faults])
+    """`nodes` have answered `question_for_nodes`, and do not overlap. Raises PriceError."""
+    held_models: set[str] = set()
+    parts = [
+        row
         for node in nodes
-        if (job := node.job)
+        for row in _priced_rows(node, query, prices, held_models, is_alone=len(nodes) == 1)
     ]
-    unattributed = _sum(UNATTRIBUTED, (node.unattributed for node in whole if node.unattributed))
+    if "job" in query.keys:
+        _name_jobs_of_older_nodes(parts)
+    rows = summed(parts, array_id="" if "job" in query.keys else query.job)
+    rows.sort(key=lambda row: _rank(row, query))
+    whole = [node for node in nodes if node.is_whole_node]
+    nobodys = total_of(UNATTRIBUTED, (node.unattributed for node in whole if node.unattributed))
+    missing = [
+        *(f"no answer from {why}" for why in unanswered.values()),
+        *(f"{node.node}: {words}" for node in nodes for words in node.missing),
+    ]
+    jobs = sorted({row.job for row in rows if row.job and query.job}, key=lambda job: job.start)
     return UsageReport(
         by=query.by,
-        since=period[0],
-        until=period[1],
-        zone=period[2],
+        filters=query.filters,
+        **period._asdict(),
         nodes=sorted(node.node for node in nodes),
+        complete=not missing,
+        missing=missing,
         unanswered=unanswered,
+        narrowed_nodes=sorted(node.node for node in nodes if _is_narrowed(node, query)),
+        older_nodes=sorted(node.node for node in nodes if node.filters is None),
         simulated=any(node.simulated for node in nodes),
         prices=prices,
-        rows=[priced(row) for row in sorted(rows.values(), key=lambda row: _rank(row, query))],
-        total=priced(_sum("total", rows.values())),
-        unattributed=priced(unattributed) if whole else None,
+        unused_prices=prices.unused(held_models),
+        rows=rows,
+        total=priced_total(rows, prices),
+        unattributed=_priced(nobodys, prices, 0.0) if whole else None,
         unknown_gpu_hours=sum(node.unknown_gpu_hours or 0 for node in whole) if whole else None,
         cut_gpu_hours=sum(node.cut_gpu_hours for node in nodes),
-        job=_one_job(jobs) if jobs else None,
+        jobs=jobs,
+        job=one_owners(jobs),
     )
 
 
-def _rank(row: UsageRow, query: UsageQuery) -> tuple[int, float, float, str]:
-    if query.by in ("gpu", "node"):
-        return 0, 0, 0, row.key
-    group = {NONE: 1, UNATTRIBUTED: 2}.get(row.key, 0)
-    return group, -row.held_gpu_hours, -row.busy_gpu_hours, row.key
+def priced_total(rows: Sequence[PricedRow], prices: Prices) -> PricedRow:
+    total = PricedRow(key="total", cost=0.0 if prices.are_given else None)
+    for row in rows:
+        total.add(row)
+    return total
 
 
-def _sum(key: str, rows: Iterable[UsageRow]) -> UsageRow:
-    columns = zip(*(msgspec.structs.astuple(row)[1:] for row in rows), strict=True)
-    return UsageRow(
-        key=key,
-        **{
-            name: max(column) if name == "peak_memory_bytes" else sum(column)
-            for name, column in zip(UsageRow.__struct_fields__[1:], columns, strict=False)
-        },
-    )
+def _priced_rows(
+    node: NodeUsage, query: UsageQuery, prices: Prices, held_models: set[str], *, is_alone: bool
+) -> Iterator[PricedRow]:
+    """With the report's keys. Among several nodes, a GPU goes by its node's name too."""
+    asked, count = question_for_nodes(query, prices).keys, len(query.keys)
+    prefix = "" if is_alone else f"{node.node}/"
+    for row in node.rows:
+        price = 0.0
+        if row.held_gpu_hours > 0:
+            model = row.keys[asked.index("model")] if "model" in asked else ""
+            held_models.add(model)
+            price = prices.of_gpu_hour(model)
+        priced = _priced(row, prices, price)
+        priced.keys = tuple(
+            prefix + value if key == "gpu" else value
+            for key, value in zip(asked[:count], row.keys, strict=False)
+        )
+        priced.key = ",".join(priced.keys)
+        if job := row.job:
+            faults = tuple(replace(fault, gpu=prefix + fault.gpu) for fault in job.faults)
+            priced.job = replace(job, nodes=(node.node,), faults=faults)
+        elif query.by == "job" and row.key not in (NONE, UNATTRIBUTED):  # from release 0.2
+            priced.job = JobFacts(id=row.key, start=0, end=0, nodes=(node.node,))
+        yield priced
 
 
-def _one_job(parts: list[JobFacts]) -> JobFacts:
-    return replace(
-        max(parts, key=lambda part: part.user),
-        start=min(part.start for part in parts),
-        end=max(part.end for part in parts),
-        faults=sorted((each for part in parts for each in part.faults), key=lambda f: f.start),
-    )
+def _name_jobs_of_older_nodes(rows: Sequence[PricedRow]) -> None:
+    """Release 0.2 gives only the number. If the others know one job by it, it is that job."""
+    numbers = {row.job.id for row in rows if row.job and not row.job.end}
+    known: dict[str, list[UsageRow]] = {number: [] for number in numbers}
+    for row in rows:
+        if row.job and row.job.end and row.job.id in known:
+            known[row.job.id].append(UsageRow(key="", job=row.job))
+    runs = {number: summed(parts) for number, parts in known.items()}
+    for row in rows:
+        if row.job and not row.job.end and len(runs[row.job.id]) == 1:
+            run = runs[row.job.id][0].job
+            row.job = run and replace(run, nodes=row.job.nodes)
+
+
+def _priced(row: UsageRow, prices: Prices, gpu_hour_price: float) -> PricedRow:
+    cost = row.held_gpu_hours * gpu_hour_price + row.energy_kwh * (prices.kwh or 0)
+    return PricedRow(**asdict(row), cost=cost if prices.are_given else None)
+
+
+def _is_narrowed(node: NodeUsage, query: UsageQuery) -> bool:
+    if node.filters is None:
+        return query.is_whole_node and not node.is_whole_node
+    return node.filters != query.filters
+
+
+def _rank(row: UsageRow, query: UsageQuery) -> tuple[object, ...]:
+    """Leading keys such as `day` keep their own order, and within them the largest comes first."""
+    leading = 0
+    while leading < len(row.keys) and query.keys[leading] in _IN_THEIR_OWN_ORDER:
+        leading += 1
+    group = UNATTRIBUTED in row.keys, NONE in row.keys
+    start = row.job.start if row.job else 0
+    return row.keys[:leading], group, -row.held_gpu_hours, -row.busy_gpu_hours, row.keys, start

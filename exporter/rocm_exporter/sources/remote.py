@@ -12,19 +12,19 @@ from typing import TypeVar
 
 import aiohttp
 import msgspec
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 from yarl import URL
 
 from rocm_exporter._helpers.http_answer import read_answer
 from rocm_exporter._helpers.text import escaped_unless_clean, one_line
 from rocm_exporter._helpers.tls_files import client_context
 from rocm_exporter._helpers.token_file import read_token
-from rocm_exporter._helpers.urls import with_brackets
 from rocm_exporter.history.report import History, HistoryError
 from rocm_exporter.model import SCHEMA_VERSION, Feature, Snapshot
 from rocm_exporter.pipeline.freshness import aged
 from rocm_exporter.reports.query import NodeUsage, UsageQuery
 from rocm_exporter.settings import RemoteSettings, SettingsError
+from rocm_exporter.sources.addresses import exporter_url
 from rocm_exporter.sources.source import Source
 from rocm_exporter.sources.status import Link, without_status
 
@@ -34,13 +34,16 @@ ROUTE = "/api/v1/snapshot"
 TIMEOUT_SECONDS = 5
 USAGE_TIMEOUT_SECONDS = 70  # the exporter gives up first, and says so
 MAX_REFUSAL_BYTES = 500
-MAX_USAGE_ROWS = 10_000_000
 
 _StoreAnswer = TypeVar("_StoreAnswer", History, NodeUsage)
 
 
 class RemoteError(Exception):
     """No snapshot could be had. The message says why."""
+
+
+class _UnknownQuestionError(HistoryError):
+    """The exporter has answered 400."""
 
 
 class _Versioned(msgspec.Struct):
@@ -74,7 +77,7 @@ class RemoteExporter:
         return aged(snapshot, time.monotonic() - started)
 
     async def fetch_history(self, gpu: str | None) -> History:
-        """Raises HistoryError, as the next two do."""
+        """Raises HistoryError, as the next one does."""
         query = {} if gpu is None else {"gpu": gpu}
         return escaped_unless_clean(
             await self._fetch_stored("history", query, History, TIMEOUT_SECONDS)
@@ -82,26 +85,29 @@ class RemoteExporter:
 
     async def fetch_usage(self, query: UsageQuery) -> NodeUsage:
         """One page of it."""
-        given = {name: str(value) for name, value in asdict(query).items() if value is not None}
-        page = await self._fetch_stored("usage", given, NodeUsage, USAGE_TIMEOUT_SECONDS)
+        try:
+            page = await self._fetch_stored(
+                "usage", query.parameters(), NodeUsage, USAGE_TIMEOUT_SECONDS
+            )
+        except _UnknownQuestionError as error:
+            if query.paging == "time":  # release 0.2 pages only by key
+                return await self.fetch_usage(replace(query, paging="key"))
+            raise HistoryError(f"{error}; is it an older release?") from None
+        if page.filters is None:  # release 0.2 has one key, and tells of a job only once
+            job = page.job and replace(page.job, id=query.job)
+            page.rows = [replace(row, keys=(row.key,), job=job) for row in page.rows]
         # The cursor goes back to the exporter as it came.
         return replace(escaped_unless_clean(page), next=page.next)
-
-    async def fetch_whole_usage(self, query: UsageQuery) -> NodeUsage:
-        whole = page = await self.fetch_usage(query)
-        while (after := page.next) is not None:
-            page = await self.fetch_usage(replace(query, after=after))
-            whole.rows += page.rows
-            if (page.next is not None and page.next <= after) or len(whole.rows) > MAX_USAGE_ROWS:
-                raise HistoryError(f"{self.url.parent / 'usage'}: its pages do not end")
-        return whole
 
     async def _fetch_stored(
         self, route: str, query: Mapping[str, str], kind: type[_StoreAnswer], seconds: float
     ) -> _StoreAnswer:
+        url = self.url.parent / route
         try:
-            async with self._get(self.url.parent / route, query, seconds) as response:
-                if response.status in (400, 404, 503):  # the route says why
+            async with self._get(url, query, seconds) as response:
+                if response.status == 400:
+                    raise _UnknownQuestionError(f"{url}: {one_line(await _refusal(response))}")
+                if response.status in (404, 503):  # the route says why
                     raise ValueError(await _refusal(response))
                 answer = msgspec.json.decode(await read_answer(response), type=kind)
                 if answer.schema_version != kind().schema_version:
@@ -135,6 +141,8 @@ class RemoteExporter:
         except TimeoutError as error:
             waited = TIMEOUT_SECONDS if isinstance(error, aiohttp.ClientError) else seconds
             raise RemoteError(f"{url}: no answer in {waited} s") from None
+        except RecursionError:
+            raise RemoteError(f"{url}: its answer is nested too deeply") from None
         except (aiohttp.ClientError, OSError, ValueError, msgspec.DecodeError) as error:
             raise RemoteError(f"{url}: {one_line(str(error))}") from None
 
@@ -227,12 +235,7 @@ def decode_snapshot(body: bytes | bytearray) -> Snapshot:
 
 
 def _snapshot_url(text: str) -> URL:
-    try:
-        url = URL(with_brackets(text if "://" in text else f"http://{text}"))
-    except ValueError as error:
-        raise SettingsError(f"url: {error}") from None
-    if url.scheme not in ("http", "https") or not url.host:
-        raise SettingsError("url: expected one like http://HOST:9477")
+    url = exporter_url(text)
     if url.user or url.password:
         raise SettingsError("url: give credentials as remote.username and remote.password_file")
     return url.with_path(url.path.rstrip("/").removesuffix("/metrics").removesuffix(ROUTE) + ROUTE)

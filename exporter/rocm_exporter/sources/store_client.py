@@ -118,6 +118,8 @@ class StoreClient:
         )
         usage = await self._usage_reader.read(folder, read)
         unwritten = self._thread.unwritten_in((query.since, query.until))
+        if not stored:
+            unwritten.append("its exporter has not opened the store, and so records nothing")
         return replace(usage, missing=[*usage.missing, *unwritten])
 
     def _with_none_healthy(self, snapshot: Snapshot) -> Snapshot:

@@ -1,91 +1,117 @@
-"""What a report on one Slurm job has besides its sums: whose it was, when, and what went wrong."""
+"""What a report on one Slurm job has besides its sums: its last seconds, and its faults."""
 
 import contextlib
 import sqlite3
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
+from msgspec.structs import replace
 
+from rocm_exporter._helpers.text import escaped
 from rocm_exporter.history.report import ListedEntry
-from rocm_exporter.reports.query import JobFacts, JobFault, NodeUsage, UsageQuery, UsageRow
+from rocm_exporter.reports.query import JobFacts, JobFault, UsageQuery, UsageRow
 from rocm_exporter.store.checkpoints import load_checkpoint, load_job_progress
+from rocm_exporter.store.usage_sums import TENANTS_OF_JOB
 from rocm_exporter.tenants.jobs import Job
 from rocm_exporter.usage.hours import HOUR
 from rocm_exporter.usage.types import gpu_fraction
 
 MAX_FAULTS = 50
 
-# The tests for '' let SQLite use the partial indexes.
-TENANTS_OF_JOB = """FROM tenants WHERE (job != '' AND job = :job) OR (array_job != ''
-    AND array_job = substr(:job, 1, instr(:job || '_', '_') - 1)
-    AND :job IN (array_job, array_job || '_' || array_task))"""
+# As the exporter would store them: its setting wins over the job's own cluster.
+_ADD_USE = """INSERT INTO unbooked_usage (hour, tenant, gpu, first, last, held, cluster)
+    VALUES (?, ?, ?, ?, ?, ?, coalesce(
+        nullif((SELECT cluster FROM usage WHERE tenant = 0 ORDER BY hour DESC LIMIT 1), ''), ?))"""
+_ADD_TENANT = """INSERT INTO unbooked_tenants (
+        id, container_id, container, pod, job, array_job, user, account, queue, cluster, job_start)
+    VALUES (?, ?, '', '', ?, ?, ?, ?, ?, ?, ?)"""
 
 
-def add_job(
-    database: sqlite3.Connection,
-    usage: NodeUsage,
-    query: UsageQuery,
-    jobs: Sequence[Job],
-    chosen: str,
-    values: dict[str, Any],
-) -> None:
-    user, account, partition, start, end, gpus, ids = database.execute(
-        f"SELECT max(user), max(account), max(queue), min(hour * {HOUR} + first), "
-        f"max(hour * {HOUR} + last), json_group_array(DISTINCT gpu), "
-        f"json_group_array(DISTINCT container_id) FROM (SELECT {chosen}) WHERE part > 0",
-        values,
-    ).fetchone()
-    if start is not None:
-        usage.job = JobFacts(user=user, account=account, partition=partition, start=start, end=end)
-    held_gpus = set(msgspec.json.decode(gpus))
-    if query.by == "gpu" and not any(query.selection):
-        for job in jobs:
-            names = job.id, job.array_job_id, f"{job.array_job_id}_{job.array_task_id}"
-            if query.job in names and query.since <= job.start < query.until and job.places:
-                _add_unbooked(database, usage, job)
-                held_gpus |= {gpu for gpu, _ in job.places}
-    if usage.job:
-        usage.job.faults = _faults(database, usage.job, held_gpus, msgspec.json.decode(ids))
+def add_unbooked_tables(
+    database: sqlite3.Connection, query: UsageQuery, jobs: Sequence[Job]
+) -> tuple[float, float] | None:
+    """From the epilog, the exporter has yet to book the job's last seconds, or may be down.
 
-
-def _add_unbooked(database: sqlite3.Connection, usage: NodeUsage, job: Job) -> None:
-    """From the epilog, the exporter has yet to book the job's last seconds, or may be down."""
-    gpus, rows = load_checkpoint(database).attribution, {row.key: row for row in usage.rows}
-    seconds = job.held_seconds - load_job_progress(database).booked_jobs.get(job.key, 0.0)
-    if seconds < 0 and not job.has_epilog:
-        seconds = 0.0
-    for device in job.places:
-        part = gpu_fraction(device, gpus[device.gpu].partitions if device.gpu in gpus else 0)
-        rows.setdefault(device.gpu, UsageRow(key=device.gpu)).held_gpu_hours += (
-            seconds * part / HOUR
+    They go in temporary tables like the stored ones, so that every key and filter applies to them.
+    Returns their start and end, if there are any.
+    """
+    jobs = [
+        job
+        for job in jobs
+        if query.job in (job.id, job.array_job_id, f"{job.array_job_id}_{job.array_task_id}")
+    ]
+    if not jobs:
+        return None
+    for table in ("usage", "tenants"):
+        database.execute(f"CREATE TEMP TABLE unbooked_{table} AS SELECT * FROM {table} WHERE 0")
+    gpus, booked_jobs = (
+        load_checkpoint(database).attribution,
+        load_job_progress(database).booked_jobs,
+    )
+    times = []
+    for tenant, job in enumerate(jobs, 1):
+        owner = job.user, job.account, job.partition, job.cluster
+        database.execute(
+            _ADD_TENANT, (tenant, job.container_id, job.id, job.array_job_id, *owner, job.start)
         )
-    usage.rows = [rows[key] for key in sorted(rows)]
-    end = job.start + job.held_seconds
-    facts = usage.job = usage.job or JobFacts(start=job.start, end=end)
-    facts.user, facts.account, facts.partition = job.user, job.account, job.partition
-    facts.start, facts.end = min(facts.start, job.start), max(facts.end, end)
+        booked = booked_jobs.get(job.key, 0.0)
+        held = job.held_seconds if job.has_epilog else max(job.held_seconds, booked)
+        start, end = sorted((job.start + booked, job.start + held))
+        times += [start, end]
+        hour = int(start // HOUR)
+        for device in job.places:
+            part = gpu_fraction(device, gpus[device.gpu].partitions if device.gpu in gpus else 0)
+            span = start - hour * HOUR, end - hour * HOUR
+            database.execute(
+                _ADD_USE, (hour, tenant, device.gpu, *span, (held - booked) * part, job.cluster)
+            )
+    return min(times), max(times)
 
 
-def _faults(
-    database: sqlite3.Connection, job: JobFacts, gpus: set[str], container_ids: list[str]
-) -> list[JobFault]:
-    """An event that names another tenant's process is not the job's."""
+def add_faults(
+    database: sqlite3.Connection,
+    query: UsageQuery,
+    rows: Sequence[UsageRow],
+    gpus: Mapping[str, set[str]],
+) -> None:
+    """To each row's job. `gpus` are by the job's number."""
+    if not (jobs := {row.job for row in rows if row.job}):
+        return
+    ids = database.execute(f"SELECT container_id {TENANTS_OF_JOB}", {"job": query.job})
+    own = {container_id for (container_id,) in ids}
+    entries = [
+        entry
+        for entry in _entries_since(database, min(job.start for job in jobs))
+        if not entry.pid or entry.container_id in own  # another tenant's event is not the job's
+    ]
+    with_faults = {
+        job: replace(job, faults=escaped(_faults(job, gpus.get(job.id, set()), entries)))
+        for job in jobs
+    }
+    for row in rows:
+        row.job = row.job and with_faults[row.job]
+
+
+def _entries_since(database: sqlite3.Connection, since: float) -> Iterator[ListedEntry]:
     rows = database.execute(
         "SELECT CAST(body AS BLOB) FROM entries WHERE end_time IS NULL OR end_time >= ? "
         "ORDER BY id",
-        (job.start,),
+        (since,),
     )
-    found: dict[tuple[str, str], JobFault] = {}
     for (body,) in rows:
         with contextlib.suppress(msgspec.DecodeError, UnicodeError):
-            entry = msgspec.json.decode(body, type=ListedEntry)
-            is_others = entry.pid and entry.container_id not in container_ids
-            if entry.gpu not in gpus or entry.start > job.end or is_others:
-                continue
-            known = found.get((entry.gpu, entry.name))
-            if not known or (entry.state and not known.state):  # a finding says more than its event
-                found[entry.gpu, entry.name] = JobFault(
-                    gpu=entry.gpu, name=entry.name, state=entry.state, start=entry.start
-                )
-    return list(found.values())[:MAX_FAULTS]
+            yield msgspec.json.decode(body, type=ListedEntry)
+
+
+def _faults(job: JobFacts, gpus: set[str], entries: Sequence[ListedEntry]) -> tuple[JobFault, ...]:
+    found: dict[tuple[str, str], JobFault] = {}
+    for entry in entries:
+        is_over = entry.end is not None and entry.end < job.start
+        if entry.gpu not in gpus or entry.start > job.end or is_over:
+            continue
+        known = found.get((entry.gpu, entry.name))
+        if not known or (entry.state and not known.state):  # a finding says more than its event
+            found[entry.gpu, entry.name] = JobFault(
+                gpu=entry.gpu, name=entry.name, state=entry.state, start=entry.start
+            )
+    return tuple(found.values())[:MAX_FAULTS]

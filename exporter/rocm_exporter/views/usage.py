@@ -1,17 +1,19 @@
 """A report of use as a table or as CSV, and one job's report in words."""
 
 import csv
+import datetime
 import io
 import re
 from collections.abc import Iterator, Sequence
 
-from msgspec.structs import astuple
-
 from rocm_exporter.model import UNHEALTHY
-from rocm_exporter.reports.merge import PricedRow, UsageReport
-from rocm_exporter.reports.query import JobFacts, UsageRow
-from rocm_exporter.views.figures import date, percent, size
+from rocm_exporter.reports.merge import PricedRow, UsageReport, priced_total
+from rocm_exporter.reports.query import FIGURES, JobFacts, UsageRow
+from rocm_exporter.views.figures import percent, size
 
+MISSING = "(missing)"  # the key of a line of CSV that says what the report lacks
+JOB_COLUMNS = ("user", "account", "cluster", "start", "nodes")
+MAX_LISTED_NODES = 4
 HEADINGS = ("HELD GPU-H", "BUSY GPU-H", "IDLE GPU-H", "KWH", "PEAK MEMORY")
 UNUSED_RATIO, LOW_RATIO, GOOD_RATIO = 0.005, 0.3, 0.7
 SHORT_SECONDS = 30  # a few samples; a shorter job's work may fall between them
@@ -19,15 +21,31 @@ MOSTLY = 0.5
 
 
 def table(report: UsageReport) -> Iterator[str]:
-    yield f"GPU use of {_nodes(report)}"
+    only = f", only {' and '.join(report.filters)}" if report.filters else ""
+    yield f"GPU use of {_nodes(report, report.nodes)}{only}"
     yield f"from {report.since} until {report.until} (zone: {report.zone})"
+    yield from _last_day(report)
     yield ""
-    has_cost = report.total.cost is not None
-    cells = [(report.by.upper(), *HEADINGS, *["COST"] * has_cost)]
-    cells += [_cells(row) for row in (*report.rows, report.total)]
-    yield from _aligned(cells)
+    keys, total = report.by.split(","), report.total
+    about_jobs = [
+        name
+        for name in _job_columns(report)
+        if any(_about_job(row.job, name) for row in report.rows)
+    ]
+    has_unavailable = bool(total.unavailable_gpu_hours)
+    headings = [*HEADINGS, *["UNAVAILABLE GPU-H"] * has_unavailable]
+    names = [[name.upper() for name in (*keys, *about_jobs)]]
+    names += [
+        [*row.keys, *(_about_job(row.job, name, MAX_LISTED_NODES) for name in about_jobs)]
+        for row in report.rows
+    ]
+    names.append([total.key, *[""] * (len(names[0]) - 1)])
+    figures = [[*headings, *["COST"] * (total.cost is not None)]]
+    figures += [_figures(row, has_unavailable) for row in (*report.rows, total)]
+    yield from _aligned([a + b for a, b in zip(names, figures, strict=True)], len(names[0]))
     yield ""
     yield from notes(report)
+    yield from what_is_missing(report)
 
 
 def notes(report: UsageReport) -> Iterator[str]:
@@ -42,31 +60,66 @@ def notes(report: UsageReport) -> Iterator[str]:
         yield f"Unknown, since nothing was recorded: {report.unknown_gpu_hours:.3f} GPU-hours."
     if report.cut_gpu_hours:
         yield f"Prorated, since the period cuts an hour: {report.cut_gpu_hours:.3f} held GPU-hours."
-    if count := len(report.unanswered):
-        yield f"INCOMPLETE: {count} of the exporters did not answer."
+    yield from _cautions(report)
+
+
+def what_is_missing(report: UsageReport) -> Iterator[str]:
+    return (f"INCOMPLETE: {words}" for words in report.missing)
+
+
+def csv_notes(report: UsageReport) -> list[str]:
+    return [f"The zone is {report.zone}.", *_last_day(report), *notes(report)]
 
 
 def as_csv(report: UsageReport) -> str:
     """Each line has the period, so that a file says what it is. There is no line for the total."""
-    end = None if report.total.cost is not None else -1  # the cost is the last field
+    keys, about_jobs = report.by.split(","), _job_columns(report)
+    # Scripts may count the columns, so newer ones come last.
+    figures = [name for name in FIGURES if name != "unavailable_gpu_hours"]
+    figures += ["cost"] * (report.total.cost is not None)
     out = io.StringIO()
     writer = csv.writer(out)
-    writer.writerow([report.by, *PricedRow.__struct_fields__[1:end], "since", "until"])
+
+    def write(row: PricedRow, missing: str = "") -> None:
+        writer.writerow(
+            [
+                *map(_as_text, row.keys),
+                *(getattr(row, name) for name in figures),
+                *(report.since, report.until, row.unavailable_gpu_hours),
+                *(_as_text(_about_job(row.job, name)) for name in about_jobs),
+                *("true" if report.complete else "false", _as_text(missing)),
+            ]
+        )
+
+    newer = "unavailable_gpu_hours", *about_jobs, "complete", "missing"
+    writer.writerow([*keys, *figures, "since", "until", *newer])
     for row in report.rows:
-        writer.writerow([_as_text(row.key), *astuple(row)[1:end], report.since, report.until])
+        write(row)
+    for words in report.missing:
+        write(PricedRow(key=MISSING, keys=(MISSING,) * len(keys), cost=0.0), words)
     return out.getvalue()
 
 
-def job_report(report: UsageReport, job: JobFacts, job_id: str) -> Iterator[str]:
-    facts = {"user": job.user, "account": job.account, "partition": job.partition}
-    yield ", ".join(
-        [f"Job {job_id} on {_nodes(report)}", *(f"{k} {v}" for k, v in facts.items() if v)]
-    )
-    yield f"from {date(job.start)} until {date(job.end)}"
+def job_reports(report: UsageReport, job_id: str) -> Iterator[str]:
+    """One for each run that has had the number."""
+    for index, job in enumerate(report.jobs):
+        yield from [""] * bool(index)
+        yield from _job_report(report, job, job_id)
+    yield from _cautions(report)
+    yield from what_is_missing(report)
+
+
+def _job_report(report: UsageReport, job: JobFacts, job_id: str) -> Iterator[str]:
+    rows = [row for row in report.rows if row.job == job]
+    total = priced_total(rows, report.prices)
+    names = "user", "account", "partition", "cluster"
+    facts = (f"{name} {value}" for name in names if (value := getattr(job, name)))
+    yield ", ".join([f"Job {job_id} on {_nodes(report, job.nodes)}", *facts])
+    yield f"from {_date(job.start)} until {_date(job.end)}"
     yield ""
-    has_cost = report.total.cost is not None
+    has_cost = total.cost is not None
     cells = [("GPU", "HELD GPU-H", "MEAN LOAD", "PEAK MEMORY", "KWH", *["COST"] * has_cost)]
-    for row in (*report.rows, report.total):
+    for row in (*rows, total):
         is_known = _mean_load(row) is not None or row.energy_kwh
         mark = "~" if row.estimated_busy_gpu_hours else ""
         energy = f"{'~' if row.estimated_energy_kwh else ''}{row.energy_kwh:.4f}"
@@ -75,15 +128,60 @@ def job_report(report: UsageReport, job: JobFacts, job_id: str) -> Iterator[str]
         cells.append((row.key, held, *(figures if is_known else "---"), *_cost(row)))
     yield from _aligned(cells)
     yield ""
-    if report.total.estimated_busy_gpu_hours or report.total.estimated_energy_kwh:
+    if total.estimated_busy_gpu_hours or total.estimated_energy_kwh:
         yield "~ marks an estimated share of a GPU or board that others used too."
-    if unused := _unused(report, job):
+    if hours := total.unavailable_gpu_hours:
+        yield f"Unavailable, and not charged: {hours:.4f} GPU-hours."
+    if unused := _unused(rows, job):
         yield f"Held and never used: {', '.join(unused)}"
     for fault in job.faults:
-        yield f"Fault on {fault.gpu}: {fault.name}, from {date(fault.start)}"
-    if report.unanswered:
-        yield f"INCOMPLETE: {len(report.unanswered)} of the exporters did not answer."
-    yield f"Advice: {_advice(report, job)}"
+        yield f"Fault on {fault.gpu}: {fault.name}, from {_date(fault.start)}"
+    yield f"Advice: {_advice(rows, total, job)}"
+
+
+def _cautions(report: UsageReport) -> Iterator[str]:
+    if names := report.unused_prices:
+        yield f"Not used, since nobody held such a model: the price of {' and of '.join(names)}."
+    if nodes := report.narrowed_nodes:
+        yield f"Only some tenants are shown of {_listed(nodes, MAX_LISTED_NODES)}."
+    if nodes := report.older_nodes:
+        yield (
+            f"Release 0.2 runs on {_listed(nodes, MAX_LISTED_NODES)}. It knows a job by its number "
+            "alone, and counts unavailable time as held."
+        )
+
+
+def _last_day(report: UsageReport) -> Iterator[str]:
+    """People may take an end at midnight to include the day that it names."""
+    if report.last_day != report.until.partition("T")[0]:
+        yield f"The last day included is {report.last_day}."
+
+
+def _job_columns(report: UsageReport) -> list[str]:
+    keys = report.by.split(",")
+    has_jobs = "job" in keys or len(report.jobs) > 1
+    return [name for name in JOB_COLUMNS if has_jobs and name not in keys]
+
+
+def _about_job(job: JobFacts | None, column: str, most_nodes: int | None = None) -> str:
+    if not job:
+        return ""
+    if column == "start":
+        return _local(job.start).isoformat(timespec="seconds") if job.end else ""
+    return _listed(job.nodes, most_nodes) if column == "nodes" else str(getattr(job, column))
+
+
+def _listed(nodes: Sequence[str], most: int | None) -> str:
+    rest = len(nodes) - len(nodes[:most])
+    return ",".join(nodes[:most]) + (f" and {rest} more" if rest else "")
+
+
+def _local(unix_time: float) -> datetime.datetime:
+    return datetime.datetime.fromtimestamp(unix_time, datetime.UTC).astimezone()
+
+
+def _date(unix_time: float) -> str:
+    return _local(unix_time).strftime("%Y-%m-%d %H:%M:%S %Z")
 
 
 def _mean_load(row: UsageRow) -> float | None:
@@ -93,15 +191,15 @@ def _mean_load(row: UsageRow) -> float | None:
     return min(1.0, row.busy_gpu_hours / row.watched_gpu_hours)
 
 
-def _unused(report: UsageReport, job: JobFacts) -> list[str]:
+def _unused(rows: Sequence[UsageRow], job: JobFacts) -> list[str]:
     if job.end - job.start < SHORT_SECONDS * MOSTLY:
         return []
-    loads = {row.key: _mean_load(row) for row in report.rows}
+    loads = {row.key: _mean_load(row) for row in rows}
     return [gpu for gpu, load in loads.items() if load is not None and load < UNUSED_RATIO]
 
 
-def _advice(report: UsageReport, job: JobFacts) -> str:
-    load, unused, count = _mean_load(report.total), len(_unused(report, job)), len(report.rows)
+def _advice(rows: Sequence[UsageRow], total: UsageRow, job: JobFacts) -> str:
+    load, unused, count = _mean_load(total), len(_unused(rows, job)), len(rows)
     if any(fault.state == UNHEALTHY for fault in job.faults):
         return "a GPU failed while the job ran. Check its results, and tell the operators."
     if load is None:
@@ -119,26 +217,28 @@ def _advice(report: UsageReport, job: JobFacts) -> str:
     return "the job kept its GPUs busy."
 
 
-def _nodes(report: UsageReport) -> str:
-    nodes = report.nodes[0] if len(report.nodes) == 1 else f"{len(report.nodes)} nodes"
-    return f"{nodes} (simulated)" if report.simulated else nodes
+def _nodes(report: UsageReport, nodes: Sequence[str]) -> str:
+    words = nodes[0] if len(nodes) == 1 else f"{len(nodes)} nodes"
+    return f"{words} (simulated)" if report.simulated else words
 
 
-def _cells(row: PricedRow) -> tuple[str, ...]:
+def _figures(row: PricedRow, with_unavailable: bool) -> list[str]:
     figures = row.held_gpu_hours, row.busy_gpu_hours, row.idle_gpu_hours, row.energy_kwh
     peak = size(row.peak_memory_bytes or None)
-    return (row.key, *(f"{figure:.3f}" for figure in figures), peak, *_cost(row))
+    unavailable = [f"{row.unavailable_gpu_hours:.3f}"] * with_unavailable
+    return [*(f"{figure:.3f}" for figure in figures), peak, *unavailable, *_cost(row)]
 
 
 def _cost(row: PricedRow) -> list[str]:
     return [] if row.cost is None else [f"{row.cost:.2f}"]
 
 
-def _aligned(cells: Sequence[Sequence[str]]) -> Iterator[str]:
-    """A long name moves only its own line."""
-    first, *widths = (min(max(map(len, column)), 64) for column in zip(*cells, strict=True))
-    for name, *figures in cells:
-        yield "  ".join([name.ljust(first), *map(str.rjust, figures, widths)])
+def _aligned(cells: Sequence[Sequence[str]], names: int = 1) -> Iterator[str]:
+    """Each line has that many names, and then figures. A long name moves only its own line."""
+    widths = [min(max(map(len, column)), 64) for column in zip(*cells, strict=True)]
+    for line in cells:
+        left = map(str.ljust, line[:names], widths)
+        yield "  ".join([*left, *map(str.rjust, line[names:], widths[names:])])
 
 
 def _as_text(name: str) -> str:

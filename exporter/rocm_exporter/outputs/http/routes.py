@@ -42,8 +42,8 @@ def add_routes(app: web.Application, source: Source, settings: ServeSettings) ->
             {"since": time.time() - USUAL_PERIOD_SECONDS} if "job" not in request.query else {}
         )
         try:
-            query = msgspec.convert({**usual_period, **request.query}, UsageQuery, strict=False)
-        except msgspec.ValidationError as error:
+            query = UsageQuery.from_parameters({**usual_period, **request.query})
+        except ValueError as error:
             return refusal(400, error)
         return await _from_store(parts.usage(query))
 

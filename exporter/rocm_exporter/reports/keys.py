@@ -1,0 +1,56 @@
+"""What a report can be summed and filtered by.
+
+Each key is an SQL expression on the tables `usage` and `tenants`, joined. To add one, add a line.
+"""
+
+import re
+
+UNATTRIBUTED, NONE = "(unattributed)", "(none)"  # the second is for rows that lack the key
+
+
+def _or_none(expression: str) -> str:
+    return f"coalesce(nullif({expression}, ''), '{NONE}')"
+
+
+def _of_tenant(expression: str) -> str:
+    return f"CASE WHEN tenant = 0 THEN '{UNATTRIBUTED}' ELSE {_or_none(expression)} END"
+
+
+_POD = "namespace || '/' || pod"
+_CONTAINER = f"""CASE
+    WHEN pod != '' AND container_id NOT LIKE 'job!_%' ESCAPE '!' THEN {_POD} || '/' || container
+    WHEN pod = '' AND container != '' THEN container ELSE container_id END"""
+# Release 0.2 stored no model with its rows.
+_MODEL = """coalesce(nullif(usage.model, ''), (
+    SELECT model FROM board_models WHERE address = gpu AND since_hour <= hour
+    ORDER BY since_hour DESC LIMIT 1))"""
+
+KEYS = {
+    "container": _of_tenant(_CONTAINER),
+    "pod": _of_tenant(f"CASE WHEN pod != '' THEN {_POD} END"),
+    "namespace": _of_tenant("namespace"),
+    "job": _of_tenant("job"),
+    "user": _of_tenant('"user"'),
+    "account": _of_tenant("account"),
+    "project": _of_tenant("project"),
+    "gpu": "gpu",
+    "model": _or_none(_MODEL),
+    "node": ":node",
+    "cluster": _or_none("usage.cluster"),
+    "day": ":day",
+}
+# One stored row. Users are not offered it: it tells which rows two answers have in common.
+RECORD = "record"
+_RECORD = "hour || '/' || tenant || '/' || gpu"
+
+
+def sql_of(key: str) -> str:
+    """Raises ValueError."""
+    if key not in KEYS and key != RECORD:
+        raise ValueError(f"{key!r:.80} is not one of the keys {', '.join(KEYS)}")
+    return KEYS.get(key, _RECORD)
+
+
+def words_of(model: str) -> frozenset[str]:
+    """People call "AMD Instinct MI300X" by any of these, in any case."""
+    return frozenset(re.findall(r"\w+", model.casefold()))
