@@ -14,7 +14,8 @@ from collections.abc import Set as AbstractSet
 from dataclasses import dataclass
 
 from rocm_exporter.hardware.discovery import PciGpu
-from rocm_exporter.hardware.files import list_inodes, parse_int, read_text
+from rocm_exporter.hardware.files import list_inodes, parse_int
+from rocm_exporter.hardware.kept_files import KeptFiles
 from rocm_exporter.hardware.process_timing import (
     BACKSTOP_SECONDS,
     DETAILS_SECONDS,
@@ -42,7 +43,8 @@ class Fdinfo(Frozen, frozen=True):
 @dataclass(eq=False, slots=True)
 class OpenFile:
     pid: int
-    path: str  # of its fdinfo
+    descriptor: str
+    fdinfo: KeptFiles  # which hold no reference to the file that they describe
     node: str  # as renderD128
     gpu: str | None  # None for another vendor's
     info: Fdinfo | None = None
@@ -152,7 +154,8 @@ class DrmClients:
         return self._by_gpu.get(gpu, [])
 
     def _read(self, file: OpenFile, now: float) -> None:
-        file.info, file.read_at = parse_fdinfo(f"{read_text(file.path)}\n"), now
+        text = file.fdinfo.read(file.descriptor).decode(errors="replace")
+        file.info, file.read_at = parse_fdinfo(f"{text}\n"), now
         # A container can give a node another name, so the driver's word goes before the name.
         file.gpu = (file.info.gpu or file.gpu) if file.info else None
 
@@ -180,8 +183,8 @@ class DrmClients:
             for descriptor, node in _open_drm_nodes(f"{self._procfs}/{pid}/fd"):
                 file = known.get(descriptor)
                 if not file or file.node != node or not file.info:
-                    path = f"{self._procfs}/{pid}/fdinfo/{descriptor}"
-                    file = OpenFile(pid, path, node, node_owners.get(node))
+                    fdinfo = KeptFiles(f"{self._procfs}/{pid}/fdinfo")
+                    file = OpenFile(pid, descriptor, fdinfo, node, node_owners.get(node))
                     if not file.gpu:
                         self._read(file, -math.inf)
                 found[descriptor] = file
