@@ -12,8 +12,8 @@ PACKAGE = CHECKOUT / "exporter/rocm_exporter"
 # Each may import only those before it. The table in docs/architecture.md has the same order.
 LAYERS = """
     _helpers model settings settings_parser settings_file tenants hardware supervision usage health
-    history pipeline slurm reports store sources views metrics outputs embedding migration
-    simulator capture doctor cli
+    history pipeline slurm reports store kubernetes sources views metrics outputs embedding
+    migration simulator capture doctor cli
 """.split()  # noqa: SIM905 - a list would take a line for each
 
 

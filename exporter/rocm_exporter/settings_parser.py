@@ -68,6 +68,8 @@ class Setting(NamedTuple):
             return value
         if self.key in SWITCHED:
             return self.default if is_on else OFF
+        if is_on and self.key == "device_plugin_socket":
+            return AUTO
         if is_on:
             raise SettingsError(f"{self.key}: has no default, so say where, instead of {value!r}")
         return None

@@ -9,7 +9,7 @@ image:
 privileged: true
 seLinuxOptions: {}  # under SELinux, an unprivileged pod needs {type: spc_t}
 
-# `auto` makes one only if the node condition or OpenShift needs it, and no name is given.
+# `auto` makes one only if an option needs it, and no name is given.
 serviceAccount:
   create: auto  # or true, false
   name: ""
@@ -104,15 +104,30 @@ otlp:
   names: opentelemetry  # or prometheus, to push in place of a scrape; `monitor.kind: auto` is then none
   headersSecretName: ""  # its key `headers` becomes OTEL_EXPORTER_OTLP_HEADERS
 
-# Tell AMD's device plugin which GPUs are unhealthy, in place of AMD's own exporter.
+# Tell AMD's device plugin which GPUs are out of service, whenever AMD's own exporter does not.
 devicePlugin:
+  enabled: auto  # or false; true also reports a fault until the plugin has asked
+
+# Each of the next three gives the pod an API token. docs/security.md says what that exposes.
+# Give each container its pod's workload and these labels. The token can then read every pod.
+podMetadata:
+  enabled: false
+  podLabels: []  # as [team]
+  namespaceLabels: []
+
+# Under DRA, keep new claims off each GPU that is out of service. It needs Kubernetes 1.33 or later.
+deviceTaints:
   enabled: false
 
-# Publish the condition AMDGPUUnhealthy, and Events, on each Node. Only this gives the pod an API token.
+# Publish the condition AMDGPUUnhealthy, and Events, on each Node.
 nodeCondition:
   enabled: false
   # Holds each pod to its own Node and that one condition. `auto` makes it on Kubernetes 1.30 and later.
   admissionPolicy: auto  # or true, false
+
+# A hook removes the conditions and taints after an uninstall, and after an upgrade that turns
+# their option off. `always` runs it after every upgrade, for tools that use `helm template`.
+cleanup: auto  # or always, never
 
 # Each node serves a simulated one, from a pod with no access to the host.
 demo:

@@ -35,7 +35,7 @@ class Cluster(ExitStack):
     def start(self, *command, **options):
         return self.enter_context(Running(command, **options))
 
-    def start_api_server(self):
+    def start_api_server(self, *flags):
         folder, port, token = self.folder, free_port(), secrets.token_hex()
         etcd, authority = f"http://127.0.0.1:{free_port()}", trustme.CA()
         authority.cert_pem.write_to_path(folder / "ca.pem")
@@ -69,6 +69,7 @@ class Cluster(ExitStack):
             *("--service-account-issuer=test", f"--token-auth-file={folder}/tokens"),
             "--authorization-mode=RBAC",
             "--disable-admission-plugins=ServiceAccount",  # no controller makes the accounts
+            *flags,
         )
         self.callback(api_server.process.kill)  # it would wait for its watchers
         self.api_server, self.port, self.admin_token = api_server, port, token

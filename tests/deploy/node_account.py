@@ -2,9 +2,15 @@
 
 import json
 import ssl
+import tempfile
 import urllib.error
 import urllib.request
+from pathlib import Path
 
+import yaml
+
+from rocm_exporter.kubernetes.account import FOLDER
+from tests.deploy.cluster import write_yaml
 from tests.support.processes import COMMAND, Exporter, variables
 from tests.support.real_library import on_real_library
 
@@ -27,6 +33,7 @@ class NodeAccount:
         node = {"kind": "Node", "metadata": {"name": name, "labels": {"a": "b"}}, "status": status}
         items = [each | {"apiVersion": "v1"} for each in (node, pod)]
         cluster.kubectl("create", "-f-", input="".join(map(json.dumps, items)))
+        assert release.mounts["api-token"]["mountPath"] == str(FOLDER)
         self.token = self.new_token(
             "--bound-object-kind=Pod", "--bound-object-name=exporter-" + name
         )
@@ -38,8 +45,9 @@ class NodeAccount:
     def request(self, method, path, body=None, token=None):
         """The HTTP status, and the answer."""
         kind = "strategic-merge-patch+json" if method == "PATCH" else "json"
+        path = path if path.startswith("apis/") else f"api/v1/{path}"
         request = urllib.request.Request(
-            f"https://127.0.0.1:{self._cluster.port}/api/v1/{path}",
+            f"https://127.0.0.1:{self._cluster.port}/{path}",
             None if body is None else json.dumps(body).encode(),
             {
                 "Authorization": f"Bearer {token or self.token}",
@@ -65,20 +73,34 @@ class NodeAccount:
 
     def exporter(self, node, **settings):
         """The command with the chart's config file, the pod's token and a simulated node."""
-        folder = self._cluster.folder / self.name
-        (folder / "account").mkdir(parents=True, exist_ok=True)
-        (folder / "account/token").write_text(self.token)
-        (folder / "account/ca.crt").write_text((self._cluster.folder / "ca.pem").read_text())
-        (folder / "config.yaml").write_text(self._release["ConfigMap"]["data"]["config.yaml"])
-        place = self._release.mounts["node-condition-token"]["mountPath"]
-        serve = [COMMAND, "serve", f"--config={folder}/config.yaml"]
-        mounted = ["sh", "-c", _MOUNT, "sh", folder / "account", place, *serve]
-        pod = {
-            "NODE_NAME": self.name,
-            "KUBERNETES_SERVICE_HOST": "127.0.0.1",
-            "KUBERNETES_SERVICE_PORT": str(self._cluster.port),
-        }
+        config = yaml.safe_load(self._release["ConfigMap"]["data"]["config.yaml"])
+        del config["token_file"], config["device_plugin_socket"]  # these are the pod's own mounts
+        file = write_yaml(self._cluster.folder / f"{self.name}.yaml", config)
+        mounted = in_pod(self._cluster, self.token, COMMAND, "serve", f"--config={file}")
         own = {"sysfs": "/sys", "interval": 0.25, "state_dir": "off"}
+        pod = pod_variables(self._cluster, self._release.container, self.name)
         return Exporter(
             on_real_library(node.root, *mounted), variables(**node.settings | own | settings) | pod
         )
+
+
+def account_folder(cluster, token):
+    folder = Path(tempfile.mkdtemp(dir=cluster.folder))
+    (folder / "token").write_text(token)
+    (folder / "ca.crt").write_text((cluster.folder / "ca.pem").read_text())
+    return folder
+
+
+def in_pod(cluster, token, *command):
+    """To be run in a mount namespace of its own."""
+    return ["sh", "-c", _MOUNT, "sh", account_folder(cluster, token), FOLDER, *command]
+
+
+def pod_variables(cluster, container, node):
+    given = {each["name"]: each.get("value") for each in container["env"]}
+    return {
+        "NODE_NAME": node,
+        "KUBERNETES_SERVICE_HOST": "127.0.0.1",
+        "KUBERNETES_SERVICE_PORT": str(cluster.port),
+        "KUBERNETES_FIELD_MANAGER": given["KUBERNETES_FIELD_MANAGER"],
+    }

@@ -11,12 +11,14 @@ import pytest
 import yaml
 
 from rocm_exporter import __version__
+from rocm_exporter.outputs.device_plugin import USUAL_PATH
 from rocm_exporter.settings import ServeSettings
 from rocm_exporter.settings_parser import declared, validate
 from rocm_exporter.simulator.faults import FAULTS
 from tests.deploy.cluster import CHART, Cluster, program, write_yaml
 from tests.deploy.node_account import CONDITION, KUBELETS, NodeAccount
 from tests.deploy.operator_crds import CRDS
+from tests.deploy.release import Release
 from tests.deploy.rules import DASHBOARDS, promtool, shipped_groups
 from tests.support.components import CHECKOUT, run
 from tests.support.processes import COMMAND, Exporter, Prometheus, animated
@@ -26,36 +28,8 @@ from tests.support.waiting import wait_for
 pytestmark = pytest.mark.timeout(400)
 HASH = hashed("secret")
 PEERS = [{"namespaceSelector": {"matchLabels": {"team": "monitoring"}}}]
+DEVICE_PLUGINS = os.path.dirname(USUAL_PATH)
 _numbers = itertools.count()
-
-
-class Release:
-    """What the API server holds after an install, in a namespace of its own."""
-
-    def __init__(self, cluster, values, kinds="", **options):
-        self.namespace = f"release-{next(_numbers)}"
-        self.notes = cluster.install(self.namespace, values, **options)
-        kinds = f"daemonset,service,configmap,secret,networkpolicy,serviceaccount{kinds}"
-        own = ["--namespace", self.namespace, "--selector=app.kubernetes.io/name=rocm-exporter"]
-        self.objects = cluster.get(kinds, *own)["items"]
-        self.pod = self["DaemonSet"]["spec"]["template"]["spec"]
-        [self.container] = self.pod["containers"]
-        self.env = {each["name"]: each.get("value") for each in self.container["env"]}
-        self.mounts = {each["name"]: each for each in self.container["volumeMounts"]}
-        self.volumes = {each["name"]: each for each in self.pod["volumes"]}
-        self.writable = [m["mountPath"] for m in self.mounts.values() if not m.get("readOnly")]
-        self.settings = validate(
-            yaml.safe_load(self["ConfigMap"]["data"]["config.yaml"]), ServeSettings
-        )
-        variables = {setting.variable for setting in declared(ServeSettings)}
-        assert {name for name in self.env if name.startswith("ROCM_")} <= variables
-
-    def all(self, kind):
-        return [each for each in self.objects if each["kind"] == kind]
-
-    def __getitem__(self, kind):
-        [found] = [each for each in self.all(kind) if each["metadata"]["name"] == "rocm-exporter"]
-        return found
 
 
 @pytest.fixture(scope="module")
@@ -102,13 +76,15 @@ def test_the_default_pod(default):
     assert default.container["securityContext"]["readOnlyRootFilesystem"]
     assert not any("projected" in volume for volume in default.volumes.values())
     assert not default.settings.node_condition
+    assert default.settings.device_plugin_socket == "auto"
     assert default.container["readinessProbe"]["httpGet"]["path"] == "/readyz"
     assert default.settings.kmsg == "/dev/kmsg"
     assert default["Service"]["spec"]["internalTrafficPolicy"] == "Local"
 
 
 def test_the_store_is_on_the_host_where_commands_look_and_has_one_pod_at_a_time(default):
-    assert default.writable == [default.settings.state_dir] == ["/var/lib/rocm-exporter"]
+    assert default.writable == [default.settings.state_dir, DEVICE_PLUGINS]
+    assert default.settings.state_dir == "/var/lib/rocm-exporter"
     on_host = {"path": "/var/lib/rocm-exporter", "type": "DirectoryOrCreate"}
     assert default.volumes["history-store"]["hostPath"] == on_host
     assert default["DaemonSet"]["spec"]["updateStrategy"]["rollingUpdate"]["maxSurge"] == 0
@@ -228,7 +204,7 @@ def test_placement_and_other_options_of_the_pod(install):
     assert release.container["image"] == "localhost/other:1.0"
     assert release.container["ports"][0]["containerPort"] == 9500
     assert release.volumes["history-store"]["hostPath"]["path"] == "/data/gpus"
-    assert release.writable == ["/var/lib/rocm-exporter", "/more"]
+    assert release.writable == ["/var/lib/rocm-exporter", DEVICE_PLUGINS, "/more"]
     settings = release.settings
     assert (settings.listen, settings.expect_gpus, settings.health.retired_pages) == (
         ":9500",
@@ -322,7 +298,10 @@ def test_a_node_that_pushes_in_place_of_a_scrape_is_not_scraped_as_well(install)
 
 def test_without_the_store_the_device_plugins_folder_is_the_only_writable_mount(install):
     release = install(devicePlugin={"enabled": True}, store={"enabled": False})
-    assert release.writable == [os.path.dirname(release.settings.device_plugin_socket)]
+    assert (release.writable, release.settings.device_plugin_socket) == (
+        [DEVICE_PLUGINS],
+        USUAL_PATH,
+    )
     assert release.settings.state_dir == "off"
 
 
@@ -354,7 +333,10 @@ def test_options_of_rules_and_dashboards(cluster, install, tmp_path):
 
 def test_all_but_the_exporter_can_be_left_out(install):
     off = {"enabled": False}
-    release = install(monitor={"kind": "none"}, prometheusRule=off, dashboards=off)
+    release = install(
+        monitor={"kind": "none"}, prometheusRule=off, dashboards=off, devicePlugin=off
+    )
+    assert (release.settings.device_plugin_socket, release.writable[1:]) == (None, [])
     kinds = sorted(each["kind"] for each in release.objects)
     assert kinds == ["ConfigMap", "DaemonSet", "Secret", "Service"]
 
@@ -382,6 +364,7 @@ def test_all_but_the_exporter_can_be_left_out(install):
         ({"demo": {"enabled": True}, "devicePlugin": {"enabled": True}}, "the demo's GPUs"),
         ({"demo": {"enabled": True}, "nodeCondition": {"enabled": True}}, "the demo's faults"),
         ({"config": {"node_condition": True}}, "set `nodeCondition.enabled`"),
+        ({"demo": {"enabled": True}, "deviceTaints": {"enabled": True}}, "take real GPUs"),
         ({"config": {"state_dir": "/data"}}, "set `store.hostPath`"),
         ({"tolerations": [{"operater": "Exists"}]}, "operater"),  # the API server's own check
     ],

@@ -69,6 +69,62 @@ async def test_it_shows_that_the_plugin_has_stopped_asking(new_root, monkeypatch
         )
 
 
+@pytest.fixture
+def usual_path(new_root, monkeypatch):
+    path = new_root() / "health.socket"
+    monkeypatch.setattr("rocm_exporter.outputs.device_plugin.USUAL_PATH", str(path))
+    monkeypatch.setattr("rocm_exporter.outputs.device_plugin.CHECK_SECONDS", 0.01)
+    return path
+
+
+def amds_exporter(path):
+    """It deletes what is there, and then listens."""
+    path.unlink(missing_ok=True)
+    return socket.create_server(str(path), family=socket.AF_UNIX)
+
+
+@pytest.mark.parametrize("leaves_its_socket", [True, False])
+async def test_it_serves_whenever_amds_exporter_does_not(usual_path, leaves_its_socket):
+    def feature():
+        return source.snapshot.exporter.features.get("device_plugin")
+
+    def is_ours():
+        return usual_path.exists() and usual_path.stat().st_mode & 0o777 == 0o600
+
+    theirs = amds_exporter(usual_path)
+    async with FixedSource() as source, HealthSocket("auto").serving(source):
+        await asyncio.sleep(0.05)
+        assert not is_ours() and not feature()
+        theirs.close()
+        if not leaves_its_socket:
+            usual_path.unlink()
+        await until(is_ours)
+        assert not feature()  # a cluster may have no device plugin, and that needs no alert
+        await asyncio.to_thread(ask, usual_path)
+        assert feature().up
+
+        theirs = amds_exporter(usual_path)
+        inode = usual_path.stat().st_ino
+        await until(lambda: not feature())
+    with theirs:
+        assert [file.stat().st_ino for file in usual_path.parent.iterdir()] == [inode]
+
+
+async def test_a_socket_that_was_asked_for_says_that_another_program_has_it(usual_path):
+    with amds_exporter(usual_path):
+        async with FixedSource() as source, HealthSocket(str(usual_path)).serving(source):
+            assert "another program" in source.snapshot.exporter.features["device_plugin"].detail
+
+
+async def test_the_default_socket_costs_only_itself_until_it_can_be_served(usual_path):
+    usual_path.write_text("")
+    async with FixedSource() as source, HealthSocket("auto").serving(source):
+        assert "not a socket" in source.snapshot.exporter.features["device_plugin"].detail
+        usual_path.unlink()
+        await until(lambda: "device_plugin" not in source.snapshot.exporter.features)
+        await asyncio.to_thread(ask, usual_path)
+
+
 def test_only_an_unhealthy_gpu_is_withdrawn(make_node):
     node = make_node("mi300x")
     sick, degraded, lost, *well = node.gpus
@@ -134,16 +190,14 @@ def test_every_partition_of_a_sick_board_is_withdrawn(make_node):
 
 @pytest.mark.parametrize(
     ("name", "reason"),
-    [("served", "another program serves it"), ("file", "not a socket"), ("x" * 120, "too long")],
+    [("file", "not a socket"), ("x" * 120, "too long")],
 )
 def test_a_path_that_cannot_be_ours_is_refused_and_left_alone(make_node, name, reason):
     node = make_node("radeon")
     (node.root / "file").write_text("precious")
     settings = variables(**node.settings, device_plugin_socket=node.root / name)
-    with socket.create_server(str(node.root / "served"), family=socket.AF_UNIX):
-        command = [COMMAND, "--listen", "127.0.0.1:0"]
-        done = subprocess.run(command, env=settings, capture_output=True, text=True, check=False)
+    command = [COMMAND, "--listen", "127.0.0.1:0"]
+    done = subprocess.run(command, env=settings, capture_output=True, text=True, check=False)
     assert done.returncode == 2
     assert reason in done.stderr.splitlines()[-1]
-    assert (node.root / "served").is_socket()
     assert (node.root / "file").read_text() == "precious"

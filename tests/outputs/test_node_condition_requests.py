@@ -20,10 +20,12 @@ import pytest
 from aiohttp import web
 from aioresponses import CallbackResult, aioresponses
 
+from rocm_exporter.kubernetes import client
+from rocm_exporter.kubernetes.account import account_of
+from rocm_exporter.kubernetes.client import ApiClient, ApiError
 from rocm_exporter.model import Finding, Snapshot
 from rocm_exporter.outputs.node_condition import publisher
-from rocm_exporter.outputs.node_condition.account import account_of
-from rocm_exporter.outputs.node_condition.api import ApiError, NodeApi
+from rocm_exporter.outputs.node_condition.api import NodeApi
 from rocm_exporter.outputs.output import outputs_of
 from rocm_exporter.settings import ServeSettings, SettingsError
 from rocm_exporter.settings_parser import validate
@@ -106,9 +108,12 @@ def bench(folder, monkeypatch):
         monotonic=loop.time, strftime=time.strftime, gmtime=lambda: time.gmtime(loop.time())
     )
     monkeypatch.setattr(publisher, "time", clock)
+    monkeypatch.setattr(client, "time", clock)
     monkeypatch.setattr(asyncio, "to_thread", in_this_thread)  # or the clock would run on
     bench = Bench(loop, FixedSource(WELL))
-    serving = publisher.Publisher(account_of(POD, folder), 60).serving(bench.source)
+    serving = publisher.Publisher(account_of("node_condition", POD, folder), 60).serving(
+        bench.source
+    )
     with aioresponses() as server:
         for method in ("PATCH", "POST"):
             server.add(re.compile(".*"), method, callback=bench.answer(method), repeat=True)
@@ -148,7 +153,7 @@ def test_a_steady_node_sends_one_request_in_five_to_six_minutes(bench):
         ({"status": 502, "body": b"<html>\xff", "reason": "Bad Gateway"}, "HTTP 502: Bad Gateway"),
         ({"status": 503, "headers": {"Retry-After": "soon"}}, "HTTP 503"),
         ({"status": 307, "headers": {"Location": "https://127.0.0.2/"}}, "HTTP 307"),
-        ({"body": "<html>"}, "the answer is not a Node"),
+        ({"body": "<html>"}, "the answer is not what was asked for"),
         (aiohttp.ServerDisconnectedError(), "no connection"),
         (TimeoutError(), "no answer in 30 s"),
         (KeyError("ours"), "internal error"),
@@ -239,7 +244,7 @@ async def test_it_reaches_an_old_clusters_server_over_ipv6_and_no_stranger(folde
     await web.SockSite(runner, listener, ssl_context=tls).start()
     port = str(listener.getsockname()[1])
     pod = POD | {"KUBERNETES_SERVICE_HOST": "::1", "KUBERNETES_SERVICE_PORT": port}
-    api = NodeApi(account_of(pod, folder))
+    api = NodeApi(ApiClient(account_of("node_condition", pod, folder)))
     try:
         with pytest.raises(ApiError, match="CERTIFICATE_VERIFY_FAILED"):
             await api.read_condition()
@@ -267,7 +272,7 @@ def test_what_the_pod_lacks_is_named(folder, variables, files, message):
         if text is not None:
             (folder / name).write_text(text)
     with pytest.raises(SettingsError, match=message):
-        account_of(POD | variables, folder)
+        account_of("node_condition", POD | variables, folder)
 
 
 @pytest.mark.parametrize("name", ["url", "namespace", "container"])

@@ -111,12 +111,26 @@ ADVICE = {
         "scheduling",
         "AMD's device plugin asks which GPUs are sick",
         "the withdrawal of sick GPUs from scheduling",
-        "Run AMD's device plugin with `-pulse=10`, and mount the socket's folder in its pod.",
+        "Run AMD's device plugin with `-pulse=10`, and mount the socket's folder in its pod. "
+        "While AMD's exporter runs, it answers instead.",
     ),
     "node_condition": Advice(
         "node condition",
         "the API server takes it",
         "the Node's condition AMDGPUUnhealthy, and its Events",
+        "Check the service account's rights, and that the pod can reach the API server.",
+    ),
+    "device_taints": Advice(
+        "device taints",
+        "the API server takes them",
+        "the withdrawal of sick GPUs from DRA's scheduling",
+        "Check that the API server offers DeviceTaintRules, the service account's rights, and "
+        "that the pod can reach the API server.",
+    ),
+    "pod_metadata": Advice(
+        "pod metadata",
+        "the API server tells of this node's pods",
+        "the workloads and labels of new pods",
         "Check the service account's rights, and that the pod can reach the API server.",
     ),
     "otlp": Advice(

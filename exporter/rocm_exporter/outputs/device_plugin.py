@@ -1,23 +1,28 @@
 """GPU health for AMD's Kubernetes device plugin, which asks AMD's exporter for it over gRPC."""
 
 import asyncio
+import importlib.util
 import logging
+import os
+import secrets
 import socket
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from rocm_exporter._helpers.error_counts import OUTPUT
 from rocm_exporter._helpers.protobuf_messages import message_classes
 from rocm_exporter.model import HEALTHY, UNHEALTHY, UNKNOWN, Feature, Snapshot
-from rocm_exporter.settings import SettingsError
+from rocm_exporter.settings import AUTO, SettingsError
 from rocm_exporter.sources.source import Source, status_of
 from rocm_exporter.sources.status import Link, StatusBoard
 from rocm_exporter.views.schedulable import Service, service_of, units_of
 
 log = logging.getLogger(__name__)
 
+USUAL_PATH = "/var/lib/amd-metrics-exporter/amdgpu_device_metrics_exporter_grpc.socket"
+CHECK_SECONDS = 1.0  # whether the socket is still ours, or has become free
 QUIET_SECONDS = 600  # after which the plugin is taken to have stopped asking
 SERVICE = "metricssvc.MetricsService"
 # The plugin withdraws a device for the word "unhealthy", and for no other.
@@ -35,83 +40,172 @@ _MESSAGES = {
 
 
 class HealthSocket:
-    """The output that answers the device plugin's List call on a Unix socket."""
+    """The output that answers the device plugin's List call, whenever no other program does.
 
-    def __init__(self, path: str) -> None:
-        self._path = path
+    AMD's exporter deletes whatever is at the path when it starts (listenOnSocket), and so takes
+    over. With `auto`, nobody has said that a plugin is there, so its silence is no fault at first.
+    """
+
+    def __init__(self, setting: str) -> None:
+        self._is_expected = setting != AUTO
+        self._file = Path(setting if self._is_expected else USUAL_PATH).absolute()
 
     @asynccontextmanager
     async def serving(self, source: Source) -> AsyncIterator[None]:
+        if not importlib.util.find_spec("grpc"):
+            raise SettingsError("device_plugin_socket needs rocm-exporter's `grpc` extra")
+        calls = _Calls(status_of(source), is_expected=self._is_expected)
+        listener = _Listener(self._file, _service(source, calls))
         try:
-            import grpc
-        except ModuleNotFoundError:
-            raise SettingsError("device_plugin_socket needs rocm-exporter's `grpc` extra") from None
-        response = message_classes(_MESSAGES)["Response"]
-        calls = _Calls(status_of(source))
-
-        async def list_states(_request: bytes, context: Any) -> Any:
-            calls.note()
-            # An empty answer would put a sick GPU back to work each time that we restart.
-            while not source.snapshot.node_read:  # noqa: ASYNC110 - a sidecar may wait for long
-                await asyncio.sleep(0.05)
-            with status_of(source).errors.containing(OUTPUT, "the answer to the device plugin"):
-                return response(states=_states(source.snapshot))
-            return await context.abort(grpc.StatusCode.INTERNAL, "see the exporter's log")
-
-        handler: Any = grpc.unary_unary_rpc_method_handler(
-            list_states, response_serializer=response.SerializeToString
-        )
-        file = Path(self._path).absolute()
-        try:
-            _make_way(file)
-        except OSError as error:
-            reason = error.strerror or error
-            raise SettingsError(f"device_plugin_socket: {self._path}: {reason}") from None
-        service = grpc.method_handlers_generic_handler(SERVICE, {"List": handler})
-        server = grpc.aio.server(handlers=[service])
-        server.add_insecure_port(f"unix:{file}")
-        await server.start()
-        try:
-            file.chmod(0o600)  # the answer names pods, and the plugin runs as root
-            log.info("serving GPU health to the device plugin on %s", self._path)
-            yield
+            if (trouble := await self._check(listener, calls)) and self._is_expected:
+                raise SettingsError(f"device_plugin_socket: {trouble}")
+            task = asyncio.create_task(self._keep_checking(listener, calls))
+            try:
+                yield
+            finally:
+                task.cancel()
+                await asyncio.wait([task])
         finally:
-            await server.stop(None)
+            await listener.close()
+
+    async def _keep_checking(self, listener: "_Listener", calls: "_Calls") -> None:
+        while True:
+            await asyncio.sleep(CHECK_SECONDS)
+            await self._check(listener, calls)
+
+    async def _check(self, listener: "_Listener", calls: "_Calls") -> str:
+        """Takes the path if it is free. Returns what prevents that, other than a rival."""
+        try:
+            if listener.has_path():
+                return ""
+            await listener.close()
+            if _is_served(self._file):
+                calls.yielded()
+            else:
+                await listener.open()
+                log.info("serving GPU health to the device plugin on %s", self._file)
+                calls.awaited()
+        except (OSError, RuntimeError) as error:
+            trouble = f"{self._file}: {getattr(error, 'strerror', None) or error}"
+            calls.failed(trouble)
+            return trouble
+        return ""
+
+
+class _Listener:
+    """gRPC deletes its socket's path as it stops, which by then may be that of AMD's exporter.
+
+    So it binds a name of its own, and the real path is a hard link to that.
+    """
+
+    def __init__(self, file: Path, service: Any) -> None:
+        self._file, self._service = file, service
+        self._server: Any = None
+        self._identity: os.stat_result | None = None
+
+    def has_path(self) -> bool:
+        with suppress(FileNotFoundError):
+            return self._identity is not None and os.path.samestat(
+                self._identity, self._file.lstat()
+            )
+        return False
+
+    async def open(self) -> None:
+        import grpc
+
+        private = self._file.with_name(f".{secrets.token_hex(4)}")
+        private.parent.mkdir(parents=True, exist_ok=True)
+        with socket.socket(socket.AF_UNIX) as trial:  # gRPC does not say why it cannot bind
+            trial.bind(str(private))
+        private.unlink()
+        self._server = grpc.aio.server(handlers=[self._service])
+        self._server.add_insecure_port(f"unix:{private}")
+        await self._server.start()
+        try:
+            private.chmod(0o600)  # the answer names pods, and the plugin runs as root
+            self._identity = private.lstat()
+            self._file.hardlink_to(private)
+        finally:
+            private.unlink()
+
+    async def close(self) -> None:
+        with suppress(OSError):
+            if self.has_path():
+                self._file.unlink()
+        if self._server:
+            await self._server.stop(None)
+        self._server = self._identity = None
 
 
 class _Calls:
     """Owns the feature. By default the plugin never asks, and sick GPUs then stay in service."""
 
-    def __init__(self, status: StatusBoard) -> None:
-        self._status = status
+    def __init__(self, status: StatusBoard, *, is_expected: bool) -> None:
+        self._status, self._is_expected = status, is_expected
         self._silence: asyncio.TimerHandle | None = None
-        self._report(Feature(False, "no call has come from the device plugin"))
+
+    def awaited(self) -> None:
+        self._report_if_expected("no call has come from the device plugin")
+
+    def yielded(self) -> None:
+        self._report_if_expected("another program, such as AMD's exporter, serves the socket")
+
+    def failed(self, trouble: str) -> None:
+        self._report(Feature(False, trouble))
 
     def note(self) -> None:
         self._report(Feature(True))
-        if self._silence:
-            self._silence.cancel()
         silent = Feature(False, f"no call has come from the device plugin for {QUIET_SECONDS:g} s")
         self._silence = asyncio.get_running_loop().call_later(QUIET_SECONDS, self._report, silent)
 
-    def _report(self, feature: Feature) -> None:
-        self._status.links[Link.DEVICE_PLUGIN] = feature
+    def _report_if_expected(self, detail: str) -> None:
+        self._report(Feature(False, detail) if self._is_expected else None)
+
+    def _report(self, feature: Feature | None) -> None:
+        if self._silence:
+            self._silence.cancel()
+        if feature:
+            self._status.links[Link.DEVICE_PLUGIN] = feature
+        else:
+            self._status.links.pop(Link.DEVICE_PLUGIN, None)
 
 
-def _make_way(file: Path) -> None:
-    """gRPC would take over a socket that is in use, and does not say why it cannot bind one."""
-    file.parent.mkdir(parents=True, exist_ok=True)
-    if file.is_socket():
-        with socket.socket(socket.AF_UNIX) as client:
-            client.settimeout(1)
-            if client.connect_ex(str(file)) == 0:
-                raise OSError("another program serves it; stop AMD's exporter first")
-        file.unlink()
-    elif file.exists():
-        raise OSError("it exists, and is not a socket")
-    with socket.socket(socket.AF_UNIX) as trial:
-        trial.bind(str(file))
-    file.unlink()
+def _is_served(file: Path) -> bool:
+    """It removes a socket that a crash has left."""
+    with socket.socket(socket.AF_UNIX) as client:
+        client.setblocking(False)
+        try:
+            client.connect(str(file))
+        except FileNotFoundError:
+            return False
+        except BlockingIOError:  # its queue is full
+            return True
+        except ConnectionRefusedError:
+            if not file.is_socket():
+                raise OSError("it exists, and is not a socket") from None
+            file.unlink()
+            return False
+    return True
+
+
+def _service(source: Source, calls: _Calls) -> Any:
+    import grpc
+
+    response = message_classes(_MESSAGES)["Response"]
+
+    async def list_states(_request: bytes, context: Any) -> Any:
+        calls.note()
+        # An empty answer would put a sick GPU back to work each time that we restart.
+        while not source.snapshot.node_read:  # noqa: ASYNC110 - a sidecar may wait for long
+            await asyncio.sleep(0.05)
+        with status_of(source).errors.containing(OUTPUT, "the answer to the device plugin"):
+            return response(states=_states(source.snapshot))
+        return await context.abort(grpc.StatusCode.INTERNAL, "see the exporter's log")
+
+    handler: Any = grpc.unary_unary_rpc_method_handler(
+        list_states, response_serializer=response.SerializeToString
+    )
+    return grpc.method_handlers_generic_handler(SERVICE, {"List": handler})
 
 
 def _states(snapshot: Snapshot) -> list[dict[str, object]]:

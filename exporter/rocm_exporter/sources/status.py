@@ -13,6 +13,7 @@ class Link(enum.StrEnum):
     """Features that belong to one process, and not to the node that it serves."""
 
     DEVICE_PLUGIN = "device_plugin"
+    DEVICE_TAINTS = "device_taints"
     NODE_CONDITION = "node_condition"
     OTLP = "otlp"
     REMOTE = "remote"

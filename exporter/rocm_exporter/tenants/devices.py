@@ -10,6 +10,7 @@ from rocm_exporter.model import Gpu
 from rocm_exporter.tenants.amd_toolkit import CDI_PREFIX
 
 MAX_PARTITIONS = 8
+DRA_DRIVER = "gpu.amd.com"
 
 
 class Device(NamedTuple):

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rocm_exporter.model import Container
+from rocm_exporter.tenants.devices import DRA_DRIVER
 from rocm_exporter.tenants.lookup import DeviceHolder, Lookup, LookupFailedError, LookupResult
 
 MAX_ANSWER_BYTES = 16 << 20
@@ -21,7 +22,6 @@ _MESSAGES = {
 }
 # The device plugin's resources are amd.com/gpu or, by partition mode, as amd.com/cpx_nps4.
 _GPU_RESOURCES = tuple(f"amd.com/{name}" for name in ("gpu", "spx", "dpx", "tpx", "qpx", "cpx"))
-_DRA_DRIVER = "gpu.amd.com"
 # A GPU for a virtual machine is not ours to read. The device plugin names it by its IOMMU group.
 _PASSED_THROUGH = re.compile(r"[0-9]+|gpu-vfio-.*")
 # What plugins add to an id, to offer one GPU several times. HAMi's is the first.
@@ -87,7 +87,7 @@ def _device_ids(container: Any) -> Iterator[str]:
             yield from devices.device_ids
     for claim in container.claims:
         for resource in claim.resources:
-            if resource.driver_name == _DRA_DRIVER:
+            if resource.driver_name == DRA_DRIVER:
                 yield from _dra_names(resource)
 
 

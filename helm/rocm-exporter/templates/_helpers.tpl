@@ -54,15 +54,30 @@ labels:
 {{- end -}}
 {{- end -}}
 
-{{- define "rocm-exporter.hasNodeCondition" -}}
-{{- if .Values.nodeCondition.enabled }}true{{ end -}}
+{{- define "rocm-exporter.usesApi" -}}
+{{- if or .Values.nodeCondition.enabled (.Values.deviceTaints).enabled (.Values.podMetadata).enabled }}true{{ end -}}
+{{- end -}}
+
+{{/* The setting `device_plugin_socket`, or nothing. */}}
+{{- define "rocm-exporter.devicePluginSocket" -}}
+{{- $wanted := toString .Values.devicePlugin.enabled -}}
+{{- if eq $wanted "true" -}}
+{{- if .Values.demo.enabled }}{{ fail "devicePlugin.enabled: the demo's GPUs are not the device plugin's" }}{{ end -}}
+/var/lib/amd-metrics-exporter/amdgpu_device_metrics_exporter_grpc.socket
+{{- else if and (eq $wanted "auto") (not .Values.demo.enabled) -}}
+auto
+{{- end -}}
+{{- end -}}
+
+{{- define "rocm-exporter.image" -}}
+{{- printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote -}}
 {{- end -}}
 
 {{- define "rocm-exporter.makesAccount" -}}
 {{- $wanted := toString .Values.serviceAccount.create -}}
-{{- $needed := or (include "rocm-exporter.hasNodeCondition" .) .Values.openshift.enabled -}}
+{{- $needed := or (include "rocm-exporter.usesApi" .) .Values.openshift.enabled -}}
 {{- $name := .Values.serviceAccount.name -}}
-{{- if and $needed (eq $wanted "false") (not $name) }}{{ fail "serviceAccount.name: name an account, since the node condition and OpenShift give it rights" }}{{ end -}}
+{{- if and $needed (eq $wanted "false") (not $name) }}{{ fail "serviceAccount.name: name an account, since an option gives it rights" }}{{ end -}}
 {{- if or (eq $wanted "true") (and (eq $wanted "auto") $needed (not $name)) }}true{{ end -}}
 {{- end -}}
 
@@ -103,7 +118,9 @@ labels:
 {{- define "rocm-exporter.config" -}}
 {{- if hasKey .Values.config "listen" }}{{ fail "config.listen: set `port` instead, which the probes and the Service follow" }}{{ end -}}
 {{- if hasKey .Values.config "state_dir" }}{{ fail "config.state_dir: set `store.hostPath` or `store.enabled` instead, which the mount follows" }}{{ end -}}
-{{- if hasKey .Values.config "node_condition" }}{{ fail "config.node_condition: set `nodeCondition.enabled` instead, which brings the rights" }}{{ end -}}
+{{- range $setting, $value := dict "node_condition" "nodeCondition.enabled" "device_taints" "deviceTaints.enabled" "pod_metadata" "podMetadata.enabled" "pod_labels" "podMetadata.podLabels" "namespace_labels" "podMetadata.namespaceLabels" -}}
+{{- if hasKey $.Values.config $setting }}{{ fail (printf "config.%s: set `%s` instead, which brings the rights" $setting $value) }}{{ end -}}
+{{- end -}}
 {{- if hasKey .Values.config "token_file" }}{{ fail "config.token_file: set `auth.tokenSecretName` instead, which the monitor follows" }}{{ end -}}
 {{- $config := dict "version" 1 "listen" (printf ":%d" (int .Values.port)) "docker_socket" "off" -}}
 {{- if include "rocm-exporter.tokenSecret" . }}{{ $_ := set $config "token_file" "/etc/rocm-exporter/token/token" }}{{ end -}}
@@ -112,14 +129,22 @@ labels:
 {{- $_ := set $config "public_metrics" true -}}
 {{- end -}}
 {{- if not .Values.privileged }}{{ $_ := set $config "kmsg" "off" }}{{ end -}}
-{{- if .Values.devicePlugin.enabled -}}
-{{- if .Values.demo.enabled }}{{ fail "devicePlugin.enabled: the demo's GPUs are not the device plugin's" }}{{ end -}}
-{{- $_ := set $config "device_plugin_socket" "/var/lib/amd-metrics-exporter/amdgpu_device_metrics_exporter_grpc.socket" -}}
-{{- end -}}
+{{- with include "rocm-exporter.devicePluginSocket" . }}{{ $_ := set $config "device_plugin_socket" . }}{{ end -}}
 {{- if not .Values.demo.enabled -}}
 {{- $_ := set $config "state_dir" (include "rocm-exporter.storePath" . | empty | ternary "off" "/var/lib/rocm-exporter") -}}
 {{- end -}}
-{{- if include "rocm-exporter.hasNodeCondition" . -}}
+{{- if (.Values.podMetadata).enabled -}}
+{{- if .Values.demo.enabled }}{{ fail "podMetadata.enabled: the demo's pods are not the cluster's" }}{{ end -}}
+{{- $_ := set $config "pod_metadata" true -}}
+{{- end -}}
+{{- range $setting, $keys := dict "pod_labels" (.Values.podMetadata).podLabels "namespace_labels" (.Values.podMetadata).namespaceLabels -}}
+{{- if and $keys $.Values.podMetadata.enabled }}{{ $_ := set $config $setting $keys }}{{ end -}}
+{{- end -}}
+{{- if (.Values.deviceTaints).enabled -}}
+{{- if .Values.demo.enabled }}{{ fail "deviceTaints.enabled: the demo's faults would take real GPUs out of service" }}{{ end -}}
+{{- $_ := set $config "device_taints" true -}}
+{{- end -}}
+{{- if .Values.nodeCondition.enabled -}}
 {{- if .Values.demo.enabled }}{{ fail "nodeCondition.enabled: the demo's faults would take real nodes out of service" }}{{ end -}}
 {{- $_ := set $config "node_condition" true -}}
 {{- end -}}

@@ -1,4 +1,4 @@
-{{- if and (include "rocm-exporter.hasNodeCondition" .) (include "rocm-exporter.hasAdmissionPolicy" .) }}
+{{- if and .Values.nodeCondition.enabled (include "rocm-exporter.hasAdmissionPolicy" .) }}
 # RBAC cannot name a pod's own Node, nor one condition. This narrows what rbac.yaml grants.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

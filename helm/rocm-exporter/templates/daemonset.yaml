@@ -4,7 +4,8 @@
 {{- $webConfig := include "rocm-exporter.webConfig" . }}
 {{- $tokenSecret := include "rocm-exporter.tokenSecret" . }}
 {{- $storePath := include "rocm-exporter.storePath" . }}
-{{- $nodeCondition := include "rocm-exporter.hasNodeCondition" . }}
+{{- $usesApi := include "rocm-exporter.usesApi" . }}
+{{- $devicePlugin := include "rocm-exporter.devicePluginSocket" . }}
 {{- $scheme := .Values.tls.secretName | empty | ternary "HTTP" "HTTPS" }}
 apiVersion: apps/v1
 kind: DaemonSet
@@ -51,7 +52,7 @@ spec:
       {{- end }}
       containers:
         - name: exporter
-          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          image: {{ include "rocm-exporter.image" . }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             {{- if $onHost }}
@@ -69,6 +70,10 @@ spec:
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
             - name: NODE_IP
               valueFrom: {fieldRef: {fieldPath: status.hostIP}}
+            {{- if $usesApi }}
+            - name: KUBERNETES_FIELD_MANAGER
+              value: {{ include "rocm-exporter.clusterName" . }}
+            {{- end }}
             {{- if $webConfig }}
             - name: ROCM_EXPORTER_WEB_CONFIG_FILE
               value: /etc/rocm-exporter/web/web.yaml
@@ -146,10 +151,10 @@ spec:
             # Where `history` and `ack` look when they are given no flag.
             - {name: history-store, mountPath: /var/lib/rocm-exporter}
             {{- end }}
-            {{- if $nodeCondition }}
-            - {name: node-condition-token, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
+            {{- if $usesApi }}
+            - {name: api-token, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
             {{- end }}
-            {{- if .Values.devicePlugin.enabled }}
+            {{- if $devicePlugin }}
             - {name: device-plugin, mountPath: /var/lib/amd-metrics-exporter}
             {{- end }}
             {{- with .Values.extraVolumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
@@ -184,15 +189,15 @@ spec:
         - name: history-store
           hostPath: {path: {{ quote . }}, type: DirectoryOrCreate}
         {{- end }}
-        {{- if $nodeCondition }}
+        {{- if $usesApi }}
         # The token that Kubernetes would mount by itself is good for a year.
-        - name: node-condition-token
+        - name: api-token
           projected:
             sources:
               - serviceAccountToken: {path: token, expirationSeconds: 3600}
               - configMap: {name: kube-root-ca.crt, items: [{key: ca.crt, path: ca.crt}]}
         {{- end }}
-        {{- if .Values.devicePlugin.enabled }}
+        {{- if $devicePlugin }}
         - name: device-plugin
           hostPath: {path: /var/lib/amd-metrics-exporter, type: DirectoryOrCreate}
         {{- end }}

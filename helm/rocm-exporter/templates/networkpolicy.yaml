@@ -10,7 +10,7 @@ spec:
     matchLabels:
       {{- include "rocm-exporter.selector" . | nindent 6 }}
   # The exporter connects to nothing but an OTLP collector and the API server.
-  {{- $pushes := or .Values.otlp.endpoint .Values.config.otlp_endpoint (include "rocm-exporter.hasNodeCondition" .) }}
+  {{- $pushes := or .Values.otlp.endpoint .Values.config.otlp_endpoint (include "rocm-exporter.usesApi" .) }}
   {{- range .Values.extraEnv }}{{ if regexMatch "OTLP_(METRICS_)?ENDPOINT$" .name }}{{ $pushes = true }}{{ end }}{{ end }}
   policyTypes: [Ingress{{ if not $pushes }}, Egress{{ end }}]
   ingress:

@@ -3,16 +3,21 @@
 import asyncio
 import contextlib
 import logging
-import os
-import random
 import time
 import uuid
 from collections.abc import AsyncIterator
 
 from rocm_exporter._helpers.error_counts import OUTPUT
-from rocm_exporter.model import FRESH_INTERVALS, Feature
-from rocm_exporter.outputs.node_condition.account import Account, account_of
-from rocm_exporter.outputs.node_condition.api import CONDITION, ApiError, NodeApi
+from rocm_exporter.kubernetes.account import Account
+from rocm_exporter.kubernetes.client import (
+    FIRST_RETRY_SECONDS,
+    ApiClient,
+    ApiError,
+    retry_wait,
+    spread,
+)
+from rocm_exporter.model import Feature
+from rocm_exporter.outputs.node_condition.api import CONDITION, NodeApi
 from rocm_exporter.outputs.node_condition.transitions import (
     ConditionState,
     NodeCondition,
@@ -21,7 +26,6 @@ from rocm_exporter.outputs.node_condition.transitions import (
     event_for,
 )
 from rocm_exporter.outputs.node_condition.verdict import verdict_on
-from rocm_exporter.settings import ServeSettings, SettingsError
 from rocm_exporter.sources.source import Source, status_of
 from rocm_exporter.sources.status import Link
 from rocm_exporter.supervision.backoff import Backoff
@@ -29,30 +33,17 @@ from rocm_exporter.supervision.backoff import Backoff
 log = logging.getLogger(__name__)
 
 HEARTBEAT_SECONDS = 300.0  # as the kubelet's own, since each write goes to all who watch Nodes
-FIRST_RETRY_SECONDS = 2.0
-MAX_RETRY_AFTER_SECONDS = 900.0  # however long the server asks us to stay away
 LONGEST_TICK_SECONDS = 5.0
 EVENT_ATTEMPTS = 8  # over four minutes
 MAX_WAITING_EVENTS = 16
-
-
-def publisher_of(settings: ServeSettings) -> "Publisher":
-    """Raises SettingsError unless this exporter can speak for the whole of its own node."""
-    for name in ("url", "namespace", "pod", "container"):
-        if getattr(settings, name):
-            raise SettingsError(
-                f"node_condition: cannot go with {name}, which may show another node or a part of "
-                "this one; turn it on in the exporter that reads the GPUs"
-            )
-    settle_seconds = max(settings.health.recovery_seconds, FRESH_INTERVALS * settings.interval)
-    return Publisher(account_of(os.environ), settle_seconds)
 
 
 class Publisher:
     """The output. It owns what the condition should be, and what the server is known to have."""
 
     def __init__(self, account: Account, settle_seconds: float) -> None:
-        self._api, self._node, self._settle_seconds = NodeApi(account), account.node, settle_seconds
+        self._api, self._node = NodeApi(ApiClient(account)), account.node
+        self._settle_seconds = settle_seconds
         self._state: ConditionState | None = None  # None until the Node has been read
         self._written: NodeCondition | None = (
             None  # None also after a failure, which may have landed
@@ -116,7 +107,7 @@ class Publisher:
 
     def _succeeded(self, source: Source) -> None:
         self._backoff.reset()
-        self._heartbeat_at = time.monotonic() + _spread(HEARTBEAT_SECONDS)
+        self._heartbeat_at = time.monotonic() + spread(HEARTBEAT_SECONDS)
         status_of(source).links[Link.NODE_CONDITION] = Feature(True)
         if self._cause != "":
             log.info("publishing %s on the Node %s", CONDITION, self._node)
@@ -124,7 +115,7 @@ class Publisher:
 
     def _failed(self, error: ApiError, source: Source) -> None:
         self._written = None
-        self._retry_at = max(self._retry_at, time.monotonic() + _wait(self._backoff, error))
+        self._retry_at = max(self._retry_at, time.monotonic() + retry_wait(self._backoff, error))
         status_of(source).links[Link.NODE_CONDITION] = Feature(False, f"{self._node}: {error}")
         if self._cause != error.cause:
             log.warning("cannot publish %s on the Node %s: %s", CONDITION, self._node, error)
@@ -146,21 +137,11 @@ class Publisher:
             except ApiError as error:
                 if attempt == EVENT_ATTEMPTS:
                     log.warning("gave up the Event %s: %s", event.reason, error)
-                await asyncio.sleep(_wait(backoff, error))
+                await asyncio.sleep(retry_wait(backoff, error))
 
 
 def _backoff() -> Backoff:
     return Backoff(FIRST_RETRY_SECONDS, longest=HEARTBEAT_SECONDS)
-
-
-def _wait(backoff: Backoff, error: ApiError) -> float:
-    asked = min(error.retry_after, MAX_RETRY_AFTER_SECONDS)
-    return _spread(max(backoff.fail(time.monotonic()), asked))
-
-
-def _spread(seconds: float) -> float:
-    """Nodes that start or fail together must not come back together."""
-    return seconds * random.uniform(1, 1.2)
 
 
 def _timestamp() -> str:
