@@ -189,7 +189,28 @@ def test_a_sidecar_serves_only_its_tenant(exporters):
         assert held(both) == held(report("--url", exporters[0].url, *PERIOD))
 
 
-@pytest.mark.parametrize("query", ["by=user;DROP", "since=yesterday", "since=nan", "colour=red"])
+def test_two_sidecars_of_one_node_give_both_tenants(exporters):
+    node = COMMAND, "--url", exporters[0].url
+    with Exporter([*node, "--namespace=lab"]) as one, Exporter([*node, "--container=job_7"]) as two:
+        found = held(report("--url", f"{one.url},{two.url}", *PERIOD))
+    assert found == pytest.approx({"job_7": 2400, "lab/train/main": 1200}, abs=5)
+
+
+def test_an_exporter_whose_store_does_not_work_fails_the_bill(make_node, tmp_path):
+    (tmp_path / "history.sqlite3").mkdir()
+    with Exporter.on(make_node(boards(cards.MI300X, 1)), rocm=None, state_dir=tmp_path) as exporter:
+        printed = usage("--url", exporter.url, "--format=json")
+    assert (printed.returncode, json.loads(printed.stdout)["complete"]) == (1, False)
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        *["by=user;DROP", "since=yesterday", "since=nan", "colour=red", "utc_offsets=99999"],
+        *["where=ada", "where={%22x%22:[]}", "where=" + "[" * 5000],
+    ],
+    ids=lambda query: query[:20],
+)
 def test_the_route_refuses_a_bad_query(exporters, query):
     with pytest.raises(urllib.error.HTTPError, match="400"):
         get(f"{exporters[0].url}/api/v1/usage?{query}")
