@@ -129,8 +129,11 @@ def test_an_older_exporter_is_read_or_named(usage, serving, answering, tmp_path)
         {"ada": 6},
         ["old"],
     )
-    [row] = usage(*urls, "--by=job", form="csv").csv
-    assert (row["held_gpu_hours"], row["user"], row["nodes"]) == ("3.0", "ada", "n1,old")
+    rows = usage(*urls, "--by=job", form="csv").csv
+    assert [(row["held_gpu_hours"], row["user"], row["nodes"]) for row in rows] == [
+        ("2.0", "ada", "n1"),
+        ("1.0", "", "old"),
+    ]
     assert usage(*urls, "--job=7", form="table").out.count("Job 7 on 2 nodes") == 1
     for newer in ("--where=user=bob", "--gpu-hour-price=MI300X=2"):
         refused = usage(*urls, "--by=user", newer)
@@ -140,6 +143,11 @@ def test_an_older_exporter_is_read_or_named(usage, serving, answering, tmp_path)
 def sound(**more):
     rows = [{"key": "x", "keys": ["x"], "held_gpu_hours": 1} | more.pop("row", {})]
     return {"node": "bad", "store_id": "2", "filters": [], "rows": rows} | more
+
+
+def full_page(after):
+    rows = [{"key": "", "keys": [f"{len(after)}/{number}"]} for number in range(10_000)]
+    return sound(rows=rows, next=after + "a")
 
 
 BROKEN = {
@@ -158,6 +166,7 @@ BROKEN = {
     "other keys": lambda _: sound(row={"keys": ["x", "y"]}),
     "the same page": lambda _: sound(next="a"),
     "ever more pages": lambda given: sound(next=given.get("after", "") + "a"),
+    "ever more full pages": lambda given: full_page(given.get("after", "")),
     "empty pages": lambda given: sound(rows=[], next=given.get("after", "") + "a"),
     "another store": lambda given: sound(store_id="3") if "after" in given else sound(next="a"),
     "not utf-8": lambda _: b'{"node":"\xff"}',

@@ -75,8 +75,6 @@ def merge(
         for node in nodes
         for row in _priced_rows(node, query, prices, held_models, is_alone=len(nodes) == 1)
     ]
-    if "job" in query.keys:
-        _name_jobs_of_older_nodes(parts)
     rows = summed(parts, array_id="" if "job" in query.keys else query.job)
     rows.sort(key=lambda row: _rank(row, query))
     whole = [node for node in nodes if node.is_whole_node]
@@ -137,23 +135,10 @@ def _priced_rows(
         if job := row.job:
             faults = tuple(replace(fault, gpu=prefix + fault.gpu) for fault in job.faults)
             priced.job = replace(job, nodes=(node.node,), faults=faults)
-        elif query.by == "job" and row.key not in (NONE, UNATTRIBUTED):  # from release 0.2
+        elif query.by == "job" and row.key not in (NONE, UNATTRIBUTED):
+            # Release 0.2 gives only the number, so this must not join a known user's job.
             priced.job = JobFacts(id=row.key, start=0, end=0, nodes=(node.node,))
         yield priced
-
-
-def _name_jobs_of_older_nodes(rows: Sequence[PricedRow]) -> None:
-    """Release 0.2 gives only the number. If the others know one job by it, it is that job."""
-    numbers = {row.job.id for row in rows if row.job and not row.job.end}
-    known: dict[str, list[UsageRow]] = {number: [] for number in numbers}
-    for row in rows:
-        if row.job and row.job.end and row.job.id in known:
-            known[row.job.id].append(UsageRow(key="", job=row.job))
-    runs = {number: summed(parts) for number, parts in known.items()}
-    for row in rows:
-        if row.job and not row.job.end and len(runs[row.job.id]) == 1:
-            run = runs[row.job.id][0].job
-            row.job = run and replace(run, nodes=row.job.nodes)
 
 
 def _priced(row: UsageRow, prices: Prices, gpu_hour_price: float) -> PricedRow:

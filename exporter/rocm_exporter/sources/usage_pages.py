@@ -1,6 +1,7 @@
 """Gathers the pages of an exporter's answer about use. A broken exporter cannot keep that going."""
 
 import asyncio
+import re
 
 from msgspec.structs import replace
 
@@ -8,7 +9,8 @@ from rocm_exporter.history.report import HistoryError
 from rocm_exporter.reports.query import NodeUsage, UsageQuery
 from rocm_exporter.sources.remote import RemoteExporter
 
-MAX_ROWS = 5_000_000
+# Pages by key each read the whole period, so no sound exporter could give more in the time.
+MAX_ROWS_BY_TIME, MAX_ROWS_BY_KEY = 5_000_000, 500_000
 MAX_SECONDS = 1800
 # A sound exporter ends a page this early only after 20 s of work.
 SHORT_PAGE_ROWS, MAX_SHORT_PAGES = 5000, 90
@@ -41,7 +43,8 @@ async def _fetch_pages(exporter: RemoteExporter, query: UsageQuery) -> NodeUsage
             return replace(whole, next=None)
         short_pages += len(page.rows) < SHORT_PAGE_ROWS
         is_stuck = not page.rows or (query.after is not None and page.next <= query.after)
-        if is_stuck or short_pages > MAX_SHORT_PAGES or len(whole.rows) > MAX_ROWS:
+        most_rows = MAX_ROWS_BY_TIME if _is_time_in(query, page.next) else MAX_ROWS_BY_KEY
+        if is_stuck or short_pages > MAX_SHORT_PAGES or len(whole.rows) > most_rows:
             raise ValueError("its pages do not end")
         query, before = replace(query, after=page.next), page
         page = await exporter.fetch_usage(query)
@@ -49,3 +52,7 @@ async def _fetch_pages(exporter: RemoteExporter, query: UsageQuery) -> NodeUsage
             raise ValueError("its pages are not all from one store")
         if len(page.rows) >= SHORT_PAGE_ROWS and page.rows == before.rows:
             raise ValueError("its pages do not end")
+
+
+def _is_time_in(query: UsageQuery, cursor: str) -> bool:
+    return bool(re.fullmatch("[0-9]{12}", cursor)) and query.since < int(cursor) < query.until
