@@ -29,8 +29,12 @@ class NodeAccount:
         self.name, self._cluster, self._release = name, cluster, release
         metadata = {"name": "exporter-" + name, "namespace": release.namespace}
         pod = {"kind": "Pod", "metadata": metadata, "spec": release.pod | {"nodeName": name}}
-        status = {"conditions": KUBELETS, "capacity": {"amd.com/gpu": "8"}}
-        node = {"kind": "Node", "metadata": {"name": name, "labels": {"a": "b"}}, "status": status}
+        status = {"conditions": KUBELETS, "capacity": {"amd.com/gpu": "8", "pods": "110"}}
+        node = {
+            "kind": "Node",
+            "metadata": {"name": name, "labels": {"name": name}},
+            "status": status,
+        }
         items = [each | {"apiVersion": "v1"} for each in (node, pod)]
         cluster.kubectl("create", "-f-", input="".join(map(json.dumps, items)))
         assert release.mounts["api-token"]["mountPath"] == str(FOLDER)

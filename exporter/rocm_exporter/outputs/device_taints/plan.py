@@ -1,6 +1,5 @@
 """Which of the DRA driver's devices should be tainted. It does no I/O."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
@@ -50,15 +49,15 @@ def _gpus_by_device(snapshot: Snapshot, published: Mapping[str, str]) -> dict[st
     """The driver lists its devices only as it starts, so a name can stand for two GPUs.
 
     The scheduler goes by the slice, and the container gets the nodes that the name spells out.
-    Before there is a slice, those names are tainted ahead of it.
+    A name that no slice has yet is tainted too, since a waiting claim would get it at once.
     """
     # The name of a GPU that has left the bus may have gone to another.
     in_order = sorted(snapshot.gpus, key=lambda gpu: gpu.up)
     by_name = {name: gpu.address for gpu in in_order for name in _device_names(gpu)}
-    gpus = defaultdict(set)
-    for device in published or by_name:
-        gpus[device] = {published.get(device, ""), by_name.get(device, "")} - {""}
-    return gpus
+    return {
+        device: {published.get(device, ""), by_name.get(device, "")} - {""}
+        for device in {*published, *by_name}
+    }
 
 
 def _device_names(gpu: Gpu) -> Iterator[str]:
