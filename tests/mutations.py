@@ -21,6 +21,7 @@ COUNTER_TESTS = "tests/pipeline/test_counters.py"
 FIELD_TESTS = "tests/hardware/test_drivers.py"
 HEALTH_TESTS = "tests/health/test_verdicts.py"
 BILL_TESTS = "tests/usage/test_rules.py"
+MONTH_TESTS = "tests/usage/test_random_months.py"
 RECURRING_TESTS = "tests/history/test_recurring.py"
 ALL_CAUSES = '("thermal", "memory_thermal", "vr_thermal", "prochot")'
 TABLE = "hardware/table/figures.py"
@@ -29,12 +30,17 @@ LISTED = [
     ("pipeline/meters.py", "ENERGY_AGREEMENT = 1.25", "ENERGY_AGREEMENT = 1.5", COUNTER_TESTS),
     ("pipeline/meters.py", "ENERGY_AGREEMENT = 1.25", "ENERGY_AGREEMENT = 1.1", COUNTER_TESTS),
     ("usage/attribute.py", "return gap_began_at is None or", "return True or", COUNTER_TESTS),
-    ("usage/holds.py", "own_part(stretch, others)", "stretch[1] - stretch[0]", BILL_TESTS),
-    ("usage/holds.py", "now - at < UNANSWERED_SECONDS", "True", BILL_TESTS),
-    ("usage/holds.py", " and tenant.id != HOST", "", BILL_TESTS),
+    ("usage/timeline.py", "max(0.0, 1 - taken) / others", "1.0", BILL_TESTS),
+    ("usage/timeline.py", "if is_seen and left", "if left", MONTH_TESTS),
+    ("usage/timeline.py", "claim.shard / max(1.0, taken)", "claim.shard", MONTH_TESTS),
+    ("usage/timeline.py", "if claim.is_confirmed:", "if True:", BILL_TESTS),
+    ("usage/holds.py", "round(widths[identity], 6)", "0.0", MONTH_TESTS),
+    ("usage/hours.py", "elif span.is_available:", "elif True:", MONTH_TESTS),
+    ("usage/holds.py", "now - self._answered_at[name] < UNANSWERED_SECONDS", "True", BILL_TESTS),
+    ("usage/claimants.py", "use.memory_bytes >= LEAST_USER_BYTES", "True", BILL_TESTS),
     ("usage/hours.py", " * delta.gpu_fraction", "", BILL_TESTS),
     ("usage/hours.py", "delta.method not in (EXCLUSIVE, None)", "False", BILL_TESTS),
-    ("usage/hours.py", "{tenant.slurm_user}", "", BILL_TESTS),
+    ("tenants/holders.py", "{user}", "", "tests/usage/test_holders.py"),
     ("usage/attribute.py", "self._newcomers.get(", "{}.get(", BILL_TESTS),
     ("usage/attribute.py", "if not before.users:", "if False:", BILL_TESTS),
     ("usage/attribute.py", "if not before.users:", "if True:", BILL_TESTS),

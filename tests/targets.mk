@@ -1,4 +1,4 @@
-.PHONY: test-floors test-guest test-kills test-long test-mutations
+.PHONY: test-floors test-guest test-kills test-long test-months test-mutations
 # Boots a guest with a real kernel, and runs tests/guest/inside in it. It needs root.
 test-guest: .venv/installed
 	$(BIN)/python -m tests.support.components amdsmi
@@ -18,3 +18,6 @@ test-long: components
 
 test-mutations: components
 	$(BIN)/python -m tests.support.loopback $(BIN)/python -m tests.mutations
+
+test-months: .venv/installed
+	MONTHS=1000 $(BIN)/python -m tests.support.loopback $(BIN)/pytest -q tests/usage/test_random_months.py

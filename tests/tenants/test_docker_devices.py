@@ -27,6 +27,12 @@ def path(device):
     return {"Devices": [{"PathOnHost": device}]}
 
 
+def every_node(**first_numbers):
+    minors = A.minor, B.minor, B.minor + 1, C.minor
+    names = (f"{kind}{first + minor}" for kind, first in first_numbers.items() for minor in minors)
+    return {"Devices": [{"PathOnHost": f"/dev/dri/{name}"} for name in names]}
+
+
 def cdi(*names):
     return {"DeviceRequests": [{"Driver": "cdi", "DeviceIDs": names, "Capabilities": None}]}
 
@@ -74,7 +80,11 @@ CASES = {
     "by path, a partition": (path("/dev/dri/by-path/platform-amdgpu_xcp_7-render"), [2]),
     "by path, another vendor": (path("/dev/dri/by-path/pci-0000:fd:00.0-card"), []),
     "the folder": (path("/dev/dri/"), ALL),
+    "the folder, as Podman lists it": (every_node(card=0, renderD=128), ALL),
+    "every render node": (every_node(renderD=128), ALL),
 }
+ONLY_ACCESS = {"CDI, all", "--gpus all", "--gpus device=all", "all", "the folder"}
+ONLY_ACCESS |= {"the folder, as Podman lists it"}
 
 
 @pytest.fixture
@@ -90,10 +100,11 @@ async def check(bench, cases):
     await poll_docker(bench)
     assert len(bench.lookups.docker.found.names) == len(cases)
     held = {name: [] for name in cases}
-    for each in bench.sample().allocations:
+    snapshot = bench.sample()
+    for each in snapshot.allocations:
         held[each.container].append(PLACES.index((each.gpu, each.partition)))
     for name, (_, numbers) in cases.items():
-        assert sorted(held[name]) == numbers, name
+        assert sorted(held[name]) == ([] if name in ONLY_ACCESS else numbers), name
 
 
 async def test_every_way_to_give_a_gpu(bench):

@@ -63,7 +63,7 @@ def test_a_silent_kubelets_answer_counts_for_a_minute(bench):
     bench.run(50)
     assert "lab/next/main" not in held_seconds(bench)
     bench.run(100)
-    assert held_seconds(bench)["lab/next/main"] == pytest.approx(90, abs=5)
+    assert held_seconds(bench)["lab/next/main"] == 150
 
 
 def test_a_job_number_that_comes_again_is_billed_to_each_user(bench, hooks):
@@ -125,11 +125,12 @@ def test_a_process_older_than_the_step_does_not_pay_for_the_last_user(bench):
     assert busy == pytest.approx({"old": 0.5, "last": 13.6})
 
 
-def test_the_hosts_processes_hold_nothing(bench):
-    work(bench, "/system.slice/gdm.service")
+def test_a_compositor_or_a_daemon_with_little_memory_holds_nothing(bench):
+    work(bench, "/system.slice/gdm.service", kind="gfx", load=0.1)
+    work(bench, "/system.slice/rdc.service", gpu=1, kind="memory", load=0, vram_bytes=4 << 20)
     assert not Scrape.of(bench.run(60)).all("container_held_seconds_total")
     assert not held_seconds(bench)
-    assert busy_seconds(bench, "host") == pytest.approx(60)
+    assert busy_seconds(bench, "host") > 0
 
 
 def test_the_limit_on_series_changes_no_bill(lockstep, new_root):

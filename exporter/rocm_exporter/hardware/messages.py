@@ -124,6 +124,7 @@ class ProcessUse(WireMessage, frozen=True, kw_only=True):
     name: str
     cgroups: tuple[str, ...]
     started_at: float = 0.0
+    uid: int | None = None  # only of a process that is on the GPU through ROCm
     partition: int | None = None
     vram_bytes: int | None = None  # on an APU, with its GTT
     gtt_bytes: int | None = None

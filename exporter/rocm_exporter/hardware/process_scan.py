@@ -13,6 +13,7 @@ from rocm_exporter.hardware.procfs import (
     in_host_pid_namespace,
     read_cgroups,
     read_stat,
+    read_uid,
 )
 from rocm_exporter.model import Feature, Frozen
 
@@ -23,6 +24,7 @@ class ProcessIdentity(Frozen, frozen=True):
     stat: ProcessStat
     started_at: float
     cgroups: tuple[str, ...]
+    uid: int | None  # only of a ROCm process
 
 
 class ProcessScan(Frozen, frozen=True, kw_only=True):
@@ -94,7 +96,10 @@ class ProcessScanner:
                 cgroups = (
                     rocm[pid].read_cgroups() if pid in rocm else read_cgroups(self._procfs, pid)
                 )
-                identity = ProcessIdentity(stat, stat.started_at, cgroups)
+                uid = identity.uid if identity and identity.stat == stat else None
+                if uid is None and pid in rocm:
+                    uid = read_uid(self._procfs, pid)
+                identity = ProcessIdentity(stat, stat.started_at, cgroups, uid)
             if identity.cgroups:
                 found[pid] = identity
         return found

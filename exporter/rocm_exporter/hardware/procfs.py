@@ -46,6 +46,12 @@ def parse_stat(text: str) -> ProcessStat | None:
     return ProcessStat(head.partition("(")[2], start_ticks)
 
 
+def read_uid(procfs: str, pid: int) -> int | None:
+    """The real one. The folder's owner is root for a process that may not be dumped."""
+    found = re.search(rb"^Uid:\t(\d+)", read_or_empty(f"{procfs}/{pid}/status"), re.MULTILINE)
+    return int(found[1]) if found else None
+
+
 def read_cgroups(procfs: str, pid: int) -> tuple[str, ...]:
     return parse_cgroups(read_or_empty(f"{procfs}/{pid}/cgroup"))
 

@@ -119,6 +119,7 @@ class UserReader:
             return None
         return replace(
             _use_of(identity, place),
+            uid=identity.uid,
             vram_bytes=vram_bytes,
             evicted_milliseconds=process.evicted_milliseconds(kfd_id),
             has_queue=has_queue,

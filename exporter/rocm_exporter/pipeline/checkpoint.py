@@ -14,6 +14,8 @@ from rocm_exporter.health.monitor import MonitorState
 from rocm_exporter.pipeline.counters import CounterState
 from rocm_exporter.pipeline.tracker import StatusState
 from rocm_exporter.usage.attribute import AttributionState
+from rocm_exporter.usage.boots import EarlierBoot
+from rocm_exporter.usage.clock import ClockState
 from rocm_exporter.usage.holds import HoldState
 from rocm_exporter.usage.totals import TotalsState
 
@@ -40,5 +42,7 @@ class Checkpoint(msgspec.Struct, kw_only=True):
     counters: dict[str, CounterState] = {}  # these two are by GPU
     attribution: dict[str, AttributionState] = {}
     holds: HoldState = msgspec.field(default_factory=HoldState)
+    clock: ClockState = msgspec.field(default_factory=ClockState)
+    earlier_boots: dict[str, EarlierBoot] = {}
     totals: TotalsState = msgspec.field(default_factory=TotalsState)
     health: HealthState = msgspec.field(default_factory=HealthState)

@@ -30,13 +30,19 @@ from rocm_exporter.pipeline.freshness import aged
 from rocm_exporter.pipeline.health_stage import HealthStage
 from rocm_exporter.pipeline.stored import StoredState, StoreUpdate, UsageBatch
 from rocm_exporter.pipeline.tracker import GpuTracker, StatusState
-from rocm_exporter.pipeline.usage_stage import UsageSample, UsageStage, hours_until_reboot
-from rocm_exporter.settings import SamplerSettings
+from rocm_exporter.pipeline.usage_stage import UsageSample, UsageStage
+from rocm_exporter.settings import OFF, SamplerSettings
 from rocm_exporter.supervision.events import Round
 from rocm_exporter.tenants.names import Lookups
 from rocm_exporter.usage.hours import HourlyUsage
 from rocm_exporter.usage.jobs import JobProgress, JobTracker
 from rocm_exporter.usage.types import DeviceLoad, GpuLoad
+
+ROWS_BEFORE_THE_STORE = 2000  # of use, that wait for a store that is slow to open
+# Lost or hung, so that its holders do not pay for it.
+UNAVAILABLE = frozenset(
+    ReadStatus[name] for name in ("LOST", "UNBOUND", "HUNG", "RESETTING", "SILENT", "FROZEN")
+)
 
 
 class Pipeline:
@@ -53,12 +59,13 @@ class Pipeline:
         self._trackers: dict[str, GpuTracker] = {}
         self._node: RawNode | None = None  # the last reading
         self._node_read = False
+        self._given_up: set[str] = set()  # lost GPUs that an operator has taken off the list
         self._sequence = itertools.count(1)
         self._errors = errors
         self._checkpoint = Checkpoint()
         self._usage = UsageStage(settings, lookups, errors, self._checkpoint, now=0.0)
         self._jobs = JobTracker("", JobProgress())
-        self._unsaved_hours: HourlyUsage | None = None  # None while there is no store
+        self._unsaved_hours, self._has_store = HourlyUsage(), False
         self._health = HealthStage(
             settings, self._hostname, events, errors, self._checkpoint.health
         )
@@ -71,11 +78,11 @@ class Pipeline:
     def restore(self, stored: StoredState, now: float, wall: float) -> None:
         """Takes what the store has. From then on, `to_store` has what it should save."""
         self._health.restore(stored.history, stored.acknowledgements, now, wall)
-        if self._unsaved_hours is None:
+        if not self._has_store:
             boot, last = stored.history.boot_id, stored.checkpoint
-            self._jobs, self._unsaved_hours = JobTracker(boot, stored.job_progress), HourlyUsage()
+            self._jobs, self._has_store = JobTracker(boot, stored.job_progress), True
             if last.boot != boot or not 0 < last.saved_at <= now:
-                self._unsaved_hours = hours_until_reboot(last, self._settings.interval)
+                self._unsaved_hours.merge(self._usage.follow_reboot(last, now))
             else:
                 self._resume(last, now)
             self._checkpoint.boot = boot
@@ -88,10 +95,11 @@ class Pipeline:
             self._usage = UsageStage(
                 self._settings, self._lookups, self._errors, self._checkpoint, now
             )
+        else:
+            self._usage.follow_late(last)
 
     def to_store(self, now: float, wall: float) -> StoreUpdate:
         """Encode it before the next sample, which changes the checkpoint."""
-        assert self._unsaved_hours is not None
         hours, self._unsaved_hours = self._unsaved_hours, HourlyUsage()
         checkpoint, jobs = self._checkpoint, self._jobs
         checkpoint.saved_at, checkpoint.saved_time = now, wall
@@ -125,6 +133,7 @@ class Pipeline:
             replace(self._gpu(self._trackers[address], indexes[address], now, wall), health=health)
             for address, health in review.healths.items()
         )
+        self._given_up = {t.device.address for t in trackers} - review.healths.keys()
         if not usage.is_attributed:  # or every GPU would seem unused
             gpus = tuple(replace(gpu, processes_known=False) for gpu in gpus)
         self._state = self._next_state(node, outcome, wall)
@@ -234,11 +243,13 @@ class Pipeline:
         self, trackers: Sequence[GpuTracker], fresh: set[str], now: float, wall: float
     ) -> UsageSample:
         loads = [_load(tracker, tracker.device.address in fresh) for tracker in trackers]
-        devices = (tracker.device for tracker in trackers)
+        devices = (t.device for t in trackers if t.up or t.device.address not in self._given_up)
         gpus = [Gpu(address=d.address, info=d.info, partitions=d.partitions) for d in devices]
         usage = self._usage.update(loads, gpus if self._node_read else None, self._jobs, now, wall)
-        if self._unsaved_hours is not None:
+        if self._settings.state_dir != OFF:
             self._unsaved_hours.merge(usage.hours)
+            if not self._has_store:
+                self._unsaved_hours.keep_newest(ROWS_BEFORE_THE_STORE)
         return usage
 
     def _is_fresh(self, tracker: GpuTracker, now: float) -> bool:
@@ -326,8 +337,9 @@ def _load(tracker: GpuTracker, fresh: bool) -> GpuLoad:
         tracker.added,
     )
     board = device.info.board or device.address
+    is_available = tracker.status not in UNAVAILABLE
     if not raw or not readings or not (fresh or added.joules):
-        return GpuLoad(address=device.address, board=board)
+        return GpuLoad(address=device.address, board=board, is_available=is_available)
     counters = readings.counters
     parts: list[tuple[int | None, float | None, float | None]] = [
         (part.index, part.utilization_ratio, part.busy_seconds) for part in readings.partitions
@@ -346,4 +358,5 @@ def _load(tracker: GpuTracker, fresh: bool) -> GpuLoad:
         unseen_since=added.unseen_since,
         uses=raw.uses,
         uses_complete=raw.uses_complete,
+        is_available=is_available,
     )

@@ -1,6 +1,7 @@
 """The pipeline's middle stage: takes each sample through the steps of `usage/`, in order."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -11,24 +12,32 @@ from rocm_exporter.pipeline.checkpoint import Checkpoint
 from rocm_exporter.pipeline.counters import longest_step
 from rocm_exporter.settings import SamplerSettings
 from rocm_exporter.tenants.allocations import AllocationFinder, allocations_of
+from rocm_exporter.tenants.cgroups import HOST
+from rocm_exporter.tenants.devices import Device
+from rocm_exporter.tenants.holders import Holders, UnixUser, identity_of
 from rocm_exporter.tenants.names import Lookups, TenantNames
-from rocm_exporter.usage.attribute import Attribution, Attributor, last_coverage
-from rocm_exporter.usage.holds import HoldTracker, memory_readings, spans_until_reboot
+from rocm_exporter.usage.attribute import Attribution, Attributor
+from rocm_exporter.usage.boots import EarlierBoot, EarlierBoots
+from rocm_exporter.usage.claimants import memory_readings, without_ignored
+from rocm_exporter.usage.clock import clock_after, follow_clock
+from rocm_exporter.usage.holds import HoldTracker
 from rocm_exporter.usage.hours import HourlyUsage
-from rocm_exporter.usage.jobs import JobTracker
+from rocm_exporter.usage.jobs import JobNews, JobTracker
+from rocm_exporter.usage.payers import Payers
 from rocm_exporter.usage.totals import RETENTION_SECONDS, UsageTotals
-from rocm_exporter.usage.types import GpuLoad
+from rocm_exporter.usage.types import Coverage, GpuLoad, UsageDelta
 
 
 class UsageSample(NamedTuple):
     """What one sample adds to the snapshot and to the store."""
 
-    is_attributed: bool  # False if our own code failed, and so every GPU would seem unused
-    containers: tuple[Container, ...]
-    processes: tuple[Process, ...]
-    allocations: tuple[Allocation, ...]
-    holds: tuple[Hold, ...]
     hours: HourlyUsage
+    is_attributed: bool = False  # False if our own code failed, and so every GPU would seem unused
+    containers: tuple[Container, ...] = ()
+    processes: tuple[Process, ...] = ()
+    allocations: tuple[Allocation, ...] = ()
+    access: tuple[Allocation, ...] = ()
+    holds: tuple[Hold, ...] = ()
 
 
 class UsageStage:
@@ -42,13 +51,16 @@ class UsageStage:
         checkpoint: Checkpoint,
         now: float,
     ) -> None:
-        step = longest_step(settings.interval)
-        self._errors, self._cluster = errors, settings.cluster
+        self._step = step = longest_step(settings.interval)
+        self._settings, self._errors, self._checkpoint = settings, errors, checkpoint
         self._attributor = Attributor(checkpoint.attribution, step, settings.cgroup_patterns)
-        self._names = TenantNames(lookups, RETENTION_SECONDS)
+        self._names, self._users = TenantNames(lookups, RETENTION_SECONDS), lookups.users
         self._allocations = AllocationFinder(lookups)
         self._holds = HoldTracker(checkpoint.holds, step, now)
+        self._boots = EarlierBoots(checkpoint.earlier_boots, settings.interval, step)
         self._totals = UsageTotals(checkpoint.totals, settings.max_containers, now)
+        self._idle_seconds = 0.0  # of the last step, if no GPU was held in it
+        self._gpu_count: tuple[float, int] | None = None  # with since when
 
     @property
     def features(self) -> dict[str, Feature]:
@@ -56,6 +68,24 @@ class UsageStage:
 
     def unattributed_joules(self, gpu: str) -> float:
         return self._totals.unattributed_joules(gpu)
+
+    def follow_reboot(self, last: Checkpoint, now: float) -> HourlyUsage:
+        """Returns what was held between the last sample of that boot and its end."""
+        hours = HourlyUsage(cluster=self._settings.cluster)
+        if last.saved_at:
+            to_wall = last.clock.to_wall or last.saved_time - last.saved_at
+            self._checkpoint.earlier_boots |= last.earlier_boots
+            boot = EarlierBoot(to_wall=to_wall, sampled_at=last.saved_at, holds=last.holds)
+            self._boots.end(last.boot, boot, hours)
+            self._checkpoint.clock = clock_after(last.saved_at + to_wall, now)
+            self._checkpoint.holds.follows_reboot = True
+        return hours
+
+    def follow_late(self, last: Checkpoint) -> None:
+        """`last` is of an earlier run in this boot, and came after this run's first sample."""
+        self._checkpoint.earlier_boots |= last.earlier_boots
+        self._checkpoint.clock = last.clock
+        self._holds.prepend(last.holds)
 
     def update(
         self,
@@ -67,39 +97,80 @@ class UsageStage:
     ) -> UsageSample:
         """`gpus` is None until all are known, since their holders would seem to have gone."""
         models = {gpu.address: gpu.info.model for gpu in gpus or () if gpu.info.model}
-        hours = HourlyUsage(models=models, cluster=self._cluster)
-        sample = UsageSample(False, (), (), (), (), hours)
-        deltas, coverage = Attribution()
-        names: dict[str, Container] = {}
+        sample = UsageSample(HourlyUsage(models=models, cluster=self._settings.cluster))
+        clock = self._checkpoint.clock
+        seconds, to_wall = now - clock.set_at, follow_clock(clock, now, wall, self._idle_seconds)
+        self._idle_seconds = 0.0
+        deltas, seen = Attribution()
+        payers = Payers({}, {})
         with self._errors.containing(PIPELINE, "the division among containers"):
             found, coverage = self._attributor.attribute(loads)
             found = [replace(d, tenant=jobs.known_as(d.tenant)) if d.tenant else d for d in found]
             tenants = (delta.tenant for delta in found if delta.tenant)
             own_names = self._names.update(tenants, self._totals.container_ids, now)
-            deltas, names = found, {key: jobs.named(each) for key, each in own_names.items()}
+            names = {key: jobs.named(each) for key, each in own_names.items()}
+            deltas, seen, payers = found, coverage, Payers(names, self._users_in(found, now))
             watched = {load.address for load in loads if load.uses is not None}
             containers, processes = self._totals.add_deltas(deltas, names, watched, now, wall)
-            sample.hours.add_deltas(deltas, names, wall - now)
             sample = sample._replace(is_attributed=True, containers=containers, processes=processes)
-        if gpus is None:
-            return sample
-        with self._errors.containing(PIPELINE, "the list of allocations"):
-            given = self._allocations.find(gpus, names)
-            job_holds = jobs.book(names, now, wall)
-            memory = memory_readings(deltas, coverage, names)
-            holdings = self._holds.follow(job_holds, given, memory, now)
-            spans = (*holdings.spans, *job_holds.earlier_spans)
-            sample.hours.add_spans(spans, coverage, wall - now)
-            holders = (*(reading.holders for reading in given.values()), job_holds.running)
-            return sample._replace(
-                allocations=allocations_of(holders),
-                holds=self._totals.add_holdings(holdings, now, wall),
-            )
+        if gpus is not None:
+            with self._errors.containing(PIPELINE, "the list of allocations"):
+                self._count_gpus(len(gpus), sample.hours, now + to_wall)
+                given = self._allocations.find(gpus, payers.names)
+                memory = memory_readings(deltas, seen, payers.names, payers.users, jobs)
+                news = jobs.news(payers.names, self._boots.last_samples)
+                own_news = news.pop(jobs.boot, JobNews())
+                self._boots.book(news, sample.hours, now, to_wall)
+                ignored = self._settings.ignore_holders
+                holdings = self._holds.follow(
+                    {gpu.address: _with_mode(seen.get(gpu.address), gpu) for gpu in gpus},
+                    own_news,
+                    without_ignored(given, ignored),
+                    without_ignored(memory, ignored),
+                    now,
+                )
+                sample.hours.add_spans(holdings.spans, to_wall)
+                sample.hours.adopt_unrecorded(own_news.changes, to_wall)
+                if not holdings.current and not any(span.holder for span in holdings.spans):
+                    self._idle_seconds = min(seconds, self._step)
+                payers = payers._replace(
+                    jobs=own_news.changes,
+                    timelines=self._checkpoint.holds.timelines,
+                    boards={load.address: load.board for load in loads},
+                    holders={identity_of(holder): holder for holder, _ in holdings.current},
+                )
+                holders = (*(reading.holders for reading in given.values()), _running(own_news))
+                sample = sample._replace(
+                    allocations=allocations_of(holders),
+                    access=allocations_of([self._allocations.access]),
+                    holds=self._totals.add_holdings(holdings, now, wall),
+                )
+        with self._errors.containing(PIPELINE, "the hours of use"):
+            sample.hours.add_charges(payers.charges(deltas), to_wall)
         return sample
 
+    def _users_in(self, deltas: Iterable[UsageDelta], now: float) -> dict[int, UnixUser]:
+        """By uid, of those whose names are known."""
+        names = {uid: self._users.name_of(uid, now) for delta in deltas for uid in delta.unix_uses}
+        return {uid: UnixUser(id=HOST, user=name) for uid, name in names.items() if name}
 
-def hours_until_reboot(last: Checkpoint, interval: float) -> HourlyUsage:
-    """What was held between the last sample of an earlier boot and that boot's end."""
-    hours, spans = HourlyUsage(), spans_until_reboot(last.holds, last.saved_at, interval)
-    hours.add_spans(spans, last_coverage(last.attribution), last.saved_time - last.saved_at)
-    return hours
+    def _count_gpus(self, count: int, hours: HourlyUsage, time: float) -> None:
+        """It goes with each sample, since the store may be a new file."""
+        if not self._gpu_count or self._gpu_count[1] != count or time < self._gpu_count[0]:
+            self._gpu_count = time, count
+        hours.gpu_counts.update([self._gpu_count])
+
+
+def _with_mode(coverage: Coverage | None, gpu: Gpu) -> Coverage:
+    """A GPU that cannot be read is divided as the driver's folders say."""
+    coverage = coverage or Coverage()
+    count = len(gpu.partitions)
+    return replace(coverage, partitions=count) if count > coverage.partitions else coverage
+
+
+def _running(jobs: JobNews) -> Holders:
+    holders: dict[Device, dict[str, Container]] = defaultdict(dict)
+    for change in jobs.changes:
+        for device in change.job.places if change.is_running else ():
+            holders[device][change.holder.id] = change.holder
+    return holders

@@ -26,6 +26,7 @@ class Workload:
     kind: Literal["compute", "memory", "gfx", "dec"] = "compute"
     name: str = "python3"
     cgroup: str = "/user.slice/user-1000.slice/session-1.scope"
+    uid: int = 1000
     vram_bytes: int = 2 * GIB  # as it asks for it; an APU gives ROCm GTT instead
     waves_per_cu: int = MAX_WAVES_PER_CU  # that its kernels keep in flight
     # A load of 0.2 is a fifth of the CUs all the time, or with this, all of them a fifth of it.
@@ -71,9 +72,13 @@ def bursts(load: float, seconds: float, seed: int, duty: float = 0.5) -> Demand:
     return demand
 
 
-def add_process(tree: Tree, pid: int, name: str, cgroup: str, start_ticks: int = 1) -> None:
+def add_process(
+    tree: Tree, pid: int, name: str, cgroup: str, start_ticks: int = 1, *, uid: int = 0
+) -> None:
+    status = f"Umask:\t0022\nUid:\t{uid}\t{uid}\t{uid}\t{uid}\nGid:\t100\t100\t100\t100"
     stat = f"{pid} ({name}) S 1 {pid} {pid} 0 -1 {'0 ' * 13}{start_ticks} 0 0"
-    tree.write(f"proc/{pid}", {"comm": name, "cgroup": f"0::{cgroup}", "stat": stat})
+    files = {"comm": name, "cgroup": f"0::{cgroup}", "stat": stat, "status": status}
+    tree.write(f"proc/{pid}", files)
     for descriptor in range(3):
         tree.link(f"proc/{pid}/fd/{descriptor}", "/dev/null")
 

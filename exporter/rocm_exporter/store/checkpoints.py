@@ -119,7 +119,8 @@ def _from_version_1(old: dict[str, Any]) -> Checkpoint:
     for source, (at, places) in old["holds"]["looks"].items():
         kind = "memory" if source in attribution else "allocations"
         holds[kind][source] = {"at": at, "by_device": {tuple(p): keys for p, keys in places}}
-    holds["inferred_until"] = {tuple(place): at for place, at in old["holds"]["looked_until"]}
+    looked_until = sorted(old["holds"]["looked_until"], key=lambda each: each[1])
+    holds["timelines"] = {gpu: [[at]] for (gpu, _), at in looked_until}  # closed until then
 
     seen = {"seen_at": old["saved_at"]}
     use = "start_time joules busy_seconds evicted_milliseconds evicted_by_pid"

@@ -52,15 +52,20 @@ def add_unbooked_tables(
     for tenant, job in enumerate(jobs, 1):
         owner = job.user, job.account, job.partition, job.cluster
         database.execute(
-            _ADD_TENANT, (tenant, job.container_id, job.id, job.array_job_id, *owner, job.start)
+            _ADD_TENANT,
+            (tenant, job.container_id, job.id, job.array_job_id, *owner, job.slurm_start),
         )
         booked = booked_jobs.get(job.key, 0.0)
         held = job.held_seconds if job.has_epilog else max(job.held_seconds, booked)
         start, end = sorted((job.start + booked, job.start + held))
         times += [start, end]
         hour = int(start // HOUR)
-        for device in job.places:
-            part = gpu_fraction(device, gpus[device.gpu].partitions if device.gpu in gpus else 0)
+        sizes = job.gpu_fractions or [
+            gpu_fraction(device, gpus[device.gpu].partitions if device.gpu in gpus else 0)
+            for device in job.places
+        ]
+        for device, size in zip(job.places, sizes, strict=False):
+            part = size * (job.shard_fraction or 1)
             span = start - hour * HOUR, end - hour * HOUR
             database.execute(
                 _ADD_USE, (hour, tenant, device.gpu, *span, (held - booked) * part, job.cluster)

@@ -12,6 +12,7 @@ from rocm_exporter.reports.query import NodeUsage, UsageQuery
 from rocm_exporter.reports.rows import one_owners, summed
 from rocm_exporter.store import job_queries, losses, queries
 from rocm_exporter.store.database import FILE_NAME, reading
+from rocm_exporter.store.unknown_time import unknown_gpu_hours
 from rocm_exporter.store.usage_sums import PART, SUMS, PageReader, row_of
 from rocm_exporter.tenants.jobs import Job
 from rocm_exporter.usage.hours import HOUR
@@ -86,10 +87,6 @@ def _add_unknown(
 ) -> None:
     values = {"since": query.since, "until": query.until}
     values |= {"first_hour": query.since // HOUR, "last_hour": query.until // HOUR}
-    *sums, recorded, gpus = database.execute(
-        f"SELECT {SUMS}, total(recorded * part), count(DISTINCT gpu) FROM {_NOBODYS_ROWS}", values
-    ).fetchone()
+    sums = database.execute(f"SELECT {SUMS} FROM {_NOBODYS_ROWS}", values).fetchone()
     usage.unattributed = row_of((UNATTRIBUTED,), sums)
-    listed = sum(b.index is not None and b.is_listed for b in queries.load_boards(database))
-    seconds = max(0.0, min(query.until, now) - query.since)
-    usage.unknown_gpu_hours = max(0.0, (listed or gpus) * seconds - recorded) / HOUR
+    usage.unknown_gpu_hours = unknown_gpu_hours(database, query.since, min(query.until, now))

@@ -4,7 +4,8 @@ import functools
 import hashlib
 import sqlite3
 
-from rocm_exporter.usage.hours import NOBODY, HourlyUsage, TenantColumns, UsageSums
+from rocm_exporter.usage.hours import Adoption, HourlyUsage, TenantColumns, UsageSums
+from rocm_exporter.usage.timeline import NOBODY
 
 KEEP_HOURS = 400 * 24
 MAX_BYTES = 2 << 30  # of the whole file
@@ -19,17 +20,28 @@ _ADD_TENANT = f"""
         {", ".join(f"{n} = coalesce(nullif(excluded.{n}, ''), {n})" for n in TenantColumns._fields)}
     WHERE excluded.first_hour < first_hour OR excluded.last_hour > last_hour
         OR excluded.known > known"""
-_ADD_USE = f"""
-    INSERT INTO usage (
-        hour, tenant, gpu, model, cluster, peak_bytes, first, last, {", ".join(UsageSums._fields)}
-    ) VALUES (?, ?, ?, ?, ?, ?, ?, ?{", ?" * len(UsageSums._fields)})
-    ON CONFLICT (hour, tenant, gpu) DO UPDATE SET
-        model = coalesce(nullif(excluded.model, ''), model),
-        cluster = coalesce(nullif(excluded.cluster, ''), cluster),
-        peak_bytes = max(peak_bytes, excluded.peak_bytes),
-        first = min(first, excluded.first),
-        last = max(last, excluded.last),
-        {", ".join(f"{name} = {name} + excluded.{name}" for name in UsageSums._fields)}"""
+_COLUMNS = f"gpu, model, cluster, peak_bytes, first, last, {', '.join(UsageSums._fields)}"
+_OR_ADD = f"""ON CONFLICT (hour, tenant, gpu) DO UPDATE SET
+    model = coalesce(nullif(excluded.model, ''), model),
+    cluster = coalesce(nullif(excluded.cluster, ''), cluster),
+    peak_bytes = max(peak_bytes, excluded.peak_bytes),
+    first = min(first, excluded.first),
+    last = max(last, excluded.last),
+    {", ".join(f"{name} = {name} + excluded.{name}" for name in UsageSums._fields)}"""
+_ADD_USE = f"""INSERT INTO usage (hour, tenant, {_COLUMNS})
+    VALUES (?, ?, ?, ?, ?, ?, ?, ?{", ?" * len(UsageSums._fields)}) {_OR_ADD}"""
+_FORMER_ROWS = """usage WHERE tenant = :former
+    AND hour IN (SELECT hour FROM hours WHERE hour BETWEEN :first AND :last)"""
+_ADOPT = (
+    f"""INSERT INTO usage (hour, tenant, {_COLUMNS})
+        SELECT hour, :tenant, {_COLUMNS} FROM {_FORMER_ROWS} {_OR_ADD}""",
+    f"DELETE FROM {_FORMER_ROWS}",
+    "UPDATE tenants SET first_hour = min(first_hour, :first) WHERE id = :tenant",
+    "DELETE FROM tenants WHERE id = :former AND first_hour >= :first AND last_hour <= :last",
+)
+_ADD_GPU_COUNT = """
+    INSERT OR REPLACE INTO gpu_counts SELECT ?1, ?2
+    WHERE ?2 IS NOT (SELECT gpus FROM gpu_counts WHERE since <= ?1 ORDER BY since DESC LIMIT 1)"""
 
 
 @functools.lru_cache(maxsize=256)
@@ -37,7 +49,8 @@ def tenant_id(identity: str) -> int:
     """A hash needs no look-up and no index. At 63 bits, ten million tenants are safe."""
     if identity == NOBODY:
         return 0
-    return int.from_bytes(hashlib.blake2b(identity.encode(), digest_size=8).digest()) >> 1
+    padded = identity + "\0" * (2 - identity.count("\0"))  # as stored rows have it
+    return int.from_bytes(hashlib.blake2b(padded.encode(), digest_size=8).digest()) >> 1
 
 
 def add_hours(database: sqlite3.Connection, hours: HourlyUsage) -> None:
@@ -73,6 +86,20 @@ def add_hours(database: sqlite3.Connection, hours: HourlyUsage) -> None:
         ),
     )
     database.executemany("INSERT OR IGNORE INTO hours VALUES (?)", {key[:1] for key in hours.rows})
+    database.executemany(_ADD_GPU_COUNT, hours.gpu_counts.items())
+    for adoption in hours.adoptions:
+        _adopt(database, adoption)
+
+
+def _adopt(database: sqlite3.Connection, adoption: Adoption) -> None:
+    ids = tenant_id(adoption.former), tenant_id(adoption.identity)
+    if len(database.execute("SELECT 1 FROM tenants WHERE id IN (?, ?)", ids).fetchall()) == len(
+        ids
+    ):
+        values = {"former": ids[0], "tenant": ids[1]}
+        values |= {"first": adoption.first_hour, "last": adoption.last_hour}
+        for statement in _ADOPT:
+            database.execute(statement, values)
 
 
 def drop_oldest_hour(database: sqlite3.Connection, used_bytes: int) -> None:

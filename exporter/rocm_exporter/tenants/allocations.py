@@ -1,15 +1,20 @@
 """Which container was handed which GPU or partition, from the devices that lookups name."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from rocm_exporter.model import Allocation, Container, Feature, Gpu
+from rocm_exporter.tenants.amd_toolkit import CDI_PREFIX
 from rocm_exporter.tenants.devices import Device, devices_by_name, spelling
 from rocm_exporter.tenants.holders import Holders, HoldersReading, key_of
 from rocm_exporter.tenants.lookup import DeviceHolder
 from rocm_exporter.tenants.names import Lookups
+
+ALL_GPUS = ("/dev/dri", f"{CDI_PREFIX}all")
+_DRM_NODE = re.compile(r"/dev/dri/(card|renderD)\d+")
 
 
 class AllocationFinder:
@@ -17,9 +22,11 @@ class AllocationFinder:
 
     def __init__(self, lookups: Lookups) -> None:
         self.features: dict[str, Feature] = {}
+        self.access: Holders = {}  # of the containers that may open every GPU, and were given none
         self._lookups = lookups
         self._layout: object = None
         self._devices: Mapping[str, list[Device]] = {}
+        self._all_nodes: set[str] = set()
 
     def find(
         self, gpus: Sequence[Gpu], tenants: Mapping[str, Container]
@@ -28,21 +35,30 @@ class AllocationFinder:
         layout = [(gpu.address, gpu.info, gpu.partitions) for gpu in gpus]
         if layout != self._layout:
             self._layout, self._devices = layout, devices_by_name(gpus)
+            self._all_nodes = set(filter(_DRM_NODE.fullmatch, self._devices))
         self.features = self._kubelet_mismatch()
         answers = {}
+        given_by_docker, access = self._of_docker()
+        self.access = self._by_device(access, tenants)
         for lookup, holdings in (
             (self._lookups.pod_resources, self._of_pods()),
-            (self._lookups.docker, self._of_docker()),
+            (self._lookups.docker, given_by_docker),
         ):
-            holders: dict[Device, dict[str, Container]] = defaultdict(dict)
-            for name, found in holdings:
-                tenant = tenants.get(found.id)
-                holder = tenant if tenant and tenant.named else found  # to join with its series
-                for device in self._devices.get(spelling(name), ()):
-                    holders[device][key_of(holder)] = holder
             if lookup.found_at is not None:
-                answers[lookup.FEATURE] = HoldersReading(lookup.found_at, dict(holders))
+                holders = self._by_device(holdings, tenants)
+                answers[lookup.FEATURE] = HoldersReading(lookup.found_at, holders)
         return answers
+
+    def _by_device(
+        self, holdings: Iterable[DeviceHolder], tenants: Mapping[str, Container]
+    ) -> Holders:
+        holders: dict[Device, dict[str, Container]] = defaultdict(dict)
+        for name, found in holdings:
+            tenant = tenants.get(found.id)
+            holder = tenant if tenant and tenant.named else found  # to join with its series
+            for device in self._devices.get(spelling(name), ()):
+                holders[device][key_of(holder)] = holder
+        return dict(holders)
 
     def _kubelet_mismatch(self) -> dict[str, Feature]:
         kubelet = self._lookups.pod_resources
@@ -58,11 +74,24 @@ class AllocationFinder:
             container_id = ids.get((holder.namespace, holder.pod, holder.name), "")
             yield DeviceHolder(device, replace(holder, id=container_id))
 
-    def _of_docker(self) -> Iterator[DeviceHolder]:
+    def _of_docker(self) -> tuple[list[DeviceHolder], list[DeviceHolder]]:
+        """What was given, and what is only access to all GPUs."""
         of_pods = self._lookups.kubelet_logs.found.names
+        by_container = defaultdict(list)
         for holding in self._lookups.docker.found.holdings:
             if holding.holder.id not in of_pods:  # a pod's are the kubelet's to tell
-                yield holding
+                by_container[holding.holder.id].append(holding)
+        given: list[DeviceHolder] = []
+        access: list[DeviceHolder] = []
+        for holdings in by_container.values():
+            # Podman lists each node that such a name stands for. A Backend.AI session has a slot.
+            is_spelled_out = not holdings[0].holder.backendai_kernel_id and self._all_nodes <= {
+                spelling(holding.device) for holding in holdings
+            }
+            for holding in holdings:
+                is_access = is_spelled_out or spelling(holding.device) in ALL_GPUS
+                (access if is_access else given).append(holding)
+        return given, access
 
 
 def allocations_of(sources: Iterable[Holders]) -> tuple[Allocation, ...]:

@@ -12,6 +12,7 @@ from rocm_exporter.tenants.docker import Docker
 from rocm_exporter.tenants.kubelet_logs import KubeletLogs
 from rocm_exporter.tenants.lookup import Lookup
 from rocm_exporter.tenants.pod_resources import PodResources
+from rocm_exporter.tenants.user_names import UserNames
 
 NAMING_SECONDS = 15  # then a container's series go out with no names
 
@@ -23,6 +24,7 @@ class Lookups:
         self.docker = Docker(settings.docker_socket, settings.container_labels, settings.sysfs)
         self.kubelet_logs = KubeletLogs(settings.kubelet_logs)
         self.pod_resources = PodResources(settings.kubelet_socket)
+        self.users = UserNames(settings.procfs, NAMING_SECONDS)
         self._interval = settings.interval
         self._all = self.docker, self.kubelet_logs, self.pod_resources
         self._needed: set[Lookup] = set()
@@ -93,7 +95,8 @@ class TenantNames:
             if now - known.seen_at <= self._memory_seconds:
                 waited = now - known.first_seen_at
                 known.names = known.names or self._lookups.names_of(known.tenant, waited)
-                found[key] = known.names or Container(id=key, named=False)
+                job_id = known.tenant.slurm_job_id  # so that its record names it meanwhile
+                found[key] = known.names or Container(id=key, slurm_job_id=job_id, named=False)
             elif key not in keep:
                 del self._known[key]
         return found

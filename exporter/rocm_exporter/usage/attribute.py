@@ -28,6 +28,7 @@ from rocm_exporter.usage.types import (
     DeviceLoad,
     GpuLoad,
     TenantGauges,
+    UnixUse,
     UsageDelta,
     gpu_fraction,
     known_sum,
@@ -55,6 +56,8 @@ class SoleUser(Frozen, frozen=True, kw_only=True):
     read_at: float
     utilization_ratio: float
     watts: float | None
+    started_at: float = 0.0
+    unix_uses: Mapping[int, UnixUse] = {}
 
 
 class AttributionState(msgspec.Struct, kw_only=True):
@@ -95,13 +98,8 @@ class Attributor:
             gpu.begin_sample(load)
             boards[load.board].append(gpu)
         deltas = [delta for gpus in boards.values() for delta in _board_deltas(gpus)]
-        in_sample = {load.address: self._gpus[load.address].coverage() for load in loads}
-        return Attribution(deltas, last_coverage(self._states) | in_sample)
-
-
-def last_coverage(states: Mapping[str, AttributionState]) -> dict[str, Coverage]:
-    """Of GPUs that are not being read."""
-    return {address: Coverage(partitions=state.partitions) for address, state in states.items()}
+        coverage = {load.address: self._gpus[load.address].coverage() for load in loads}
+        return Attribution(deltas, coverage)
 
 
 class _PowerPart(NamedTuple):
@@ -198,6 +196,7 @@ class _GpuAttributor:
             partitions=self._state.partitions,
             processes_read_at=None if self.load.uses is None else self.load.read_at,
             watched_since=self._state.watched_since if self._is_watched else None,
+            is_available=self.load.is_available,
         )
 
     def may_be_in_use(self, device: DeviceLoad) -> bool:
@@ -234,9 +233,7 @@ class _GpuAttributor:
                     self._billable_seconds(stayed, power.unseen_since),
                 )
             own_method = method if is_user else None
-            deltas.append(
-                self._delta(own.tenant, device, power, own_method, busy_seconds, joules, gauges)
-            )
+            deltas.append(self._delta(own, device, power, own_method, busy_seconds, joules, gauges))
         return deltas
 
     def leavers_delta(
@@ -265,7 +262,7 @@ class _GpuAttributor:
         if power.joules is not None and last.watts is not None:
             joules = max(0.0, min(spare, last.watts * seconds))
         busy_seconds = last.utilization_ratio * seconds
-        return self._delta(last.tenant, device, power, EXCLUSIVE, busy_seconds, joules, None)
+        return self._delta(last, device, power, EXCLUSIVE, busy_seconds, joules, None)
 
     @property
     def _is_watched(self) -> bool:
@@ -287,7 +284,7 @@ class _GpuAttributor:
 
     def _delta(
         self,
-        tenant: Tenant,
+        user: TenantShare | SoleUser,
         load: DeviceLoad,
         power: _PowerPart,
         method: str | None,
@@ -297,7 +294,7 @@ class _GpuAttributor:
     ) -> UsageDelta:
         device = Device(self.load.address, load.partition)
         return UsageDelta(
-            tenant=tenant,
+            tenant=user.tenant,
             device=device,
             start=self._start,
             end=self._end,
@@ -307,6 +304,8 @@ class _GpuAttributor:
             method=method,
             shares_power=power.is_shared,
             gauges=gauges,
+            started_at=user.started_at,
+            unix_uses=user.unix_uses,
         )
 
 
@@ -423,7 +422,6 @@ def _gauges(
             for use in uses
             if use.evicted_milliseconds is not None
         },
-        started_at=own.started_at,
         processes=processes,
     )
 
@@ -433,7 +431,12 @@ def _sole_user(deltas: Sequence[UsageDelta], read_at: float) -> SoleUser | None:
         if delta.method == EXCLUSIVE and delta.tenant and delta.gauges:
             ratio, watts = delta.gauges.utilization_ratio or 0.0, delta.gauges.watts
             return SoleUser(
-                tenant=delta.tenant, read_at=read_at, utilization_ratio=ratio, watts=watts
+                tenant=delta.tenant,
+                read_at=read_at,
+                utilization_ratio=ratio,
+                watts=watts,
+                started_at=delta.started_at,
+                unix_uses=delta.unix_uses,
             )
     return None
 

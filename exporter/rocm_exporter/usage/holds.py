@@ -1,235 +1,297 @@
-"""From who has each device to spans of held time. No moment of a device is booked twice.
+"""From what each source says to the GPUs' timelines, and from those to spans of booked time.
 
-A Slurm job's record says it exactly. Else Docker or the kubelet say who was given the device.
-Where nobody was, those who keep memory on it hold it.
+A Slurm job's record says exactly when it held a device. Docker, the kubelet and the memory on a
+GPU are read now and then, so a holder is known to have been there between two readings.
 """
 
-import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
 
 from rocm_exporter.model import Container, Frozen
-from rocm_exporter.tenants.cgroups import HOST
 from rocm_exporter.tenants.devices import Device
-from rocm_exporter.tenants.holders import Holders, HoldersReading
-from rocm_exporter.usage.types import Coverage, HoldSpan, UsageDelta
+from rocm_exporter.tenants.holders import HoldersReading, identity_of, key_in
+from rocm_exporter.usage.jobs import JobChange, JobNews
+from rocm_exporter.usage.timeline import (
+    BLANK,
+    NOBODY,
+    Claim,
+    ClaimPeriod,
+    ClaimSource,
+    GpuTimeline,
+    TimelineEditor,
+    holders_among,
+    trimmed,
+)
+from rocm_exporter.usage.types import Coverage, HoldSpan, gpu_fraction
 
 UNANSWERED_SECONDS = 60  # then a source's last answer no longer says that a device is given
-
-Stretch = tuple[float, float]  # its start and its end
-_Names = dict[tuple[str, Device], Container]  # by a holder's key
 
 
 class HolderKeys(Frozen, frozen=True):
     """A reading, less the holders' names."""
 
     at: float
-    by_device: Mapping[Device, tuple[str, ...]]
+    by_device: Mapping[Device, tuple[str, ...]]  # their identities
 
 
 class HoldState(msgspec.Struct, kw_only=True):
-    """It is part of the checkpoint."""
+    """Of one boot. It is part of the checkpoint."""
 
     allocations: dict[str, HolderKeys] = {}  # each source's last reading
     memory: dict[str, HolderKeys] = {}  # each GPU's
-    inferred_until: dict[Device, float] = {}  # how far those have been booked
-
-
-class JobHolds(NamedTuple):
-    """What Slurm's records say at one sample."""
-
-    spans: Sequence[HoldSpan]  # those that are new
-    earlier_spans: Sequence[HoldSpan]  # the same, of jobs that ran before this boot
-    running: Holders
-    running_since: Mapping[Device, float]  # when the first of those began
+    follows_reboot: bool = False  # so nothing of this boot was booked before this state began
+    timelines: dict[str, GpuTimeline] = {}  # these three are by GPU
+    sampled_at: dict[str, float] = {}
+    partitions: dict[str, int] = {}
 
 
 class Holdings(NamedTuple):
     spans: Sequence[HoldSpan]  # those that are new
     current: Sequence[tuple[Container, Device]]
-    last_reported: frozenset[tuple[str, Device]]  # by any source, even one that is now silent
-
-
-class _Bounds(NamedTuple):
-    """By device, the times outside which a source has no say."""
-
-    booked_until: Mapping[Device, float] = {}
-    taken_since: Mapping[Device, float] = {}  # by a source that knows better
+    unanswered: Collection[tuple[str, Device]]  # by key, as a source that is now silent last had it
 
 
 class HoldTracker:
-    """Follows the sources from reading to reading. It changes `state` in place."""
+    """Follows the sources of one boot from reading to reading. It changes `state` in place."""
 
     def __init__(self, state: HoldState, longest_step: float, now: float) -> None:
         self._state, self._longest_step = state, longest_step
         self._answered_at = dict.fromkeys(state.allocations, now)
-        self._booked_until: dict[Device, float] = {}
-        self._names: _Names = {}  # of the holders in the last readings
+        self._names: dict[str, Container] = {}  # by identity, of the holders in the last readings
+        self._editors: dict[str, TimelineEditor] = {}  # by GPU, within a sample
+        self._newly_named: list[HoldSpan] = []
 
     def follow(
         self,
-        jobs: JobHolds,
+        gpus: Mapping[str, Coverage],
+        jobs: JobNews,
         allocations: Mapping[str, HoldersReading],
         memory: Mapping[str, HoldersReading],
         now: float,
     ) -> Holdings:
         """The allocations are by source, and the memory by GPU."""
         state = self._state
-        spans = [rest for span in jobs.spans if (rest := self._not_yet_booked(span))]
-        self._note_booked(span for span in spans if span.device not in jobs.running_since)
-        booked_before = dict(self._booked_until)
-
+        self._open_timelines()
         self._answered_at |= dict.fromkeys(allocations, now)
-        bounds = _Bounds(self._booked_until, jobs.running_since)
-        given_spans = self._advance(state.allocations, allocations, bounds)
-        given = [
-            state.allocations[source]
-            for source, at in self._answered_at.items()
-            if now - at < UNANSWERED_SECONDS
+        for gpu, coverage in gpus.items():
+            # Once a GPU is whole again, the last reading's partitions still need their size.
+            state.partitions[gpu] = coverage.partitions or state.partitions.get(gpu, 0)
+            self._note_sample(gpu, coverage, gpu in memory or bool(allocations), now)
+        self._take(ClaimSource.ALLOCATION, state.allocations, allocations)
+        self._take(ClaimSource.MEMORY, state.memory, memory)
+        for change in jobs.changes:
+            self._change_job(change)
+        silent = [last for gpu, last in state.memory.items() if gpu not in memory]
+        for name, last in state.allocations.items():
+            if now - self._answered_at[name] < UNANSWERED_SECONDS:
+                self._add(ClaimSource.ALLOCATION, last, math.inf, is_confirmed=False)
+            else:
+                silent.append(last)
+        for gpu in memory:
+            self._add(ClaimSource.MEMORY, state.memory[gpu], math.inf, is_confirmed=False)
+
+        spans = self._close_timelines(now, jobs.awaited_since)
+        current = [
+            (self._named(claim.holder), Device(gpu, claim.partition))
+            for gpu, timeline in state.timelines.items()
+            for claim in sorted(holders_among(timeline[-1].claims), key=lambda c: c.holder)
         ]
+        readings = (*state.allocations.values(), *state.memory.values())
+        known = {identity for identity, _ in _holders_in(readings)}
+        self._names = {key: each for key, each in self._names.items() if key in known}
+        unanswered = {(key_in(identity), device) for identity, device in _holders_in(silent)}
+        return Holdings(spans, current, unanswered)
 
-        given_since = {device: -math.inf for each in given for device in each.by_device}
-        given_since |= {s.device: s.start for s in given_spans if s.device in given_since}
-        bounds = _Bounds(
-            self._booked_until | {device: booked_before.get(device, 0.0) for device in given_since},
-            {**jobs.running_since, **given_since},
-        )
-        spans += given_spans + self._advance(state.memory, memory, bounds)
+    def end_boot(self, sampled_at: float, interval: float) -> list[HoldSpan]:
+        """A reboot has ended the holds, on average half an interval after the last sample."""
+        state = self._state
+        self._open_timelines()
+        for source, readings in (
+            (ClaimSource.ALLOCATION, state.allocations),
+            (ClaimSource.MEMORY, state.memory),
+        ):
+            for last in readings.values():  # a silent source earns no more than an interval
+                self._add(source, last, min(sampled_at, last.at + interval) + interval / 2)
+            readings.clear()
+        return self._close_timelines(math.inf, math.inf)
 
-        readings = (*given, *(state.memory[gpu] for gpu in memory))
-        current = [(_named(key, device, self._names), device) for key, device in _keys_in(readings)]
-        current += [(job, device) for device, own in jobs.running.items() for job in own.values()]
-        reported = frozenset(_keys_in((*state.allocations.values(), *state.memory.values())))
-        self._names = {hold: names for hold, names in self._names.items() if hold in reported}
-        return Holdings(spans, current, reported)
-
-    def _not_yet_booked(self, span: HoldSpan) -> HoldSpan | None:
-        """A job whose record comes late, as with no prolog, has been billed by its memory."""
-        until = self._state.inferred_until.get(span.device, -math.inf)
-        # A smaller overlap is only the guess at when the last holder left.
-        if span.seconds < 0 or until - span.start <= self._longest_step / 2:
-            return span
-        if until >= span.end:
-            return None
-        part = (span.end - until) / (span.end - span.start)
-        return HoldSpan(span.holder, span.device, until, span.end, span.seconds * part)
-
-    def _advance(
-        self, last: dict[str, HolderKeys], readings: Mapping[str, HoldersReading], bounds: _Bounds
-    ) -> list[HoldSpan]:
-        """Moves each source on to its new reading, and returns the spans up to there."""
-        spans: list[HoldSpan] = []
-        for source, reading in readings.items():
-            before = last.get(source)
-            if before and reading.at <= before.at:
-                continue
-            after = last[source] = self._keys_of(reading, bounds)
-            if before:
-                half = min(after.at - before.at, self._longest_step) / 2
-                new = list(_spans(before, after, reading.started_at, half, bounds, self._names))
-                self._note_booked(new)
-                self._state.inferred_until |= {s.device: self._booked_until[s.device] for s in new}
-                spans += new
+    def book_late_jobs(self, jobs: JobNews) -> list[HoldSpan]:
+        """Of a boot that has ended."""
+        self._open_timelines()
+        for change in jobs.changes:
+            self._change_job(change)
+        spans = self._close_timelines(math.inf, jobs.awaited_since)
+        self._names.clear()
         return spans
 
-    def _keys_of(self, reading: HoldersReading, bounds: _Bounds) -> HolderKeys:
-        """It keeps their names, and leaves out the devices that a better source has."""
-        by_device = {}
+    def prepend(self, earlier: HoldState) -> None:
+        """Takes the timelines of an earlier run in this boot, which a slow store gave late."""
+        for gpu, timeline in earlier.timelines.items():
+            editor = TimelineEditor(timeline)
+            editor.drop_unconfirmed()
+            own = self._state.timelines.get(gpu, BLANK)
+            if own[0].start == -math.inf:
+                until = own[1].start if own[1:] else math.inf
+                periods = [period for period in editor.periods if period.start < until]
+                self._state.timelines[gpu] = [*periods, *own[1:]]
+
+    def _open_timelines(self) -> None:
+        self._editors = {gpu: TimelineEditor(each) for gpu, each in self._state.timelines.items()}
+        for editor in self._editors.values():
+            editor.drop_unconfirmed()
+
+    def _editor(self, gpu: str) -> TimelineEditor:
+        if gpu not in self._editors:
+            self._editors[gpu] = TimelineEditor(BLANK)
+        return self._editors[gpu]
+
+    def _close_timelines(self, now: float, awaited_since: float) -> list[HoldSpan]:
+        spans, self._newly_named = self._newly_named, []
+        for gpu, editor in self._editors.items():
+            for booking, start, end, part in editor.finish():
+                span = HoldSpan(
+                    identity=booking.holder,
+                    holder=None if booking.holder == NOBODY else self._named(booking.holder),
+                    device=Device(gpu, booking.partition),
+                    start=start,
+                    end=end,
+                    seconds=(end - start) * part,
+                    gpu_fraction=booking.gpu_fraction,
+                    is_available=booking.is_available,
+                    is_watched=booking.is_watched,
+                )
+                spans.append(span)
+            self._state.timelines[gpu] = trimmed(editor.periods, now, awaited_since)
+        return spans
+
+    def _note_sample(self, gpu: str, coverage: Coverage, shows_holders: bool, now: float) -> None:
+        editor, is_available = self._editor(gpu), coverage.is_available
+        since, self._state.sampled_at[gpu] = self._state.sampled_at.get(gpu, now), now
+        is_gap = now - since > self._longest_step
+        flags = (
+            # Nobody saw when in a gap a fault began or ended, so the doubt is the holder's gain.
+            is_available and (not is_gap or editor.periods[-1].is_available),
+            not is_gap and (shows_holders or not is_available),
+            coverage.watched_since is not None and coverage.watched_since <= since,
+        )
+        editor.change(since, now, lambda period: ClaimPeriod(period.start, period.claims, *flags))
+        if editor.periods[-1].is_available != is_available:
+            editor.change(now, math.inf, lambda p: p._replace(is_available=is_available))
+
+    def _take(
+        self,
+        source: ClaimSource,
+        last: dict[str, HolderKeys],
+        readings: Mapping[str, HoldersReading],
+    ) -> None:
+        is_from_boot = self._state.follows_reboot and source is ClaimSource.MEMORY
+        at_boot = HolderKeys(0.0, {}) if is_from_boot else None
+        for name, reading in readings.items():
+            if name not in last or reading.at > last[name].at:
+                last[name] = self._advance(source, last.get(name, at_boot), reading)
+
+    def _advance(
+        self, source: ClaimSource, before: HolderKeys | None, reading: HoldersReading
+    ) -> HolderKeys:
+        """Who came or went between two readings is taken to have done so half a step from one.
+
+        So over a gap in the readings, only those that span it are known to have held anything.
+        """
+        by_device, started_at = {}, {}
         for device, holders in reading.holders.items():
-            if reading.at < bounds.taken_since.get(device, math.inf):
-                by_device[device] = tuple(holders)
-                self._names |= {(key, device): each for key, each in holders.items() if each.named}
-        return HolderKeys(reading.at, by_device)
-
-    def _note_booked(self, spans: Iterable[HoldSpan]) -> None:
-        for span in spans:
-            self._booked_until[span.device] = max(span.end, self._booked_until.get(span.device, 0))
-
-
-def memory_readings(
-    deltas: Iterable[UsageDelta], coverage: Mapping[str, Coverage], names: Mapping[str, Container]
-) -> dict[str, HoldersReading]:
-    """For each GPU whose processes are seen, who keeps memory on it. `names` are by tenant."""
-    holders: dict[str, dict[Device, dict[str, Container]]] = defaultdict(dict)
-    started_at: dict[str, dict[str, float]] = defaultdict(dict)
-    for delta in deltas:
-        tenant, gauges, gpu = delta.tenant, delta.gauges, delta.device.gpu
-        if tenant and tenant.id != HOST and gauges and gauges.memory_bytes:
-            holders[gpu].setdefault(delta.device, {})[tenant.id] = names[tenant.id]
-            started_at[gpu][tenant.id] = gauges.started_at
-    return {
-        gpu: HoldersReading(each.processes_read_at, holders[gpu], started_at[gpu])
-        for gpu, each in coverage.items()
-        if each.processes_read_at is not None
-    }
-
-
-def spans_until_reboot(state: HoldState, sampled_at: float, interval: float) -> list[HoldSpan]:
-    """A reboot has ended these holds, on average half an interval after the last sample."""
-    spans: list[HoldSpan] = []
-    for last in (*state.allocations.values(), *state.memory.values()):
-        end = min(sampled_at, last.at + interval) + interval / 2  # a silent source earns no more
-        spans += _spans(last, HolderKeys(end, last.by_device), {}, 0.0, _Bounds(), {})
-    return spans
-
-
-def own_part(own: Stretch, others: Sequence[Stretch]) -> float:
-    """The seconds of a stretch, with each moment divided among all who hold it."""
-    start, end = own
-    cuts = sorted({start, end, *(at for other in others for at in other if start < at < end)})
-    return sum(
-        (after - before) / (1 + sum(first <= before and after <= last for first, last in others))
-        for before, after in itertools.pairwise(cuts)
-    )
-
-
-def _spans(
-    before: HolderKeys,
-    after: HolderKeys,
-    started_at: Mapping[str, float],
-    half: float,
-    bounds: _Bounds,
-    names: _Names,
-) -> Iterator[HoldSpan]:
-    """Who came or went between two readings is taken to have done so `half` a step from one.
-
-    So over a gap in the readings, only those that span it are known to have held anything.
-    """
-    for device in before.by_device.keys() | after.by_device.keys():
-        earlier, later = set(before.by_device.get(device, ())), set(after.by_device.get(device, ()))
-        # A reading may have left a newcomer out, for a stale answer of a source that knows better.
-        known_starts = {
-            key: started_at[key]
-            for key in later - earlier
-            if started_at.get(key, -math.inf) > before.at - 2 * half
+            by_device[device] = identities = tuple(map(identity_of, holders.values()))
+            for identity, (key, holder) in zip(identities, holders.items(), strict=True):
+                started_at[identity] = reading.started_at.get(key, -math.inf)
+                if holder.named:
+                    self._name(identity, holder, device, reading.at)
+        after = HolderKeys(reading.at, by_device)
+        if not before:
+            return after
+        if before.by_device == by_device:
+            self._add(source, before, after.at)
+            return after
+        half = min(after.at - before.at, self._longest_step) / 2
+        old, new = dict(self._claims(source, before)), dict(self._claims(source, after))
+        starts = {
+            (identity, device): at
+            for identity, device in new.keys() - old.keys()
+            if (at := started_at[identity]) > before.at - 2 * half
         }
-        left_at = min([before.at + half, *known_starts.values()])
-        by_stretch: dict[Stretch, list[str]] = defaultdict(list)  # nearly always, all have one
-        for key in sorted(earlier | later):
-            start = before.at if key in earlier else known_starts.get(key, after.at - half)
-            start = max(start, bounds.booked_until.get(device, start))
-            end = after.at if key in later else left_at
-            end = min(end, bounds.taken_since.get(device, end))
-            if start < end:
-                by_stretch[start, end].append(key)
-        for stretch, keys in by_stretch.items():
-            others = [other for other, own in by_stretch.items() for _ in own]
-            others.remove(stretch)
-            seconds = own_part(stretch, others)
-            for key in keys:
-                yield HoldSpan(_named(key, device, names), device, *stretch, seconds)
+        for hold, claim in (old | new).items():
+            start = before.at if hold in old else starts.get(hold, after.at - half)
+            arrivals = [at for (_, device), at in starts.items() if device == hold[1]]
+            end = after.at if hold in new else min([before.at + half, *arrivals])
+            self._editor(hold[1].gpu).add([claim], start, end)
+        return after
+
+    def _name(self, identity: str, holder: Container, device: Device, at: float) -> None:
+        """An empty span takes a new name to the store, for a later run that only books its end."""
+        if identity not in self._names:
+            span = HoldSpan(
+                identity=identity, holder=holder, device=device, start=at, end=at, seconds=0.0
+            )
+            self._newly_named.append(span)
+        self._names[identity] = holder
+
+    def _add(
+        self, source: ClaimSource, last: HolderKeys, until: float, *, is_confirmed: bool = True
+    ) -> None:
+        """Those of the last reading have held on."""
+        by_gpu = defaultdict(list)
+        for (_, device), claim in self._claims(source, last, is_confirmed):
+            by_gpu[device.gpu].append(claim)
+        for gpu, claims in by_gpu.items():
+            self._editor(gpu).add(claims, last.at, until)
+
+    def _claims(
+        self, source: ClaimSource, reading: HolderKeys, is_confirmed: bool = True
+    ) -> Iterator[tuple[tuple[str, Device], Claim]]:
+        sizes = {device: self._size_of(device) for device in reading.by_device}
+        widths: dict[str, float] = defaultdict(float)
+        if source is ClaimSource.ALLOCATION:
+            for identity, device in _holders_in([reading]):
+                widths[identity] += sizes[device]
+        for identity, device in _holders_in([reading]):
+            size, width = sizes[device], round(widths[identity], 6)
+            claim = Claim(identity, device.partition, size, source, width, None, is_confirmed)
+            yield (identity, device), claim
+
+    def _change_job(self, change: JobChange) -> None:
+        job, identity = change.job, identity_of(change.holder)
+        self._names[identity] = change.holder
+        booked_until, held_until = job.start_at + change.booked, job.start_at + change.held
+
+        def is_own(claim: Claim) -> bool:
+            return claim.source is ClaimSource.JOB and claim.holder == identity
+
+        def is_own_memory(claim: Claim) -> bool:
+            return claim.source is ClaimSource.MEMORY and key_in(claim.holder) == job.container_id
+
+        sizes = job.gpu_fractions or map(self._size_of, job.places)
+        for device, size in zip(job.places, sizes, strict=False):
+            editor = self._editor(device.gpu)
+            claim = Claim(identity, device.partition, size, ClaimSource.JOB, 0, job.shard_fraction)
+            if not change.booked:  # with no prolog, it has held by its memory, and ended by a guess
+                editor.remove(is_own_memory, job.start_at, held_until + self._longest_step)
+            editor.add([claim], booked_until, held_until)
+            # Slurm's own end can lie before the epilog, as when a job is slow to die.
+            editor.remove(is_own, held_until, booked_until)
+            if change.is_running:
+                editor.add([claim._replace(is_confirmed=False)], held_until, math.inf)
+
+    def _size_of(self, device: Device) -> float:
+        return gpu_fraction(device, self._state.partitions.get(device.gpu, 0))
+
+    def _named(self, identity: str) -> Container:
+        """The store knows the names of a holder that only an earlier run has seen."""
+        return self._names.get(identity) or Container(id=key_in(identity), named=False)
 
 
-def _keys_in(readings: Iterable[HolderKeys]) -> Iterator[tuple[str, Device]]:
+def _holders_in(readings: Iterable[HolderKeys]) -> Iterator[tuple[str, Device]]:
     for reading in readings:
-        for device, keys in reading.by_device.items():
-            yield from ((key, device) for key in keys)
-
-
-def _named(key: str, device: Device, names: _Names) -> Container:
-    """The store knows the names of a holder that only an earlier run has seen, by its key."""
-    return names.get((key, device)) or Container(id=key, named=False)
+        for device, identities in reading.by_device.items():
+            yield from ((identity, device) for identity in identities)

@@ -1,17 +1,20 @@
-"""From deltas and spans to rows by the hour of Unix time: what a sample adds to the store."""
+"""From charges and spans to rows by the hour of Unix time: what a sample adds to the store."""
 
 import operator
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from rocm_exporter.model import Container
-from rocm_exporter.tenants.holders import key_of
+from rocm_exporter.tenants.holders import UnixUser, identity_of
+from rocm_exporter.usage.jobs import JobChange
 from rocm_exporter.usage.shares import EXCLUSIVE
-from rocm_exporter.usage.types import Coverage, HoldSpan, UsageDelta, gpu_fraction
+from rocm_exporter.usage.timeline import NOBODY
+from rocm_exporter.usage.types import Charge, HoldSpan
 
 HOUR = 3600
-NOBODY = ""  # the identity of what is unattributed
 
 
 class TenantColumns(NamedTuple):
@@ -29,7 +32,7 @@ class TenantColumns(NamedTuple):
     array_task: str = ""
     project: str = ""
     cluster: str = ""  # Slurm's name for it. With the number, these two tell one job from another
-    job_start: float | None = None  # Unix time, by the node's clock at the prolog
+    job_start: float | None = None  # Unix time, by Slurm's clock where it tells
 
 
 class UsageSums(NamedTuple):
@@ -63,6 +66,15 @@ class HourRow(NamedTuple):
         )
 
 
+class Adoption(NamedTuple):
+    """Rows that were written for a job before its record told which run of its number it is."""
+
+    former: str  # these two are identities
+    identity: str
+    first_hour: int
+    last_hour: int
+
+
 RowKey = tuple[int, str, str]  # the hour, the tenant's identity and the GPU
 
 
@@ -72,38 +84,53 @@ class HourlyUsage:
     names: dict[str, TenantColumns] = field(default_factory=dict)  # by identity
     models: dict[str, str] = field(default_factory=dict)  # by GPU
     cluster: str = ""  # the setting
+    gpu_counts: dict[float, int] = field(default_factory=dict)  # of the node, by since when
+    adoptions: list[Adoption] = field(default_factory=list)
 
     def cluster_of(self, identity: str) -> str:
         return self.cluster or ("" if identity == NOBODY else self.names[identity].cluster)
 
-    def add_deltas(
-        self, deltas: Iterable[UsageDelta], names: Mapping[str, Container], to_wall: float
-    ) -> None:
-        """`names` are by tenant, and `to_wall` turns a monotonic time into Unix time."""
-        for delta in deltas:
+    def add_charges(self, charges: Iterable[Charge], to_wall: float) -> None:
+        """`to_wall` turns a monotonic time into Unix time."""
+        for charge in charges:
+            delta = charge.delta
             busy, joules = (delta.busy_seconds or 0.0) * delta.gpu_fraction, delta.joules or 0.0
             is_share = delta.method not in (EXCLUSIVE, None)
             use = UsageSums(
+                watched=busy if charge.job else 0.0,
                 busy=busy,
                 joules=joules,
                 estimated_busy=busy if is_share else 0.0,
                 estimated_joules=joules if is_share or delta.shares_power else 0.0,
                 recorded=delta.measured_seconds,
             )
-            if delta.tenant or any(use):
-                tenant = names[delta.tenant.id] if delta.tenant else None
-                start, end = delta.start + to_wall, delta.end + to_wall
-                peak = (delta.gauges.memory_bytes or 0) if delta.gauges else 0
-                self.add(tenant, delta.device.gpu, start, end, use, peak)
+            place = delta.device.gpu, delta.start + to_wall, delta.end + to_wall
+            if charge.payer or any(use):
+                self._add(charge.identity, charge.payer, *place, use, charge.memory_bytes)
+            if charge.job:  # idle is watched less busy, so that part of the time changes rows
+                self.add(charge.job, *place, UsageSums(watched=-busy))
 
-    def add_spans(
-        self, spans: Iterable[HoldSpan], coverage: Mapping[str, Coverage], to_wall: float
-    ) -> None:
+    def add_spans(self, spans: Iterable[HoldSpan], to_wall: float) -> None:
         for span in spans:
-            seen = coverage.get(span.device.gpu) or Coverage()
-            held = span.seconds * gpu_fraction(span.device, seen.partitions)
-            use = UsageSums(held=held, watched=held * _part_since(span, seen.watched_since))
-            self.add(span.holder, span.device.gpu, span.start + to_wall, span.end + to_wall, use)
+            seconds = span.seconds * span.gpu_fraction
+            if not span.holder:
+                use = UsageSums(free=seconds)
+            elif span.is_available:
+                use = UsageSums(held=seconds, watched=seconds if span.is_watched else 0.0)
+            else:
+                use = UsageSums(unavailable=seconds)
+            start, end = span.start + to_wall, span.end + to_wall
+            self._add(span.identity, span.holder, span.device.gpu, start, end, use, 0)
+
+    def adopt_unrecorded(self, jobs: Iterable[JobChange], to_wall: float) -> None:
+        """With no prolog, a job's use has gone to its bare number. Format 2 lacked its start."""
+        for change in jobs:
+            if change.is_new:
+                job, identity = change.job, identity_of(change.holder)
+                first, last = (int((job.start_at + s + to_wall) // HOUR) for s in (0, change.held))
+                formers = {f"job_{name}" for name in (job.id, job.sluid) if name}
+                formers.add(identity_of(replace(change.holder, slurm_start_time=None)))
+                self.adoptions += [Adoption(former, identity, first, last) for former in formers]
 
     def add(
         self,
@@ -114,16 +141,14 @@ class HourlyUsage:
         use: UsageSums,
         peak: int = 0,
     ) -> None:
-        """Spreads it evenly from its start to its end."""
-        identity = self._identity(tenant) if tenant else NOBODY
-        for hour, first, last in _hours(start, end):
-            part = (last - first) / (end - start) if end > start else 1.0
-            own = use if part > 1 - 1e-9 else UsageSums(*(value * part for value in use))
-            self._put((hour, identity, gpu), HourRow(own, peak, first, last))
+        self._add(identity_of(tenant) if tenant else NOBODY, tenant, gpu, start, end, use, peak)
 
     def merge(self, later: "HourlyUsage") -> None:
-        self.names |= later.names
+        for identity, names in later.names.items():
+            self._name(identity, names)
         self.models |= later.models
+        self.gpu_counts |= later.gpu_counts
+        self.adoptions += later.adoptions
         self.cluster = later.cluster or self.cluster
         for key, row in later.rows.items():
             self._put(key, row)
@@ -134,38 +159,53 @@ class HourlyUsage:
             self.rows = {key: self.rows[key] for key in sorted(self.rows)[-limit * 9 // 10 :]}
             kept = {identity for _, identity, _ in self.rows}
             self.names = {key: names for key, names in self.names.items() if key in kept}
+            self.adoptions = [each for each in self.adoptions if each.identity in kept]
+
+    def _add(
+        self,
+        identity: str,
+        tenant: Container | None,
+        gpu: str,
+        start: float,
+        end: float,
+        use: UsageSums,
+        peak: int,
+    ) -> None:
+        """Spreads it evenly from its start to its end."""
+        if tenant:
+            self._name(identity, _columns(tenant))
+        for hour, first, last in _hours(start, end):
+            part = (last - first) / (end - start) if end > start else 1.0
+            own = use if part > 1 - 1e-9 else UsageSums(*(value * part for value in use))
+            self._put((hour, identity, gpu), HourRow(own, peak, first, last))
 
     def _put(self, key: RowKey, row: HourRow) -> None:
         self.rows[key] = self.rows[key].plus(row) if key in self.rows else row
 
-    def _identity(self, tenant: Container) -> str:
-        """Names may come late, so they are no part of it. Slurm reuses its numbers, in time."""
-        identity = f"{key_of(tenant)}\0{tenant.slurm_user}\0{tenant.slurm_account}"
-        if tenant.slurm_start_time is not None:
-            identity += f"\0{tenant.slurm_cluster}\0{tenant.slurm_start_time}"
-        if not (known := self.names.get(identity)) or not known.container:
-            self.names[identity] = TenantColumns(
-                container_id=tenant.id,
-                container=tenant.name,
-                pod=tenant.pod,
-                namespace=tenant.namespace,
-                job=tenant.slurm_job_id,
-                user=tenant.slurm_user or tenant.backendai_user_id,
-                account=tenant.slurm_account,
-                queue=tenant.slurm_partition,
-                array_job=tenant.slurm_array_job_id,
-                array_task=tenant.slurm_array_task_id,
-                project=tenant.backendai_project_id,
-                cluster=tenant.slurm_cluster,
-                job_start=tenant.slurm_start_time,
-            )
-        return identity
+    def _name(self, identity: str, names: TenantColumns) -> None:
+        """Names may come late, and a holder that only an earlier run has seen has none."""
+        known = self.names.get(identity)
+        if not known or names.count("") <= known.count(""):
+            self.names[identity] = names
 
 
-def _part_since(span: HoldSpan, since: float | None) -> float:
-    if since is None or span.end <= since:
-        return 0.0
-    return (span.end - max(span.start, since)) / (span.end - span.start)
+def _columns(tenant: Container) -> TenantColumns:
+    unix_user = tenant.user if isinstance(tenant, UnixUser) else ""
+    return TenantColumns(
+        container_id=tenant.id,
+        container=tenant.name,
+        pod=tenant.pod,
+        namespace=tenant.namespace,
+        job=tenant.slurm_job_id,
+        user=tenant.slurm_user or tenant.backendai_user_id or unix_user,
+        account=tenant.slurm_account,
+        queue=tenant.slurm_partition,
+        array_job=tenant.slurm_array_job_id,
+        array_task=tenant.slurm_array_task_id,
+        project=tenant.backendai_project_id,
+        cluster=tenant.slurm_cluster,
+        job_start=tenant.slurm_start_time,
+    )
 
 
 def _hours(start: float, end: float) -> Iterator[tuple[int, float, float]]:

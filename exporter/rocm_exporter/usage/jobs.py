@@ -1,7 +1,9 @@
-"""From the records of Slurm's jobs to spans of held time, and to the jobs' names."""
+"""From the records of Slurm's jobs to what is new in them, and to the jobs' names."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -9,11 +11,26 @@ from rocm_exporter.model import Container, Frozen
 from rocm_exporter.tenants.cgroups import Tenant
 from rocm_exporter.tenants.devices import Device
 from rocm_exporter.tenants.jobs import Job
-from rocm_exporter.usage.holds import JobHolds, own_part
-from rocm_exporter.usage.types import HoldSpan
 
 NAMING_SECONDS = 900  # that a job's names outlast its record, as its counters do
 MAX_UNSEEN_JOBS = 1000  # whose record has gone before their end, and may come back
+ENDED_JOBS_PER_SAMPLE = 200  # so that the records of a long outage delay no scrape
+
+
+class JobChange(NamedTuple):
+    job: Job
+    holder: Container
+    booked: float  # these two are seconds from its start: until this sample, and from now on
+    held: float
+    is_running: bool
+    is_new: bool  # to this run of the exporter
+
+
+class JobNews(NamedTuple):
+    """What the records of one boot say at one sample."""
+
+    changes: Sequence[JobChange] = ()
+    awaited_since: float = math.inf  # the first start of those that are left for a later sample
 
 
 class JobProgress(Frozen, frozen=True, kw_only=True):
@@ -32,20 +49,27 @@ class JobTracker:
     """Owns the jobs' names, and their booked seconds, which outlast even a reboot."""
 
     def __init__(self, boot: str, last_run: JobProgress) -> None:
+        self.boot = boot
         self.finished: set[str] = set()  # booked to their end, so that their records may go
-        self._boot, self._last_run = boot, last_run
+        self._last_run = last_run
         self._booked = dict(last_run.booked_jobs)
         self._jobs: Sequence[Job] = ()
+        self._told: set[str] = set()  # the keys of those that have been in the news
         self._known: dict[str, tuple[Job, float]] = {}  # by key, with when its record was there
         self._by_id: dict[str, Job] = {}  # by number and by SLUID
 
     def progress(self, wall: float) -> JobProgress:
-        return JobProgress(boot=self._boot, saved_time=wall, booked_jobs=self._booked)
+        return JobProgress(boot=self.boot, saved_time=wall, booked_jobs=self._booked)
 
     def note(self, jobs: Sequence[Job], now: float) -> None:
         self._jobs = jobs
         known = {k: each for k, each in self._known.items() if now - each[1] < NAMING_SECONDS}
-        self._known = known | {job.key: (job, now) for job in jobs if job.boot == self._boot}
+        self._known = known | {
+            job.key: (job, now)
+            for job in jobs
+            if job.boot == self.boot
+            and (not job.has_ended or now - job.held_until_at < NAMING_SECONDS)
+        }
         in_order = sorted((job for job, _ in self._known.values()), key=lambda job: job.start_at)
         self._by_id = {name: job for job in in_order for name in (job.id, job.sluid) if name}
         present = {job.key for job in jobs}
@@ -53,6 +77,7 @@ class JobTracker:
         for key in (*self.finished - present, *unseen[:-MAX_UNSEEN_JOBS]):
             self._booked.pop(key, None)
         self.finished &= present
+        self._told &= present
 
     def known_as(self, tenant: Tenant) -> Tenant:
         """A recorded job has one id, whatever its cgroup is called."""
@@ -61,70 +86,60 @@ class JobTracker:
 
     def named(self, container: Container) -> Container:
         job = self._by_id.get(container.slurm_job_id)
-        return _with_names_of(job, container) if job else container
+        return with_names_of(job, container) if job else container
 
-    def book(self, names: Mapping[str, Container], now: float, wall: float) -> JobHolds:
-        """What the jobs have held since they were last booked. `names` are by tenant."""
-        current: list[HoldSpan] = []
-        earlier: list[HoldSpan] = []
-        running: dict[Device, dict[str, Container]] = defaultdict(dict)
-        since: dict[Device, float] = {}
+    def devices_of(self, tenant: Tenant) -> Collection[Device]:
+        """Those for which a record, and not its memory, says how long the tenant held them."""
+        job = self._by_id.get(tenant.slurm_job_id)
+        return job.places if job else ()
+
+    def news(
+        self, names: Mapping[str, Container], last_samples: Mapping[str, float]
+    ) -> dict[str, JobNews]:
+        """By boot; it then counts as booked. `names` are by tenant, and `last_samples` by boot."""
+        changes: dict[str, list[JobChange]] = defaultdict(list)
+        awaited_since: dict[str, float] = {}
+        room = ENDED_JOBS_PER_SAMPLE
         for job in self._jobs:
-            is_current, holder = job.boot == self._boot, _holder(job, names)
+            is_running = job.boot == self.boot and not job.has_ended
+            if not is_running and job.key not in self.finished:
+                room -= 1
+                if room < 0:
+                    if job.start_at < awaited_since.get(job.boot, math.inf):
+                        awaited_since[job.boot] = job.start_at
+                    continue
+                self.finished.add(job.key)
             booked = self._booked.get(job.key, self._seconds_presumed_booked(job))
             held = job.held_seconds
             if not job.has_epilog:  # an earlier run may have seen more of it
                 held = max(held, booked)
-            if not job.has_ended:
-                held = max(held, self._seconds_until_reboot(job))
+            if not job.has_ended:  # then a job of an earlier boot ran until that was last seen
+                held = max(held, last_samples.get(job.boot, -math.inf) - job.start_at)
             self._booked[job.key] = held
-            if job.has_ended or not is_current:
-                self.finished.add(job.key)
-            else:
-                for device in job.places:
-                    running[device][job.container_id] = holder
-                    since[device] = min(job.start_at, since.get(device, now))
-            if held != booked:
-                origin = job.start_at if is_current else now - (wall - job.start)
-                spans = self._spans(job, holder, origin + booked, origin + held)
-                (current if is_current else earlier).extend(spans)
-        return JobHolds(current, earlier, running, since)
-
-    def _spans(
-        self, job: Job, holder: Container, booked_until: float, held_until: float
-    ) -> Iterator[HoldSpan]:
-        start, end = sorted((booked_until, held_until))
-        # Slurm's own end can lie before the epilog, as when a job is slow to die.
-        sign = 1 if held_until > booked_until else -1
-        for device in job.places:
-            others = [
-                (other.start_at, other.held_until_at)
-                for other, _ in self._known.values()
-                if other.boot == job.boot and other.key != job.key and device in other.places
-                if other.start_at < held_until
-            ]
-            yield HoldSpan(holder, device, start, end, sign * own_part((start, end), others))
+            if is_running or held != booked:
+                holder, is_new = _holder(job, names), job.key not in self._told
+                changes[job.boot].append(JobChange(job, holder, booked, held, is_running, is_new))
+                self._told.add(job.key)
+        return {
+            boot: JobNews(changes[boot], awaited_since.get(boot, math.inf))
+            for boot in changes.keys() | awaited_since.keys()
+        }
 
     def _seconds_presumed_booked(self, job: Job) -> float:
         until = self._last_run.all_booked_until or job.start
         seconds = max(0.0, until - job.start)
         return min(seconds, job.held_seconds) if job.has_ended else seconds
 
-    def _seconds_until_reboot(self, job: Job) -> float:
-        """With no epilog, a job of the last boot ran until that boot was last seen."""
-        last = self._last_run
-        return last.saved_time - job.start if self._boot != job.boot == last.boot else 0.0
-
 
 def _holder(job: Job, names: Mapping[str, Container]) -> Container:
     """A job in a pod has the pod's names, once it has a process."""
     known = names.get(job.container_id)
-    if known and known.named:
-        return known
-    return _with_names_of(job, Container(id=job.container_id, runtime="slurm", slurm_job_id=job.id))
+    if not known or not known.named:
+        known = Container(id=job.container_id, runtime="slurm", slurm_job_id=job.id)
+    return with_names_of(job, known)
 
 
-def _with_names_of(job: Job, container: Container) -> Container:
+def with_names_of(job: Job, container: Container) -> Container:
     return replace(
         container,
         slurm_user=job.user,
@@ -133,5 +148,5 @@ def _with_names_of(job: Job, container: Container) -> Container:
         slurm_array_job_id=job.array_job_id,
         slurm_array_task_id=job.array_task_id,
         slurm_cluster=job.cluster,
-        slurm_start_time=job.start,
+        slurm_start_time=job.slurm_start,
     )

@@ -7,7 +7,8 @@ from typing import TypeVar
 
 from rocm_exporter.hardware.messages import ProcessUse
 from rocm_exporter.model import Frozen
-from rocm_exporter.tenants.cgroups import Tenant, tenant_of
+from rocm_exporter.tenants.cgroups import HOST, Tenant, tenant_of
+from rocm_exporter.usage.types import UnixUse
 
 EXCLUSIVE, OCCUPANCY, ENGINE_TIME, EVEN = "exclusive", "occupancy", "engine_time", "even"
 # Weights of the latest occupancy samples, newest first. One sample is a single instant, and
@@ -44,6 +45,23 @@ class TenantShare(Frozen, frozen=True):
     @property
     def started_at(self) -> float:
         return min(process.use.started_at for process in self.processes)
+
+    @property
+    def unix_uses(self) -> Mapping[int, UnixUse]:
+        """By uid. Only the host has any."""
+        by_uid = defaultdict(list)
+        for process in self.processes if self.tenant.id == HOST else ():
+            if process.use.uid is not None:
+                by_uid[process.use.uid].append(process.use)
+        return {
+            uid: UnixUse(
+                part=sum(self.by_pid.get(use.pid, 0.0) for use in uses) / (self.share or 1.0),
+                memory_bytes=sum(use.vram_bytes or 0 for use in uses),
+                has_queue=any(use.has_queue for use in uses),
+                started_at=min(use.started_at for use in uses),
+            )
+            for uid, uses in by_uid.items()
+        }
 
 
 class DeviceShares(Frozen, frozen=True):

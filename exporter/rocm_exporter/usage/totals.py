@@ -10,6 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from rocm_exporter.model import Container, Feature, Hold, Process, Usage
+from rocm_exporter.tenants.cgroups import HOST
 from rocm_exporter.tenants.devices import Device
 from rocm_exporter.tenants.holders import key_of
 from rocm_exporter.usage.holds import Holdings
@@ -18,6 +19,7 @@ from rocm_exporter.usage.types import UsageDelta, known_sum
 RETENTION_SECONDS = 300  # so that a counter's last increase is scraped
 UNWATCHED_SECONDS = 86400  # on a GPU that cannot be read, where its container may be running still
 ENDED_PIDS = 64  # that are remembered on each device
+MAX_ENDED_HOLDS = 1000  # past so many series, a job that is only known once it has ended gets none
 OTHER = Container(id="other")
 
 
@@ -36,6 +38,7 @@ class HoldTotal(msgspec.Struct, kw_only=True):
     start_time: float
     seen_at: float
     seconds: float = 0.0
+    excess: float = 0.0  # of those, what was taken back; a counter cannot fall, so it waits
 
 
 class TotalsState(msgspec.Struct, kw_only=True):
@@ -111,9 +114,7 @@ class UsageTotals:
         return tuple(containers), tuple(processes)
 
     def add_holdings(self, holdings: Holdings, now: float, wall: float) -> tuple[Hold, ...]:
-        for span in holdings.spans:
-            hold_id = self._touch_hold(span.holder, span.device, now, wall - (now - span.start))
-            self._state.holds[hold_id].seconds += max(span.seconds, 0.0)  # a counter cannot fall
+        self._add_spans(holdings, now, wall)
         current = {
             self._touch_hold(holder, device, now, wall)
             for holder, device in holdings.current
@@ -122,7 +123,7 @@ class UsageTotals:
         holds = []
         for (key, device), total in list(self._state.holds.items()):
             has_ended = (key, device) not in current
-            if has_ended and (key, device) in holdings.last_reported and key not in self._summed:
+            if has_ended and (key, device) in holdings.unanswered and key not in self._summed:
                 continue  # withheld: its source is silent, and may yet say that it has held on
             if not _is_recent(total, now):
                 del self._state.holds[key, device]
@@ -138,6 +139,24 @@ class UsageTotals:
                 )
                 holds.append(hold)
         return tuple(holds)
+
+    def _add_spans(self, holdings: Holdings, now: float, wall: float) -> None:
+        totals, gains = self._state.holds, defaultdict[tuple[str, Device], float](float)
+        current = {(key_of(holder), device) for holder, device in holdings.current}
+        for span in holdings.spans:
+            if not (holder := span.holder) or not span.is_available:
+                continue
+            hold_id = key_of(holder), span.device
+            if span.seconds > 0:
+                is_backlog = hold_id not in totals and hold_id not in current
+                if is_backlog and len(totals) >= MAX_ENDED_HOLDS:
+                    holder = OTHER
+                hold_id = self._touch_hold(holder, span.device, now, wall - (now - span.start))
+            gains[hold_id] += span.seconds
+        for hold_id, gain in gains.items():
+            if total := totals.get(hold_id):
+                net = gain - total.excess
+                total.seconds, total.excess = total.seconds + max(net, 0.0), max(-net, 0.0)
 
     def _series_of(self, tenant_id: str, now: float, wall: float) -> str:
         """The id under which the tenant is counted. It opens those series if they are new."""
@@ -199,6 +218,8 @@ class UsageTotals:
     ) -> tuple[str, Device]:
         if holder.id in self._summed:  # held time without its busy time would pass for idle
             holder = OTHER
+        elif holder.id == HOST:  # only bills tell its users apart
+            holder = Container(id=HOST)
         key = key_of(holder)
         if holder.named:
             self._holders[key, device] = holder

@@ -30,6 +30,7 @@ class GpuLoad(Frozen, frozen=True, kw_only=True):
     unseen_since: float | None = None  # set if those cover a gap in sampling, which began then
     uses: Sequence[ProcessUse] | None = None  # None if its processes cannot be seen
     uses_complete: bool = False
+    is_available: bool = True  # False while it is lost or hung
 
 
 class TenantGauges(Frozen, frozen=True, kw_only=True):
@@ -40,8 +41,16 @@ class TenantGauges(Frozen, frozen=True, kw_only=True):
     memory_bytes: int | None
     gtt_bytes: int | None
     evicted_milliseconds: Mapping[int, int]  # so far, by PID
-    started_at: float  # of its oldest process there
     processes: Sequence[Process]
+
+
+class UnixUse(Frozen, frozen=True, kw_only=True):
+    """One Unix user's ROCm processes on a device, of those that are in no container."""
+
+    part: float  # of the host's use there
+    memory_bytes: int
+    has_queue: bool
+    started_at: float
 
 
 class UsageDelta(Frozen, frozen=True, kw_only=True):
@@ -57,6 +66,8 @@ class UsageDelta(Frozen, frozen=True, kw_only=True):
     method: str | None = None  # how the share was found; None if the tenant has no work there
     shares_power: bool = False  # the device has no power reading of its own
     gauges: TenantGauges | None = None  # None if the tenant has left
+    started_at: float = 0.0  # of the tenant's oldest process there
+    unix_uses: Mapping[int, UnixUse] = {}  # by uid; only the host has them
     measured_seconds: float = 0.0  # for which the GPU's load is known; only the unattributed has it
 
 
@@ -66,16 +77,31 @@ class Coverage(Frozen, frozen=True, kw_only=True):
     partitions: int = 0  # at its last reading
     processes_read_at: float | None = None  # None if this sample does not show its processes
     watched_since: float | None = None  # from when its use has been attributed without a break
+    is_available: bool = True
 
 
-class HoldSpan(Frozen, frozen=True):
-    """A stretch of time for which a device was held."""
+class HoldSpan(Frozen, frozen=True, kw_only=True):
+    """A stretch of time for which a device was held, or was free."""
 
-    holder: Container
+    identity: str
+    holder: Container | None  # None if it was free
     device: Device
     start: float
     end: float
     seconds: float  # the holder's part of it; below 0 if it takes back what was booked
+    gpu_fraction: float = 1.0
+    is_available: bool = True
+    is_watched: bool = False  # its use was attributed
+
+
+class Charge(Frozen, frozen=True):
+    """A delta, with who is billed for it."""
+
+    identity: str
+    payer: Container | None  # None for what is unattributed
+    delta: UsageDelta
+    memory_bytes: int = 0
+    job: Container | None = None  # that holds the device, if the payer is a container within it
 
 
 def gpu_fraction(device: Device, partitions: int) -> float:
