@@ -1,7 +1,7 @@
 """docs/runbook.md, from the health rules."""
 
 from docs.source.markdown import code, page, table
-from rocm_exporter.health.rules import ACTIONS, GPUS_MISSING, RULES
+from rocm_exporter.health.rules import ACTIONS, BY_REASON
 
 
 def runbook() -> str:
@@ -23,6 +23,6 @@ def runbook() -> str:
         f"### {rule.reason}\n\n{rule.meaning}\n\n"
         f"- State: **{rule.state}**\n- Action: `{rule.action}`. {ACTIONS[rule.action]}\n"
         f"- It clears {rule.clears}."
-        for rule in (*RULES, GPUS_MISSING)
+        for rule in BY_REASON.values()
     ]
     return page("health/rules.py", introduction, actions, "## Findings", *findings)

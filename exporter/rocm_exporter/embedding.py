@@ -14,6 +14,7 @@ from rocm_exporter.hardware.discovery import PciGpu, discover
 from rocm_exporter.hardware.driver import find_driver
 from rocm_exporter.hardware.files import read_count, read_int, read_text
 from rocm_exporter.hardware.identity import real_unique_id
+from rocm_exporter.history.report import HistoryError
 from rocm_exporter.model import (
     HEALTHY,
     UNHEALTHY,
@@ -42,6 +43,7 @@ __all__ = [
     "Finding",
     "Gpu",
     "Health",
+    "HistoryError",
     "ListedGpu",
     "Listing",
     "Process",
@@ -53,6 +55,7 @@ __all__ = [
     "Source",
     "Usage",
     "about",
+    "cordoned_gpus",
     "list_gpus",
     "local_source",
     "memory_file",
@@ -106,7 +109,17 @@ def list_gpus(sysfs: str, procfs: str) -> Listing:
     )
 
 
-# The two sources are imported when asked for, so that a process that only lists GPUs starts fast.
+# The store and the sources are imported when asked for, so that listing GPUs starts fast.
+
+
+def cordoned_gpus(settings: SamplerSettings, wall: float) -> list[Gpu]:
+    """By the store in `state_dir`, or else in its usual place. Blocks; raises HistoryError."""
+    from rocm_exporter.store import cordons, database
+
+    with database.explaining(database.USUAL_FOLDER):
+        folder = database.folder_of(settings.state_dir) or database.USUAL_FOLDER
+    boards = cordons.cordoned_boards(folder, wall)
+    return [Gpu(address=board.address, info=board.info) for board in boards if not board.replaced]
 
 
 def local_source(settings: SamplerSettings) -> Source:

@@ -144,15 +144,26 @@ class Finding(Frozen, frozen=True, kw_only=True):
     evidence: str
     since: float
     clears: str = ""  # when it goes away, in words
+    silenced: bool = False  # by `ack`: it raises no alert, and still counts towards the state
+
+
+class Cordon(Frozen, frozen=True, kw_only=True):
+    """An operator's order that a GPU gets no new work."""
+
+    by: str = ""
+    note: str = ""
+    time: float
+    until: float | None = None
 
 
 class Health(Frozen, frozen=True, kw_only=True):
     state: str = UNKNOWN
     findings: tuple[Finding, ...] = ()
+    cordon: Cordon | None = None  # what is behind the finding `cordoned`
 
 
 class Acknowledged(Frozen, frozen=True, kw_only=True):
-    """A finding that an operator has taken out of its GPU's state."""
+    """A finding that an operator has silenced."""
 
     gpu: str
     serial: str | None = None
@@ -161,6 +172,7 @@ class Acknowledged(Frozen, frozen=True, kw_only=True):
     note: str = ""
     time: float
     until: float | None = None
+    in_service: bool = True  # it is also taken out of its GPU's findings and state
 
 
 class Occupant(Frozen, frozen=True, kw_only=True):

@@ -28,7 +28,25 @@ class Section(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     """A group of settings."""
 
 
+# The reasons in health/rules.py, but for `cordoned` and `no_data`, which shows at each start.
+FaultReason = Literal[
+    "recurring", "lost", "unbound", "unresponsive", "reset_failed", "ecc_uncorrectable",
+    "bad_page_limit", "temperature_critical", "firmware_frozen", "clock_stuck",
+    "firmware_unresponsive", "ecc_deferred", "hardware_error", "ecc_correctable_rate",
+    "pages_pending", "pages_retired", "temperature_high", "thermal_throttling", "pcie_width",
+    "pcie_error", "pcie_replays", "xgmi_link_down", "reset", "hive_reset", "ring_timeout",
+    "queue_hang", "gpus_missing",
+]  # fmt: skip
+
+
 class Thresholds(Section, frozen=True, kw_only=True):
+    unhealthy: Annotated[
+        tuple[FaultReason, ...],
+        about(
+            "Reasons of [findings](runbook.md#findings) that make a GPU unhealthy at this site, "
+            "and not only degraded, such as `[xgmi_link_down, pcie_width]`."
+        ),
+    ] = ()
     uncorrectable_errors: Annotated[
         int, about("How many uncorrectable ECC errors a healthy GPU may have.", ge=0)
     ] = 0

@@ -102,6 +102,23 @@ def test_a_sidecar_shows_nothing_of_a_neighbour(sick):
         assert not re.search('neighbour|secretjob|: page_fault|"name":"page_fault|55:00', answer)
 
 
+def test_a_cordon_reaches_the_running_exporter_and_shows_everywhere(sick):
+    def cordon(*arguments):
+        command = "cordon", "692412000103", *arguments, "--state-dir", sick.state
+        return run_command(*command, env={"SUDO_USER": "op"}).stdout
+
+    said = cordon("--note", HOSTILE, "--for", "2h")
+    assert re.fullmatch(r"0000:a5:00.0 \(serial 692412000103\) is cordoned until .* UTC\n", said)
+    given = sick.exporter.wait(lambda s: s.gpus[2].health.cordon).gpus[2].health.cordon
+    assert (given.by, given.note, given.until) == ("op", SHOWN, given.time + 7200)
+    for command in ("check", "status", "history"):
+        printed = run_command(command, "--url", sick.url).stdout
+        assert "ordoned by op at" in printed
+        assert "\x1b" not in printed and "\nGPU OK" not in printed
+    assert cordon("--undo").endswith("is no longer cordoned\n")
+    sick.exporter.wait(lambda s: s.gpus[2].health.state == "healthy")
+
+
 def test_ack_reaches_the_running_exporter_and_its_log(sick):
     def ack(*arguments):
         done = run_command(
@@ -115,15 +132,21 @@ def test_ack_reaches_the_running_exporter_and_its_log(sick):
 
     said = ack("--note", HOSTILE, "--for", "1h30m")
     assert re.search("0000:55:00.0: ecc_uncorrectable is acknowledged until .* UTC\n", said)
-    [given, _] = sick.exporter.wait(lambda s: s.gpus[1].health.state == "healthy").acknowledged
+    assert said.endswith("0000:55:00.0 stays out of service: ecc_uncorrectable\n")
+    silenced = sick.exporter.wait(lambda s: s.acknowledged)
+    [given, _] = silenced.acknowledged
+    assert (silenced.gpus[1].health.state, given.in_service) == ("unhealthy", False)
     assert (given.by, given.note, given.until) == ("op", SHOWN, given.time + 5400)
     for command in ("check", "status", "history"):
         printed = run_command(command, "--url", sick.url).stdout
         assert "acknowledged by op at" in printed
         assert "\x1b" not in printed and "\nGPU OK" not in printed
+    assert "out of service" not in ack("--in-service")
+    sick.exporter.wait(lambda s: s.gpus[1].health.state == "healthy")
     assert ack("--undo").count("counts again") == 2
     wait_for(lambda: [each["event"] for each in changes()].count("finding_raised") == 2)
-    raised, acknowledged, _ = changes()
+    raised, acknowledged, returned, _ = changes()
+    assert (acknowledged["in_service"], returned["in_service"]) == (False, True)
     assert (acknowledged["event"], acknowledged["note"]) == ("finding_acknowledged", SHOWN)
     expected = {"gpu": "0000:55:00.0", "serial": "692412000102", "state": "unhealthy"}
     expected |= {"action": "reboot", "level": "warning", "since": given.finding.since}
@@ -136,6 +159,11 @@ def test_ack_reaches_the_running_exporter_and_its_log(sick):
         (["ack", "2"], 1, "0000:a5:00.0 has no finding"),
         (["ack", "0", "--for", "soon"], 2, "--for: expected a time such as 30m"),
         (["ack", "0", "--for", "1h", "--undo"], 2, "--for cannot go with --undo"),
+        (["ack", "0", "--in-service", "--undo"], 2, "--in-service cannot go with --undo"),
+        (["ack", "0", "--reason", "cordoned"], 1, "use `cordon --undo`"),
+        (["cordon", "9"], 1, "no GPU in the history has"),
+        (["cordon", "2", "--undo"], 1, "0000:a5:00.0 is not cordoned"),
+        (["cordon", "0", "--for", "0"], 2, "--for: expected a time such as 30m"),
         (["ack", "0", "--note", "x" * 2001], 2, "longer than 2000 characters"),
         (
             ["history", "nosuch"],

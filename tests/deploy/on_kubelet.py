@@ -312,5 +312,5 @@ def test_the_condition_and_the_store_outlive_an_update(cluster, make_node, privi
         assert "ecc_uncorrectable" in kubelet.execute(new, "rocm-exporter", "history")
         assert {file.stat().st_mode & 0o777 for file in store.iterdir()} == {0o600}
 
-        kubelet.execute(new, "rocm-exporter", "ack", gpu.address, "--note", "reseated")
+        kubelet.execute(new, "rocm-exporter", "ack", gpu.address, "--in-service")
         condition_when(cluster, "False")

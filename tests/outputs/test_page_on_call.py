@@ -19,7 +19,7 @@ from rocm_exporter.views.figures import date
 from tests.support.holders import Hooks
 from tests.support.lockstep import Lockstep
 from tests.support.page import card_of, overflowing, selected, served
-from tests.support.remembered import ack, inflict
+from tests.support.remembered import ack, cordon, inflict, silence
 
 
 @pytest.fixture(autouse=True)
@@ -265,6 +265,20 @@ def test_a_finding_leads_to_the_runbook_and_the_history_and_can_be_acknowledged(
     for words in (f"Serial: {bench.gpu.serial}", "unhealthy: bad_page_limit", "<img src=x> ticket"):
         expect(page.locator("pre")).to_contain_text(words)
     assert overflowing(page) == []
+
+
+def test_a_cordon_and_a_silenced_finding_keep_their_place_and_say_what_to_do(page, show, bench):
+    cordon(bench, "1", note="<img src=x> slow in job 7")
+    inflict(bench, "bad_page_limit")
+    silence(bench)
+    bench.sample()
+    show(bench)
+    expect(page.locator(".states .badge")).to_have_text(["2 unhealthy", "1 acknowledged"])
+    silenced, cordoned = page.locator(".finding.unhealthy").all()
+    expect(silenced).to_contain_text(re.compile("bad_page_limit.*acknowledged.*Action: replace"))
+    expect(cordoned).to_contain_text(
+        re.compile("Cordoned by operator at .*: <img src=x> slow in job 7.*cordon 0000:.* --undo")
+    )
 
 
 def test_a_job_is_listed_while_it_holds_an_idle_gpu_and_after_its_end(page, show, bench):

@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
-from rocm_exporter.history.report import FINDING, Acknowledgement
+from rocm_exporter.history.report import FINDING, Acknowledgement, CordonRecord
 from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.store.acknowledge import acknowledge
+from rocm_exporter.store.cordons import record_cordon
 from rocm_exporter.store.queries import read_history
 
 HOUR, DAY = 3600, 86400
@@ -26,7 +27,19 @@ def findings(bench, gpu=None):
     return [entry for entry in history(bench, gpu).entries if entry.kind == FINDING]
 
 
+def cordon(bench, gpu="0", **given):
+    given = CordonRecord(time=bench.wall, by="operator", **given)
+    on_bus = [each.address for each in bench.node.gpus if each.on_bus]
+    return record_cordon(Path(bench.settings.state_dir), gpu, given, bench.boot_id, on_bus)
+
+
+def silence(bench, gpu="0", reason=None, **given):
+    """As plain `ack`."""
+    return ack(bench, gpu, reason, in_service=False, **given)
+
+
 def ack(bench, gpu="0", reason=None, **given):
+    """As `ack --in-service`."""
     given = Acknowledgement(time=bench.wall, by="operator", **given)
     on_bus = [each.address for each in bench.node.gpus if each.on_bus]
     return acknowledge(Path(bench.settings.state_dir), gpu, reason, given, bench.boot_id, on_bus)

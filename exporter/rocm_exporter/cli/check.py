@@ -26,7 +26,8 @@ from rocm_exporter.model import (
     Snapshot,
 )
 from rocm_exporter.settings import SettingsError
-from rocm_exporter.views.occupants import acknowledged_by, last_used_by
+from rocm_exporter.views.occupants import acknowledged_by, last_used_by, signed
+from rocm_exporter.views.schedulable import Service, service_of
 
 # Worst first, with the Nagios plugin's word and exit status.
 VERDICTS = {
@@ -96,7 +97,11 @@ def exit_status(report: CheckReport, fail_on: str | None) -> int:
 
 
 def judge(snapshot: Snapshot, expected_gpus: int | None) -> CheckReport:
-    counts = Counter(gpu.health.state for gpu in snapshot.gpus)
+    service = service_of(snapshot)
+    counts = Counter(
+        UNHEALTHY if service[gpu.address].status is Service.OUT else gpu.health.state
+        for gpu in snapshot.gpus
+    )
     states = {*counts, *(finding.state for finding in snapshot.node_findings)}
     summary = ", ".join(f"{counts[state]} {state}" for state in VERDICTS if counts[state])
     if not snapshot.gpus:
@@ -133,6 +138,9 @@ def _lines(report: CheckReport) -> list[str]:
         lines.append(f"{subject} {what}; action: {finding.action}")
     for gpu, occupants in report.last_occupants.items():
         lines.append(f"{gpu} was last used by {last_used_by(occupants, time.time())}")
+    for gpu, health in report.gpus.items():
+        if health.cordon:
+            lines.append(f"{gpu} was {signed('cordoned', health.cordon)}")
     for given in report.acknowledged:
         lines.append(f"{given.gpu} ({given.finding.reason}) was {acknowledged_by(given)}")
     if report.reduced:

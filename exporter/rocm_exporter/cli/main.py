@@ -19,6 +19,7 @@ COMMANDS = (
     "check",
     "history",
     "ack",
+    "cordon",
     "usage",
     "store",
     "doctor",

@@ -66,6 +66,7 @@ def _findings(console: Console, node: Overview) -> Iterator[Text]:
     serials = {card.address: f", serial {card.serial}" for card in node.cards if card.serial}
     for found in node.findings:
         words = f"{found.subject}: {found.reason}, {found.state}"
+        words += ", acknowledged" if found.is_silenced else ""
         yield from hanging(console, "", plain(words, STYLES.get(found.state, "bold")))
         for line in (
             f"Since {found.since.date} ({found.since.age}){serials.get(found.gpu, '')}",

@@ -1,6 +1,6 @@
 """Applies the rules to each GPU, and keeps each fault from its start until it clears."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -91,7 +91,7 @@ class HealthMonitor:
                 # A resumed fault stays until the GPU has been looked at.
                 verdict = NO_DATA if verdict is None and not gpu.was_read else verdict
                 self._apply(symptoms, rule, verdict, gpu.now, wall)
-        return _faults(symptoms)
+        return _faults(symptoms, self._thresholds.unhealthy)
 
     def check_node(
         self, gpus: Sequence[GpuFacts], gpus_of_other_drivers: int, now: float, wall: float
@@ -100,7 +100,7 @@ class HealthMonitor:
         words = f"{present} of the {self._expected_gpus} expected GPUs are on the bus"
         verdict = Evidence(words) if present < self._expected_gpus else None
         self._apply(self._node_symptoms, GPUS_MISSING, verdict, now, wall)
-        return _faults(self._node_symptoms)
+        return _faults(self._node_symptoms, self._thresholds.unhealthy)
 
     def _apply(
         self,
@@ -125,12 +125,16 @@ class HealthMonitor:
                 del symptoms[rule.reason]
 
 
-def _faults(symptoms: dict[str, Symptom]) -> list[Fault]:
-    return [
-        Fault(BY_REASON[reason].finding(s.evidence, s.since), s.began_at, s.extent, s.line)
-        for reason, s in symptoms.items()
-        if s.evidence is not None
-    ]
+def _faults(symptoms: dict[str, Symptom], unhealthy: Collection[str]) -> list[Fault]:
+    """`unhealthy` has the reasons that the site counts as such."""
+    faults = []
+    for reason, symptom in symptoms.items():
+        if symptom.evidence is not None:
+            finding = BY_REASON[reason].finding(symptom.evidence, symptom.since)
+            if reason in unhealthy:
+                finding = replace(finding, state=UNHEALTHY)
+            faults.append(Fault(finding, symptom.began_at, symptom.extent, symptom.line))
+    return faults
 
 
 def health_of(findings: Sequence[Finding]) -> Health:

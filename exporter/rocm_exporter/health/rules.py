@@ -27,6 +27,14 @@ def most_severe(actions: Iterable[str]) -> str:
     return max(actions, key=list(ACTIONS).index)
 
 
+def advice_on(finding: Finding, gpu: str) -> str:
+    """As `advice`, but that a GPU which is out of service is never said to need nothing."""
+    if finding.state == UNHEALTHY and finding.action == "watch":
+        clears = finding.clears and f" This clears {finding.clears}."
+        return f"It is out of service.{clears}".replace("ADDRESS", gpu)
+    return advice(finding.action, gpu)
+
+
 def advice(action: str, gpu: str) -> str:
     """What to do, in words. Empty for an action that only a newer exporter knows."""
     return ACTIONS.get(action, "").replace("ADDRESS", gpu)
@@ -63,7 +71,7 @@ RECURRING = Rule(
     "failed a reset or been lost on `recurring_faults` separate occasions, or it has had "
     "`recurring_resets` resets that are not blamed on an application. `rocm-exporter history` "
     "prints the record for the vendor.",
-    "when the board is replaced, or with `rocm-exporter ack` once it is repaired",
+    "when the board is replaced, or with `rocm-exporter ack --in-service` once it is repaired",
     None,
     outlasts_reboot=True,
 )
@@ -248,4 +256,13 @@ GPUS_MISSING = Rule(
     "when there are enough",
     None,
 )
-BY_REASON = {rule.reason: rule for rule in (*RULES, GPUS_MISSING)}
+CORDONED = Rule(
+    "cordoned",
+    UNHEALTHY,
+    "watch",  # release 0.2's `slurm health` fails on an action that it does not know
+    "An operator has taken the GPU out of service with `rocm-exporter cordon`. This raises no "
+    "alert. `rocm-exporter status` says who did it, and why.",
+    "with `rocm-exporter cordon ADDRESS --undo`, or when the cordon's time is up",
+    None,
+)
+BY_REASON = {rule.reason: rule for rule in (*RULES, GPUS_MISSING, CORDONED)}

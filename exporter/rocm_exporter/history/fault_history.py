@@ -11,21 +11,28 @@ from rocm_exporter.health.monitor import Fault
 from rocm_exporter.health.rules import BY_REASON, RECURRING
 from rocm_exporter.history.blame import LOST
 from rocm_exporter.history.boards import BoardRegistry
-from rocm_exporter.history.findings import FindingRecorder, TrackedFault, acknowledged_in, health_in
+from rocm_exporter.history.findings import (
+    FindingRecorder,
+    TrackedFault,
+    acknowledged_in,
+    cordoned,
+    health_in,
+)
 from rocm_exporter.history.incidents import IncidentCounter, find_evidence_of_losses
 from rocm_exporter.history.journal import Journal
 from rocm_exporter.history.machine import MachineCheck
 from rocm_exporter.history.numbering import Numbering
 from rocm_exporter.history.occupants import OccupantTracker
 from rocm_exporter.history.records import (
-    Acknowledgements,
     BoardRecord,
     BootRecord,
     HistoryChanges,
     HistoryEntry,
+    OperatorRecords,
     StoredHistory,
 )
 from rocm_exporter.history.recurrence import latest_recurrence
+from rocm_exporter.history.report import CordonRecord, cordons_in_force
 from rocm_exporter.history.timeline import Timeline, TimelinePoint
 from rocm_exporter.model import UNKNOWN, Acknowledged, Finding, GpuInfo, Health, Occupant
 from rocm_exporter.settings import SamplerSettings
@@ -75,6 +82,7 @@ class FaultHistory:
         self._incidents = IncidentCounter(stored.boot_id, settings.health.incident_seconds)
         self._log_stamp = self._earlier_stamp = earlier.log_stamp if earlier else -1
         self._has_taken_events = False
+        self._cordons: Sequence[CordonRecord] = ()
         self._matched_for: object = None  # the inputs of the last `match_boards`
         self._changes: HistoryChanges | None = None
         self._replaced: list[BoardRecord] = []  # since the last save
@@ -96,8 +104,8 @@ class FaultHistory:
         board = self._boards.by_address.get(address)
         return _device(board) if board else None
 
-    def acknowledge(self, acknowledgements: Acknowledgements) -> None:
-        self._recorder.acknowledgements = acknowledgements
+    def take_from_operators(self, given: OperatorRecords) -> None:
+        self._recorder.acknowledgements, self._cordons = given.acknowledgements, given.cordons
 
     def last_occupants(self, address: str) -> tuple[Occupant, ...]:
         board = self._boards.by_address.get(address)
@@ -137,6 +145,7 @@ class FaultHistory:
         if sample.node_read:  # until then, it is not known whose they are
             self._record_events(sample.gpus, now)
         healths, acknowledged = {}, []
+        cordons = cordons_in_force(self._cordons, self._boards.boards, wall)
         for gpu in sample.gpus:
             address, board = gpu.device.address, self._board_of(gpu, wall)
             faults = sample.faults[address]
@@ -146,7 +155,10 @@ class FaultHistory:
                 else list(map(TrackedFault, faults))
             )
             if health := health_in(tracked_faults):
-                healths[address] = health
+                # Until a GPU has said which board it is, it is taken for the slot's last.
+                seated = self._boards.by_address.get(address)
+                cordon = cordons.get(seated.id) if seated else None
+                healths[address] = cordoned(health, cordon) if cordon else health
             acknowledged += acknowledged_in(tracked_faults, board) if board else []
         node_faults = list(map(TrackedFault, sample.node_faults))
         if sample.node_read:
@@ -205,7 +217,7 @@ class FaultHistory:
         ongoing = {tracked.finding.reason for tracked in tracked_faults}
         if unknown := next((fault for fault in faults if fault.finding.state == UNKNOWN), None):
             is_explained = LOST in ongoing or not all(
-                tracked.acknowledgement for tracked in tracked_faults
+                tracked.is_waived for tracked in tracked_faults
             )
             has_lasted = unknown.finding.reason in entries or (
                 now.at - unknown.began_at >= UNKNOWN_SECONDS
@@ -225,7 +237,7 @@ class FaultHistory:
             return []
         tracked = self._recorder.note(board, found.fault(now), now)
         given = tracked.acknowledgement
-        if given and given.until is None:
+        if given and given.in_service and given.until is None:
             last = found.occasions[-1]
             if min(now.time - given.time, now.steady - last.steady) > found.window_seconds:
                 board.forgiven = last.number  # it has worked for a whole window since

@@ -7,16 +7,27 @@ from msgspec.structs import replace
 
 from rocm_exporter.health.events import EventHistory
 from rocm_exporter.health.monitor import Fault, health_of
+from rocm_exporter.health.rules import CORDONED, most_severe
 from rocm_exporter.history.blame import LOST
 from rocm_exporter.history.journal import FindingChange, Journal
 from rocm_exporter.history.occupants import OccupantTracker, present_at
 from rocm_exporter.history.records import Acknowledgements, BoardRecord, HistoryEntry
-from rocm_exporter.history.report import Acknowledgement, is_in_force
+from rocm_exporter.history.report import Acknowledgement, CordonRecord, is_in_force
 from rocm_exporter.history.timeline import TimelinePoint
-from rocm_exporter.model import HEALTHY, UNKNOWN, Acknowledged, Finding, Health, Occupant
+from rocm_exporter.model import (
+    HEALTHY,
+    UNHEALTHY,
+    UNKNOWN,
+    Acknowledged,
+    Cordon,
+    Finding,
+    Health,
+    Occupant,
+)
 
 LINES_BEFORE_SECONDS, LINES_AFTER_SECONDS = 60, 30  # around a finding, which its entry quotes
 MAX_QUOTED_LINES = 40
+_WITHOUT_DATA = ("unresponsive", "unbound", "reset_failed")  # reasons for which a GPU gives none
 
 
 class TrackedFault(NamedTuple):
@@ -27,6 +38,11 @@ class TrackedFault(NamedTuple):
     @property
     def finding(self) -> Finding:
         return self.fault.finding
+
+    @property
+    def is_waived(self) -> bool:
+        """Whether the GPU is to work in spite of it."""
+        return bool(self.acknowledgement and self.acknowledgement.in_service)
 
 
 class _QuoteWindow(NamedTuple):
@@ -59,11 +75,10 @@ class FindingRecorder:
         if board and entry.id in self._quoting:
             self._quote_lines(entry, board, now)
         latest = self.acknowledgements.get(entry.id)
-        return TrackedFault(
-            fault._replace(finding=replace(fault.finding, since=entry.start)),
-            change,
-            latest if latest and is_in_force(latest, entry, now.time) else None,
-        )
+        given = latest if latest and is_in_force(latest, entry, now.time) else None
+        silenced = bool(given and not given.in_service)
+        finding = replace(fault.finding, since=entry.start, silenced=silenced)
+        return TrackedFault(fault._replace(finding=finding), change, given)
 
     def last_occupants(self, board: BoardRecord) -> tuple[Occupant, ...]:
         return self._occupants.last_on(board.address) or board.last_occupants
@@ -89,19 +104,26 @@ def health_in(tracked_faults: Sequence[TrackedFault]) -> Health | None:
     """What is left of the findings. None for a lost GPU that the node is to do without."""
     if not tracked_faults:
         return health_of(())
-    health = health_of(
-        [tracked.finding for tracked in tracked_faults if not tracked.acknowledgement]
-    )
-    states = {
-        tracked.finding.reason: tracked.finding.state
-        for tracked in tracked_faults
-        if tracked.acknowledgement
-    }
-    if LOST in states and health.state in (HEALTHY, UNKNOWN):
+    health = health_of([tracked.finding for tracked in tracked_faults if not tracked.is_waived])
+    waived = [tracked.finding for tracked in tracked_faults if tracked.is_waived]
+    if health.state in (HEALTHY, UNKNOWN) and any(each.reason == LOST for each in waived):
         return None
-    if UNKNOWN in states.values() and health.state == HEALTHY:  # no data is never healthy
-        return Health(state=UNKNOWN)
+    if health.state == HEALTHY and any(each.state == UNKNOWN for each in waived):
+        return Health(state=UNKNOWN)  # no data is never healthy
+    causes = [each.action for each in waived if each.reason in _WITHOUT_DATA]
+    if health.state == UNKNOWN and causes:  # watching will not bring it back
+        return health_of([replace(each, action=most_severe(causes)) for each in health.findings])
     return health
+
+
+def cordoned(health: Health, record: CordonRecord) -> Health:
+    """The note stays out of the evidence, which tenants see. No other finding is hidden."""
+    finding = CORDONED.finding("an operator has taken it out of service", record.time)
+    if health.findings:
+        finding = replace(finding, action=health.findings[0].action)
+    findings = sorted((*health.findings, finding), key=lambda each: each.state != UNHEALTHY)
+    cordon = Cordon(by=record.by, note=record.note, time=record.time, until=record.until)
+    return Health(state=UNHEALTHY, findings=tuple(findings), cordon=cordon)
 
 
 def acknowledged_in(
@@ -116,6 +138,7 @@ def acknowledged_in(
             note=given.note,
             time=given.time,
             until=given.until,
+            in_service=given.in_service,
         )
         for fault, _, given in tracked_faults
         if given

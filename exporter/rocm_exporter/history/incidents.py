@@ -96,7 +96,7 @@ def find_evidence_of_losses(board: BoardRecord, bus_failures: Sequence[PastEvent
 
 
 def _is_grave(tracked: TrackedFault, gpu: GpuFacts) -> bool:
-    if tracked.acknowledgement or tracked.finding.reason not in GRAVE_FAULTS:
+    if tracked.is_waived or tracked.finding.reason not in GRAVE_FAULTS:
         return False
     return tracked.finding.reason != LOST or has_failed_on_the_bus(gpu)
 

@@ -57,7 +57,8 @@ class Journal:
         entry.extent = max(entry.extent, fault.extent)
         if line:
             entry.line_stamp, self._lines[entry.id] = line.stamp, line.order
-        if change is not FindingChange.NONE:
+        if change is not FindingChange.NONE or entry.state != finding.state:
+            entry.state = finding.state  # `health.unhealthy` may have changed
             self.touch(entry)
         return entry, change
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 import msgspec
 
-from rocm_exporter.history.report import Acknowledgement, ListedBoard, ListedEntry
+from rocm_exporter.history.report import Acknowledgement, CordonRecord, ListedBoard, ListedEntry
 from rocm_exporter.model import Frozen, PartitionInfo
 
 
@@ -81,6 +81,13 @@ class PastEvent(Frozen, frozen=True, kw_only=True):
 
 
 Acknowledgements = Mapping[int, Acknowledgement]  # the latest of each open finding, by entry
+
+
+class OperatorRecords(Frozen, frozen=True):
+    """What `ack` and `cordon` have written, as far as it may still be in force."""
+
+    acknowledgements: Acknowledgements
+    cordons: tuple[CordonRecord, ...]  # oldest first
 
 
 class StoredHistory(Frozen, frozen=True, kw_only=True):

@@ -36,6 +36,21 @@ class Acknowledgement(msgspec.Struct, frozen=True, kw_only=True):
     until: float | None = None
     count: int = 0  # the entry's, at the time: it covers no later occurrence
     is_undo: bool = False
+    in_service: bool = True  # False if it only silences. Release 0.2 had no other kind than True.
+
+
+class CordonRecord(msgspec.Struct, frozen=True, kw_only=True):
+    """One use of `cordon`. A board's latest says whether it is cordoned."""
+
+    time: float
+    by: str
+    note: str = ""
+    until: float | None = None
+    is_undo: bool = False
+    board: int = 0  # its id in the store where this was given
+    gpu: str = ""  # the board's address at the time
+    serial: str | None = None  # these two know the board in any store
+    unique_id: str | None = None
 
 
 class ListedBoard(msgspec.Struct, kw_only=True):
@@ -99,6 +114,7 @@ class History(msgspec.Struct, kw_only=True):
     simulated: bool = False
     gpus: list[ListedBoard] = []
     entries: list[ListedEntry] = []  # oldest first
+    cordons: list[CordonRecord] = []  # oldest first
     omitted: int = 0  # entries that are past a limit, or damaged
     losses: list[Loss] = []  # those that nobody has acknowledged
 
@@ -113,8 +129,45 @@ def is_in_force(latest: Acknowledgement, entry: ListedEntry, wall: float) -> boo
     return latest.until is None or latest.time - CLOCK_SLACK_SECONDS <= wall < latest.until
 
 
+def boards_under(cordon: CordonRecord, boards: Sequence[AnyBoard]) -> list[AnyBoard]:
+    """Those that it is about. Its id alone would mislead in a store that was started anew."""
+    if cordon.serial:
+        alike = [board for board in boards if board.info.serial == cordon.serial]
+    elif cordon.unique_id:
+        alike = [board for board in boards if board.info.unique_id == cordon.unique_id]
+    else:
+        alike = [board for board in boards if board.id == cordon.board]
+    # The dies of one board share its serial.
+    return (
+        [b for b in alike if cordon.unique_id and cordon.unique_id == b.info.unique_id]
+        or [board for board in alike if board.id == cordon.board]
+        or alike
+    )
+
+
+def cordons_in_force(
+    records: Sequence[CordonRecord], boards: Sequence[ListedBoard], wall: float
+) -> dict[int, CordonRecord]:
+    """By board. `records` has the oldest first."""
+    latest = {board.id: each for each in records for board in boards_under(each, boards)}
+    return {
+        board: cordon
+        for board, cordon in latest.items()
+        if not cordon.is_undo and (cordon.until is None or wall < cordon.until)
+    }
+
+
 def board_named(name: str, boards: Sequence[AnyBoard]) -> AnyBoard:
-    """By its serial, unique id, address or index. Raises NoSuchGpuError."""
+    """As `boards_named`, where only one will do."""
+    first, *others = boards_named(name, boards)
+    if others:
+        addresses = ", ".join(board.address for board in (first, *others))
+        raise NoSuchGpuError(f"{name!r:.80} fits several GPUs; name one of {addresses}")
+    return first
+
+
+def boards_named(name: str, boards: Sequence[AnyBoard]) -> list[AnyBoard]:
+    """By serial, unique id, address or index. An MI250X's serial fits both of its dies."""
     wanted = name.strip().lower()
     address = f"0000:{wanted}" if re.fullmatch(r"[0-9a-f]{2}:.*", wanted) else wanted  # as in lspci
     in_node = [board for board in boards if not board.replaced]
@@ -123,11 +176,8 @@ def board_named(name: str, boards: Sequence[AnyBoard]) -> AnyBoard:
         or [board for board in in_node if board.index is not None and wanted == str(board.index)]
         or [board for board in boards if wanted in _identifiers(board)]
     )
-    if len(fitting) == 1:
-        return fitting[0]
-    if fitting:  # as the two dies of an MI250X do
-        addresses = ", ".join(board.address for board in fitting)
-        raise NoSuchGpuError(f"{name!r:.80} fits several GPUs; name one of {addresses}")
+    if fitting:
+        return fitting
     raise NoSuchGpuError(f"no GPU in the history has the address, serial or index {name!r:.80}")
 
 
@@ -137,7 +187,8 @@ def narrowed(history: History, gpu: str | None) -> History:
         return history
     board = board_named(gpu, history.gpus)
     entries = [entry for entry in history.entries if entry.board == board.id]
-    return msgspec.structs.replace(history, gpus=[board], entries=entries)
+    cordons = [each for each in history.cordons if board in boards_under(each, history.gpus)]
+    return msgspec.structs.replace(history, gpus=[board], entries=entries, cordons=cordons)
 
 
 def _identifiers(board: ListedBoard) -> list[str]:

@@ -197,10 +197,11 @@ SECTIONS: dict[str, tuple[Metric, ...]] = {
     "Health": (
         Metric("health_state", "1", "1 for the state that the GPU is in, and 0 for the others.",
                series.health_states, "hw.status"),
-        Metric("health_finding", "1", "A fault of the GPU, the state it causes, and what to do.",
+        Metric("health_finding", "1",
+               "A fault of the GPU that is not acknowledged, the state it causes, and what to do.",
                series.findings),
         Metric("health_acknowledged", "1",
-               "A fault that was acknowledged with `ack`, and the state that it would cause.",
+               "A fault that was acknowledged with `ack`, and its state.",
                series.acknowledged),
         Metric("node_health_finding", "1", "A fault of the node as a whole, such as missing GPUs.",
                series.node_findings),

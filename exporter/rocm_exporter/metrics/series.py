@@ -153,7 +153,8 @@ def health_states(current: str) -> Iterator[Series]:
 @GPUS.spreading("health.findings", "reason", "state", "action")
 def findings(own: Sequence[Finding]) -> Iterator[Series]:
     for finding in own:
-        yield (finding.reason, finding.state, finding.action), 1
+        if not finding.silenced:
+            yield (finding.reason, finding.state, finding.action), 1
 
 
 @_labelled("gpu", "reason", "state")

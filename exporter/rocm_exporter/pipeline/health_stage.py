@@ -9,7 +9,7 @@ from rocm_exporter.health.facts import GpuFacts, joined_in_hives
 from rocm_exporter.health.monitor import HealthMonitor, health_of
 from rocm_exporter.history.fault_history import FaultHistory, HealthReview, HealthSample
 from rocm_exporter.history.occupants import OccupantTracker
-from rocm_exporter.history.records import Acknowledgements, HistoryChanges, StoredHistory
+from rocm_exporter.history.records import HistoryChanges, OperatorRecords, StoredHistory
 from rocm_exporter.model import GpuInfo, Occupant
 from rocm_exporter.pipeline.checkpoint import HealthState
 from rocm_exporter.settings import SamplerSettings
@@ -43,14 +43,14 @@ class HealthStage:
         return self._history.addresses if self._history else ()
 
     def restore(
-        self, stored: StoredHistory, given: Acknowledgements, now: float, wall: float
+        self, stored: StoredHistory, given: OperatorRecords, now: float, wall: float
     ) -> None:
         """The stored history is taken only once."""
         if not self._history:
             self._history = FaultHistory(
                 stored, self._settings, self._events, self.occupants, now, wall
             )
-        self._history.acknowledge(given)
+        self._history.take_from_operators(given)
 
     def resume(self, earlier: HealthState, gap_seconds: float, now: float) -> None:
         """Adds an earlier run's state to this one's, which is ahead of it if the store was slow."""

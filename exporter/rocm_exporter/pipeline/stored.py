@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rocm_exporter.history.records import Acknowledgements, HistoryChanges, StoredHistory
+from rocm_exporter.history.records import HistoryChanges, OperatorRecords, StoredHistory
 from rocm_exporter.pipeline.checkpoint import Checkpoint
 from rocm_exporter.tenants.jobs import Job
 from rocm_exporter.usage.hours import HourlyUsage
@@ -14,7 +14,7 @@ class StoredState(NamedTuple):
     history: StoredHistory  # these three are as they were first read
     checkpoint: Checkpoint
     job_progress: JobProgress
-    acknowledgements: Acknowledgements
+    acknowledgements: OperatorRecords
     jobs: Sequence[Job] = ()
 
 

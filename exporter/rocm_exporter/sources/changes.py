@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from rocm_exporter.health.rules import CORDONED
 from rocm_exporter.model import UNKNOWN, Acknowledged, Finding, Snapshot
 
 log = logging.getLogger(__name__)
@@ -45,7 +46,9 @@ def _findings(snapshot: Snapshot) -> Iterator[_LoggedFinding]:
     yield from map(_LoggedFinding, snapshot.node_findings)
     for gpu in snapshot.gpus:
         yield from (
-            _LoggedFinding(each, gpu.address, gpu.info.serial) for each in gpu.health.findings
+            _LoggedFinding(each, gpu.address, gpu.info.serial)
+            for each in gpu.health.findings
+            if not each.silenced
         )
     yield from (
         _LoggedFinding(each.finding, each.gpu, each.serial, each) for each in snapshot.acknowledged
@@ -80,8 +83,10 @@ def _log_change(change: str, seen: _LoggedFinding, snapshot: Snapshot) -> None:
     elif given := seen.given:
         words = f"{subject}: {finding.reason} is acknowledged by {given.by!r}"
         fields |= {"by": given.by, "note": given.note, "until": given.until}
+        fields["in_service"] = given.in_service
     else:
-        level = logging.INFO if finding.state == UNKNOWN else logging.WARNING
+        is_fault = finding.state != UNKNOWN and finding.reason != CORDONED.reason
+        level = logging.WARNING if is_fault else logging.INFO
         what = f"{finding.state} ({finding.reason}): {finding.evidence}"
         words = f"{subject} is {what}; action: {finding.action}"
     log.log(level, "%s", words, extra={"fields": fields})

@@ -10,6 +10,7 @@ from typing import Literal, TypedDict
 class HealthKeywords(TypedDict, total=False):
     """The health thresholds."""
 
+    unhealthy: Sequence[str]
     uncorrectable_errors: int
     deferred_errors: int
     correctable_errors_per_hour: int

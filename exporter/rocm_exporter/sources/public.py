@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from rocm_exporter.model import (
     Acknowledged,
     Container,
+    Cordon,
     ExporterState,
     Feature,
     Finding,
@@ -34,8 +35,9 @@ _KEPT: dict[type[Frozen], str] = {
         slurm_partition slurm_array_job_id slurm_array_task_id backendai_kernel_id
         backendai_session_id backendai_user_id backendai_project_id labels named running
         start_time usage""",
-    Finding: "reason state action since",
-    Acknowledged: "gpu time until",
+    Finding: "reason state action since silenced",
+    Acknowledged: "gpu time until in_service",
+    Cordon: "time until",
     ExporterState: """version library_version start_time sample_seconds last_success_time samples
         errors abandoned_workers expected_gpus container_labels otlp""",
 }
@@ -77,7 +79,11 @@ def _gpu(gpu: Gpu) -> Gpu:
         gpu,
         info=replace(gpu.info, unique_id=None),
         source_note=gpu.source_note and WITHHELD,
-        health=replace(gpu.health, findings=tuple(map(_finding, gpu.health.findings))),
+        health=replace(
+            gpu.health,
+            findings=tuple(map(_finding, gpu.health.findings)),
+            cordon=gpu.health.cordon and _kept(gpu.health.cordon),
+        ),
     )
 
 

@@ -88,7 +88,8 @@ class TenantFilter:
             if board.address in addresses and not board.replaced
         }
         entries = [self._own_entry(entry) for entry in history.entries if entry.board in boards]
-        return replace(history, gpus=list(boards.values()), entries=list(filter(None, entries)))
+        own = list(filter(None, entries))
+        return replace(history, gpus=list(boards.values()), entries=own, cordons=[])
 
     def _own_entry(self, entry: ListedEntry) -> ListedEntry | None:
         entry = replace(entry, workloads=self._own(entry.workloads), log=(), acknowledgements=())
@@ -114,7 +115,9 @@ class TenantFilter:
                 gpu.readings.sensors, node_power_watts=None, baseboard_power_watts=None
             )
             gpu = replace(gpu, readings=replace(gpu.readings, sensors=sensors))
-        health = replace(gpu.health, findings=tuple(map(_anonymous, gpu.health.findings)))
+        findings, cordon = tuple(map(_anonymous, gpu.health.findings)), gpu.health.cordon
+        cordon = cordon and replace(cordon, by="", note="")
+        health = replace(gpu.health, findings=findings, cordon=cordon)
         return replace(gpu, health=health, last_occupants=self._own(gpu.last_occupants))
 
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from rocm_exporter.history.records import BoardRecord, BootRecord, HistoryEntry
-from rocm_exporter.history.report import Acknowledgement, Loss
+from rocm_exporter.history.report import Acknowledgement, CordonRecord, Loss
 from rocm_exporter.store.database import (
     DamagedStoreError,
     Table,
@@ -23,11 +23,20 @@ from rocm_exporter.store.database import (
 
 PAUSE_SECONDS = 0.05  # between the two tries
 REQUEST = "check-requested"  # an empty file in the state folder
-HISTORY_TABLES = ("node", "boards", "entries", "sqlite_sequence", "acknowledgements", "losses")
+HISTORY_TABLES = (
+    "node",
+    "boards",
+    "entries",
+    "sqlite_sequence",
+    "acknowledgements",
+    "cordons",
+    "losses",
+)
 _BODIES = {
     "boards": BoardRecord,
     "entries": HistoryEntry,
     "acknowledgements": Acknowledgement,
+    "cordons": CordonRecord,
     "losses": Loss,
 }
 _CHECKS_ONE_TABLE = (3, 33)  # an older SQLite, as RHEL 8's, checks the whole file instead

@@ -79,6 +79,7 @@ MIGRATIONS = (
     ALTER TABLE tenants ADD COLUMN job_start REAL;
     CREATE TABLE gpu_counts (since REAL PRIMARY KEY, gpus INTEGER NOT NULL);
     CREATE TABLE losses (id TEXT PRIMARY KEY, seen_time REAL, body TEXT NOT NULL);
+    CREATE TABLE cordons (id INTEGER PRIMARY KEY, body TEXT NOT NULL);
     """,
 )
 _FIRST_LARGE_FORMAT = 2  # a file of an earlier one has no usage

@@ -125,7 +125,7 @@ class LockedStore:
                     files.forget_dropped(dropped)
             version = self._connection.execute("PRAGMA data_version").fetchone()
             if version != self._data_version or dropped:
-                given = queries.load_acknowledgements(self._connection)
+                given = queries.load_operator_records(self._connection)
                 self.stored = self.stored._replace(acknowledgements=given)
                 self.losses = losses.unseen(self._connection, self._folder)
                 self._data_version = version
@@ -204,7 +204,7 @@ class LockedStore:
             self._load(connection)
 
     def _load(self, connection: sqlite3.Connection) -> None:
-        given = queries.load_acknowledgements(connection)
+        given = queries.load_operator_records(connection)
         history = queries.load_history(connection, self._boot_id, self._machine_id)
         found = StoredState(
             history, load_checkpoint(connection), load_job_progress(connection), given

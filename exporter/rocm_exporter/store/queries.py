@@ -13,6 +13,7 @@ from rocm_exporter.history.records import (
     BoardRecord,
     BootRecord,
     HistoryEntry,
+    OperatorRecords,
     PastEvent,
     StoredHistory,
 )
@@ -20,10 +21,12 @@ from rocm_exporter.history.report import (
     EVENT,
     FINDING,
     Acknowledgement,
+    CordonRecord,
     History,
     ListedBoard,
     ListedEntry,
     board_named,
+    boards_under,
 )
 from rocm_exporter.store import losses
 from rocm_exporter.store.database import FILE_NAME, reading
@@ -81,13 +84,28 @@ def load_acknowledgements(database: sqlite3.Connection) -> Acknowledgements:
     return {entry: msgspec.json.decode(body, type=Acknowledgement) for entry, body in rows}
 
 
+def load_cordons(database: sqlite3.Connection) -> list[CordonRecord]:
+    rows = database.execute("SELECT body FROM cordons ORDER BY id")
+    return [msgspec.json.decode(body, type=CordonRecord) for (body,) in rows]
+
+
+def load_operator_records(database: sqlite3.Connection) -> OperatorRecords:
+    latest: dict[object, CordonRecord] = {}
+    for cordon in reversed(load_cordons(database)):
+        latest.setdefault((cordon.board, cordon.serial, cordon.unique_id), cordon)
+    return OperatorRecords(load_acknowledgements(database), tuple(reversed(latest.values())))
+
+
 def read_history(folder: Path, gpu: str | None, limit: int | None = None) -> History:
     """A limit leaves out events before findings, and the oldest first. Raises HistoryError."""
     with reading(folder / FILE_NAME) as database:
         rows = database.execute("SELECT body FROM boards ORDER BY id")
         boards = [msgspec.json.decode(body, type=ListedBoard) for (body,) in rows]
+        cordons = load_cordons(database)
         if gpu is not None:
-            boards = [board_named(gpu, boards)]
+            board = board_named(gpu, boards)
+            cordons = [each for each in cordons if board in boards_under(each, boards)]
+            boards = [board]
         wanted = {"board": None if gpu is None else boards[0].id, "limit": limit or -1}
         chosen = "FROM entries WHERE :board IS NULL OR board = :board"
         rows = database.execute(
@@ -113,6 +131,7 @@ def read_history(folder: Path, gpu: str | None, limit: int | None = None) -> His
         simulated=boot.simulated if boot else False,
         gpus=sorted(boards, key=lambda board: (board.replaced, board.address)),
         entries=list(map(_listed, entries)),
+        cordons=cordons[-limit:] if limit else cordons,
         omitted=total - len(entries),
         losses=unseen,
     )

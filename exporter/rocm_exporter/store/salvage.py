@@ -35,6 +35,7 @@ _CONTENTS = {
     "boards": "boards' records",
     "entries": "findings and events",
     "acknowledgements": "acknowledgements",
+    "cordons": "cordons",
     "losses": "notes of earlier losses",
 }
 # Their harm to bills is none, or is worked out. Any other table's loss may touch any bill.

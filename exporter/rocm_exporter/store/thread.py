@@ -20,7 +20,7 @@ from rocm_exporter.store.writes import CROWDED_JOURNAL_BYTES, FULL_JOURNAL_BYTES
 
 log = logging.getLogger(__name__)
 
-POLL_SECONDS = 1  # for acknowledgements
+POLL_SECONDS = 1  # for acknowledgements and cordons
 JOB_POLL_SECONDS = 0.25  # so that a job is known before its first process
 FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 1, 30
 HUNG_SECONDS = 10

@@ -1,16 +1,17 @@
 """The history as plain text: the node's list, and one board's record for its vendor."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from rocm_exporter.history.report import (
     FINDING,
     Acknowledgement,
+    CordonRecord,
     History,
     ListedBoard,
     ListedEntry,
 )
 from rocm_exporter.views.figures import date
-from rocm_exporter.views.occupants import describe
+from rocm_exporter.views.occupants import acknowledged_by, describe, signed
 
 COLUMNS = "{:<19}  {:<19}  {:<8}  {:<12}  {}"
 BOOT_ID_LENGTH = 8
@@ -59,6 +60,7 @@ def _ending(history: History) -> Iterator[str]:
         yield f"{history.omitted} entries are left out: they are damaged, or too many for --url."
     elif not history.entries:
         yield "No finding or event is recorded."
+    yield from _cordons(history.cordons)
 
 
 def _particulars(board: ListedBoard) -> dict[str, str | None]:
@@ -104,9 +106,16 @@ def _details(entry: ListedEntry) -> Iterator[str]:
 
 
 def _acknowledgement(given: Acknowledgement) -> str:
-    what = "acknowledgement undone" if given.is_undo else "acknowledged"
-    until = "" if given.until is None else f", until {date(given.until)}"
-    return f"{what} by {given.by} at {date(given.time)}{until}{given.note and ': '}{given.note}"
+    return signed("acknowledgement undone", given) if given.is_undo else acknowledged_by(given)
+
+
+def _cordons(records: Sequence[CordonRecord]) -> Iterator[str]:
+    if records:
+        yield from ("", "Cordons")
+    for record in records:
+        serial = f", serial {record.serial}" if record.serial else ""
+        what = "cordon undone" if record.is_undo else "cordoned"
+        yield f"    {record.gpu}{serial}: {signed(what, record)}"
 
 
 def _time(unix_time: float) -> str:

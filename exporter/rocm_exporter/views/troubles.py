@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from rocm_exporter.health.rules import BY_REASON, advice
+from rocm_exporter.health.rules import BY_REASON, CORDONED, advice_on
 from rocm_exporter.model import (
     DEGRADED,
     HEALTHY,
@@ -16,7 +16,7 @@ from rocm_exporter.model import (
 )
 from rocm_exporter.views.figures import When, now_of, when
 from rocm_exporter.views.names import display_name, place_name
-from rocm_exporter.views.occupants import acknowledged_by
+from rocm_exporter.views.occupants import acknowledged_by, signed
 
 WORST_FIRST = (UNHEALTHY, DEGRADED, UNKNOWN, HEALTHY)
 RESET, RESET_FAILED = "reset", "reset_failed"  # each is an event, and a finding's reason
@@ -29,8 +29,9 @@ class FindingView(Frozen, frozen=True, kw_only=True):
     reason: str
     is_in_runbook: bool  # a newer exporter may know more reasons
     evidence: str
-    outcome: str  # of a reset
+    outcome: str  # of a reset, or what an operator has done
     since: When
+    is_silenced: bool
     action: str
     advice: str
     acknowledgement: str = ""
@@ -93,7 +94,6 @@ def events_of(snapshot: Snapshot) -> list[EventView]:
 
 def _problem(snapshot: Snapshot, address: str, finding: Finding) -> FindingView:
     name = place_name(snapshot, address) if address else "node"
-    resets = [event for event in snapshot.events if (event.gpu, event.event) == (address, RESET)]
     return FindingView(
         gpu=address,
         subject=f"{name} ({address})" if address and name != address else name,
@@ -101,11 +101,20 @@ def _problem(snapshot: Snapshot, address: str, finding: Finding) -> FindingView:
         reason=finding.reason,
         is_in_runbook=finding.reason in BY_REASON,
         evidence=finding.evidence,
-        outcome=_outcome(snapshot, resets[-1]) if resets and finding.reason == RESET else "",
+        outcome=_sequel(snapshot, address, finding),
         since=when(finding.since, now_of(snapshot)),
+        is_silenced=finding.silenced,
         action=finding.action,
-        advice=advice(finding.action, address),
+        advice=advice_on(finding, address),
     )
+
+
+def _sequel(snapshot: Snapshot, address: str, finding: Finding) -> str:
+    cordon = next((gpu.health.cordon for gpu in snapshot.gpus if gpu.address == address), None)
+    if cordon and finding.reason == CORDONED.reason:
+        return signed("Cordoned", cordon)
+    resets = [event for event in snapshot.events if (event.gpu, event.event) == (address, RESET)]
+    return _outcome(snapshot, resets[-1]) if resets and finding.reason == RESET else ""
 
 
 def _outcome(snapshot: Snapshot, reset: Event) -> str:

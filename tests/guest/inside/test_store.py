@@ -65,5 +65,5 @@ def test_faults_outlast_a_reboot_and_a_power_cut_and_the_second_is_recurring(mac
     assert len(errors) == len({each["boot"] for each in errors}) == 2
     assert all(each["end"] for each in errors)
 
-    run(COMMAND, "ack", sick.address)
+    run(COMMAND, "ack", sick.address, "--in-service")
     unit.wait(lambda snapshot: [gpu.health.state for gpu in snapshot.gpus] == ["healthy"] * 2)

@@ -39,7 +39,7 @@ XIDS = (
 
 
 def nearest(snapshot: Snapshot, gpu: Gpu) -> int | None:
-    reasons = {finding.reason for finding in gpu.health.findings}
+    reasons = {finding.reason for finding in gpu.health.findings if not finding.silenced}
     events = {
         event.event
         for event in snapshot.events

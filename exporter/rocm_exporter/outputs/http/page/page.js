@@ -27,7 +27,8 @@ function finding(found, node) {
   const state = acknowledgement ? "acknowledged" : found.state;
   return el("li", { class: `finding ${state}`, "data-key": `${gpu} ${reason}` },
     el("div", "title",
-      badge(state), el("b", "", reason), el("span", "", found.subject), time(found.since)),
+      badge(state), el("b", "", reason), el("span", "", found.subject), time(found.since),
+      found.is_silenced && !acknowledgement && acknowledgedLink()),
     el("p", "evidence", found.evidence),
     found.outcome && el("p", "outcome", found.outcome),
     acknowledgement
