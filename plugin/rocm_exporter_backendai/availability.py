@@ -1,26 +1,30 @@
 """Which boards must not be given to a new session just now, and why."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from rocm_exporter import Snapshot
-from rocm_exporter.embedding import Service, service_of
+from rocm_exporter.embedding import Gpu, Service, service_of
 from rocm_exporter_backendai.boards import Board, Survey
 from rocm_exporter_backendai.log import log
 from rocm_exporter_backendai.slots import Slots
 
 LOST = "it is lost"
 SICK = "it is unhealthy"
+CORDONED = "it is cordoned"
 REPARTITIONED = "its partition mode has changed; restart the agent to offer it in the new one"
-_GONE = {"lost", "unbound"}  # reasons of findings
+# Reasons of findings.
+_GONE = {"lost", "unbound"}
+_KNOWN_BY_A_STORE = {"cordoned", "recurring"}
 
 
 class Availability:
     """Owns the latest survey and the latest known fault of each board, and logs each change."""
 
-    def __init__(self, slots: Slots, *, withhold_unhealthy: bool = False) -> None:
+    def __init__(self, slots: Slots, *, withhold_unhealthy: bool = True) -> None:
         self._slots = slots
         self._withhold_unhealthy = withhold_unhealthy
-        self._faults: dict[str, str | None] = {}
+        self._reasons: dict[str, set[str]] = {}  # for which each board is out of service
+        self._cordoned: set[str] = set()  # by the node's store, as the plugin last read it
         self.present: Mapping[str, Board] = dict(slots.known)  # as they are now, by id
         self.withheld: Mapping[str, str] = {}  # why, by board id
 
@@ -35,17 +39,21 @@ class Availability:
 
     def note_snapshot(self, snapshot: Snapshot) -> None:
         gpus = {gpu.address: gpu for gpu in snapshot.gpus}
-        service = service_of(snapshot)
+        service, has_store = service_of(snapshot), "store" in snapshot.exporter.features
         for key, board in self._slots.offered.items():
             listed = filter(None, map(gpus.get, board.addresses))
             dies = [service[gpu.address] for gpu in listed if board.has(gpu)]
-            statuses = {die.status for die in dies}
-            if _GONE & {finding.reason for die in dies for finding in die.findings}:
-                self._faults[key] = LOST
-            elif self._withhold_unhealthy and Service.OUT in statuses:
-                self._faults[key] = SICK
-            elif len(dies) == len(board.dies) and Service.UNKNOWN not in statuses:
-                self._faults[key] = None  # only on evidence: a new sampler knows nothing at first
+            # A reason goes only on evidence. A new sampler knows nothing at first, and the one that
+            # stands in for `exporter_url` has no store.
+            kept = self._reasons.get(key, set())
+            if len(dies) == len(board.dies) and all(d.status is not Service.UNKNOWN for d in dies):
+                kept = set() if has_store else kept & _KNOWN_BY_A_STORE
+            self._reasons[key] = kept | {each.reason for die in dies for each in die.findings}
+        self._update()
+
+    def note_cordons(self, gpus: Iterable[Gpu]) -> None:
+        boards = self._slots.offered.items()
+        self._cordoned = {key for gpu in gpus for key, board in boards if board.has(gpu)}
         self._update()
 
     def intact(self, board: Board) -> Board | None:
@@ -58,7 +66,12 @@ class Availability:
             return LOST
         if self._slots.by_partition and board.partitions not in (0, now.partitions):
             return REPARTITIONED
-        return self._faults.get(board.id)
+        reasons = self._reasons.get(board.id, set())
+        if reasons & _GONE:
+            return LOST
+        if "cordoned" in reasons or board.id in self._cordoned:
+            return CORDONED
+        return SICK if reasons and self._withhold_unhealthy else None
 
     def _update(self) -> None:
         before = self.withheld

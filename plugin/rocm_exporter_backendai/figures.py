@@ -4,7 +4,7 @@ The unknown is left out. Containers, whose figures the manager acts on, are in `
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple, TypeVar
 
 from rocm_exporter import Snapshot
@@ -15,6 +15,10 @@ from rocm_exporter_backendai.slots import Slots, joined
 # The web UI finds these by their last word, so no other key may contain one of those words.
 MEMORY, UTILIZATION, POWER = SHARED = ("rocm_mem", "rocm_util", "rocm_power")
 TEMPERATURE = "rocm_temperature"
+# A container's power, in percent of the cap. The web UI's SessionMetricGraph plots a container's
+# key as bytes unless it has `util` (percent) or `used` (seconds) in it. SessionUsageMonitor would
+# draw one that begins with `rocm` as a second bar of utilization.
+CONTAINER_POWER = "gpu_power_util"
 
 Owner = TypeVar("Owner")
 
@@ -177,6 +181,14 @@ def enter(
     for key, value in values.items():
         if value is not None and capacities[key]:  # with none, the agent takes the value as 100%
             table[key][owner] = CapacityFigure(value, capacities[key])
+
+
+def in_percent(figures: Mapping[Owner, CapacityFigure]) -> dict[Owner, CapacityFigure]:
+    return {
+        owner: CapacityFigure(100 * value / capacity, 100)
+        for owner, (value, capacity) in figures.items()
+        if capacity
+    }
 
 
 def summed(parts: Iterable[FigureValues]) -> FigureValues:

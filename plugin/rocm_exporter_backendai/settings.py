@@ -13,8 +13,8 @@ class PluginSettings(SamplerSettings, frozen=True, kw_only=True):
     remote: RemoteSettings = RemoteSettings()
     seccomp: Annotated[Literal["default", "unconfined"], about("For GPU sessions.")] = "default"
     slot_unit: Annotated[Literal["board", "partition"], about("What a slot is.")] = "board"
-    withhold_unhealthy: Annotated[bool, about("Do not offer an unhealthy board.")] = False
-    container_power: Annotated[bool, about("Report `rocm_power` for containers.")] = True
+    withhold_unhealthy: Annotated[bool, about("Do not offer an unhealthy board.")] = True
+    container_power: Annotated[bool, about("Report containers' `gpu_power_util`.")] = True
 
 
 def read_settings(

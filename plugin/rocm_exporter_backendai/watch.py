@@ -5,6 +5,7 @@ import contextlib
 import time
 from collections.abc import Mapping
 
+from rocm_exporter.embedding import HistoryError, cordoned_gpus
 from rocm_exporter_backendai.availability import Availability
 from rocm_exporter_backendai.boards import Board, Survey, find_boards
 from rocm_exporter_backendai.feed import Feed, until
@@ -24,6 +25,7 @@ class NodeWatcher:
     def __init__(self, settings: PluginSettings, survey: Survey) -> None:
         self._settings = settings
         self._tasks: list[asyncio.Task[None]] = []
+        self._has_tried_the_store = False
         self.first_survey = survey
         by_partition = settings.slot_unit == "partition"
         self.slots = Slots(survey.boards, settings.device_mask, by_partition=by_partition)
@@ -32,12 +34,13 @@ class NodeWatcher:
 
     async def start(self) -> None:
         """Waits for readings, since the agent asks for its running sessions' figures at once."""
-        self._tasks = [asyncio.create_task(job) for job in (self.feed.run(), self._follow())]
+        jobs = self.feed.run(), self._follow(), self._follow_cordons()
+        self._tasks = [asyncio.create_task(job) for job in jobs]
         for task in self._tasks:
             task.add_done_callback(_log_failure)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(FIRST_READING_SECONDS):
-                await until(lambda: self.feed.snapshot.node_read)
+                await until(lambda: self.feed.snapshot.node_read and self._has_tried_the_store)
 
     async def stop(self) -> None:
         tasks, self._tasks = self._tasks, []
@@ -72,6 +75,21 @@ class NodeWatcher:
                 pause = pause * 2 if survey.failed else RESURVEY_SECONDS
                 due_at = time.monotonic() + pause
             before = seen
+
+    async def _follow_cordons(self) -> None:
+        """From the node's store, since the plugin's own sampler keeps none by default."""
+        problem = ""
+        while True:
+            try:
+                gpus = await asyncio.to_thread(cordoned_gpus, self._settings, time.time())
+                self.availability.note_cordons(gpus)
+                problem = ""
+            except HistoryError as error:
+                if problem != str(error) and not self._settings.exporter_url:
+                    log.warning("the ROCm plugin sees no cordons; set exporter_url: %s", error)
+                problem = str(error)
+            self._has_tried_the_store = True
+            await asyncio.sleep(self._settings.interval)
 
     def _surveyed(self) -> PartitionLayout:
         boards = self.availability.present.values()

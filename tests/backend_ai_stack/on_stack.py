@@ -90,7 +90,8 @@ def test_live_statistics_and_the_end_of_a_session_that_falls_idle(cluster_of):
     stats = session.shows(42)
     assert figure(stats, "rocm_util") == (pytest.approx(42, abs=1), 100)
     assert figure(stats, "rocm_mem") == (10 * GIB, MI300X.memory_bytes)
-    assert figure(stats, "rocm_power") == (pytest.approx(gpu.watts, rel=0.03), MI300X.cap_watts)
+    of_cap = 100 * gpu.watts / MI300X.cap_watts
+    assert figure(stats, "gpu_power_util") == (pytest.approx(of_cap, rel=0.03), 100)
     node = eventually(
         lambda: cluster.agent_json("live_stat"),
         lambda now: figure(now["node"], "rocm_util") == (pytest.approx(42, abs=1), 200),
@@ -120,7 +121,9 @@ def test_the_manuals_queries(cluster_of):
     gpu = cluster.node.gpus[1]
     with cluster.fault("ecc_uncorrectable", gpu):
         sick = eventually(health, lambda now: now["metadata"][f"{gpu.address}.ecc_uncorrectable"])
+        cluster.offers(1)
     assert sick["status"] == "degraded"
+    cluster.offers(2)
 
 
 def test_a_busy_session_survives_the_exporters_end(cluster_of):

@@ -9,7 +9,16 @@ from rocm_exporter.simulator.cards import GIB, MI300X
 from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.pci import device_folder
 from rocm_exporter.simulator.profiles import PROFILES, boards
-from rocm_exporter_backendai.figures import MEMORY, POWER, TEMPERATURE, UTILIZATION, DeviceFigures
+from rocm_exporter_backendai.figures import (
+    CONTAINER_POWER,
+    MEMORY,
+    POWER,
+    TEMPERATURE,
+    UTILIZATION,
+    CapacityFigure,
+    DeviceFigures,
+    in_percent,
+)
 from rocm_exporter_backendai.health import judge
 from tests.plugin.nodes import ONE, TWO, by_container, slots_of, start
 
@@ -118,3 +127,9 @@ def test_another_nodes_card_with_no_serial_is_not_ours(lockstep, make_node):
     slots = slots_of(ours)
     figures = DeviceFigures(lockstep("radeon").sample(), slots)
     assert list(figures.by_device(slots.devices.values())[UTILIZATION]) == ["pci-0000-c5-00-0"]
+
+
+def test_the_web_ui_takes_a_containers_power_for_a_percentage_and_not_for_a_slots():
+    assert "util" in CONTAINER_POWER and "net" not in CONTAINER_POWER  # SessionMetricGraph
+    assert CONTAINER_POWER.partition("_")[0] not in "rocm.device cpu mem"  # SessionUsageMonitor
+    assert in_percent({"c": CapacityFigure(375, 1500)}) == {"c": (25, 100)}

@@ -5,6 +5,7 @@ An exporter here serves a twin of the plugin's node, so that a fault can strike 
 
 import asyncio
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 import pytest
 
@@ -15,6 +16,7 @@ from rocm_exporter_backendai.settings import PluginSettings
 from rocm_exporter_backendai.watch import NodeWatcher
 from tests.plugin.nodes import survey_of
 from tests.support.processes import Exporter, animated
+from tests.support.remembered import cordon
 from tests.support.secured import FixedSource
 from tests.support.stand_in import add_to_wrapper, stand_in_rocm
 from tests.support.waiting import LIMIT_SECONDS, until
@@ -56,6 +58,13 @@ class Replay(FixedSource):
 @pytest.fixture
 def rig(lockstep):
     return lockstep(boards(MI300X, 2), interval=3600)
+
+
+@pytest.fixture
+def kept(lockstep, new_root):
+    kept = lockstep(boards(MI300X, 2), rocm=None, state_dir=str(new_root() / "state"))
+    kept.run(10)
+    return kept
 
 
 async def test_the_start_waits_until_every_gpu_has_been_read(rig, monkeypatch):
@@ -110,3 +119,12 @@ async def test_an_exporter_that_answers_and_can_read_no_gpu_is_passed_over(make_
         async with watching(ours, exporter_url=exporter.url) as watch:
             assert "gives no fresh readings" in watch.feed.detour
             await until(lambda: all_read(watch))
+
+
+async def test_with_no_settings_it_follows_the_cordons_in_the_nodes_store(kept, monkeypatch):
+    monkeypatch.setattr("rocm_exporter.store.database.USUAL_FOLDER", Path(kept.settings.state_dir))
+    cordon(kept, "1")
+    async with watching(kept.node) as watch:
+        assert watch.withheld() == {kept.node.gpus[1].serial: "it is cordoned"}
+        cordon(kept, "1", is_undo=True)
+        await until(lambda: not watch.withheld())

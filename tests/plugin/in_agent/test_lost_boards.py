@@ -67,8 +67,8 @@ async def test_a_session_keeps_a_figure_if_the_survey_fails_as_the_agent_starts(
         assert (await agent.container_stats(cpu_only), await agent.slots()) == ({}, 2)
 
 
-@pytest.mark.parametrize(("settings", "offered"), [({}, 2), ({"withhold_unhealthy": "true"}, 1)])
-async def test_an_unhealthy_board_is_withheld_only_if_asked(make_node, settings, offered):
+@pytest.mark.parametrize(("settings", "offered"), [({}, 1), ({"withhold_unhealthy": "false"}, 2)])
+async def test_an_unhealthy_board_is_withheld_unless_told_otherwise(make_node, settings, offered):
     node = make_node(boards(MI300X, 2))
     async with agent_on(node, **settings) as agent:
         with agent.fault("ecc_uncorrectable", node.gpus[0]):

@@ -19,7 +19,7 @@ from tests.plugin.nodes import stray_load
 from tests.support.processes import Exporter, children, free_port, variables
 from tests.support.waiting import until
 
-SHARED = {"rocm_mem", "rocm_util", "rocm_power"}
+SHARED = {"rocm_mem", "rocm_util", "gpu_power_util"}
 
 
 def exporter_on(node, port, interval):
@@ -106,9 +106,9 @@ async def test_containers_and_processes_get_their_own_shares(make_node):
                 == {
                     "rocm_mem": (11 * GIB, 2 * MI300X.memory_bytes),
                     "rocm_util": (pytest.approx(80, abs=1), 200),
-                    "rocm_power": (
-                        pytest.approx(busy.gpus[0].watts, rel=0.02),
-                        2 * MI300X.cap_watts,
+                    "gpu_power_util": (
+                        pytest.approx(100 * busy.gpus[0].watts / (2 * MI300X.cap_watts), rel=0.02),
+                        100,
                     ),
                 }
             ),
@@ -117,7 +117,7 @@ async def test_containers_and_processes_get_their_own_shares(make_node):
         assert {key: pair(s) for key, s in (await utilization(agent, idle, 0)).items()} == {
             "rocm_mem": (0, MI300X.memory_bytes),
             "rocm_util": (0, 100),
-            "rocm_power": (0, MI300X.cap_watts),
+            "gpu_power_util": (0, 100),
         }
         assert await agent.container_stats(cpu_only) == {}
         assert agent.docker_requests == []

@@ -14,15 +14,23 @@ from ai.backend.agent.stats import (
 from ai.backend.common.types import MetricKey
 
 from rocm_exporter_backendai.figures import (
+    CONTAINER_POWER,
     MEMORY,
     POWER,
     TEMPERATURE,
     UTILIZATION,
     CapacityFigure,
     FigureTable,
+    in_percent,
 )
 
-UNITS = {MEMORY: "bytes", UTILIZATION: "percent", POWER: "W", TEMPERATURE: "Celsius"}
+UNITS = {
+    MEMORY: "bytes",
+    UTILIZATION: "percent",
+    POWER: "W",
+    CONTAINER_POWER: "percent",
+    TEMPERATURE: "Celsius",
+}
 
 
 class _Unscaled(Measurement):
@@ -44,10 +52,11 @@ def of_node(node: Mapping[str, CapacityFigure], devices: FigureTable[str]) -> li
 
 
 def of_containers(table: FigureTable[str]) -> list[ContainerMeasurement]:
+    table = {**table, CONTAINER_POWER: in_percent(table.get(POWER, {}))}
     return [
         ContainerMeasurement(per_container=_measurements(key, figures), **_description(key))
         for key, figures in table.items()
-        if figures
+        if figures and key != POWER
     ]
 
 
