@@ -7,6 +7,7 @@ import sqlite3
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from rocm_exporter._helpers.stamps import Stamp, settled_stamp
 from rocm_exporter.history.report import HistoryError, Loss
 from rocm_exporter.pipeline.stored import StoredState
 from rocm_exporter.slurm import job_files
@@ -44,6 +45,7 @@ class LockedStore:
         self._lock: int | None = None
         self._open: tuple[sqlite3.Connection, os.stat_result] | None = None
         self._data_version = None
+        self._folder_stamp: Stamp | None = None  # before the last look into it
         self._signs_of_damage = 0  # since all last went well, each on a connection of its own
 
     def read(self) -> None:
@@ -62,6 +64,18 @@ class LockedStore:
             self.stored, self.has_jobs = self.stored._replace(jobs=jobs or ()), jobs is not None
             if self._lock is not None:
                 self._notes.look(now, self._job_reader.latest_start_at)
+
+    def is_unchanged(self) -> bool:
+        """Whether no other program has written to the store or its folder since the last call."""
+        before, self._folder_stamp = self._folder_stamp, None
+        if not self._open:
+            return False
+        try:
+            self._folder_stamp = settled_stamp(os.stat(self._folder))
+            version = self._connection.execute("PRAGMA data_version").fetchone()
+        except (OSError, sqlite3.Error):  # the whole exchange will meet with it, and explain it
+            return False
+        return before is not None and (before, self._data_version) == (self._folder_stamp, version)
 
     def keep_open(self, before_long_work: Callable[[], object] = lambda: None) -> bool:
         """Returns whether it was opened anew, and so may lack what was written before."""

@@ -154,6 +154,11 @@ class StoreThread:
                 file.read()
                 file.look_at_jobs(self._clock())
                 return Feature(True), False
+            # Most tries between samples have nothing to write or to read.
+            is_idle = not (is_last or self._waiting.boot or self._waiting.checkpoint)
+            if file.is_unchanged() and is_idle and self._feature == Feature(True):
+                file.look_at_jobs(self._clock())
+                return self._feature, False
             return self._exchange(file, is_last), False
         except HistoryError as error:
             self._may_be_read = isinstance(error, UnreadableStoreError)
