@@ -251,6 +251,8 @@ class Container(Frozen, frozen=True, kw_only=True):
     backendai_session_id: str = ""
     backendai_user_id: str = ""
     backendai_project_id: str = ""
+    workload_kind: str = ""  # these two are of its pod's top-level owner, such as a Deployment
+    workload: str = ""
     labels: Mapping[str, str] = {}  # those that the operator listed
     named: bool = True  # False while its names are looked up; metrics hold it back until then
     running: bool = True  # False for the five minutes that its counters outlive its processes

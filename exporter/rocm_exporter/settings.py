@@ -187,7 +187,23 @@ class SamplerSettings(Section, frozen=True, kw_only=True):
     ] = AUTO
     container_labels: Annotated[
         tuple[str, ...],
-        about("The Docker or Podman labels to copy to `amdgpu_container_info`.", max_length=64),
+        about("The Docker or Podman labels to copy to a container and its usage.", max_length=64),
+    ] = ()
+    pod_metadata: Annotated[
+        bool,
+        about(
+            "Watch the pods of the Kubernetes Node that `$NODE_NAME` names, for each one's "
+            "workload and labels.",
+            "--pod-metadata",
+        ),
+    ] = False
+    pod_labels: Annotated[
+        tuple[str, ...],
+        about("The labels of a pod to copy to its containers and their usage.", max_length=64),
+    ] = ()
+    namespace_labels: Annotated[
+        tuple[str, ...],
+        about("The same for the labels of its namespace. A pod's own label wins.", max_length=64),
     ] = ()
     cgroup_patterns: Annotated[
         tuple[str, ...],
@@ -243,9 +259,19 @@ class SamplerSettings(Section, frozen=True, kw_only=True):
         for pattern in self.cgroup_patterns:
             if mistake := mistake_in(pattern):
                 raise ValueError(f"cgroup_patterns: {pattern!r:.80}: {mistake}")
-        names = [label_name(key) for key in self.container_labels]
-        if twice := {name for name in names if names.count(name) > 1}:
-            raise ValueError(f"container_labels: two of them would be called {min(twice)}")
+        keys: dict[str, str] = {}  # by their names in a metric
+        for name in ("container_labels", "pod_labels", "namespace_labels"):
+            for key in getattr(self, name):
+                if keys.setdefault(label_name(key), key) != key:
+                    raise ValueError(f"{name}: two of them would be called {label_name(key)}")
+                if name != "container_labels" and not self.pod_metadata:
+                    raise ValueError(f"{name}: needs pod_metadata")
+
+    @property
+    def label_keys(self) -> tuple[str, ...]:
+        """Of every label that a container may be given."""
+        keys = (*self.container_labels, *self.pod_labels, *self.namespace_labels)
+        return tuple(dict.fromkeys(keys))
 
 
 class RemoteSettings(Section, frozen=True, kw_only=True):
@@ -349,7 +375,7 @@ class ServeSettings(SamplerSettings, frozen=True, kw_only=True):
         str | None,
         about(
             "The path of a socket on which to tell AMD's Kubernetes device plugin which GPUs are "
-            "unhealthy."
+            "out of service. `auto` means the usual path, where it is no fault if no plugin asks."
         ),
     ] = None
     node_condition: Annotated[
@@ -358,6 +384,14 @@ class ServeSettings(SamplerSettings, frozen=True, kw_only=True):
             "Publish the condition `AMDGPUUnhealthy`, and Events, on the Kubernetes Node that "
             "`$NODE_NAME` names.",
             "--node-condition",
+        ),
+    ] = False
+    device_taints: Annotated[
+        bool,
+        about(
+            "Keep a Kubernetes DeviceTaintRule for each GPU that is out of service, so that DRA "
+            "gives it to no new claim.",
+            "--device-taints",
         ),
     ] = False
     log_format: Annotated[

@@ -25,6 +25,7 @@ COMMANDS = (
     "doctor",
     "slurm",
     "migrate",
+    "cleanup",
 )
 
 

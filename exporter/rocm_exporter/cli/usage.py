@@ -1,6 +1,7 @@
 """`rocm-exporter usage`."""
 
 import datetime
+import re
 from collections.abc import Sequence
 
 import click
@@ -13,11 +14,11 @@ from rocm_exporter.cli.usage_options import parse_filters, parse_keys, parse_pri
 from rocm_exporter.cli.usage_sources import ask_exporters, ask_store, urls_in
 from rocm_exporter.history.report import HistoryError
 from rocm_exporter.reports.days import DAY, local_utc_offsets
-from rocm_exporter.reports.keys import KEYS
+from rocm_exporter.reports.keys import ANY_LABEL, KEYS
 from rocm_exporter.reports.merge import UsageReport, merge, question_for_nodes
 from rocm_exporter.reports.prices import PriceError
 from rocm_exporter.reports.query import UsageQuery
-from rocm_exporter.views.usage import as_csv, csv_notes, job_reports, table
+from rocm_exporter.views.usage import JOB, WORKLOAD, as_csv, csv_notes, job_reports, table
 
 USUAL_PERIOD, WHOLE_STORE = "30d", "1970-01-02"
 
@@ -25,7 +26,11 @@ USUAL_PERIOD, WHOLE_STORE = "30d", "1970-01-02"
 @click.command()
 @click.option("--since", metavar="TIME", help="As 2026-12-01, 30d or an ISO time. [default: 30d]")
 @click.option("--until", metavar="TIME", default="now", help="The period ends just before this.")
-@click.option("--by", metavar="KEY[,KEY...]", help=f"From {', '.join(KEYS)}. [default: container]")
+@click.option(
+    "--by",
+    metavar="KEY[,KEY...]",
+    help=f"From {', '.join(KEYS)}, {ANY_LABEL}. [default: container]",
+)
 @click.option(
     "--where",
     "conditions",
@@ -34,6 +39,7 @@ USUAL_PERIOD, WHOLE_STORE = "30d", "1970-01-02"
     help="Count only this. It can be given several times.",
 )
 @click.option("--job", metavar="ID", help="Report on one Slurm job, or an array.")
+@click.option("--workload", metavar="NAMESPACE/NAME", help="Report on one Kubernetes workload.")
 @click.option(
     "--format", "form", type=click.Choice(["table", "csv", "json"], False), default="table"
 )
@@ -65,6 +71,7 @@ def usage(
     by: str | None,
     conditions: Sequence[str],
     job: str | None,
+    workload: str | None,
     form: str,
     gpu_hour_prices: Sequence[str],
     kwh_price: str | None,
@@ -80,6 +87,10 @@ def usage(
     settings, now = load_settings(flags), datetime.datetime.now().astimezone()
     if job is not None and not job.strip():
         raise click.UsageError("--job: must not be empty")
+    if workload is not None and job is not None:
+        raise click.UsageError("--workload cannot go with --job")
+    if workload is not None and not re.fullmatch(r"[a-z0-9-]+/[!-.0-~]+", workload.strip()):
+        raise click.UsageError(f"--workload: expected NAMESPACE/NAME, and not {workload!r:.80}")
     since = (WHOLE_STORE if job else USUAL_PERIOD) if since is None else since
     start, end = parse_time("--since", since, now), parse_time("--until", until, now)
     if start >= end:
@@ -87,9 +98,10 @@ def usage(
     query = UsageQuery(
         since=start.timestamp(),
         until=end.timestamp(),
-        by=("gpu" if job else "container") if by is None else parse_keys(by),
+        by=("gpu" if job or workload else "container") if by is None else parse_keys(by),
         where=parse_filters(conditions),
         job=(job or "").strip().removeprefix("job_"),
+        workload=(workload or "").strip(),
         namespace=settings.namespace or "",
         pod=settings.pod or "",
         container=settings.container or "",
@@ -116,18 +128,24 @@ def usage(
         click.echo(f"rocm-exporter: {words}", err=True)
     if query.job and not report.rows and report.complete:
         raise click.ClickException(f"nothing is recorded of a job {query.job!r:.80} that had a GPU")
-    _print(report, form, query.job)
+    if query.workload and not report.rows and report.complete:
+        raise click.ClickException(
+            f"nothing is recorded of a workload {query.workload!r:.80} since {report.since}; "
+            "only an exporter with --pod-metadata records them"
+        )
+    _print(report, form, query)
     if not report.complete:
         raise click.exceptions.Exit(1)
 
 
-def _print(report: UsageReport, form: str, job_id: str) -> None:
+def _print(report: UsageReport, form: str, query: UsageQuery) -> None:
     if form == "json":
         click.echo(msgspec.json.encode(report))
     elif form == "csv":
         click.echo(as_csv(report).encode(), nl=False)
         click.echo("\n".join(csv_notes(report)), err=True)
     elif report.jobs and report.by == "gpu":
-        click.echo("\n".join(job_reports(report, clean(job_id))))
+        noun = WORKLOAD if query.workload else JOB
+        click.echo("\n".join(job_reports(report, clean(query.subject), noun)))
     else:
         click.echo("\n".join(table(report)))

@@ -24,6 +24,7 @@ _CONTAINER_INFO = (
     "pod", "namespace", "pod_uid", "runtime", "image", "slurm_job_id", "backendai_kernel_id",
     "backendai_session_id", "backendai_user_id", "backendai_project_id", "slurm_user",
     "slurm_account", "slurm_partition", "slurm_array_job_id", "slurm_array_task_id",
+    "workload_kind", "workload",
 )  # fmt: skip
 _fixed_labels = attrgetter(*_CONTAINER_INFO)
 

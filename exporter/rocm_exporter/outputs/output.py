@@ -44,6 +44,10 @@ def outputs_of(settings: ServeSettings, *, is_demo: bool = False) -> Iterator[Ou
         from rocm_exporter.outputs.node_condition.publisher import Publisher
 
         yield Publisher(_node_account("node_condition", settings), _settle_seconds(settings))
+    if settings.device_taints:
+        from rocm_exporter.outputs.device_taints.tainter import DeviceTaints
+
+        yield DeviceTaints(_node_account("device_taints", settings), _settle_seconds(settings))
     if settings.otlp_endpoint or any(os.getenv(name, "").strip() for name in OTLP_ENDPOINTS):
         from rocm_exporter.outputs.otlp.config import read_config
         from rocm_exporter.outputs.otlp.pusher import pusher_of

@@ -72,7 +72,7 @@ class Pipeline:
         self._state = ExporterState(
             version=__version__,
             expected_gpus=settings.expect_gpus,
-            container_labels=settings.container_labels,
+            container_labels=settings.label_keys,
         )
 
     def restore(self, stored: StoredState, now: float, wall: float) -> None:

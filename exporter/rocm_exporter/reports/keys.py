@@ -17,6 +17,7 @@ def _of_tenant(expression: str) -> str:
 
 
 _POD = "namespace || '/' || pod"
+WORKLOAD = "CASE WHEN workload != '' THEN namespace || '/' || workload END"
 _CONTAINER = f"""CASE
     WHEN pod != '' AND container_id NOT LIKE 'job!_%' ESCAPE '!' THEN {_POD} || '/' || container
     WHEN pod = '' AND container != '' THEN container ELSE container_id END"""
@@ -29,6 +30,8 @@ KEYS = {
     "container": _of_tenant(_CONTAINER),
     "pod": _of_tenant(f"CASE WHEN pod != '' THEN {_POD} END"),
     "namespace": _of_tenant("namespace"),
+    "workload": _of_tenant(WORKLOAD),
+    "workload_kind": _of_tenant("workload_kind"),
     "job": _of_tenant("job"),
     "user": _of_tenant('"user"'),
     "account": _of_tenant("account"),
@@ -39,6 +42,8 @@ KEYS = {
     "cluster": _or_none("usage.cluster"),
     "day": ":day",
 }
+ANY_LABEL = "label:NAME"
+_LABEL = re.compile(r"label:([\w./:@+-]{1,317})", re.ASCII)  # nothing that SQL would need quoted
 # One stored row. Users are not offered it: it tells which rows two answers have in common.
 RECORD = "record"
 _RECORD = "hour || '/' || tenant || '/' || gpu"
@@ -46,8 +51,10 @@ _RECORD = "hour || '/' || tenant || '/' || gpu"
 
 def sql_of(key: str) -> str:
     """Raises ValueError."""
+    if label := _LABEL.fullmatch(key):
+        return _of_tenant(f"label_value(labels, '{label[1]}')")
     if key not in KEYS and key != RECORD:
-        raise ValueError(f"{key!r:.80} is not one of the keys {', '.join(KEYS)}")
+        raise ValueError(f"{key!r:.80} is not one of the keys {', '.join(KEYS)}, {ANY_LABEL}")
     return KEYS.get(key, _RECORD)
 
 

@@ -75,7 +75,7 @@ def merge(
         for node in nodes
         for row in _priced_rows(node, query, prices, held_models, is_alone=len(nodes) == 1)
     ]
-    rows = summed(parts, array_id="" if "job" in query.keys else query.job)
+    rows = summed(parts, array_id=query.workload or ("" if "job" in query.keys else query.job))
     rows.sort(key=lambda row: _rank(row, query))
     whole = [node for node in nodes if node.is_whole_node]
     nobodys = total_of(UNATTRIBUTED, (node.unattributed for node in whole if node.unattributed))
@@ -83,7 +83,7 @@ def merge(
         *(f"no answer from {why}" for why in unanswered.values()),
         *(f"{node.node}: {words}" for node in nodes for words in node.missing),
     ]
-    jobs = sorted({row.job for row in rows if row.job and query.job}, key=lambda job: job.start)
+    jobs = sorted({row.job for row in rows if row.job and query.subject}, key=lambda job: job.start)
     return UsageReport(
         by=query.by,
         filters=query.filters,

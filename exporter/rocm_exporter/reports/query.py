@@ -30,6 +30,7 @@ class UsageQuery(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
     where: dict[str, list[str]] = {}  # for each of these keys, a row must have one of the values
     utc_offsets: str = "0"  # the zone of the key `day`, as a `Calendar` takes it
     job: str = ""  # its number, an array's, or ARRAY_TASK
+    workload: str = ""  # as NAMESPACE/NAME. It is reported on as a job is, with a pod for a task
     namespace: str = ""  # these three pick one tenant, as for a sidecar
     pod: str = ""
     container: str = ""
@@ -44,6 +45,8 @@ class UsageQuery(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
         if len(set(self.keys)) < len(self.keys):
             raise ValueError(f"{self.by!r:.80} has a key twice")
         Calendar(self.utc_offsets)
+        if self.job and self.workload:
+            raise ValueError("a report is of a job or of a workload, not both")
 
     @classmethod
     def from_parameters(cls, given: Mapping[str, object]) -> "UsageQuery":
@@ -80,13 +83,18 @@ class UsageQuery(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
         return tuple(self.by.split(","))
 
     @property
+    def subject(self) -> str:
+        """The one job or workload that it is about, if any."""
+        return self.job or self.workload
+
+    @property
     def selection(self) -> Selection:
         return Selection(self.namespace, self.pod, self.container)
 
     @property
     def filters(self) -> list[str]:
         """In words, all that narrows it but its period."""
-        named = {"job": self.job, **self.selection._asdict()}
+        named = {"job": self.job, "workload": self.workload, **self.selection._asdict()}
         return [
             *(f"{name} {value}" for name, value in named.items() if value),
             *(f"{key}={' or '.join(values)}" for key, values in self.where.items()),
@@ -107,7 +115,7 @@ class JobFault(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class JobFacts(msgspec.Struct, frozen=True, kw_only=True, gc=False):
-    """One run of a Slurm job. What is not known is empty."""
+    """One run of a Slurm job, or a workload, whose name is both ids. What is unknown is empty."""
 
     id: _Text = ""  # its number
     array_id: _Text = ""

@@ -45,6 +45,9 @@ class SamplerKeywords(TypedDict, total=False):
     kubelet_logs: str
     kubelet_socket: str
     container_labels: Sequence[str]
+    pod_metadata: bool
+    pod_labels: Sequence[str]
+    namespace_labels: Sequence[str]
     cgroup_patterns: Sequence[str]
     max_containers: int
     occupancy: Literal["containers", "processes", "off"]

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import os
 import time
 from typing import TYPE_CHECKING, Unpack
 
@@ -11,6 +12,7 @@ from rocm_exporter._helpers.text import escaped
 from rocm_exporter.health.events import LONGEST_RESET_SECONDS, EventHistory
 from rocm_exporter.health.kernel_log import KernelLog
 from rocm_exporter.history.report import History
+from rocm_exporter.kubernetes.account import account_of
 from rocm_exporter.pipeline.pipeline import Pipeline
 from rocm_exporter.reports.query import NodeUsage, UsageQuery
 from rocm_exporter.settings import OFF, SamplerSettings
@@ -44,6 +46,9 @@ class Sampler(Source):
     def __init__(self, **settings: Unpack[SamplerKeywords]) -> None:
         self._settings = validate(settings, SamplerSettings)
         super().__init__(self._settings.interval)
+        self._account = (
+            account_of("pod_metadata", os.environ) if self._settings.pod_metadata else None
+        )
         self._ecc_wanted: set[str] = set()
         self._urgent = Alarm()
         self._store: StoreClient | None = None
@@ -80,6 +85,10 @@ class Sampler(Source):
         async with asyncio.TaskGroup() as tasks:
             for job in (*lookups.jobs(), kernel_log.follow(), supervisor.run()):
                 tasks.create_task(job)
+            if self._account:
+                from rocm_exporter.kubernetes.pod_watch import PodWatch
+
+                tasks.create_task(PodWatch(self._account, settings, lookups.pods).run())
             await kernel_log.caught_up.wait()  # or a sick GPU would start out healthy
             if store:  # before any read, since it may know of a reset that the log has lost
                 store.restore(pipeline, time.monotonic(), time.time())

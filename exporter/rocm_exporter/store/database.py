@@ -77,6 +77,10 @@ MIGRATIONS = (
     ALTER TABLE usage ADD COLUMN cluster TEXT DEFAULT '';
     ALTER TABLE tenants ADD COLUMN cluster TEXT DEFAULT '';
     ALTER TABLE tenants ADD COLUMN job_start REAL;
+    ALTER TABLE tenants ADD COLUMN workload_kind TEXT DEFAULT '';
+    ALTER TABLE tenants ADD COLUMN workload TEXT DEFAULT '';
+    ALTER TABLE tenants ADD COLUMN labels TEXT DEFAULT '';
+    ALTER TABLE tenants ADD COLUMN relabelled_as INTEGER;
     CREATE TABLE gpu_counts (since REAL PRIMARY KEY, gpus INTEGER NOT NULL);
     CREATE TABLE losses (id TEXT PRIMARY KEY, seen_time REAL, body TEXT NOT NULL);
     CREATE TABLE cordons (id INTEGER PRIMARY KEY, body TEXT NOT NULL);

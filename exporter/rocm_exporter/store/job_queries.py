@@ -1,4 +1,4 @@
-"""What a report on one Slurm job has besides its sums: its last seconds, and its faults."""
+"""What a report on one job or workload has besides its sums: its last seconds, and its faults."""
 
 import contextlib
 import sqlite3
@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from rocm_exporter._helpers.text import escaped
 from rocm_exporter.history.report import ListedEntry
+from rocm_exporter.reports.keys import WORKLOAD
 from rocm_exporter.reports.query import JobFacts, JobFault, UsageQuery, UsageRow
 from rocm_exporter.store.checkpoints import load_checkpoint, load_job_progress
 from rocm_exporter.store.usage_sums import TENANTS_OF_JOB
@@ -82,19 +83,34 @@ def add_faults(
     """To each row's job. `gpus` are by the job's number."""
     if not (jobs := {row.job for row in rows if row.job}):
         return
-    ids = database.execute(f"SELECT container_id {TENANTS_OF_JOB}", {"job": query.job})
+    tenants = f"FROM tenants WHERE {WORKLOAD} = :job" if query.workload else TENANTS_OF_JOB
+    ids = database.execute(f"SELECT container_id {tenants}", {"job": query.subject})
     own = {container_id for (container_id,) in ids}
     entries = [
         entry
         for entry in _entries_since(database, min(job.start for job in jobs))
         if not entry.pid or entry.container_id in own  # another tenant's event is not the job's
     ]
+    if query.workload:
+        entries = [entry for entry in entries if _hit_workload(database, query, entry)]
     with_faults = {
         job: replace(job, faults=escaped(_faults(job, gpus.get(job.id, set()), entries)))
         for job in jobs
     }
     for row in rows:
         row.job = row.job and with_faults[row.job]
+
+
+def _hit_workload(database: sqlite3.Connection, query: UsageQuery, entry: ListedEntry) -> bool:
+    """Unlike a job, a workload comes and goes, and moves from GPU to GPU."""
+    start, end = max(entry.start, query.since), query.until if entry.end is None else entry.end
+    found = database.execute(
+        f"""SELECT 1 FROM usage JOIN tenants ON tenants.id = tenant
+        WHERE hour BETWEEN ? AND ? AND hour * {HOUR} + last >= ? AND hour * {HOUR} + first <= ?
+            AND gpu = ? AND {WORKLOAD} = ? LIMIT 1""",
+        (start // HOUR, end // HOUR, start, end, entry.gpu, query.workload),
+    )
+    return found.fetchone() is not None
 
 
 def _entries_since(database: sqlite3.Connection, since: float) -> Iterator[ListedEntry]:

@@ -44,11 +44,11 @@ def read_usage(
             simulated=boot.simulated if boot else False,
             is_whole_node=query.is_whole_node,
             filters=clean(query.filters),
-            rows=summed(page.rows),
+            rows=summed(page.rows, query.workload),
             next=page.next,
             cut_gpu_hours=page.cut_gpu_hours,
         )
-        if query.job:
+        if query.subject:
             job_queries.add_faults(database, query, usage.rows, page.gpus)
             usage.job = one_owners([row.job for row in usage.rows if row.job])
         if query.after is None:

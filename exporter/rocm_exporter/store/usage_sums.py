@@ -5,6 +5,7 @@ SQLite sorts all the rows that it groups, in memory. So it is given a few hours 
 
 import functools
 import heapq
+import json
 import math
 import sqlite3
 import time
@@ -14,7 +15,7 @@ from typing import Any, NamedTuple
 from rocm_exporter._helpers.text import clean, escaped
 from rocm_exporter.history.report import HistoryError
 from rocm_exporter.reports.days import Calendar
-from rocm_exporter.reports.keys import NONE, sql_of, words_of
+from rocm_exporter.reports.keys import NONE, WORKLOAD, sql_of, words_of
 from rocm_exporter.reports.query import FIGURES, JobFacts, UsageQuery, UsageRow
 from rocm_exporter.store import queries
 from rocm_exporter.tenants.selection import Selection
@@ -63,6 +64,7 @@ _RUN = tuple(
         "CAST(job_start AS TEXT)",
     )
 )
+_WORKLOAD_AS_RUN = (WORKLOAD, WORKLOAD, "usage.cluster", *["''"] * 4)
 _PEAK = FIGURES.index("peak_memory_bytes")
 
 _Group = tuple[str, ...]  # the keys' values as they are stored, and then those of _RUN
@@ -99,9 +101,12 @@ class PageReader:
         self._is_by_time = query.paging == "time" and not query.job  # a job is read by its index
         self._calendar = Calendar(query.utc_offsets)
         self._columns = [sql_of(key) for key in query.keys]
-        if query.job or "job" in query.keys:
+        if query.workload:
+            self._columns += _WORKLOAD_AS_RUN
+        elif query.job or "job" in query.keys:
             self._columns += _RUN
         self._values: dict[str, Any] = {"node": node, "job": query.job, "day": ""}
+        self._values["workload"] = query.workload
         self._sums: dict[_Group, _Sums] = {}
         self._gpus: dict[str, set[str]] = {}
         self._since = query.since
@@ -184,7 +189,7 @@ class PageReader:
                 values[name] = group[0]
         # The offset keeps the two SELECTs apart. As one, they copy an older file's every tenant.
         found = self._database.execute(
-            f"""SELECT {names}, {"group_concat(DISTINCT gpu)" if self._query.job else "''"},
+            f"""SELECT {names}, {"group_concat(DISTINCT gpu)" if self._query.subject else "''"},
                 min(max(hour * {HOUR} + first, :since)), max(min(hour * {HOUR} + last, :until)),
                 total(CASE WHEN part < 1 THEN held * part END) / {HOUR}, {SUMS}
             FROM (
@@ -240,6 +245,8 @@ def row_of(keys: tuple[str, ...], sums: Sequence[Any]) -> UsageRow:
 
 
 def _filters(query: UsageQuery) -> Iterator[str]:
+    if query.workload:
+        yield f"{WORKLOAD} = :workload"
     if any(query.selection):
         names = (f"CAST({n} AS BLOB)" for n in ("container_id", "container", "pod", "namespace"))
         yield f"tenant != 0 AND picked({', '.join(names)})"
@@ -263,6 +270,12 @@ def _add_functions(database: sqlite3.Connection, query: UsageQuery) -> None:
             return any(words <= words_of(shown(name)) for words in map(words_of, values) if words)
         return shown(name) in values
 
+    @functools.lru_cache(maxsize=4096)
+    def label_value(labels: str | None, key: str) -> str | None:
+        """An SQLite as old as RHEL 8's may have no JSON functions."""
+        return json.loads(labels).get(key) if labels else None
+
+    database.create_function("label_value", 2, label_value)
     database.create_function("wanted", 2, wanted)
     database.create_function("picked", 4, lambda *names: selection.picks(*map(shown, names)))
 

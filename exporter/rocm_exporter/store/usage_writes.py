@@ -3,8 +3,9 @@
 import functools
 import hashlib
 import sqlite3
+from collections import defaultdict
 
-from rocm_exporter.usage.hours import Adoption, HourlyUsage, TenantColumns, UsageSums
+from rocm_exporter.usage.hours import DESCRIBED, Adoption, HourlyUsage, TenantColumns, UsageSums
 from rocm_exporter.usage.timeline import NOBODY
 
 KEEP_HOURS = 400 * 24
@@ -20,6 +21,9 @@ _ADD_TENANT = f"""
         {", ".join(f"{n} = coalesce(nullif(excluded.{n}, ''), {n})" for n in TenantColumns._fields)}
     WHERE excluded.first_hour < first_hour OR excluded.last_hour > last_hour
         OR excluded.known > known"""
+_CURRENT_ROW = """SELECT latest.id, latest.workload_kind, latest.workload, latest.labels
+    FROM tenants AS own JOIN tenants AS latest ON latest.id = coalesce(own.relabelled_as, own.id)
+    WHERE own.id = ?"""
 _COLUMNS = f"gpu, model, cluster, peak_bytes, first, last, {', '.join(UsageSums._fields)}"
 _OR_ADD = f"""ON CONFLICT (hour, tenant, gpu) DO UPDATE SET
     model = coalesce(nullif(excluded.model, ''), model),
@@ -54,26 +58,13 @@ def tenant_id(identity: str) -> int:
 
 
 def add_hours(database: sqlite3.Connection, hours: HourlyUsage) -> None:
-    tenants = {(hour, identity) for hour, identity, _ in hours.rows if identity != NOBODY}
-    database.executemany(
-        _ADD_TENANT,
-        (
-            (
-                tenant_id(identity),
-                hour,
-                hour,
-                sum(map(bool, names := hours.names[identity])),
-                *names,
-            )
-            for hour, identity in tenants
-        ),
-    )
+    ids = {NOBODY: 0, **_add_tenants(database, hours)}
     database.executemany(
         _ADD_USE,
         (
             (
                 hour,
-                tenant_id(identity),
+                ids[identity],
                 gpu,
                 hours.models.get(gpu, ""),
                 hours.cluster_of(identity),
@@ -89,6 +80,35 @@ def add_hours(database: sqlite3.Connection, hours: HourlyUsage) -> None:
     database.executemany(_ADD_GPU_COUNT, hours.gpu_counts.items())
     for adoption in hours.adoptions:
         _adopt(database, adoption)
+
+
+def _add_tenants(database: sqlite3.Connection, hours: HourlyUsage) -> dict[str, int]:
+    """Returns their ids, by identity."""
+    hours_of, ids = defaultdict(list), {}
+    for hour, identity, _ in hours.rows:
+        hours_of[identity].append(hour)
+    for identity, names in hours.names.items():
+        if own := hours_of[identity]:
+            ids[identity] = _id_as_described(database, identity, names)
+            known = sum(map(bool, names))
+            database.execute(_ADD_TENANT, (ids[identity], min(own), max(own), known, *names))
+    return ids
+
+
+def _id_as_described(database: sqlite3.Connection, identity: str, names: TenantColumns) -> int:
+    """A tenant gets a further row when its workload or labels change.
+
+    What is only late changes nothing: it fills in the current row, and so the use before it came.
+    """
+    first_id = tenant_id(identity.partition(DESCRIBED)[0])
+    if not (current := database.execute(_CURRENT_ROW, (first_id,)).fetchone()):
+        return first_id
+    current_id, *stored = current
+    if all(not old or new in ("", old) for old, new in zip(stored, names.description, strict=True)):
+        return int(current_id)
+    new_id = tenant_id(identity)
+    database.execute("UPDATE tenants SET relabelled_as = ? WHERE id = ?", (new_id, first_id))
+    return new_id
 
 
 def _adopt(database: sqlite3.Connection, adoption: Adoption) -> None:

@@ -4,8 +4,6 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from msgspec.structs import replace
-
 from rocm_exporter.model import Allocation, Container, Feature, Gpu
 from rocm_exporter.tenants.amd_toolkit import CDI_PREFIX
 from rocm_exporter.tenants.devices import Device, devices_by_name, spelling
@@ -47,6 +45,8 @@ class AllocationFinder:
             if lookup.found_at is not None:
                 holders = self._by_device(holdings, tenants)
                 answers[lookup.FEATURE] = HoldersReading(lookup.found_at, holders)
+        if self._lookups.pods.is_awaited:  # it is not yet known which claims have admin access
+            answers.pop(self._lookups.pod_resources.FEATURE, None)
         return answers
 
     def _by_device(
@@ -68,11 +68,12 @@ class AllocationFinder:
         return {kubelet.FEATURE: Feature(False, detail)} if unknown else {}
 
     def _of_pods(self) -> Iterator[DeviceHolder]:
-        of_pods = self._lookups.kubelet_logs.found.names
-        ids = {(c.namespace, c.pod, c.name): c.id for c in of_pods.values()}
+        pods, of_pods = self._lookups.pods, self._lookups.kubelet_logs.found.names
+        started = {(c.namespace, c.pod, c.name): c for c in of_pods.values()}
         for device, holder in self._lookups.pod_resources.found.holdings:
-            container_id = ids.get((holder.namespace, holder.pod, holder.name), "")
-            yield DeviceHolder(device, replace(holder, id=container_id))
+            names = started.get((holder.namespace, holder.pod, holder.name), holder)
+            if not pods.only_administers(names, device):
+                yield DeviceHolder(device, pods.described(names))
 
     def _of_docker(self) -> tuple[list[DeviceHolder], list[DeviceHolder]]:
         """What was given, and what is only access to all GPUs."""

@@ -12,6 +12,7 @@ from rocm_exporter.tenants.docker import Docker
 from rocm_exporter.tenants.kubelet_logs import KubeletLogs
 from rocm_exporter.tenants.lookup import Lookup
 from rocm_exporter.tenants.pod_resources import PodResources
+from rocm_exporter.tenants.pods import PodDirectory
 from rocm_exporter.tenants.user_names import UserNames
 
 NAMING_SECONDS = 15  # then a container's series go out with no names
@@ -25,6 +26,7 @@ class Lookups:
         self.kubelet_logs = KubeletLogs(settings.kubelet_logs)
         self.pod_resources = PodResources(settings.kubelet_socket)
         self.users = UserNames(settings.procfs, NAMING_SECONDS)
+        self.pods = PodDirectory(is_watched=settings.pod_metadata)
         self._interval = settings.interval
         self._all = self.docker, self.kubelet_logs, self.pod_resources
         self._needed: set[Lookup] = set()
@@ -34,7 +36,8 @@ class Lookups:
 
     def features(self) -> dict[str, Feature]:
         missing = {each for each in self._needed if each.enabled and not each.may_answer}
-        return {
+        of_pods = {self.pods.FEATURE: self.pods.feature} if self.pods.feature else {}
+        return of_pods | {
             lookup.FEATURE: lookup.feature or lookup.missing()
             for lookup in self._all
             if lookup.feature or lookup in missing
@@ -96,7 +99,10 @@ class TenantNames:
                 waited = now - known.first_seen_at
                 known.names = known.names or self._lookups.names_of(known.tenant, waited)
                 job_id = known.tenant.slurm_job_id  # so that its record names it meanwhile
-                found[key] = known.names or Container(id=key, slurm_job_id=job_id, named=False)
+                names = known.names or Container(
+                    id=key, pod_uid=known.tenant.pod_uid, slurm_job_id=job_id, named=False
+                )
+                found[key] = self._lookups.pods.described(names)
             elif key not in keep:
                 del self._known[key]
         return found

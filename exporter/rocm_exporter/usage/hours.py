@@ -1,5 +1,6 @@
 """From charges and spans to rows by the hour of Unix time: what a sample adds to the store."""
 
+import json
 import operator
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from rocm_exporter.usage.timeline import NOBODY
 from rocm_exporter.usage.types import Charge, HoldSpan
 
 HOUR = 3600
+DESCRIBED = "\0\1"  # in a row's identity, between its tenant's and a description
 
 
 class TenantColumns(NamedTuple):
@@ -33,6 +35,14 @@ class TenantColumns(NamedTuple):
     project: str = ""
     cluster: str = ""  # Slurm's name for it. With the number, these two tell one job from another
     job_start: float | None = None  # Unix time, by Slurm's clock where it tells
+    workload_kind: str = ""
+    workload: str = ""
+    labels: str = ""  # a JSON object; empty if they are not known
+
+    @property
+    def description(self) -> tuple[str, str, str]:
+        """What may change while the tenant runs. Its use up to then keeps the earlier one."""
+        return self.workload_kind, self.workload, self.labels
 
 
 class UsageSums(NamedTuple):
@@ -173,7 +183,10 @@ class HourlyUsage:
     ) -> None:
         """Spreads it evenly from its start to its end."""
         if tenant:
-            self._name(identity, _columns(tenant))
+            names = _columns(tenant)
+            if any(names.description) and not names.job:  # a job's rows may yet be adopted
+                identity += DESCRIBED + "\0".join(names.description)
+            self._name(identity, names)
         for hour, first, last in _hours(start, end):
             part = (last - first) / (end - start) if end > start else 1.0
             own = use if part > 1 - 1e-9 else UsageSums(*(value * part for value in use))
@@ -191,6 +204,7 @@ class HourlyUsage:
 
 def _columns(tenant: Container) -> TenantColumns:
     unix_user = tenant.user if isinstance(tenant, UnixUser) else ""
+    is_described = tenant.labels or tenant.workload
     return TenantColumns(
         container_id=tenant.id,
         container=tenant.name,
@@ -205,6 +219,9 @@ def _columns(tenant: Container) -> TenantColumns:
         project=tenant.backendai_project_id,
         cluster=tenant.slurm_cluster,
         job_start=tenant.slurm_start_time,
+        workload_kind=tenant.workload_kind,
+        workload=tenant.workload,
+        labels=json.dumps(tenant.labels, sort_keys=True) if is_described else "",
     )
 
 

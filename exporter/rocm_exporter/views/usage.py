@@ -18,6 +18,7 @@ HEADINGS = ("HELD GPU-H", "BUSY GPU-H", "IDLE GPU-H", "KWH", "PEAK MEMORY")
 UNUSED_RATIO, LOW_RATIO, GOOD_RATIO = 0.005, 0.3, 0.7
 SHORT_SECONDS = 30  # a few samples; a shorter job's work may fall between them
 MOSTLY = 0.5
+JOB, WORKLOAD = "job", "workload"  # what a report on one of them calls it
 
 
 def table(report: UsageReport) -> Iterator[str]:
@@ -100,21 +101,21 @@ def as_csv(report: UsageReport) -> str:
     return out.getvalue()
 
 
-def job_reports(report: UsageReport, job_id: str) -> Iterator[str]:
+def job_reports(report: UsageReport, job_id: str, noun: str = JOB) -> Iterator[str]:
     """One for each run that has had the number."""
     for index, job in enumerate(report.jobs):
         yield from [""] * bool(index)
-        yield from _job_report(report, job, job_id)
+        yield from _job_report(report, job, job_id, noun)
     yield from _cautions(report)
     yield from what_is_missing(report)
 
 
-def _job_report(report: UsageReport, job: JobFacts, job_id: str) -> Iterator[str]:
+def _job_report(report: UsageReport, job: JobFacts, job_id: str, noun: str) -> Iterator[str]:
     rows = [row for row in report.rows if row.job == job]
     total = priced_total(rows, report.prices)
     names = "user", "account", "partition", "cluster"
     facts = (f"{name} {value}" for name in names if (value := getattr(job, name)))
-    yield ", ".join([f"Job {job_id} on {_nodes(report, job.nodes)}", *facts])
+    yield ", ".join([f"{noun.title()} {job_id} on {_nodes(report, job.nodes)}", *facts])
     yield f"from {_date(job.start)} until {_date(job.end)}"
     yield ""
     has_cost = total.cost is not None
@@ -136,7 +137,7 @@ def _job_report(report: UsageReport, job: JobFacts, job_id: str) -> Iterator[str
         yield f"Held and never used: {', '.join(unused)}"
     for fault in job.faults:
         yield f"Fault on {fault.gpu}: {fault.name}, from {_date(fault.start)}"
-    yield f"Advice: {_advice(rows, total, job)}"
+    yield f"Advice: {_advice(rows, total, job, noun)}"
 
 
 def _cautions(report: UsageReport) -> Iterator[str]:
@@ -198,23 +199,25 @@ def _unused(rows: Sequence[UsageRow], job: JobFacts) -> list[str]:
     return [gpu for gpu, load in loads.items() if load is not None and load < UNUSED_RATIO]
 
 
-def _advice(rows: Sequence[UsageRow], total: UsageRow, job: JobFacts) -> str:
+def _advice(rows: Sequence[UsageRow], total: UsageRow, job: JobFacts, noun: str) -> str:
     load, unused, count = _mean_load(total), len(_unused(rows, job)), len(rows)
     if any(fault.state == UNHEALTHY for fault in job.faults):
-        return "a GPU failed while the job ran. Check its results, and tell the operators."
+        return f"a GPU failed while the {noun} ran. Check its results, and tell the operators."
     if load is None:
-        return "the job's use was not measured, as when the exporter is down."
+        return f"the {noun}'s use was not measured, as when the exporter is down."
     if unused == count:
-        return "the job used no GPU. Ask for none, or check that it can find them."
+        return f"the {noun} used no GPU. Ask for none, or check that it can find them."
+    if unused and noun == WORKLOAD:  # it need not have held them all at once
+        return f"the workload never used {unused} of the GPUs that it held. Ask for fewer."
     if unused:
-        return f"the job used {count - unused} of its {count} GPUs. Ask for {count - unused}."
+        return f"the {noun} used {count - unused} of its {count} GPUs. Ask for {count - unused}."
     if job.end - job.start < SHORT_SECONDS:
-        return "the job was too short for its load to be measured well."
+        return f"the {noun} was too short for its load to be measured well."
     if load < LOW_RATIO:
         return "the GPUs mostly waited. Look at data loading and batch size, or ask for less."
     if load < GOOD_RATIO:
         return "the GPUs often waited. A profile may show what for."
-    return "the job kept its GPUs busy."
+    return f"the {noun} kept its GPUs busy."
 
 
 def _nodes(report: UsageReport, nodes: Sequence[str]) -> str:
