@@ -73,3 +73,22 @@ def test_check_and_a_sidecar_present_credentials(exporter, ca, tmp_path):
         password.write_bytes(b"\xef\xbb\xbfright\r\n")
         assert len(sidecar.wait().gpus) == 2
     wait_for(lambda: b"GPU OK: 2 healthy" in check())
+
+
+def test_prometheus_gets_in_with_the_token_and_follows_a_new_one(make_node, tmp_path):
+    token, node = tmp_path / "token", make_node("radeon")
+    token.write_text("first\n")
+    with animated(node), Exporter.on(node, "--token-file", token, rocm=None) as exporter:
+        job = {"static_configs": [{"targets": [exporter.url.removeprefix("http://")]}]}
+        jobs = [
+            job | {"job_name": "file", "authorization": {"credentials_file": str(token)}},
+            job | {"job_name": "fixed", "authorization": {"credentials": "first"}},
+        ]
+        with Prometheus(tmp_path / "prometheus", {"scrape_configs": jobs}) as prometheus:
+
+            def scraped():
+                return {series["metric"]["job"] for series in prometheus.query("amdgpu_up")}
+
+            wait_for(lambda: scraped() == {"file", "fixed"})
+            token.write_text("second\n")
+            wait_for(lambda: scraped() == {"file"})

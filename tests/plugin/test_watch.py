@@ -12,6 +12,7 @@ import pytest
 from rocm_exporter.simulator.cards import MI300X
 from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.profiles import boards
+from rocm_exporter.sources.public import public_view
 from rocm_exporter_backendai.settings import PluginSettings
 from rocm_exporter_backendai.watch import NodeWatcher
 from tests.plugin.nodes import survey_of
@@ -128,3 +129,17 @@ async def test_with_no_settings_it_follows_the_cordons_in_the_nodes_store(kept, 
         assert watch.withheld() == {kept.node.gpus[1].serial: "it is cordoned"}
         cordon(kept, "1", is_undo=True)
         await until(lambda: not watch.withheld())
+
+
+async def test_a_reduced_snapshot_is_never_read(make_node, rig, monkeypatch):
+    whole = rig.sample()
+    exporter = FixedSource(whole)
+    monkeypatch.setattr("rocm_exporter_backendai.feed.remote_source", lambda *_: exporter)
+    with animated(ours := make_node(boards(MI300X, 2))):
+        async with watching(ours, exporter_url="http://127.0.0.1:9477") as watch:
+            assert not watch.feed.detour
+            exporter._publish(public_view(whole))
+            assert not watch.feed.snapshot.gpus
+            await until(lambda: watch.feed.detour and all_read(watch))
+            assert "reduced snapshot (set remote.token_file)" in watch.feed.detour
+            assert not watch.feed.snapshot.reduced

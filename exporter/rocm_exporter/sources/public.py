@@ -29,7 +29,7 @@ REDUCTION = Reduction(
 _KEPT: dict[type[Frozen], str] = {
     Snapshot: """schema_version sequence time age_seconds interval_seconds hostname simulated
         node_read allocations node_event_counts""",
-    Gpu: """address partitions firmware up asleep source table_version table_decoded readings
+    Gpu: """address info partitions firmware up asleep source table_version table_decoded readings
         age_seconds last_success_time read_seconds read_errors processes_known event_counts""",
     Container: """id name pod namespace pod_uid runtime image slurm_job_id slurm_user slurm_account
         slurm_partition slurm_array_job_id slurm_array_task_id backendai_kernel_id
@@ -77,7 +77,6 @@ def without_tenants(view: Snapshot) -> Snapshot:
 def _gpu(gpu: Gpu) -> Gpu:
     return _kept(
         gpu,
-        info=replace(gpu.info, unique_id=None),
         source_note=gpu.source_note and WITHHELD,
         health=replace(
             gpu.health,

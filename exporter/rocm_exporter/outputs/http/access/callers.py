@@ -86,7 +86,7 @@ class Callers:
         return Caller(Role.LOCAL_USER, uid) if uid is not None and self._is_on_node else STRANGER
 
     async def _pod(self, ends: Ends) -> Caller:
-        if not self._is_on_node or self._logs == OFF or not os.access(self._logs, os.F_OK):
+        if not self._is_on_node or self._logs == OFF or not os.path.exists(self._logs):
             return STRANGER
         namespace = await self._pods.namespace_of(ends)
         return Caller(Role.POD, namespace=namespace) if namespace else STRANGER

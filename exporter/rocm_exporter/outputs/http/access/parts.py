@@ -1,10 +1,13 @@
 """The part of a source that a caller may see. The routes read the source only through this."""
 
+import asyncio
 import functools
+import time
 
 from aiohttp import web
 from msgspec.structs import replace
 
+from rocm_exporter._helpers.text import escaped
 from rocm_exporter.history.report import History, narrowed
 from rocm_exporter.metrics.catalogue import CATALOGUE
 from rocm_exporter.metrics.selection import without
@@ -16,20 +19,26 @@ from rocm_exporter.settings import ServeSettings
 from rocm_exporter.sources.public import public_view, without_tenants
 from rocm_exporter.sources.source import Source, history_of, usage_of
 from rocm_exporter.sources.tenant import TenantFilter
+from rocm_exporter.tenants.user_names import UserNames
 
-REMEMBERED_NAMESPACES = 512
+REMEMBERED_CALLERS = 512  # of each kind
+NAMING_SECONDS = 4  # then a user goes by its number
 _TO_SEE_ALL = "send the exporter's token, or ask as root at localhost"
 
 
 class CallersParts:
-    """Owns a filter for each namespace that asks, which remembers the GPUs that it was on."""
+    """Owns what is remembered of callers: the GPUs that a namespace was on, and users' names."""
 
     def __init__(self, source: Source, settings: ServeSettings) -> None:
         self._source = source
         served = {metric.prometheus_name for metric in without(CATALOGUE, settings.exclude_metrics)}
         self._names_are_public = "amdgpu_container_info" in served
-        self._filter_of = functools.lru_cache(REMEMBERED_NAMESPACES)(
+        self._filter_of = functools.lru_cache(REMEMBERED_CALLERS)(
             lambda namespace: TenantFilter(namespace, None, None)
+        )
+        # One for each uid, so that it can be forgotten: a user may have thousands of subuids.
+        self._names_for = functools.lru_cache(REMEMBERED_CALLERS)(
+            lambda _uid: UserNames(settings.procfs, NAMING_SECONDS)
         )
 
     def snapshot(self) -> Snapshot:
@@ -59,20 +68,37 @@ class CallersParts:
         if caller.role is Role.OPERATOR:
             return await usage_of(self._source, query)
         if caller.role is Role.POD:
-            whose = f"the namespace {caller.namespace}"
-            if query.namespace not in ("", caller.namespace):
-                raise _refusal(f"this pod may read only the use of {whose}")
-            own = replace(query, namespace=caller.namespace)
+            whose, own = (
+                f"the namespace {caller.namespace}",
+                replace(query, namespace=caller.namespace),
+            )
+            asked_for = {*query.where.get("namespace", ()), query.namespace} - {
+                "",
+                caller.namespace,
+            }
+        elif caller.uid is not None:
+            user = await self._name_of(caller.uid)
+            whose, own = f"the user {user}", query.narrowed_to("user", user)
+            asked_for = set(query.where.get("user", ())) - {user}
         else:
             raise _refusal("usage is not public")
+        if asked_for:
+            raise _refusal(f"you may read only the use of {whose}")
         usage = await usage_of(self._source, own)
         if query.after is not None or own == query:
             return usage
-        if query.job and not usage.job:
-            raise _refusal(f"no job of that number is recorded for {whose}")
         if not query.job:
             usage.missing.append(f"only the use of {whose} is shown; for all, {_TO_SEE_ALL}")
+        elif not usage.rows and usage.next is None:
+            raise _refusal(f"no job of that number is recorded for {whose}")
         return usage
+
+    async def _name_of(self, uid: int) -> str:
+        """As the store shows it."""
+        names = self._names_for(uid)
+        while (name := names.name_of(uid, time.monotonic())) is None:  # noqa: ASYNC110 - no event
+            await asyncio.sleep(0.01)
+        return escaped(name)
 
 
 def _reduction(pod: Caller) -> Reduction:

@@ -23,8 +23,9 @@ from rocm_exporter.outputs.http.access.sockets import ESTABLISHED, Address, Ends
 from rocm_exporter.tenants.cgroups import tenant_of
 from rocm_exporter.tenants.kubelet_logs import list_links
 
-LISTING_SECONDS = 1.0  # at least this between two listings, which any stranger can ask for
-TIMEOUT_SECONDS = 3.0
+# Any stranger can cause a listing, so each is followed by a pause of many times its CPU time.
+PAUSE_FACTOR, LONGEST_PAUSE_SECONDS = 20, 2.0
+TIMEOUT_SECONDS = 4.0  # a sidecar waits for five
 MAX_TABLE_BYTES = 8 << 20  # about 50,000 sockets
 
 
@@ -43,7 +44,8 @@ class PodFinder:
     def __init__(self, procfs: str, logs: str) -> None:
         self._procfs, self._logs = procfs, logs
         self._pods: Mapping[Address, Sequence[PodProcess]] = {}
-        self._listed_at = -LISTING_SECONDS  # when the last listing began
+        self._listed_at = 0.0  # when the last listing began
+        self._pause_until = 0.0
         self._listing = asyncio.Lock()
         self._lanes: WeakValueDictionary[Address, asyncio.Lock] = WeakValueDictionary()
         self._thread = ThreadPoolExecutor(1, "pods")
@@ -65,29 +67,30 @@ class PodFinder:
         return None
 
     async def _among_listed(self, ends: Ends) -> str | None:
-        pods = self._pods.get(ends.peer.address)
-        if not pods:
-            return None
-        found = await asyncio.wrap_future(
-            self._thread.submit(lambda: [p for p in pods if _has_socket(self._procfs, p, ends)])
-        )
+        def find() -> list[PodProcess]:
+            at_address = self._pods.get(ends.peer.address, ())
+            return [pod for pod in at_address if _has_socket(self._procfs, pod, ends)]
+
+        found = await asyncio.wrap_future(self._thread.submit(find))
         return found[0].namespace if len(found) == 1 else None
 
     async def _list(self, since: float) -> None:
         async with self._listing:
             if self._listed_at >= since:
                 return
-            await asyncio.sleep(self._listed_at + LISTING_SECONDS - time.monotonic())
+            await asyncio.sleep(self._pause_until - time.monotonic())
             self._listed_at = time.monotonic()
             # It keeps its own result, in case the caller that began it has left.
             await asyncio.shield(asyncio.wrap_future(self._thread.submit(self._list_now)))
 
     def _list_now(self) -> None:
-        pods = defaultdict(list)
+        pods, before = defaultdict(list), time.thread_time()
         for pod in _pods(self._procfs, self._logs):
             for address in _addresses(self._procfs, pod.pid):
                 pods[address].append(pod)
         self._pods = dict(pods)
+        pause = PAUSE_FACTOR * (time.thread_time() - before)
+        self._pause_until = time.monotonic() + min(pause, LONGEST_PAUSE_SECONDS)
 
 
 def _pods(procfs: str, logs: str) -> list[PodProcess]:
