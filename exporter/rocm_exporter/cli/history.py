@@ -35,6 +35,8 @@ def history(gpu: str | None, as_json: bool, **flags: str | None) -> None:
             found = _read(settings, gpu)
     except (HistoryError, NoSnapshotError) as error:
         raise click.ClickException(str(error)) from None
+    if found.reduced:
+        click.echo(found.reduced.note, err=True)
     if as_json:
         click.echo(msgspec.json.encode(found))
     else:

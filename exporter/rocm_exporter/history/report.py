@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import msgspec
 
-from rocm_exporter.model import GpuInfo, Occupant
+from rocm_exporter.model import GpuInfo, Occupant, Reduction
 
 SCHEMA_VERSION = 1
 FINDING, EVENT = "finding", "event"
@@ -112,6 +112,7 @@ class History(msgspec.Struct, kw_only=True):
     schema_version: int = SCHEMA_VERSION
     hostname: str = ""
     simulated: bool = False
+    reduced: Reduction | None = None  # None if nothing is withheld from the caller
     gpus: list[ListedBoard] = []
     entries: list[ListedEntry] = []  # oldest first
     cordons: list[CordonRecord] = []  # oldest first

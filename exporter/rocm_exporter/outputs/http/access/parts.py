@@ -60,7 +60,7 @@ class CallersParts:
             raise _refusal("the history is not public")
         whole = await history_of(self._source, None)
         own = self._filter_of(caller.namespace).history(whole, self.snapshot())
-        return narrowed(own, gpu)
+        return replace(narrowed(own, gpu), reduced=_reduction(caller))
 
     async def usage(self, query: UsageQuery) -> NodeUsage:
         """Raises HistoryError, or the refusal."""
