@@ -1,5 +1,6 @@
-"""A real kubelet and containerd, and a stand-in for AMD's device plugin. See private_host.sh."""
+"""A real kubelet, containerd and CNI bridge, and a stand-in device plugin. See private_host.sh."""
 
+import json
 import os
 import secrets
 import threading
@@ -28,9 +29,21 @@ restrict_oom_score_adj = true
 netns_mounts_under_state_dir = true
 [plugins."io.containerd.grpc.v1.cri".cni]
 conf_dir = "/run/cni"
+bin_dir = "/run/cni/bin"
 [plugins."io.containerd.internal.v1.opt"]
 path = "/run/containerd/opt"
 """
+_NETWORK = {
+    "cniVersion": "0.4.0",
+    "name": "pods",
+    "plugins": [
+        {
+            "type": "bridge",
+            "isDefaultGateway": True,
+            "ipam": {"type": "host-local", "subnet": "10.244.0.0/24"},
+        }
+    ],
+}
 # k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1/api.proto
 _MESSAGES = {
     "Register": {1: "string version", 2: "string endpoint", 3: "string resource_name"},
@@ -52,6 +65,9 @@ def start_node(cluster, image_archives):
     programs = require("containerd") / "usr/bin"
     path = {"PATH": f"{programs}:{require('podman')}/wrapped:{os.environ['PATH']}"}
     run("ip", "address", "add", NODE_IP, "dev", "lo")
+    Path("/run/cni").mkdir(exist_ok=True)
+    Path("/run/cni/bin").symlink_to(require("podman") / "usr/lib/cni")
+    Path("/run/cni/pods.conflist").write_text(json.dumps(_NETWORK))
     (folder / "containerd.toml").write_text(_CONTAINERD)
     cluster.start(programs / "containerd", f"--config={folder}/containerd.toml", env=path)
     wait_for(Path(_SOCKET).exists)

@@ -1,17 +1,18 @@
 """The image under Podman, and the chart and the sidecar example under a real kubelet.
 
-`make test-kubelet` runs these; CI does not. With no CNI, every pod has the host's network.
+`make test-kubelet` runs these; CI does not. There is no DNS or kube-proxy.
 """
 
 import asyncio
+import itertools
 import json
 import os
 import tempfile
 import time
 import urllib.error
 import urllib.request
-from base64 import b64encode
-from contextlib import contextmanager
+from base64 import b64decode, b64encode
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -38,6 +39,7 @@ pytestmark = pytest.mark.timeout(1200)
 IMAGE = f"localhost/rocm-exporter:{__version__}"
 NAMESPACE = "rocm-exporter"
 SLOW = 180  # seconds
+SIMULATED_PIDS = itertools.count(7_770_001)  # above any real one
 
 
 @pytest.fixture(scope="module")
@@ -74,9 +76,9 @@ def cluster(podman, tmp_path_factory):
         yield cluster
 
 
-def scrape_when(condition, port=9477):
+def scrape_when(condition, address="127.0.0.1:9477", **headers):
     def scraped():
-        scrape = Scrape(get(f"http://127.0.0.1:{port}/metrics").decode())
+        scrape = Scrape(get(f"http://{address}/metrics", **headers).decode())
         return condition(scrape) and scrape
 
     return wait_for(scraped, SLOW)
@@ -106,7 +108,7 @@ def own_id(status):
     return status["containerID"].removeprefix("containerd://")
 
 
-def report_cost(label, status):
+def report_cost(label, status, address="127.0.0.1:9477"):
     """Print what the container's cgroup uses, scraped every 5 s. The chart's limits rest on it."""
     groups = f"{os.environ['KUBELET_CGROUP']}/**/{own_id(status)}"
 
@@ -120,7 +122,7 @@ def report_cost(label, status):
 
     before = cpu_seconds()
     for _ in range(6):
-        scrape_when(bool, 9478 if status["name"] == "gpu-metrics" else 9477)
+        scrape_when(bool, address)
         time.sleep(5)
     peak = int(read("memory.max_usage_in_bytes", "memory.peak").read_text())
     print(f"\n{label}: {(cpu_seconds() - before) / 30 * 1000:.0f}m CPU, peak {peak >> 20} MiB")
@@ -142,6 +144,7 @@ def on_simulated(node, **config):
     """Values that put the node at the pod's /sys. Its PIDs and its log are simulated as well."""
     (node.root / "sys/fs/cgroup").mkdir(parents=True)
     node.root.chmod(0o755)
+    node.tree.link("proc/1/net", "/proc/1/net")
     return {
         "hostPaths": {"sysfs": str(node.root / "sys")},
         "config": {"procfs": "/node/proc"} | config,
@@ -154,7 +157,9 @@ def test_the_image_serves_the_demo(podman):
     flags = ["--network=host", "--read-only", "--tmpfs=/tmp", "--cap-drop=all"]
     demo = podman.start(*flags, IMAGE, "demo", "--listen=127.0.0.1:9479")
     try:
-        scrape = scrape_when(lambda s: s.all("container_power_watts", pod="llm-train-0"), 9479)
+        scrape = scrape_when(
+            lambda s: s.all("container_power_watts", pod="llm-train-0"), "127.0.0.1:9479"
+        )
         assert list(scrape.by("gpu", "up").values()) == [1] * 8
     finally:
         podman("stop", demo)
@@ -194,50 +199,72 @@ def test_tls_and_a_password_keep_out_all_but_the_probes(cluster, tmp_path):
             assert len(Scrape(answer.read().decode()).all("up")) == 8
 
 
+def pod_in(cluster, namespace):
+    [pod] = cluster.get("pods", "--namespace", namespace)["items"]
+    return pod
+
+
 @contextmanager
-def sidecar_example(cluster):
-    """The example, changed only where this cluster has no registry, CNI, DNS or kube-proxy."""
+def sidecar_example(cluster, namespace, exporter_ip, *, has_gpu=True):
+    """The example, changed only where this cluster has no registry, DNS or kube-proxy.
+
+    Yields the status of its two containers, and the sidecar's address.
+    """
     pod = yaml.safe_load((CHECKOUT / "examples/sidecar.yaml").read_text())
-    pod["spec"]["containers"][0] |= {"image": IMAGE}
+    pod["metadata"]["namespace"] = namespace
+    pod["spec"]["containers"][0] |= {"image": IMAGE} | ({} if has_gpu else {"resources": {}})
     pod["spec"] |= {
-        "hostNetwork": True,
-        "hostAliases": [{"ip": "127.0.0.1", "hostnames": [f"rocm-exporter.{NAMESPACE}.svc"]}],
-        "tolerations": [{"operator": "Exists"}],  # without a CNI the node is never ready
+        "hostAliases": [{"ip": exporter_ip, "hostnames": [f"rocm-exporter.{NAMESPACE}.svc"]}],
+        "tolerations": [{"operator": "Exists"}],  # no controller takes a new node's taint away
         "terminationGracePeriodSeconds": 1,
     }
+    cluster.add_namespace(namespace, "restricted")
     cluster.apply(pod)
     try:
-        yield container(cluster, "default", "trainer"), container(cluster, "default", "gpu-metrics")
+        statuses = [container(cluster, namespace, name) for name in ("trainer", "gpu-metrics")]
+        yield *statuses, f"{pod_in(cluster, namespace)['status']['podIP']}:9478"
     finally:
-        cluster.kubectl("delete", "pod", "trainer")
+        cluster.kubectl("delete", "pod", "trainer", "--namespace", namespace)
+
+
+def start_work(cluster, node, namespace, trainer, **work):
+    """Simulates a ROCm process in that container, and shows the pod's real ones beside it."""
+    uid = pod_in(cluster, namespace)["metadata"]["uid"]
+    cgroup = f"/kubepods/burstable/pod{uid}/{own_id(trainer)}"
+    node.start(Workload(cgroup=cgroup, pid=next(SIMULATED_PIDS), **work))
+    for folder in Path("/proc").glob("[0-9]*"):
+        with suppress(FileNotFoundError, ProcessLookupError):
+            if uid in (folder / "cgroup").read_text():
+                node.tree.link(f"proc/{folder.name}", str(folder))
 
 
 @pytest.mark.parametrize("privileged", [True, False])
 def test_a_pods_use_reaches_its_sidecar(cluster, make_node, privileged):
     node = make_node("mi300x")
     ours, other = node.gpus[2], node.gpus[3]
-    node.start(Workload(gpu=other, demand=steady(0.9), vram_bytes=GIB))
+    node.start(Workload(gpu=other, demand=steady(0.9), pid=next(SIMULATED_PIDS)))
     if privileged:
         values = on_simulated(node, kmsg="/node/dev/kmsg") | {"devicePlugin": {"enabled": True}}
     else:
         values = on_simulated(node) | {"privileged": False}
         deny_topology(node)
-    names = {"namespace": "default", "pod": "trainer", "container": "trainer", "gpu": ours.address}
+    names = {"namespace": "lab", "pod": "trainer", "container": "trainer", "gpu": ours.address}
     with (
         animated(node) as lock,
         kubelet.device_plugin(ours.address),
-        sidecar_example(cluster) as (trainer, sidecar),
+        sidecar_example(cluster, "lab", kubelet.NODE_IP) as (trainer, sidecar, address),
     ):
-        uid = cluster.get("pod", "trainer")["metadata"]["uid"]
-        cgroup = f"/kubepods/burstable/pod{uid}/{own_id(trainer)}"
         with lock:
-            node.start(Workload(gpu=ours, cgroup=cgroup, demand=steady(0.5), vram_bytes=3 * GIB))
+            start_work(
+                cluster, node, "lab", trainer, gpu=ours, demand=steady(0.5), vram_bytes=3 * GIB
+            )
         with installed(cluster, **values) as exporter:
             scrape = scrape_when(lambda s: s.all("container_allocated", **names))
             assert set(scrape.by("source", "source_info")) == {"amdsmi" if privileged else "sysfs"}
             down = {
                 name for name, up in scrape.by("feature", "exporter_feature_up").items() if not up
             }
+            down.discard("store_disk")  # this host's /var/lib is in memory
             assert scrape.all("xgmi_link_up")
             assert scrape.all("throttled_seconds_total")
             if privileged:
@@ -246,19 +273,85 @@ def test_a_pods_use_reaches_its_sidecar(cluster, make_node, privileged):
                 assert down <= {"amdsmi"}
             assert bool(list(Path("/var/lib").glob("amd-metrics-exporter/*.socket"))) is privileged
 
-            scrape = scrape_when(lambda s: s.all("container_utilization_ratio", **names), 9478)
+            scrape = scrape_when(lambda s: s.all("container_utilization_ratio", **names), address)
             assert scrape.value("container_memory_used_bytes", **names) == 3 * GIB
             assert scrape.by("gpu", "utilization_ratio") == {ours.address: 0.5}
             report_cost(f"privileged={privileged}", exporter)
-            report_cost("sidecar", sidecar)
+            report_cost("sidecar", sidecar, address)
 
             with lock:
                 fault = FAULTS["ecc_uncorrectable"](node, ours)
                 fault.__enter__()
-            scrape_when(lambda s: s.all("health_finding", reason="ecc_uncorrectable"), 9478)
+            scrape_when(lambda s: s.all("health_finding", reason="ecc_uncorrectable"), address)
 
-        scrape = scrape_when(lambda s: not s.all("utilization_ratio"), 9478)
+        scrape = scrape_when(lambda s: not s.all("utilization_ratio"), address)
         assert scrape.value("exporter_feature_up", feature="remote") == 0
+
+
+ASK = """
+import json, sys, urllib.error, urllib.request
+answers = {}
+for route in sys.argv[2:]:
+    try:
+        answer = urllib.request.urlopen(f"http://{sys.argv[1]}{route}")
+    except urllib.error.HTTPError as refusal:
+        answer = refusal
+    answers[route] = answer.status, answer.read().decode()
+print(json.dumps(answers))
+"""
+
+
+def test_two_namespaces_on_one_gpu_cannot_read_each_other(cluster, make_node):
+    node = make_node("mi300x")
+    gpu, values = node.gpus[2], on_simulated(node, kmsg="off", interval=1)
+    values |= {"hostNetwork": False, "store": {"hostPath": "/var/lib/two-namespaces"}}
+    own_routes = ["/api/v1/snapshot", "/api/v1/usage", "/api/v1/history"]
+    with (
+        animated(node) as lock,
+        kubelet.device_plugin(gpu.address),
+        installed(cluster, **values) as exporter,
+        ExitStack() as stack,
+    ):
+        ip = pod_in(cluster, NAMESPACE)["status"]["podIP"]
+        address, pods = f"{ip}:9477", {}
+        for name in ("alpha", "beta"):
+            example = sidecar_example(cluster, name, ip, has_gpu=name == "alpha")
+            trainer, *_ = pods[name] = stack.enter_context(example)
+            with lock:
+                work = {"gpu": gpu, "name": f"{name}-proc", "demand": steady(0.4)}
+                start_work(cluster, node, name, trainer, **work)
+
+        with pytest.raises(urllib.error.HTTPError, match="401"):
+            get(f"http://{address}/metrics")
+        secret = cluster.get("secret", "rocm-exporter-token", "--namespace", NAMESPACE)
+        token = {"Authorization": f"Bearer {b64decode(secret['data']['token']).decode()}"}
+        scrape_when(lambda s: len(s.all("container_power_watts")) == 2, address, **token)
+        usage = f"http://{address}/api/v1/usage"
+        wait_for(
+            lambda: all(f"{name}/trainer" in get(usage, **token).decode() for name in pods), SLOW
+        )
+        with lock:
+            fault = FAULTS["ecc_uncorrectable"](node, gpu)
+            fault.__enter__()
+        history = f"http://{address}/api/v1/history"
+        wait_for(lambda: b"beta-proc" in get(history, **token), SLOW)
+
+        for name, other in (("alpha", "beta"), ("beta", "alpha")):
+            trainer, _, sidecar = pods[name]
+            scrape = scrape_when(lambda s: s.all("container_power_watts"), sidecar)
+            assert list(scrape.by("namespace", "container_power_watts")) == [name]
+            refused = ["/metrics", "/page/state", f"/api/v1/usage?namespace={other}"]
+            ask = "python3", "-c", ASK, address, *own_routes, *refused
+            answers = json.loads(kubelet.execute(own_id(trainer), *ask))
+            assert [answers[route][0] for route in refused] == [401, 401, 403]
+            assert all(f"{name}-proc" in answers[route][1] for route in own_routes[::2])
+            assert f"{name}/trainer/trainer" in answers["/api/v1/usage"][1]
+            assert not [text for _, text in answers.values() if other in text]
+
+        shown = kubelet.execute(
+            own_id(exporter), "rocm-exporter", "status", "--json", "--url=localhost:9477"
+        )
+        assert "alpha-proc" in shown and "beta-proc" in shown
 
 
 def condition_when(cluster, status):

@@ -20,6 +20,9 @@ mount --bind /dev/null /dev/kmsg
 # A kubelet sets these for the whole machine. Show it the values that it wants, and let it set none.
 mount --bind /proc/sys /proc/sys
 mount -o remount,bind,ro /proc/sys
+# Those below net belong to a network namespace, which here is the test's or a pod's.
+mount --bind /proc/sys/net /proc/sys/net
+mount -o remount,bind,rw /proc/sys/net
 for setting in vm/overcommit_memory=1 kernel/panic=10 kernel/panic_on_oops=1; do
     file=$(mktemp -p /run)
     echo "${setting#*=}" > "$file"
