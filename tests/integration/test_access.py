@@ -132,8 +132,11 @@ def site():
         with site.serving(site.state) as port:
             site.wait_for_words(port, SNAPSHOT, NAMES.values())
             with lock:
-                stack.enter_context(FAULTS["ring_timeout"](site.node, gpu))
-                stack.enter_context(FAULTS["ecc_uncorrectable"](site.node, gpu))
+                faults = [
+                    FAULTS[name](site.node, gpu) for name in ("ring_timeout", "ecc_uncorrectable")
+                ]
+                for fault in faults:
+                    fault.__enter__()
             wait_for(lambda: '"name":"ecc_uncorrectable"' in site.root.get(port, HISTORY).text)
             ack = [COMMAND, "ack", gpu.address, "--reason=ecc_uncorrectable", "--note=planted-note"]
             env = variables(**site.node.settings | {"state_dir": site.state})
