@@ -20,6 +20,7 @@ from rocm_exporter.store.queries import read_history
 from rocm_exporter.store.usage_queries import read_usage
 from rocm_exporter.store.writes import WriteBatch
 from rocm_exporter.usage.hours import HOUR, HourlyUsage, UsageSums
+from tests.store.small import held
 
 FORMAT_1 = Path(__file__).with_name("format-1.sqlite3")  # never rewritten: users have such files
 
@@ -32,17 +33,6 @@ def entry(number, name="page_fault", kind="event", **fields):
 def batch(*entries):
     boot = BootRecord(id="b", saved_at=1.0, saved_time=1.0, saved_steady=1.0)
     return WriteBatch.of(HistoryChanges(boot=boot, boards=(), entries=entries))
-
-
-@contextlib.contextmanager
-def held(folder):
-    file = LockedStore(folder, "another boot")
-    try:
-        file.keep_open()
-        yield file
-    finally:
-        file.close()
-        file.unlock()
 
 
 def contents(folder):

@@ -106,10 +106,13 @@ def test_a_hung_store_holds_up_no_sample_and_no_scrape_and_catches_up(node, tmp_
     with hang(tmp_path / FILE_NAME) as holder, exporter_on(node, tmp_path) as exporter:
         exporter.wait(lambda snapshot: snapshot.node_read)
         break_a_gpu(node, exporter)
+        [unread] = exporter.snapshot().gpus[1].health.findings  # it may be `recurring`
+        assert unread.state == "unknown" and "the store" in unread.evidence
         with pytest.raises(urllib.error.HTTPError, match="503"):
             get(f"{exporter.url}/api/v1/history")
         assert "does not answer" in wait_for_store(exporter, up=False).detail
         holder.close()
+        exporter.wait(lambda snapshot: snapshot.gpus[1].health.state == "healthy")
         wait_for(lambda: "reset_failed" in recorded(tmp_path))
 
 

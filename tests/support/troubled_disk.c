@@ -2,6 +2,7 @@
  * The process sets these variables itself: see tests/store/troubled.py. */
 #define _GNU_SOURCE
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -14,11 +15,9 @@ long bad_calls;         /* how many fail in a row */
 long kills;             /* 1 to kill in place of failing */
 long bad_offset = -1;   /* every read of this place in the store's own file fails */
 
-static int fails(int fd, off_t read_at, size_t size) {
-    char link[32], path[4096] = "";
-    snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
-    const char *name = readlink(link, path, sizeof path - 1) > 0 ? strstr(path, "history.sqlite3") : 0;
-    if (!name) return 0;
+static int fails_on(const char *path, off_t read_at, size_t size) {
+    const char *name = strstr(path, "history.sqlite3");
+    if (!name || (kills && read_at >= 0)) return 0; /* a read leaves the files as they were */
     long number = calls++;
     int is_bad = first_bad >= 0 && number >= first_bad && number < first_bad + bad_calls;
     if (is_bad && kills) raise(SIGKILL);
@@ -26,6 +25,16 @@ static int fails(int fd, off_t read_at, size_t size) {
         is_bad |= !strcmp(name, "history.sqlite3");
     if (is_bad) errno = EIO;
     return is_bad;
+}
+
+static int fails(int fd, off_t read_at, size_t size) {
+    char link[32], path[4096] = "";
+    snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
+    return readlink(link, path, sizeof path - 1) > 0 && fails_on(path, read_at, size);
+}
+
+int rename(const char *old, const char *new) {
+    return fails_on(old, -1, 0) ? -1 : renameat(AT_FDCWD, old, AT_FDCWD, new);
 }
 
 ssize_t pread64(int fd, void *buffer, size_t size, off64_t at) {

@@ -74,7 +74,10 @@ def back_up(folder: Path, target: Path) -> None:
 
     if os.path.lexists(target):
         raise HistoryError(f"{target} exists already")
-    twice(copy)
+    try:
+        twice(copy)
+    except HistoryError as error:
+        raise type(error)(f"{error}; no copy was made in {target.parent}") from None
 
 
 def restore(

@@ -48,4 +48,4 @@ def read_after_repair(folder: Path, read: Callable[[], T], seconds: float) -> T:
             if time.monotonic() > give_up_at:
                 raise HistoryError(f"{error}; ask again when it has been repaired") from None
             time.sleep(POLL_SECONDS)
-    return read()
+    return twice(read)

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from rocm_exporter.history.report import Loss
+from rocm_exporter.history.report import HistoryError, Loss
 from rocm_exporter.slurm.job_files import DroppedJobs, read_dropped
 from rocm_exporter.store.database import FILE_NAME, reading
 from rocm_exporter.store.replacing import changing
@@ -55,7 +55,9 @@ def acknowledge(folder: Path, now: float) -> list[Loss]:
     """Returns those that had not been seen. Raises HistoryError."""
     with reading(folder / FILE_NAME) as database:
         stored = {name for (name,) in database.execute("SELECT id FROM losses")}
-        found = [loss for loss in unseen(database, folder) if loss.id in stored]
+        found = unseen(database, folder)
+    if any(loss.id not in stored for loss in found):
+        raise HistoryError("no exporter has taken up the dropped jobs yet; start it, and try again")
     if found:
         with changing(folder / FILE_NAME) as database:
             rows = [(now, loss.id) for loss in found]
@@ -70,18 +72,6 @@ def of_dropped_jobs(dropped: DroppedJobs) -> Loss:
         "since no exporter had collected them"
     )
     return Loss(id=dropped.id, time=dropped.time, message=message, periods=periods)
-
-
-def make_unknown(database: sqlite3.Connection, periods: Iterable[Period]) -> None:
-    """A row of format 2 does not say how long its GPU was free, so lost holds would seem free."""
-    for since, until in periods:
-        database.execute(
-            "UPDATE usage SET recorded = min(recorded, ("
-            "  SELECT max(0, total(held)) FROM usage AS other"
-            "  WHERE other.hour = usage.hour AND other.gpu = usage.gpu AND other.tenant != 0"
-            ")) WHERE tenant = 0 AND free IS NULL AND hour >= ? AND hour < ?",
-            (since // HOUR, until // HOUR),
-        )
 
 
 def periods_of(hours: Iterable[tuple[int, int]]) -> tuple[Period, ...]:

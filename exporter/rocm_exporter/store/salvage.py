@@ -165,7 +165,7 @@ def _loss(database: sqlite3.Connection, gaps: dict[str, list[_RowRun]], kept: Pa
     now, hours, parts = time.time(), [], []
     if "usage" in gaps:
         hours += _hours_between(gaps["usage"], *_first_and_last_hour(database, "hours" in gaps))
-        losses.make_unknown(database, losses.periods_of(hours))
+        _make_unknown(database, [run.last for run in gaps["usage"] if not run.is_at_end])
         parts.append(f"usage {losses.in_words(losses.periods_of(hours))}")
     if "tenants" in gaps:
         nameless = database.execute(
@@ -190,6 +190,20 @@ def _loss(database: sqlite3.Connection, gaps: dict[str, list[_RowRun]], kept: Pa
         message=message,
         periods=losses.periods_of(hours),
         may_touch_any_period=not gaps.keys() <= _UNDERSTOOD,
+    )
+
+
+def _make_unknown(database: sqlite3.Connection, hours: Iterable[int]) -> None:
+    """Format 2 did not say how long a GPU was free, so lost holds would seem free.
+
+    Nobody's rows come first in an hour, so only the hour in which a gap begins can still have them.
+    """
+    database.executemany(
+        """UPDATE usage SET recorded = min(recorded, (
+            SELECT max(0, total(held)) FROM usage AS other
+            WHERE other.hour = usage.hour AND other.gpu = usage.gpu
+        )) WHERE hour = ? AND tenant = 0 AND free IS NULL""",
+        zip(hours),
     )
 
 

@@ -159,8 +159,7 @@ def write(database: sqlite3.Connection, batch: WriteBatch) -> None:
         )
         add_hours(database, batch.hours)
         if batch.dropped:
-            losses.record(database, loss := batch.dropped.as_loss())
-            losses.make_unknown(database, loss.periods)
+            losses.record(database, batch.dropped.as_loss())
         if batch.boot:
             _write_history(database, batch)
             drop_oldest_hour(database, _used_bytes(database))

@@ -1,0 +1,118 @@
+"""Runs the store's thread under `troubled_disk.c`, once for each call that it makes on its files.
+
+Each function returns how many runs it made.
+"""
+
+import ctypes
+import logging
+import os
+import shutil
+import signal
+import sys
+from pathlib import Path
+
+from rocm_exporter.settings import SamplerSettings
+from rocm_exporter.store import checks
+from rocm_exporter.store.database import PAGE_BYTES
+from tests.store import small
+from tests.support.lockstep import SteppedStore
+
+MAX_CALLS = 2000
+
+
+def knob(name):
+    return ctypes.c_long.in_dll(ctypes.CDLL(None), name)
+
+
+def run(source, folder, first_bad=-1, bad_calls=1, tries=3):
+    """A start, two samples and a stop. Returns whether the trouble came."""
+    if source:
+        shutil.rmtree(folder, ignore_errors=True)
+        shutil.copytree(source, folder)
+    knob("calls").value, knob("first_bad").value = 0, first_bad
+    knob("bad_calls").value = bad_calls
+    store = SteppedStore(SamplerSettings(state_dir=str(folder)), lambda: 0.0)
+    for _ in range(tries):
+        assert store.stored or store.is_awaited, "a sick board would look healthy"
+        if not store.stored:
+            store.step()
+    assert len(store.stored.history.boards[0].occasions) == 2
+    for update in (small.sample(1, "finding"), small.sample(2)):
+        store.save(update)
+        store.step()
+    for _ in range(tries):
+        store.step()
+    assert store.feature.up, store.feature
+    store.close()
+    knob("first_bad").value = -1
+    return knob("calls").value > first_bad
+
+
+def rows_but_losses(folder):
+    rows = small.rows_of(folder)
+    return {row for row in rows if row[0] != "losses"}, sum(row[0] == "losses" for row in rows)
+
+
+def fail_each(source, folder):
+    run(source, folder)
+    expected = rows_but_losses(folder)
+    for number in range(MAX_CALLS):
+        if not run(source, folder, number):
+            break
+        assert rows_but_losses(folder) == expected, f"when call {number} failed"
+        assert len(list(folder.glob("*ruined*"))) == expected[1]
+    return number
+
+
+def fail_from_each(source, folder):
+    """The disk goes away for a while, so that the retry and the tidying up fail too."""
+    run(source, folder)
+    expected, _ = rows_but_losses(folder)
+    for number in range(MAX_CALLS):
+        if not run(source, folder, number, bad_calls=8, tries=9):
+            break
+        assert rows_but_losses(folder)[0] == expected, f"when calls failed from {number}"
+    return number
+
+
+def kill_at_each(source, folder):
+    """Of a start. The next one must come to what an undisturbed one does."""
+    run(source, folder)
+    expected = rows_but_losses(folder)
+    for number in range(MAX_CALLS):
+        shutil.rmtree(folder)
+        shutil.copytree(source, folder)
+        if not (pid := os.fork()):
+            try:
+                knob("calls").value, knob("first_bad").value = 0, number
+                knob("bad_calls").value = knob("kills").value = 1
+                with small.held(folder):
+                    pass
+            finally:
+                os._exit(0)
+        if os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) != -signal.SIGKILL:
+            break
+        run(None, folder)
+        assert rows_but_losses(folder) == expected, f"after a kill at call {number}"
+        assert not list(folder.glob("*.partial*")) + list(folder.glob("*.successor"))
+    return number
+
+
+def bad_sector(source, folder):
+    """It costs what a page of zeros does."""
+    page = small.leaves_of(source, "usage")[2]
+    checks.request_check(source)
+    knob("bad_offset").value = (page - 1) * PAGE_BYTES
+    shutil.copytree(source, folder)
+    with small.held(folder):
+        knob("bad_offset").value = -1
+    small.overwrite_page(source, page)
+    with small.held(source):
+        assert rows_but_losses(folder) == rows_but_losses(source)
+    return 1
+
+
+if __name__ == "__main__":
+    logging.disable(logging.WARNING)
+    checks.PAUSE_SECONDS = 0
+    print(globals()[sys.argv[1]](Path(sys.argv[2]), Path(sys.argv[3])))
