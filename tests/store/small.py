@@ -18,7 +18,7 @@ from rocm_exporter.usage.jobs import JobProgress
 # Commit 385011e wrote this folder, and its bill. GPU 0 is `recurring`, and GPU 1's bad pages are
 # acknowledged. Job 6 is booked, job 7 ended and job 8 ran while the exporter was down.
 RELEASED = Path(__file__).with_name("released-2")
-GPUS = ("0000:05:00.0", "0000:26:00.0", "0000:46:00.0")
+GPUS = ("0000:05:00.0", "0000:55:00.0", "0000:a5:00.0")
 NOW = 1_800_010_000.0
 FIRST_HOUR, HOURS = 499_900, 60
 
@@ -35,6 +35,7 @@ def small_store(folder):
         with database.transaction(connection):
             for hour in range(FIRST_HOUR - 30, FIRST_HOUR + HOURS):
                 usage_writes.add_hours(connection, held_hour(hour))
+            connection.execute("""INSERT INTO cordons (body) VALUES ('{"time":1,"by":"me"}')""")
             for table, column in (("usage", "hour"), ("hours", "hour"), ("tenants", "last_hour")):
                 connection.execute(f"DELETE FROM {table} WHERE {column} < ?", (FIRST_HOUR,))
         assert connection.execute("PRAGMA freelist_count").fetchone()[0]

@@ -62,6 +62,13 @@ def test_a_newer_acknowledgement_counts_too(folder, backup):
         backups.restore(folder, backup, overrides_newer=False)
 
 
+def test_and_so_does_a_newer_cordon(folder, backup):
+    backups.back_up(folder, backup)
+    assert run_command("cordon", small.GPUS[2], "--state-dir", folder).returncode == 0
+    with pytest.raises(backups.NewerRecordsError, match="cordons"):
+        backups.restore(folder, backup, overrides_newer=False)
+
+
 @pytest.mark.parametrize("content", [None, b"", b"no store" * 100, "cut"])
 def test_a_bad_backup_changes_nothing(folder, backup, content):
     before = (folder / FILE_NAME).read_bytes()

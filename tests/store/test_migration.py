@@ -44,7 +44,9 @@ def test_it_gives_the_same_bill_and_history_before_and_after(old):
     assert_has_the_released_bill(old)
     rows, history = small.rows_of(old), read_history(old, None)
     with small.held(old) as file:
-        assert [given.note for given in file.stored.acknowledgements.values()] == ["RMA 4711"]
+        assert [given.note for given in file.stored.acknowledgements.acknowledgements.values()] == [
+            "RMA 4711"
+        ]
     assert dump(old / FILE_NAME)[0] == len(MIGRATIONS)
     assert_has_the_released_bill(old)
     assert (small.rows_of(old), read_history(old, None)) == (rows, history)

@@ -115,10 +115,11 @@ def _check_backup(backup: Path, path: Path) -> tuple[float, set[str]]:
 
 
 def _latest_in(path: Path) -> tuple[float, set[str]]:
-    """When the exporter last wrote, and what `ack` has written."""
+    """When the exporter last wrote, and what `ack` and `cordon` have written."""
     with reading(path) as database:
         boot, progress = queries.last_boot(database), load_job_progress(database)
-        given = {body for (body,) in database.execute("SELECT body FROM acknowledgements")}
+        rows = database.execute("SELECT body FROM acknowledgements UNION SELECT body FROM cordons")
+        given = {body for (body,) in rows}
     return max(boot.saved_time if boot else 0.0, progress.saved_time), given
 
 
@@ -135,7 +136,8 @@ def _compare(path: Path, saved_time: float, given: set[str]) -> tuple[float, str
         if own_time > saved_time:
             return own_time, f"has records {period} that the backup lacks"
         return time.time(), f"is not the store that the backup has: their last writes run {period}"
-    return own_time, "has acknowledgements that the backup lacks" if own_given - given else None
+    words = "has acknowledgements or cordons that the backup lacks"
+    return own_time, words if own_given - given else None
 
 
 def _loss(since: float, until: float) -> Loss:

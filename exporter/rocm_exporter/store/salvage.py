@@ -26,6 +26,7 @@ from rocm_exporter.store.pages import PageFile, StoredRow
 from rocm_exporter.usage.hours import HOUR
 
 _SCHEMA_ROOT = 1
+_TELLING_ROWS = 3  # that say whose a stray tree is, since one may be damaged
 _LAST_HOUR = 1 << 26  # in the year 9625; a later one is damage
 _NUMBER = (int, float)
 _TYPES: dict[str, tuple[type, ...]] = {"INTEGER": _NUMBER, "REAL": _NUMBER, "TEXT": (str,)}
@@ -69,7 +70,7 @@ class _TableCopy:
         formats = map(tables_of_format, range(len(MIGRATIONS) + 1))
         self._lengths = {len(each[table.name].columns) for each in formats if table.name in each}
 
-    def fits(self, row: StoredRow) -> bool:
+    def _fits(self, row: StoredRow) -> bool:
         return (
             (row.rowid is not None) == self.table.has_rowid
             and len(row.values) in self._lengths
@@ -89,7 +90,7 @@ class _TableCopy:
     def _sound(self, rows: Iterable[StoredRow | None], is_whole: bool) -> Iterator[list[Any]]:
         run, is_at_start = None, is_whole
         for row in rows:
-            if not row or not (values := self._values(row)):
+            if not row or not (values := self.values_of(row)):
                 self.has_gap, run, is_at_start = True, None, False
                 continue
             if not run:
@@ -99,10 +100,11 @@ class _TableCopy:
         if run:
             run.is_at_end = is_whole
 
-    def _values(self, row: StoredRow) -> list[Any] | None:
-        if not self.fits(row):
+    def values_of(self, row: StoredRow) -> list[Any] | None:
+        """None if it is damaged, or is another table's."""
+        if not self._fits(row):
             return None
-        values = row.values
+        values = row.values.copy()
         if self._rowid_at is not None:
             values[self._rowid_at] = row.rowid
         if self._names[0] == "hour" and abs(values[0]) > _LAST_HOUR:
@@ -152,13 +154,14 @@ def _copy_rows(
         return
     for root in roots.values():  # the indexes
         file.pass_over(root)
-    # A tree below a damaged page is known only by the shape of its rows.
+    # A tree below a damaged page is known only by the shape and the bodies of its rows.
     for root in file.stray_roots():
         rows = file.rows(root)
-        if first := next(filter(None, rows), None):
-            owners = [copy for copy in copies if copy.has_gap and copy.fits(first)]
-            if len(owners) == 1 and owners[0] in wanted:
-                owners[0].take(database, itertools.chain([first], rows), is_whole=False)
+        first: list[StoredRow | None] = list(itertools.islice(filter(None, rows), 1))
+        first += itertools.islice(rows, _TELLING_ROWS - 1)
+        owners = [c for c in copies if c.has_gap and any(map(c.values_of, filter(None, first)))]
+        if len(owners) == 1 and owners[0] in wanted:
+            owners[0].take(database, itertools.chain(first, rows), is_whole=False)
 
 
 def _loss(database: sqlite3.Connection, gaps: dict[str, list[_RowRun]], kept: Path | None) -> Loss:
