@@ -30,6 +30,7 @@ from rocm_exporter.tenants.names import Lookups
 from tests.usage.months import GIVEN, GPUS, SLURM, Author, expected_bill
 
 SEEDS = int(os.environ.get("MONTHS", "25"))
+ONCE_FAILED = (511,)
 BEGAN, HOUR = 1_800_000_000, 3600
 ADDRESSES = ("0000:05:00.0", "0000:41:00.0")
 
@@ -88,7 +89,7 @@ class Player:
                 queries.load_history(self.database, boot, ""),
                 checkpoints.load_checkpoint(self.database),
                 checkpoints.load_job_progress(self.database),
-                queries.load_acknowledgements(self.database),
+                queries.load_operator_records(self.database),
             )
             for time in run.samples:
                 now, wall = time - self.month.boots[run.boot], self.wall(time)
@@ -233,6 +234,6 @@ def misses(seed):
             yield "booked in one hour", max(0, most - HOUR), 0
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.parametrize("seed", sorted({*range(SEEDS), *ONCE_FAILED}))
 def test_each_moment_is_booked_once_and_each_tenant_pays_its_own(seed):
     assert not [(what, miss, most) for what, miss, most in misses(seed) if abs(miss) > most + 0.01]

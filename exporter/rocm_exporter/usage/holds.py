@@ -277,11 +277,19 @@ class HoldTracker:
             claim = Claim(identity, device.partition, size, ClaimSource.JOB, 0, job.shard_fraction)
             if not change.booked:  # with no prolog, it has held by its memory, and ended by a guess
                 editor.remove(is_own_memory, job.start_at, held_until + self._longest_step)
+                self._forget_memory(job.container_id, device)
             editor.add([claim], booked_until, held_until)
             # Slurm's own end can lie before the epilog, as when a job is slow to die.
             editor.remove(is_own, held_until, booked_until)
             if change.is_running:
                 editor.add([claim._replace(is_confirmed=False)], held_until, math.inf)
+
+    def _forget_memory(self, key: str, device: Device) -> None:
+        """A lost GPU's last reading may be old, and would add to the hold when the next comes."""
+        last = self._state.memory.get(device.gpu)
+        if last and device in last.by_device:
+            others = tuple(each for each in last.by_device[device] if key_in(each) != key)
+            self._state.memory[device.gpu] = HolderKeys(last.at, {**last.by_device, device: others})
 
     def _size_of(self, device: Device) -> float:
         return gpu_fraction(device, self._state.partitions.get(device.gpu, 0))
