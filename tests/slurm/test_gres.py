@@ -111,6 +111,12 @@ def test_the_variables_of_every_vendor_show_that_rocm_smi_is_missing(node, tmp_p
     assert mapped(node, tmp_path, [0, 1], gres, **variables) == (gpus, "")
 
 
+@pytest.mark.parametrize(("vendor", "gpus"), [("CUDA", []), ("ROCR", [0])])
+def test_full_detection_stops_at_nvidias_gpus(node, tmp_path, vendor, gpus):
+    variables = {f"{vendor}_VISIBLE_DEVICES": "0"}
+    assert mapped(node, tmp_path, [0], "AutoDetect=full", **variables)[0] == gpus
+
+
 def test_another_vendors_detected_gpus_come_first(node, tmp_path):
     gres = f"AutoDetect=nvml\nName=gpu Type=mi File={render(node, 3, 1)}"
     slurm = f"NodeName={NODE} Gres=gpu:mi:2,gpu:h100:2"

@@ -86,10 +86,22 @@ def test_with_no_epilog_a_pause_ends_at_the_time_limit(bench, hooks):
     assert held_seconds(bench) == {"job_7": 60}
 
 
+def test_a_job_that_outlasts_its_first_limit_is_billed_to_its_epilog(bench, hooks):
+    hooks.prolog(7, [0], job_end_time=int(bench.wall) + 20)
+    run_step(bench, 15, 0)
+    bench.run(100)
+    run_step(bench, 15, 1)
+    hooks.epilog(7)
+    bench.run(10)
+    assert held_seconds(bench) == {"job_7": pytest.approx(130, abs=2.5)}
+
+
 @pytest.mark.parametrize(
     ("gres", "shards", "seconds"),
     [
         ("Gres=gpu:4,shard:32", ("", ""), (30, 10)),
+        ("Gres=gpu:4,shard:32", (1, 7), (5, 17.5)),
+        ("Gres=gpu:4,shard:32", (4, 8), (10, 20)),  # they do not fit, so an epilog was lost
         ("Gres=gpu:4", ("", ""), (20, 20)),
     ],
 )
@@ -154,6 +166,10 @@ def test_a_partition_stays_an_eighth_after_a_reboot_as_a_whole_gpu(bench, hooks)
     for number in range(8):
         hooks.epilog(number)
     assert {(job.cluster, job.gpu_fractions) for job in records(bench)} == {("north", (0.125,))}
+    bench.node.repartition(bench.node.gpus[0], 1)
+    bench.reboot()
+    bench.run(20)
+    assert list(held_seconds(bench).values()) == [HOUR / 8] * 8
 
 
 @pytest.mark.parametrize("is_exporter_first", [False, True])

@@ -4,6 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from rocm_exporter.simulator import cards, tenants
+from rocm_exporter.simulator.kernels import LINUX_7_2
 from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.tenants.devices import devices_by_name
 from tests.support.lockstep import Lockstep
@@ -88,9 +89,9 @@ ONLY_ACCESS |= {"the folder, as Podman lists it"}
 
 
 @pytest.fixture
-def bench(new_root):
-    root = new_root()
-    return Lockstep(root, nodes(), rocm=None, docker_socket=f"{root}/docker.sock")
+def bench(new_root, request):
+    root, options = new_root(), getattr(request, "param", {})
+    return Lockstep(root, nodes(), rocm=None, docker_socket=f"{root}/docker.sock", **options)
 
 
 async def check(bench, cases):
@@ -116,6 +117,16 @@ async def test_beside_nvidias_driver_only_a_request_that_names_amd_counts(bench)
     cases = {name: CASES[name] for name in ("CDI", "--gpus driver=amd", "all")}
     cases["--gpus all"] = gpus(-1), []
     cases["--gpus capabilities=amd"] = gpus(1, capabilities=["amd", "gpu"]), [0]
+    await check(bench, cases)
+
+
+@pytest.mark.parametrize("bench", [{"kernel": LINUX_7_2}], indirect=True)
+async def test_a_partition_with_a_unique_id_of_its_own(bench):
+    cases = {
+        "a partition": (visible(f"0x{B.unique_id + (2 << 40):x}"), [2]),
+        "its chip, which the toolkit no longer knows": (visible(f"0x{B.unique_id:x}"), []),
+        "a whole GPU": CASES["a unique id"],
+    }
     await check(bench, cases)
 
 

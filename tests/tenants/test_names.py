@@ -315,6 +315,21 @@ async def test_every_form_of_a_devices_id(bench):
     assert scrape.value("exporter_feature_up", feature="kubelet_socket") == 1
 
 
+async def test_under_hami_a_pod_has_the_gpu_that_it_is_seen_on(bench):
+    whole, partitioned = (gpu.address for gpu in bench.node.gpus)
+    cgroup = tenants.pod(bench.node, "team", "shared", "main")
+
+    async def held():
+        await poll_kubelet(bench, pod("shared", devices("amd.com/gpu", f"{partitioned}#3")))
+        return allocations(bench.scrape(), "gpu")
+
+    assert await held() == [(partitioned,)]
+    start(bench, cgroup)
+    assert await held() == [(whole,)]
+    bench.node.stop(bench.node.workloads[0].pid)
+    assert await held() == [(whole,)]
+
+
 async def test_the_allocation_of_a_pod_with_a_cut_log_name_joins_its_series(bench):
     name = "p" * 200
     start(bench, tenants.pod(bench.node, "team", name, "main"))

@@ -141,6 +141,7 @@ def _partition(sysfs: str, index: int, node: KfdNode) -> PartitionInfo:
         render_node=render_node,
         card_node=drm_node(folder, "card"),
         platform_device=name if name.startswith("amdgpu_xcp") else None,
+        unique_id=f"{node.unique_id:016x}" if node.unique_id else None,
         compute_units=node.compute_units,
         memory_size_bytes=node.memory_bytes,
     )

@@ -116,8 +116,8 @@ class UsageStage:
         if gpus is not None:
             with self._errors.containing(PIPELINE, "the list of allocations"):
                 self._count_gpus(len(gpus), sample.hours, now + to_wall)
-                given = self._allocations.find(gpus, payers.names)
                 memory = memory_readings(deltas, seen, payers.names, payers.users, jobs)
+                given = self._allocations.find(gpus, payers.names, memory)
                 news = jobs.news(payers.names, self._boots.last_samples)
                 own_news = news.pop(jobs.boot, JobNews())
                 self._boots.book(news, sample.hours, now, to_wall)

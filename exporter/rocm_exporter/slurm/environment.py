@@ -8,6 +8,11 @@ from typing import NamedTuple
 MAX_NAME_LENGTH = 256
 # A TaskProlog or an SrunProlog gets the job's own environment, in which a user can set anything.
 TRUSTED_CONTEXTS = ("prolog_slurmd", "epilog_slurmd")
+VENDORS = {
+    "amd": "ROCR_VISIBLE_DEVICES",
+    "nvidia": "CUDA_VISIBLE_DEVICES",
+    "opencl": "GPU_DEVICE_ORDINAL",
+}
 
 
 class JobEnvironment(NamedTuple):
@@ -21,7 +26,7 @@ class JobEnvironment(NamedTuple):
     array_task_id: str
     gpus: tuple[int, ...]
     shards: int | None  # slurmd gives this only to steps, but the operator's script may give it
-    has_default_gpu_flags: bool  # every vendor's variable is set; a detector sets only its own
+    vendors: frozenset[str]  # whose variable names its GPUs
     restarts: int | None
     start: int | None  # Unix time, from Slurm 23.02
     end: int | None  # while the job runs, its time limit
@@ -64,7 +69,7 @@ def parse_environment(environment: Mapping[str, str]) -> JobEnvironment:
         array_task_id=str(task) if is_task else "",
         gpus=tuple(int(gpu) for gpu in gpus.split(",") if gpu),
         shards=number("SLURM_SHARDS_ON_NODE"),
-        has_default_gpu_flags=all(map(text, ("ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"))),
+        vendors=frozenset(vendor for vendor, name in VENDORS.items() if text(name)),
         restarts=number("SLURM_JOB_RESTART_COUNT"),
         start=number("SLURM_JOB_START_TIME"),
         end=number("SLURM_JOB_END_TIME"),

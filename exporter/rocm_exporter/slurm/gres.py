@@ -5,7 +5,7 @@ the same list, after `_merge_config` in Slurm's gres.c and `_merge_system_gres_c
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import NamedTuple
 
 from rocm_exporter.slurm.conf import Line, NodeConf, expand
@@ -26,20 +26,22 @@ class _Gres(NamedTuple):
     files: DeviceFiles
 
 
-def numbered(conf: NodeConf, amd_gpus: AmdGpus, *, is_undetected: bool) -> list[DeviceFiles] | None:
+def numbered(conf: NodeConf, amd_gpus: AmdGpus, vendors: Set[str]) -> list[DeviceFiles] | None:
     """None if gres.conf says nothing of this node's GPUs. Raises ValueError.
 
     A detector whose library is missing is only a notice to Slurm, and then the `File` lines count
-    as they stand. `is_undetected` says that the hook's environment shows that.
+    as they stand. The hook's environment shows that, unless `Flags` chooses the variables: a
+    detector sets only its own vendor's, and a `File` line sets those of all `vendors`.
     """
     gpus, detector = _configured(conf), _detector(conf)
     with_files = [files for files in gpus if files]
     has_flags = any("gpu_env" in line.get("flags", "").lower() for line in _named("gpu", conf))
     if not detector:
         return with_files or None
-    if is_undetected and with_files and not has_flags:
+    if {"amd", "opencl"} <= vendors and with_files and not has_flags:
         return with_files
-    if detector in AMD_DETECTORS:
+    has_found_nvidia = detector == "full" and vendors == {"nvidia"} and not has_flags
+    if detector in AMD_DETECTORS and not has_found_nvidia:
         detected = _detected(amd_gpus, detector, len(gpus))
         return _matched(gpus or [()] * len(detected), detected)
     # Another vendor's detector puts the GPUs that it finds first.

@@ -48,7 +48,7 @@ def devices_of(
         for file in files
     }
     in_pci_order = [gpus[address].partitions for address in sorted(gpus)]
-    listed = gres.numbered(conf, in_pci_order, is_undetected=job_env.has_default_gpu_flags)
+    listed = gres.numbered(conf, in_pci_order, job_env.vendors)
     if listed is None:
         if conf.gres is not None:
             warn(f"GPUs are taken in PCI order, since gres.conf lists none for {conf.node}")

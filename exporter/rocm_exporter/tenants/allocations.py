@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from rocm_exporter.model import Allocation, Container, Feature, Gpu
 from rocm_exporter.tenants.amd_toolkit import CDI_PREFIX
-from rocm_exporter.tenants.devices import Device, devices_by_name, spelling
+from rocm_exporter.tenants.devices import HAMI_MARK, Device, devices_by_name, spelling
 from rocm_exporter.tenants.holders import Holders, HoldersReading, key_of
 from rocm_exporter.tenants.lookup import DeviceHolder
 from rocm_exporter.tenants.names import Lookups
@@ -25,9 +25,13 @@ class AllocationFinder:
         self._layout: object = None
         self._devices: Mapping[str, list[Device]] = {}
         self._all_nodes: set[str] = set()
+        self._used_under_hami: dict[str, set[Device]] = {}  # by container id
 
     def find(
-        self, gpus: Sequence[Gpu], tenants: Mapping[str, Container]
+        self,
+        gpus: Sequence[Gpu],
+        tenants: Mapping[str, Container],
+        memory: Mapping[str, HoldersReading],
     ) -> dict[str, HoldersReading]:
         """By source, of each that has an answer. `tenants` are those with processes, by id."""
         layout = [(gpu.address, gpu.info, gpu.partitions) for gpu in gpus]
@@ -38,8 +42,10 @@ class AllocationFinder:
         answers = {}
         given_by_docker, access = self._of_docker()
         self.access = self._by_device(access, tenants)
+        of_pods = list(self._of_pods())
+        self._follow_hami(of_pods, memory)
         for lookup, holdings in (
-            (self._lookups.pod_resources, self._of_pods()),
+            (self._lookups.pod_resources, of_pods),
             (self._lookups.docker, given_by_docker),
         ):
             if lookup.found_at is not None:
@@ -56,9 +62,28 @@ class AllocationFinder:
         for name, found in holdings:
             tenant = tenants.get(found.id)
             holder = tenant if tenant and tenant.named else found  # to join with its series
-            for device in self._devices.get(spelling(name), ()):
+            named = self._devices.get(spelling(name), ())
+            for device in self._used_under_hami.get(found.id) or named:
                 holders[device][key_of(holder)] = holder
         return dict(holders)
+
+    def _follow_hami(
+        self, holdings: Iterable[DeviceHolder], memory: Mapping[str, HoldersReading]
+    ) -> None:
+        """HAMi's scheduler chooses a pod's GPUs, whichever ids the kubelet has counted for it.
+
+        So the ids stand only until the container is seen with memory on a GPU.
+        """
+        self._used_under_hami = {
+            holder.id: self._used_under_hami.get(holder.id, set())
+            for name, holder in holdings
+            if HAMI_MARK in name
+        }
+        for reading in memory.values() if self._used_under_hami else ():
+            for device, holders in reading.holders.items():
+                for holder in holders.values():
+                    if holder.id in self._used_under_hami:
+                        self._used_under_hami[holder.id].add(device)
 
     def _kubelet_mismatch(self) -> dict[str, Feature]:
         kubelet = self._lookups.pod_resources

@@ -2,6 +2,7 @@
 
 import functools
 import posixpath
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -10,6 +11,9 @@ from rocm_exporter.model import Gpu
 from rocm_exporter.tenants.amd_toolkit import CDI_PREFIX
 
 MAX_PARTITIONS = 8
+HAMI_MARK = "#"
+# What plugins add to an id, to offer one GPU several times.
+_REPLICA = re.compile(rf"({HAMI_MARK}|-slice-|::)[0-9]+\Z")
 DRA_DRIVER = "gpu.amd.com"
 
 
@@ -22,6 +26,7 @@ class Device(NamedTuple):
 
 @functools.lru_cache(maxsize=1024)
 def spelling(device: str) -> str:
+    device = _REPLICA.sub("", device)
     return device and posixpath.normpath(device.replace("amdgpu_xcp.", "amdgpu_xcp_"))
 
 

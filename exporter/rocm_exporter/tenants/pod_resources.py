@@ -24,8 +24,6 @@ _MESSAGES = {
 _GPU_RESOURCES = tuple(f"amd.com/{name}" for name in ("gpu", "spx", "dpx", "tpx", "qpx", "cpx"))
 # A GPU for a virtual machine is not ours to read. The device plugin names it by its IOMMU group.
 _PASSED_THROUGH = re.compile(r"[0-9]+|gpu-vfio-.*")
-# What plugins add to an id, to offer one GPU several times. HAMi's is the first.
-_REPLICA = re.compile(r"(#|-slice-|::)[0-9]+\Z")
 _BY_MODE = re.compile(r"(gpu-[0-9]+-[a-z]px)-nps[0-9]+")
 
 
@@ -74,7 +72,7 @@ def _holdings(response: Any) -> list[DeviceHolder]:
         for container in pod.containers:
             holder = Container(id="", name=container.name, pod=pod.name, namespace=pod.namespace)
             holdings += [
-                DeviceHolder(_REPLICA.sub("", device_id), holder)
+                DeviceHolder(device_id, holder)
                 for device_id in _device_ids(container)
                 if not _PASSED_THROUGH.fullmatch(device_id)
             ]

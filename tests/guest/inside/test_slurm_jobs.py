@@ -168,7 +168,7 @@ def test_a_pause_shards_and_a_requeue(cluster, node, unit):
     def holders(snapshot):
         return {each.container_id: each.gpu for each in snapshot.allocations}
 
-    unit.start(node, drop_in=REAL_CGROUPS, interval=5)
+    unit.start(node, drop_in=REAL_CGROUPS, interval=10, source="sysfs")  # it is slow enough
     unit.wait()
     steps = "srun sleep 15; touch /run/paused; sleep 100; srun sleep 15"
     with subprocess.Popen(["salloc", "--gres=gpu:1", "sh", "-c", steps]) as salloc:
