@@ -180,7 +180,7 @@ async def test_a_hung_gpu_delays_nothing_and_leaves_its_session_the_last_value(m
 async def test_a_gpu_hung_from_the_start_keeps_its_slot_and_leaves_no_process(make_node):
     node = make_node(boards(MI300X, 2))
     with FAULTS["unresponsive"](node, node.gpus[0]):
-        async with agent_on(node, deadline=1) as agent:
+        async with agent_on(node, deadline=1, withhold_unhealthy="false") as agent:
             session = await agent.create_session(2)
             assert session.device_ids == [gpu.serial for gpu in node.gpus]
             await eventually(agent.node_stats, lambda stats: stats["node"])
