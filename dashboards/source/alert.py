@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from dashboards.source.outages import HOST_KILLERS, LAST_FINDINGS
 from dashboards.source.promql import HOLDER, JOB
 from dashboards.source.use import HOLDERS
 
@@ -41,13 +42,23 @@ def asked(query: str) -> str:
     return f'printf "{query}" {values} | query'
 
 
+def own_findings(reason: str) -> str:
+    """For `asked`. The host may have died of them."""
+    now = f"amdgpu_health_finding{{{OWN_GPU},reason='{reason}'}}"
+    last = f"{LAST_FINDINGS}{{{OWN_GPU},reason='{reason}'}}"
+    return f"({now} or on (gpu) {last})" if reason in HOST_KILLERS else now
+
+
 def gpu_details(reason: str = "") -> str:
     """The serial and workloads of the alert's GPU, or of those of its node that have the finding.
 
     They are looked up, and are no labels, since a new workload must not make it a new alert.
     """
-    found = f" and on (gpu) amdgpu_health_finding{{{OWN_GPU},reason='{reason}'}}" if reason else ""
-    serials = asked(f"group by (serial) (amdgpu_info{{{OWN_GPU},serial!=''}}{found})")
+    found = f" and on (gpu) {own_findings(reason)}" if reason else ""
+    info = f"amdgpu_info{{{OWN_GPU},serial!=''}}"
+    if reason in HOST_KILLERS:
+        info = f"({info} or on (gpu) last_over_time({info}[1h]))"
+    serials = asked(f"group by (serial) ({info}{found})")
     # A GPU that hangs or is lost shows no users any more.
     lately = f"last_over_time({HOLDERS}{{{OWN_UNIT}}}[15m]){found}"
     workloads = asked(f"topk(10, group by ({HOLDER}) ({lately}))")

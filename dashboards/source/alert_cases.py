@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from dashboards.source import alerts
 from dashboards.source.alerts import LAST_READ
 from dashboards.source.promql import JOB, scoped
-from rocm_exporter.health.rules import RULES, advice
+from rocm_exporter.health.rules import CORDONED, RULES, advice
 
 Series = Mapping[str, str]  # in promtool's notation, a value a minute; a bare value is held
 TARGET = {"job": JOB, "instance": "node-1"}
@@ -24,7 +24,7 @@ class Case(NamedTuple):
     details: str = ""  # that follow the description
 
 
-_RULES = {rule.reason: rule for rule in RULES}
+_RULES = {rule.reason: rule for rule in (*RULES, CORDONED)}
 
 
 def _finding(reason: str, gpu: str = A, action: str = "") -> str:
@@ -60,6 +60,10 @@ _CRASHES = 'amdgpu_exporter_errors_total{kind="worker_crash"}'
 _RULE_ERRORS = 'amdgpu_exporter_errors_total{kind="rule_error"}'
 _OVERRIDDEN = 'amdgpu_container_info{namespace="rocm-exporter", exported_namespace="lab"}'
 _OTHER_NODE = 'up{instance="node-2"}'
+_GPUS = "amdgpu_exporter_gpus"
+_OTHER_GPUS = 'amdgpu_exporter_gpus{instance="node-2"}'
+_KUBERNETES = 'kube_node_status_capacity{job="kube-state-metrics", resource="amd_com_gpu"}'
+_ENDS, _DIES = "1x5 stale", "1x5 0x30"  # a series of a target, and its `up`
 _INTERVAL = "amdgpu_exporter_sample_interval_seconds"
 
 _TRAINER = ', container_id="job_7"'
@@ -97,6 +101,34 @@ def _driver(node: int, version: str, model: str = "MI300X") -> str:
     return _info(A, f', instance="node-{node}", driver_version="{version}"', model)
 
 
+def _in(cluster: str, metric: str, node: int = 1) -> str:
+    return f'{metric}{{cluster="{cluster}", instance="node-{node}"}}'
+
+
+def _pod(node: int, hertz: int, workload: str = "llm", namespace: str = "lab") -> Series:
+    """A pod that keeps a GPU busy, on a node of its own."""
+    at = f', instance="node-{node}"'
+    pod = f'container_id="c{node}", namespace="{namespace}", pod="p{node}"{at}'
+    return {
+        _info(A, at): "1",
+        _at("container_busy_seconds_total", A, f", {pod}"): _FULL_TIME,
+        _clock(A, at): str(hertz),
+        f'amdgpu_container_info{{{pod}, workload_kind="JobSet", workload="{workload}"}}': "1",
+    }
+
+
+def _instead(old: Series, new: Series) -> Series:
+    return {**dict.fromkeys(old, "_"), **new}
+
+
+def _stated(reason: str, state: str = "unhealthy", gpu: str = A) -> str:
+    return _finding(reason, gpu).replace("}", f', state="{state}"}}')
+
+
+def _acknowledged(reason: str, gpu: str = A) -> str:
+    return _at("health_acknowledged", gpu, f', reason="{reason}"')
+
+
 _FULL_TIME = "0+60x70"
 _HINTS = (
     Case("AMDGPUStraggler", 30,
@@ -109,6 +141,15 @@ _HINTS = (
           "it is idle half of the time": {_busy(A): "0+30x70"},
           "the other is of another model": {_info(B, _ON_NODE_2): "_",
                                             _info(B, _ON_NODE_2, "MI355X"): "1"}},
+         details=" Serial: s05."),
+    Case("AMDGPUStraggler", 30,
+         f"node-1, GPU {A}: runs at 50% of the clock of the other GPUs of lab/llm",
+         {"gpu": A, "container_id": "c1", "namespace": "lab", "pod": "p1", **_MODEL,
+          "workload_kind": "JobSet", "workload": "llm"},
+         {**_pod(1, 1050), **_pod(2, 2100), **_pod(3, 2100)},
+         {"its pod is a little slower": _pod(1, 1850),
+          "its pod is another workload's": _instead(_pod(1, 1050), _pod(1, 1050, "serve")),
+          "its pod is another team's": _instead(_pod(1, 1050), _pod(1, 1050, namespace="ops"))},
          details=" Serial: s05."),
     Case("AMDGPUPowerCapLow", 17, f"node-1, GPU {A}: its power cap is 69.57% of its model's usual",
          {"gpu": A, **_MODEL},
@@ -134,8 +175,98 @@ _HINTS = (
           "it is of another model": {_driver(1, "6.10"): "_", _driver(1, "6.10", "MI210"): "1"}}),
 )  # fmt: skip
 
+_ECC = {"gpu": A, "reason": "ecc_uncorrectable", "state": "unhealthy"}
+_LOGGED = _stated("hardware_error", "degraded")
+_FATAL_ECC = {_stated("ecc_uncorrectable"): "_x5 1 stale", _info(): _ENDS, "up": _DIES,
+              _LOGGED: "_x5 1 stale"}  # fmt: skip
+_ONLY_LOGGED = {**_FATAL_ECC, _stated("ecc_uncorrectable"): "_"}
+_NO_TARGET = {"job": "", "instance": ""}
+_WEST = {_in("west", "up"): "1", _in("west", _GPUS): "8"}
+_EAST_DOWN = {_in("east", metric, node): values for node in (1, 2)
+              for metric, values in (("up", _DIES), (_GPUS, "8x5 stale"))}  # fmt: skip
+_EAST_GONE = {_in("east", "up"): _ENDS, _in("east", _GPUS): "8x5 stale"}
+_EAST_KUBELET = '{__name__="up", job="kubelet", cluster="east"}'
+_EAST_NODES = _KUBERNETES.replace("}", ', cluster="east"}')
+_OUTAGES = (
+    Case("AMDGPUEccUncorrectable", 8, f"node-1, GPU {A}: uncorrectable ECC errors", _ECC,
+         _FATAL_ECC,
+         {"its host lives": {"up": "1"},
+          "it had cleared before a reboot": {_stated("ecc_uncorrectable"): "1 stale",
+                                             _LOGGED: "1 stale"},
+          "it was acknowledged before a reboot": {
+              _stated("ecc_uncorrectable"): "_x4 1 stale", _LOGGED: "_",
+              _acknowledged("ecc_uncorrectable"): "_x5 1 stale"}},
+         details=" Serial: s05."),
+    Case("AMDGPUEccUncorrectable", 25, f"node-1, GPUs {A} {B}: uncorrectable ECC errors",
+         _ECC | {"gpu": ""}, {**_FATAL_ECC, _stated("ecc_uncorrectable", gpu=B): "_x5 1 stale"},
+         {"its host has come back well": {"up": "1x5 0x9 1x40"}}, details=" Serial: s05."),
+    Case("AMDGPUEccUncorrectable", 8, f"node-1, GPU {A}: uncorrectable ECC errors", _ECC,
+         _ONLY_LOGGED, {}, details=" Serial: s05."),
+    Case("AMDGPUExporterDown", 30,
+         "node-1: the exporter does not answer, so its GPUs are not watched", {},
+         {"up": _DIES, _GPUS: "8x5 stale", _OTHER_NODE: "1"},
+         {"the node has no GPU": {_GPUS: "0x5 stale"},
+          "no other node has a GPU": {_OTHER_GPUS: "0"},
+          "all of a cluster are down": {"up": "_", _GPUS: "_", **_WEST, **_EAST_DOWN}}),
+    Case("AMDGPUExporterAbsent", 18, "No GPU of any node is watched", _NO_TARGET,
+         {"up": _DIES, _GPUS: "8x5 stale", _OTHER_NODE: "1", _OTHER_GPUS: "0"},
+         {"the pool has scaled to zero": {"up": _ENDS},
+          "no target is left": {"up": _ENDS, _OTHER_NODE: _ENDS, _OTHER_GPUS: "0x5 stale"},
+          "only a node with no GPU is down": {_GPUS: "0x5 stale"}}),
+    Case("AMDGPUExporterAbsent", 11, "No GPU of any node is watched", _NO_TARGET,
+         {_KUBERNETES: "8"},
+         {"Kubernetes has no GPU either": {_KUBERNETES: "0"},
+          "only our job names the cluster": _WEST}),
+    Case("AMDGPUExporterAbsent", 11, "No GPU of any node is watched", _NO_TARGET,
+         {f'{{__name__="{_GPUS}", job="misnamed"}}': "8"},
+         {"that job is a sidecar's": {"up": "1"}}),
+    Case("AMDGPUExporterAbsent", 18, "No GPU of any node is watched in east",
+         _NO_TARGET | {"cluster": "east"}, {**_WEST, **_EAST_DOWN},
+         {"one of the cluster's answers": {_in("east", "up", 2): "1"}}),
+    # It stops sending, so no series is marked as stale.
+    Case("AMDGPUExporterAbsent", 25, "No GPU of any node is watched in east",
+         _NO_TARGET | {"cluster": "east"},
+         {**_WEST, _in("east", "up"): "1x5 _", _in("east", _GPUS): "8x5 _", _EAST_KUBELET: "1x5 _"},
+         {"the cluster's pool has scaled to zero": _EAST_GONE,
+          "it has, and is federated": {_EAST_KUBELET: "1"},
+          "it sends again": {_in("east", "up"): "1x5 _x8 1x40",
+                             _in("east", _GPUS): "8x5 _x8 8x40"}}),
+    Case("AMDGPUExporterAbsent", 18, "No GPU of any node is watched in east",
+         _NO_TARGET | {"cluster": "east"}, {**_WEST, **_EAST_GONE, _EAST_NODES: "8"},
+         {"the cluster's nodes went with its targets": {_EAST_NODES: "8x5 stale"}}),
+    Case("AMDGPUExporterGone", 25, "node-1: had GPUs, and is no longer scraped", {},
+         {"up": _ENDS, _GPUS: "8x5 stale", _OTHER_NODE: "1"},
+         {"the pool has scaled to zero": {_OTHER_GPUS: "0"},
+          "its whole cluster has gone": {"up": "_", _GPUS: "_", **_WEST, **_EAST_GONE}}),
+    *(Case("AMDGPUSchedulerNotTold", 22,
+           f"node-1: a sick GPU would stay in service ({name} is down)", {"feature": name},
+           {_feature(name): "1x5 0x60", _GPUS: "8"},
+           {f"{name} fails for a moment": {_feature(name): "1x5 0x9 1x9"},
+            f"{name} is on a node with no GPU": {_GPUS: "0"}})
+      for name in ("node_condition", "device_taints", "device_plugin")),
+    Case("AMDGPUAttributionBroken", 16,
+         "node-1: GPU use cannot be attributed (pod_metadata is down)", {"feature": "pod_metadata"},
+         {_feature("pod_metadata"): "0", _GPUS: "8"},
+         {"the watch works": {_feature("pod_metadata"): "1"}}),
+)  # fmt: skip
+
+_NEVER_READ = {_INTERVAL: "5", "up": "1", _GPUS: "2"}
+_ORDERS = (
+    Case("AMDGPUXgmiLinkDown", 6, f"node-1, GPU {A}: XGMI link down",
+         {"gpu": A, "reason": "xgmi_link_down", "state": "unhealthy"},  # by `health.unhealthy`
+         {_stated("xgmi_link_down"): "1"}, {}),
+    Case("AMDGPUMissing", 6, "node-1: has fewer GPUs than expected", {"reason": "gpus_missing"},
+         {_MISSING: "1", _acknowledged("lost"): "1"},  # in service, so it is no longer listed
+         {"the lost GPU is silenced": {_of_gpu("up"): "0"}}),
+    Case("AMDGPUExporterStale", 6, "node-1: none of its GPUs is being read", {},
+         {**_NEVER_READ, _stated("cordoned"): "1", _acknowledged("unresponsive"): "1"},
+         {"every GPU is known to hang": {_acknowledged("unresponsive", B): "1"}}),
+)  # fmt: skip
+
 CASES = (
     *_HINTS,
+    *_OUTAGES,
+    *_ORDERS,
     Case("AMDGPULost", 9, f"node-1, GPU {A}: gone from the PCI bus", {"gpu": A, "reason": "lost"},
          {_finding("lost"): "_x4 1x9", _info(): "1", _info(B): "1",
           _held(A, _POD): "0+60x3 stale", _held(A, _TRAINER): "0+60x4 240x9",
@@ -268,6 +399,8 @@ def tests(docs: str) -> dict[str, Any]:
     for case in CASES:
         rule = rules[case.alert]
         labels = {**TARGET, **case.labels, **rule["labels"]}
+        if labels["severity"] == alerts.SEVERITY_BY_STATE:
+            labels["severity"] = "critical" if labels.get("state") == "unhealthy" else "warning"
         annotations = rule["annotations"] | {"summary": case.summary}
         annotations["description"] = annotations["description"].partition("{{")[0]
         if health_rule := _RULES.get(labels.get("reason", "")):

@@ -12,8 +12,17 @@ from dashboards.source.alert import (
     asked,
     gpu_details,
     holder_words,
+    own_findings,
 )
 from dashboards.source.hints import HINTS
+from dashboards.source.outages import (
+    CLUSTER,
+    DOWN,
+    HOST_KILLERS,
+    LAST_FINDINGS,
+    UNWATCHED_CLUSTERS,
+    WATCHED,
+)
 from dashboards.source.promql import GPU, JOB, NODE, query_of
 from dashboards.source.use import BY_UNIT, HOLDERS
 from rocm_exporter.health.rules import ACTIONS, GPUS_MISSING, RULES, Rule, advice
@@ -21,6 +30,8 @@ from rocm_exporter.model import UNHEALTHY
 
 DOCS = "docs"  # the base of the runbook links, until someone says where the docs are published
 KEEP_FIRING = "5m"  # so that a missed scrape or a restarted exporter does not page again
+# For a finding that only `health.unhealthy` makes unhealthy.
+SEVERITY_BY_STATE = '{{ if eq $labels.state "unhealthy" }}critical{{ else }}warning{{ end }}'
 GRAVER_ACTION = "Another of its findings calls for more: `{}`. See the actions in the runbook."
 
 
@@ -82,7 +93,8 @@ FAULTS: dict[str, Fault | None] = {
 
 _HAS_GPUS = f"on ({NODE}) amdgpu_exporter_gpus > 0"
 _IS_TARGET = f"on ({NODE}) up"  # and not a push under OpenTelemetry's names, which lacks findings
-_SICK_NODE = f'on ({NODE}) amdgpu_health_finding{{state="{UNHEALTHY}"}}'
+_SICK_NODE = f'on ({NODE}) amdgpu_health_finding{{state="{UNHEALTHY}", reason!="cordoned"}}'
+_KNOWN_HUNG = 'amdgpu_health_acknowledged{reason=~"unresponsive|reset_failed|lost"}'
 _BLIND = """amdgpu_exporter_feature_up{
     feature=~"processes|docker|kubelet_logs|kubelet_socket|container_limit"} == 0"""
 # The part of the time that a GPU or partition is busy. One that cannot be read has none.
@@ -120,8 +132,14 @@ OTHERS = (
     Alert("AMDGPUAttributionBroken", "warning", "15m",
           NODE_WORDS + ": GPU use cannot be attributed ({{ $labels.feature }} is down)",
           "Container series are missing or have no names. The exporter's log says why.",
-          f"""{_BLIND} and {_HAS_GPUS}
-              unless on ({NODE}) amdgpu_health_finding{{reason=~"lost|unbound"}}"""),
+          f"""({_BLIND} unless on ({NODE}) amdgpu_health_finding{{reason=~"lost|unbound"}}
+                  unless on ({NODE}) amdgpu_health_acknowledged{{reason=~"lost|unbound"}}
+                or amdgpu_exporter_feature_up{{feature="pod_metadata"}} == 0) and {_HAS_GPUS}"""),
+    Alert("AMDGPUSchedulerNotTold", "warning", "15m",
+          NODE_WORDS + ": a sick GPU would stay in service ({{ $labels.feature }} is down)",
+          "Kubernetes is not told of the GPUs' health. The exporter's log says why.",
+          f"""amdgpu_exporter_feature_up{{
+                feature=~"node_condition|device_taints|device_plugin"}} == 0 and {_HAS_GPUS}"""),
     Alert("AMDGPUTenantLabelsLost", "warning", "15m",
           NODE_WORDS + ": its pods' GPU use is booked to the wrong namespace",
           "Prometheus has replaced the tenants' labels with the exporter's, so bills are wrong.",
@@ -143,7 +161,8 @@ OTHERS = (
           "It hung, crashed or was killed more than three times in 15 minutes.",
           f"""sum without (kind) (
                 increase(amdgpu_exporter_errors_total{{kind=~"worker_.*"}}[15m])) > 3
-              and on ({NODE}) changes({LAST_READ}[5m]) > 0 unless {_SICK_NODE}"""),
+              and on ({NODE}) changes({LAST_READ}[5m]) > 0 unless {_SICK_NODE}
+              unless on ({NODE}) {_KNOWN_HUNG}"""),
     Alert("AMDGPUExporterOwnErrors", "warning", "15m",
           NODE_WORDS + ": a part of the exporter keeps failing ({{ $labels.kind }})",
           "A health rule, a figure or an output is missing. The exporter's log has the error.",
@@ -155,26 +174,30 @@ OTHERS = (
           f"""(time() - {LAST_READ} > 3 * amdgpu_exporter_sample_interval_seconds
                and changes({LAST_READ}[2m]) == 0
                or amdgpu_exporter_sample_interval_seconds unless {LAST_READ})
-              and {_IS_TARGET} unless {_SICK_NODE}"""),
+              and {_IS_TARGET} unless {_SICK_NODE}
+              unless on ({NODE}) (count by ({NODE}) (group by ({GPU}) ({_KNOWN_HUNG}))
+                >= on ({NODE}) amdgpu_exporter_gpus)"""),
     Alert("AMDGPUExporterDown", "warning", "5m",
           NODE_WORDS + ": the exporter does not answer, so its GPUs are not watched",
           "Prometheus cannot scrape it. Its page of targets says why.",
-          "up == 0 and on (job) up == 1"),
+          f"{DOWN} and on ({CLUSTER}) {WATCHED}"),
     Alert("AMDGPUExporterGone", "info", "15m",
           NODE_WORDS + ": had GPUs, and is no longer scraped",
           "The node was removed, or its exporter no longer runs there.",
           f"""max by ({NODE}) (max_over_time(amdgpu_exporter_gpus[1h])) > 0
               and on ({NODE}) max_over_time(up[1h])
-              unless on ({NODE}) up and on (job) up == 1"""),
+              unless on ({NODE}) up and on ({CLUSTER}) {WATCHED}"""),
     Alert("AMDGPUExporterAbsent", "critical", "10m",
-          "No GPU of any node is watched",
-          f"Prometheus has no working target in the job {JOB}.",
-          "absent(up == 1)"),
+          "No GPU of any node is watched{{ with $labels.cluster }} in {{ . }}{{ end }}",
+          f"There are GPUs, and Prometheus has no working target with any in the job {JOB}.",
+          UNWATCHED_CLUSTERS),
 )  # fmt: skip
 
 
-def _findings(*reasons: str) -> str:
-    return f'amdgpu_health_finding{{reason=~"{"|".join(reasons)}"}}'
+def _findings(*reasons: str, or_before_outage: bool = False) -> str:
+    matcher = f'{{reason=~"{"|".join(reasons)}"}}'
+    now = f"amdgpu_health_finding{matcher}"
+    return f"({now} or {LAST_FINDINGS}{matcher})" if or_before_outage else now
 
 
 def _advice(rule: Rule) -> str:
@@ -188,12 +211,13 @@ def _advice(rule: Rule) -> str:
 
 def _of_fault(rule: Rule, fault: Fault) -> Alert:
     # The action changes with the GPU's other findings, and that must not make it a new alert.
-    found = f'max without (action) (amdgpu_health_finding{{reason="{rule.reason}"}})'
+    may_kill = rule.reason in HOST_KILLERS
+    found = f"max without (action) ({_findings(rule.reason, or_before_outage=may_kill)})"
     for scope, reasons in ((GPU, fault.on_gpu), (NODE, fault.on_node)):
         if reasons:
-            found += f" unless on ({scope}) {_findings(*reasons)}"
+            found += f" unless on ({scope}) {_findings(*reasons, or_before_outage=may_kill)}"
     # The same fault on several GPUs of a node is one alert, which has no gpu label and lists them.
-    query = asked(f"amdgpu_health_finding{{{OWN_GPU},reason='{rule.reason}'}}")
+    query = asked(own_findings(rule.reason))
     gpus = (
         "{{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}GPUs"
         f'{{{{ range {query} | sortByLabel "gpu" }}}}'
@@ -201,7 +225,7 @@ def _of_fault(rule: Rule, fault: Fault) -> Alert:
     )
     return Alert(
         f"AMDGPU{fault.name}",
-        "critical" if rule.state == UNHEALTHY else "warning",
+        "critical" if rule.state == UNHEALTHY else SEVERITY_BY_STATE,
         fault.hold,
         f"{NODE_WORDS}, {gpus}: {fault.words}",
         f"{rule.meaning} {_advice(rule)}",
@@ -218,7 +242,9 @@ _MISSING = Alert(
     f"{NODE_WORDS}: has fewer GPUs than expected",
     f"{GPUS_MISSING.meaning} {ACTIONS[GPUS_MISSING.action]}",
     f"""amdgpu_node_health_finding{{reason="{GPUS_MISSING.reason}"}}
-        unless on ({NODE}) {_findings("lost")}""",
+        unless on ({NODE}) {_findings("lost")}
+        unless on ({NODE}) (
+          amdgpu_health_acknowledged{{reason="lost"}} and on ({GPU}) amdgpu_up)""",
 )
 
 

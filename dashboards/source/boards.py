@@ -260,6 +260,7 @@ def _with_serial(findings: str) -> str:
 
 
 _RECURRING = _with_serial('amdgpu_health_finding{reason="recurring"}')
+_ACKNOWLEDGED = 'label_replace(amdgpu_health_acknowledged, "action", "(acknowledged)", "", "")'
 _ALIKE = "cluster, model, device_id, component, version"
 _SHARED_BY = f"""{hints.VERSIONS} ^ 0
     * on ({_ALIKE}) group_left () sum by ({_ALIKE}) ({hints.VERSIONS})"""
@@ -284,7 +285,8 @@ HEALTH = dashboard(
             table("Findings", "Each fault now. The runbook has an entry for each reason.",
                   ["instance", "gpu", "serial", "state", "reason", "action"],
                   {"": Column(f"""{_with_serial("amdgpu_health_finding")}
-                                  or amdgpu_node_health_finding""")},
+                                  or amdgpu_node_health_finding
+                                  or {_with_serial(_ACKNOWLEDGED)}""")},
                   {"instance": TO_NODE, "gpu": TO_GPU}),
             graph("Findings over time", "GPUs with each fault.", "short",
                   {"{{reason}}": "count by (reason) (amdgpu_health_finding)"}, stacked=True),

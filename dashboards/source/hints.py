@@ -6,10 +6,13 @@ from dashboards.source.promql import GPU, NODE, OF_NODE, other_labels
 _MODEL = "model, device_id"  # without libamd_smi, a Radeon has no name
 _ALIKE = f"job, cluster, {_MODEL}"
 _TEAM = f"{_ALIKE}, container_id"  # a Slurm job has one id on all of its nodes
+_WORKLOAD = "workload_kind, workload"
+_PODS = f"{_ALIKE}, namespace, {_WORKLOAD}"
 
 _MODELS = "gpu:amdgpu_model:info"
 _BUSY = "holder:amdgpu_busy_seconds:rate10m"  # only of those that keep a whole GPU busy
 _CLOCK = "holder:amdgpu_busy_clock_hertz:avg10m"
+_PODS_CLOCK = "holder:amdgpu_workload_clock_hertz:avg10m"
 CLOCK_SHARE = "holder:amdgpu_busy_clock:ratio_to_job"
 CAP_SHARE = "gpu:amdgpu_power_cap:ratio_to_model"
 POWER_SHARE = "holder:amdgpu_busy_power:ratio_to_cap"
@@ -40,12 +43,17 @@ def rules() -> dict[str, str]:
     clock = 'avg_over_time(amdgpu_clock_hertz{clock="gfx"}[10m])'
     power = f"rate(amdgpu_energy_joules_total[10m]) / on ({GPU}) (amdgpu_power_cap_watts > 0)"
     others = f"quantile by ({_TEAM}) (0.75, {_CLOCK})"  # even if half of the job's GPUs are slow
+    other_pods = f"quantile by ({_PODS}) (0.75, {_PODS_CLOCK})"
+    # While a label of the pod changes, it has two series.
+    owners = f'topk by ({NODE}, container_id) (1, amdgpu_container_info{{workload!=""}})'
     of_one_gpu = other_labels("info", f"{_MODEL}, driver_version, vbios_version")
     return {
         _MODELS: f"topk by ({GPU}) (1, group by ({GPU}, {_MODEL}) (amdgpu_info))",
         _BUSY: f"rate({counter}[10m]) > 0.8",
         _CLOCK: _with_model(f"{_BUSY} ^ 0 * on ({GPU}) group_left () {clock}"),
-        CLOCK_SHARE: f"{_CLOCK} / on ({_TEAM}) group_left () {others}",
+        _PODS_CLOCK: f"{_CLOCK} * on ({NODE}, container_id) group_left ({_WORKLOAD}) {owners}",
+        CLOCK_SHARE: f"""{_PODS_CLOCK} / on ({_PODS}) group_left () {other_pods}
+            or on ({GPU}, container_id) {_CLOCK} / on ({_TEAM}) group_left () {others}""",
         CAP_SHARE: f"{cap} / on ({_ALIKE}) group_left () quantile by ({_ALIKE}) (0.5, {cap})",
         POWER_SHARE: f"{_BUSY} ^ 0 * on ({GPU}) group_left () ({power})",
         _KINDS: f"count without ({of_one_gpu}) (amdgpu_info)",
@@ -62,7 +70,8 @@ _USUAL = f"""(sum by ({_PART}, version) ({FLEETS_VERSIONS})
 HINTS = (
     Alert("AMDGPUStraggler", "info", "15m",
           f"{GPU_WORDS}: runs at {{{{ $value | humanizePercentage }}}} of the clock of the other "
-          f"GPUs of {HOLDER_WORDS}",
+          "GPUs of {{ with $labels.workload }}{{ $labels.namespace }}/{{ . }}{{ else }}"
+          + HOLDER_WORDS + "{{ end }}",
           "A job that works in step waits for its slowest GPU. This may be wrong if the GPU has "
           "heavier work than the others, which lowers its clock at the same power.",
           f"{CLOCK_SHARE} < 0.8", details=gpu_details()),

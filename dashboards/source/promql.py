@@ -12,7 +12,7 @@ HOLDER = "namespace, pod, container, container_id"
 OF_NODE = "instance, node"  # the target labels that name a node; the Helm chart sets both
 
 _OF_GPUS = {metric.prometheus_name for metric in CATALOGUE if "gpu" in metric.selector.labels}
-_METRIC = re.compile(r"(?<![\w:])((?:\w+:)?amdgpu_[\w:]+|up)\b(\{)?")
+_METRIC = re.compile(r'(?<![\w:"])((?:\w+:)?amdgpu_[\w:]+|up)\b(\{)?')
 
 
 def other_labels(name: str, kept: str) -> str:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from dashboards.source import hints, use
+from dashboards.source import hints, outages, use
 from dashboards.source.promql import OF_NODE, other_labels, query_of
 
 # By the name of the sum: how it is made of GPUs, then of nodes.
@@ -41,5 +41,6 @@ def groups() -> list[dict[str, Any]]:
             ("amdgpu-tenants", use.rules()),
             ("amdgpu-fleet", _fleet()),
             ("amdgpu-comparisons", hints.rules()),
+            ("amdgpu-outages", outages.rules()),
         )
     ]

@@ -93,6 +93,151 @@ tests:
     alertname: AMDGPUStraggler
     exp_alerts: []
 - interval: 1m
+  name: AMDGPUStraggler fires
+  input_series:
+  - series: amdgpu_info{job="rocm-exporter", gpu="0000:05:00.0", model="MI300X", serial="s05", instance="node-1"}
+    values: 1x30
+  - series: amdgpu_container_busy_seconds_total{job="rocm-exporter", gpu="0000:05:00.0", container_id="c1", namespace="lab", pod="p1", instance="node-1"}
+    values: 0+60x70
+  - series: amdgpu_clock_hertz{job="rocm-exporter", gpu="0000:05:00.0", clock="gfx", instance="node-1"}
+    values: 1050x30
+  - series: amdgpu_container_info{job="rocm-exporter", container_id="c1", namespace="lab", pod="p1", instance="node-1", workload_kind="JobSet", workload="llm"}
+    values: 1x30
+  - series: amdgpu_info{job="rocm-exporter", gpu="0000:05:00.0", model="MI300X", serial="s05", instance="node-2"}
+    values: 1x30
+  - series: amdgpu_container_busy_seconds_total{job="rocm-exporter", gpu="0000:05:00.0", container_id="c2", namespace="lab", pod="p2", instance="node-2"}
+    values: 0+60x70
+  - series: amdgpu_clock_hertz{job="rocm-exporter", gpu="0000:05:00.0", clock="gfx", instance="node-2"}
+    values: 2100x30
+  - series: amdgpu_container_info{job="rocm-exporter", container_id="c2", namespace="lab", pod="p2", instance="node-2", workload_kind="JobSet", workload="llm"}
+    values: 1x30
+  - series: amdgpu_info{job="rocm-exporter", gpu="0000:05:00.0", model="MI300X", serial="s05", instance="node-3"}
+    values: 1x30
+  - series: amdgpu_container_busy_seconds_total{job="rocm-exporter", gpu="0000:05:00.0", container_id="c3", namespace="lab", pod="p3", instance="node-3"}
+    values: 0+60x70
+  - series: amdgpu_clock_hertz{job="rocm-exporter", gpu="0000:05:00.0", clock="gfx", instance="node-3"}
+    values: 2100x30
+  - series: amdgpu_container_info{job="rocm-exporter", container_id="c3", namespace="lab", pod="p3", instance="node-3", workload_kind="JobSet", workload="llm"}
+    values: 1x30
+  alert_rule_test:
+  - eval_time: 30m
+    alertname: AMDGPUStraggler
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        gpu: '0000:05:00.0'
+        container_id: c1
+        namespace: lab
+        pod: p1
+        model: MI300X
+        workload_kind: JobSet
+        workload: llm
+        severity: info
+      exp_annotations:
+        summary: 'node-1, GPU 0000:05:00.0: runs at 50% of the clock of the other GPUs of lab/llm'
+        description: 'A job that works in step waits for its slowest GPU. This may be wrong if the GPU has heavier work than the others, which lowers its clock at the same power. Serial: s05.'
+        runbook_url: docs/alerts.md#amdgpustraggler
+- interval: 1m
+  name: AMDGPUStraggler is quiet when its pod is a little slower
+  input_series:
+  - series: amdgpu_info{job="rocm-exporter", gpu="0000:05:00.0", model="MI300X", serial="s05", instance="node-1"}
+    values: 1x30
+  - series: amdgpu_container_busy_seconds_total{job="rocm-exporter", gpu="0000:05:00.0", container_id="c1", namespace="lab", pod="p1", instance="node-1"}
+    values: 0+60x70
+  - series: amdgpu_clock_hertz{job="rocm-exporter", gpu="0000:05:00.0", clock="gfx", instance="node-1"}
+    values: 1850x30
+  - series: amdgpu_container_info{job="rocm-exporter", container_id="c1", namespace="lab", pod="p1", instance="node-1", workload_kind="JobSet", workload="llm"}
+    values: 1x30
+  - series: amdgpu_info{job="rocm-exporter", gpu="0000:05:00.0", model="MI300X", serial="s05", instance="node-2"}
+    values: 1x30
+  - series: amdgpu_container_busy_seconds_total{job="rocm-exporter", gpu="0000:05:00.0", container_id="c2", namespace="lab", pod="p2", instance="node-2"}
+    values: 0+60x70
+  - series: amdgpu_clock_hertz{job="rocm-exporter", gpu="0000:05:00.0", clock="gfx", instance="node-2"}
+    values: 2100x30
+  - series: amdgpu_container_info{job="rocm-exporter", container_id="c2", namespace="lab", pod="p2", instance="node-2", workload_kind="JobSet", workload="llm"}
+    values: 1x30
+  - series: amdgpu_info{job="rocm-exporter", gpu="0000:05:00.0", model="MI300X", serial="s05", instance="node-3"}
+    values: 1x30
+  - series: amdgpu_container_busy_seconds_total{job="rocm-exporter", gpu="0000:05:00.0", container_id="c3", namespace="lab", pod="p3", instance="node-3"}
+    values: 0+60x70
+  - series: amdgpu_clock_hertz{job="rocm-exporter", gpu="0000:05:00.0", clock="gfx", instance="node-3"}
+    values: 2100x30
+  - series: amdgpu_container_info{job="rocm-exporter", container_id="c3", namespace="lab", pod="p3", instance="node-3", workload_kind="JobSet", workload="llm"}
+    values: 1x30
+  alert_rule_test:
+  - eval_time: 30m
+    alertname: AMDGPUStraggler
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUStraggler is quiet when its pod is another workload's
+  input_series:
+  - series: amdgpu_info{job="rocm-exporter", gpu="0000:05:00.0", model="MI300X", serial="s05", instance="node-1"}
+    values: 1x30
+  - series: amdgpu_container_busy_seconds_total{job="rocm-exporter", gpu="0000:05:00.0", container_id="c1", namespace="lab", pod="p1", instance="node-1"}
+    values: 0+60x70
+  - series: amdgpu_clock_hertz{job="rocm-exporter", gpu="0000:05:00.0", clock="gfx", instance="node-1"}
+    values: 1050x30
+  - series: amdgpu_container_info{job="rocm-exporter", container_id="c1", namespace="lab", pod="p1", instance="node-1", workload_kind="JobSet", workload="llm"}
+    values: _
+  - series: amdgpu_info{job="rocm-exporter", gpu="0000:05:00.0", model="MI300X", serial="s05", instance="node-2"}
+    values: 1x30
+  - series: amdgpu_container_busy_seconds_total{job="rocm-exporter", gpu="0000:05:00.0", container_id="c2", namespace="lab", pod="p2", instance="node-2"}
+    values: 0+60x70
+  - series: amdgpu_clock_hertz{job="rocm-exporter", gpu="0000:05:00.0", clock="gfx", instance="node-2"}
+    values: 2100x30
+  - series: amdgpu_container_info{job="rocm-exporter", container_id="c2", namespace="lab", pod="p2", instance="node-2", workload_kind="JobSet", workload="llm"}
+    values: 1x30
+  - series: amdgpu_info{job="rocm-exporter", gpu="0000:05:00.0", model="MI300X", serial="s05", instance="node-3"}
+    values: 1x30
+  - series: amdgpu_container_busy_seconds_total{job="rocm-exporter", gpu="0000:05:00.0", container_id="c3", namespace="lab", pod="p3", instance="node-3"}
+    values: 0+60x70
+  - series: amdgpu_clock_hertz{job="rocm-exporter", gpu="0000:05:00.0", clock="gfx", instance="node-3"}
+    values: 2100x30
+  - series: amdgpu_container_info{job="rocm-exporter", container_id="c3", namespace="lab", pod="p3", instance="node-3", workload_kind="JobSet", workload="llm"}
+    values: 1x30
+  - series: amdgpu_container_info{job="rocm-exporter", container_id="c1", namespace="lab", pod="p1", instance="node-1", workload_kind="JobSet", workload="serve"}
+    values: 1x30
+  alert_rule_test:
+  - eval_time: 30m
+    alertname: AMDGPUStraggler
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUStraggler is quiet when its pod is another team's
+  input_series:
+  - series: amdgpu_info{job="rocm-exporter", gpu="0000:05:00.0", model="MI300X", serial="s05", instance="node-1"}
+    values: 1x30
+  - series: amdgpu_container_busy_seconds_total{job="rocm-exporter", gpu="0000:05:00.0", container_id="c1", namespace="lab", pod="p1", instance="node-1"}
+    values: _
+  - series: amdgpu_clock_hertz{job="rocm-exporter", gpu="0000:05:00.0", clock="gfx", instance="node-1"}
+    values: 1050x30
+  - series: amdgpu_container_info{job="rocm-exporter", container_id="c1", namespace="lab", pod="p1", instance="node-1", workload_kind="JobSet", workload="llm"}
+    values: _
+  - series: amdgpu_info{job="rocm-exporter", gpu="0000:05:00.0", model="MI300X", serial="s05", instance="node-2"}
+    values: 1x30
+  - series: amdgpu_container_busy_seconds_total{job="rocm-exporter", gpu="0000:05:00.0", container_id="c2", namespace="lab", pod="p2", instance="node-2"}
+    values: 0+60x70
+  - series: amdgpu_clock_hertz{job="rocm-exporter", gpu="0000:05:00.0", clock="gfx", instance="node-2"}
+    values: 2100x30
+  - series: amdgpu_container_info{job="rocm-exporter", container_id="c2", namespace="lab", pod="p2", instance="node-2", workload_kind="JobSet", workload="llm"}
+    values: 1x30
+  - series: amdgpu_info{job="rocm-exporter", gpu="0000:05:00.0", model="MI300X", serial="s05", instance="node-3"}
+    values: 1x30
+  - series: amdgpu_container_busy_seconds_total{job="rocm-exporter", gpu="0000:05:00.0", container_id="c3", namespace="lab", pod="p3", instance="node-3"}
+    values: 0+60x70
+  - series: amdgpu_clock_hertz{job="rocm-exporter", gpu="0000:05:00.0", clock="gfx", instance="node-3"}
+    values: 2100x30
+  - series: amdgpu_container_info{job="rocm-exporter", container_id="c3", namespace="lab", pod="p3", instance="node-3", workload_kind="JobSet", workload="llm"}
+    values: 1x30
+  - series: amdgpu_container_busy_seconds_total{job="rocm-exporter", gpu="0000:05:00.0", container_id="c1", namespace="ops", pod="p1", instance="node-1"}
+    values: 0+60x70
+  - series: amdgpu_container_info{job="rocm-exporter", container_id="c1", namespace="ops", pod="p1", instance="node-1", workload_kind="JobSet", workload="llm"}
+    values: 1x30
+  alert_rule_test:
+  - eval_time: 30m
+    alertname: AMDGPUStraggler
+    exp_alerts: []
+- interval: 1m
   name: AMDGPUPowerCapLow fires
   input_series:
   - series: amdgpu_info{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", model="MI300X", serial="s05"}
@@ -308,6 +453,828 @@ tests:
   alert_rule_test:
   - eval_time: 62m
     alertname: AMDGPUVersionUnusual
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUEccUncorrectable fires
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_uncorrectable", action="reboot", state="unhealthy"}
+    values: _x5 1 stale
+  - series: amdgpu_info{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", model="MI300X", serial="s05"}
+    values: 1x5 stale
+  - series: up{job="rocm-exporter", instance="node-1"}
+    values: 1x5 0x30
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="hardware_error", action="watch", state="degraded"}
+    values: _x5 1 stale
+  alert_rule_test:
+  - eval_time: 8m
+    alertname: AMDGPUEccUncorrectable
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        gpu: '0000:05:00.0'
+        reason: ecc_uncorrectable
+        state: unhealthy
+        severity: critical
+        action: reboot
+      exp_annotations:
+        summary: 'node-1, GPU 0000:05:00.0: uncorrectable ECC errors'
+        description: 'The GPU has had more uncorrectable ECC errors than `uncorrectable_errors` allows. That includes corrupt data that it has already used (consumed poison), so results computed on it may be wrong. Most drivers tell of that only in the kernel log. Replace the board if this happens again. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot. Serial: s05.'
+        runbook_url: docs/runbook.md#ecc_uncorrectable
+- interval: 1m
+  name: AMDGPUEccUncorrectable is quiet when its host lives
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_uncorrectable", action="reboot", state="unhealthy"}
+    values: _x5 1 stale
+  - series: amdgpu_info{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", model="MI300X", serial="s05"}
+    values: 1x5 stale
+  - series: up{job="rocm-exporter", instance="node-1"}
+    values: 1x8
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="hardware_error", action="watch", state="degraded"}
+    values: _x5 1 stale
+  alert_rule_test:
+  - eval_time: 8m
+    alertname: AMDGPUEccUncorrectable
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUEccUncorrectable is quiet when it had cleared before a reboot
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_uncorrectable", action="reboot", state="unhealthy"}
+    values: 1 stale
+  - series: amdgpu_info{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", model="MI300X", serial="s05"}
+    values: 1x5 stale
+  - series: up{job="rocm-exporter", instance="node-1"}
+    values: 1x5 0x30
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="hardware_error", action="watch", state="degraded"}
+    values: 1 stale
+  alert_rule_test:
+  - eval_time: 8m
+    alertname: AMDGPUEccUncorrectable
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUEccUncorrectable is quiet when it was acknowledged before a reboot
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_uncorrectable", action="reboot", state="unhealthy"}
+    values: _x4 1 stale
+  - series: amdgpu_info{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", model="MI300X", serial="s05"}
+    values: 1x5 stale
+  - series: up{job="rocm-exporter", instance="node-1"}
+    values: 1x5 0x30
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="hardware_error", action="watch", state="degraded"}
+    values: _
+  - series: amdgpu_health_acknowledged{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_uncorrectable"}
+    values: _x5 1 stale
+  alert_rule_test:
+  - eval_time: 8m
+    alertname: AMDGPUEccUncorrectable
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUEccUncorrectable fires
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_uncorrectable", action="reboot", state="unhealthy"}
+    values: _x5 1 stale
+  - series: amdgpu_info{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", model="MI300X", serial="s05"}
+    values: 1x5 stale
+  - series: up{job="rocm-exporter", instance="node-1"}
+    values: 1x5 0x30
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="hardware_error", action="watch", state="degraded"}
+    values: _x5 1 stale
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", reason="ecc_uncorrectable", action="reboot", state="unhealthy"}
+    values: _x5 1 stale
+  alert_rule_test:
+  - eval_time: 25m
+    alertname: AMDGPUEccUncorrectable
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        reason: ecc_uncorrectable
+        state: unhealthy
+        severity: critical
+        action: reboot
+      exp_annotations:
+        summary: 'node-1, GPUs 0000:05:00.0 0000:23:00.0: uncorrectable ECC errors'
+        description: 'The GPU has had more uncorrectable ECC errors than `uncorrectable_errors` allows. That includes corrupt data that it has already used (consumed poison), so results computed on it may be wrong. Most drivers tell of that only in the kernel log. Replace the board if this happens again. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot. Serial: s05.'
+        runbook_url: docs/runbook.md#ecc_uncorrectable
+- interval: 1m
+  name: AMDGPUEccUncorrectable is quiet when its host has come back well
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_uncorrectable", action="reboot", state="unhealthy"}
+    values: _x5 1 stale
+  - series: amdgpu_info{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", model="MI300X", serial="s05"}
+    values: 1x5 stale
+  - series: up{job="rocm-exporter", instance="node-1"}
+    values: 1x5 0x9 1x40
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="hardware_error", action="watch", state="degraded"}
+    values: _x5 1 stale
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", reason="ecc_uncorrectable", action="reboot", state="unhealthy"}
+    values: _x5 1 stale
+  alert_rule_test:
+  - eval_time: 25m
+    alertname: AMDGPUEccUncorrectable
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUEccUncorrectable fires
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="ecc_uncorrectable", action="reboot", state="unhealthy"}
+    values: _
+  - series: amdgpu_info{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", model="MI300X", serial="s05"}
+    values: 1x5 stale
+  - series: up{job="rocm-exporter", instance="node-1"}
+    values: 1x5 0x30
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="hardware_error", action="watch", state="degraded"}
+    values: _x5 1 stale
+  alert_rule_test:
+  - eval_time: 8m
+    alertname: AMDGPUEccUncorrectable
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        gpu: '0000:05:00.0'
+        reason: ecc_uncorrectable
+        state: unhealthy
+        severity: critical
+        action: reboot
+      exp_annotations:
+        summary: 'node-1, GPU 0000:05:00.0: uncorrectable ECC errors'
+        description: 'The GPU has had more uncorrectable ECC errors than `uncorrectable_errors` allows. That includes corrupt data that it has already used (consumed poison), so results computed on it may be wrong. Most drivers tell of that only in the kernel log. Replace the board if this happens again. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot. Serial: s05.'
+        runbook_url: docs/runbook.md#ecc_uncorrectable
+- interval: 1m
+  name: AMDGPUExporterDown fires
+  input_series:
+  - series: up{job="rocm-exporter", instance="node-1"}
+    values: 1x5 0x30
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", instance="node-1"}
+    values: 8x5 stale
+  - series: up{job="rocm-exporter", instance="node-2"}
+    values: 1x30
+  alert_rule_test:
+  - eval_time: 30m
+    alertname: AMDGPUExporterDown
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        severity: warning
+      exp_annotations:
+        summary: 'node-1: the exporter does not answer, so its GPUs are not watched'
+        description: Prometheus cannot scrape it. Its page of targets says why.
+        runbook_url: docs/alerts.md#amdgpuexporterdown
+- interval: 1m
+  name: AMDGPUExporterDown is quiet when the node has no GPU
+  input_series:
+  - series: up{job="rocm-exporter", instance="node-1"}
+    values: 1x5 0x30
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", instance="node-1"}
+    values: 0x5 stale
+  - series: up{job="rocm-exporter", instance="node-2"}
+    values: 1x30
+  alert_rule_test:
+  - eval_time: 30m
+    alertname: AMDGPUExporterDown
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUExporterDown is quiet when no other node has a GPU
+  input_series:
+  - series: up{job="rocm-exporter", instance="node-1"}
+    values: 1x5 0x30
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", instance="node-1"}
+    values: 8x5 stale
+  - series: up{job="rocm-exporter", instance="node-2"}
+    values: 1x30
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", instance="node-2"}
+    values: '0x30'
+  alert_rule_test:
+  - eval_time: 30m
+    alertname: AMDGPUExporterDown
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUExporterDown is quiet when all of a cluster are down
+  input_series:
+  - series: up{job="rocm-exporter", instance="node-1"}
+    values: _
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", instance="node-1"}
+    values: _
+  - series: up{job="rocm-exporter", instance="node-2"}
+    values: 1x30
+  - series: up{job="rocm-exporter", cluster="west", instance="node-1"}
+    values: 1x30
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", cluster="west", instance="node-1"}
+    values: 8x30
+  - series: up{job="rocm-exporter", cluster="east", instance="node-1"}
+    values: 1x5 0x30
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", cluster="east", instance="node-1"}
+    values: 8x5 stale
+  - series: up{job="rocm-exporter", cluster="east", instance="node-2"}
+    values: 1x5 0x30
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", cluster="east", instance="node-2"}
+    values: 8x5 stale
+  alert_rule_test:
+  - eval_time: 30m
+    alertname: AMDGPUExporterDown
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUExporterAbsent fires
+  input_series:
+  - series: up{job="rocm-exporter", instance="node-1"}
+    values: 1x5 0x30
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", instance="node-1"}
+    values: 8x5 stale
+  - series: up{job="rocm-exporter", instance="node-2"}
+    values: 1x18
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", instance="node-2"}
+    values: '0x18'
+  alert_rule_test:
+  - eval_time: 18m
+    alertname: AMDGPUExporterAbsent
+    exp_alerts:
+    - exp_labels:
+        severity: critical
+      exp_annotations:
+        summary: No GPU of any node is watched
+        description: There are GPUs, and Prometheus has no working target with any in the job rocm-exporter.
+        runbook_url: docs/alerts.md#amdgpuexporterabsent
+- interval: 1m
+  name: AMDGPUExporterAbsent is quiet when the pool has scaled to zero
+  input_series:
+  - series: up{job="rocm-exporter", instance="node-1"}
+    values: 1x5 stale
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", instance="node-1"}
+    values: 8x5 stale
+  - series: up{job="rocm-exporter", instance="node-2"}
+    values: 1x18
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", instance="node-2"}
+    values: '0x18'
+  alert_rule_test:
+  - eval_time: 18m
+    alertname: AMDGPUExporterAbsent
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUExporterAbsent is quiet when no target is left
+  input_series:
+  - series: up{job="rocm-exporter", instance="node-1"}
+    values: 1x5 stale
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", instance="node-1"}
+    values: 8x5 stale
+  - series: up{job="rocm-exporter", instance="node-2"}
+    values: 1x5 stale
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", instance="node-2"}
+    values: 0x5 stale
+  alert_rule_test:
+  - eval_time: 18m
+    alertname: AMDGPUExporterAbsent
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUExporterAbsent is quiet when only a node with no GPU is down
+  input_series:
+  - series: up{job="rocm-exporter", instance="node-1"}
+    values: 1x5 0x30
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", instance="node-1"}
+    values: 0x5 stale
+  - series: up{job="rocm-exporter", instance="node-2"}
+    values: 1x18
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", instance="node-2"}
+    values: '0x18'
+  alert_rule_test:
+  - eval_time: 18m
+    alertname: AMDGPUExporterAbsent
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUExporterAbsent fires
+  input_series:
+  - series: kube_node_status_capacity{job="kube-state-metrics", resource="amd_com_gpu"}
+    values: 8x11
+  alert_rule_test:
+  - eval_time: 11m
+    alertname: AMDGPUExporterAbsent
+    exp_alerts:
+    - exp_labels:
+        severity: critical
+      exp_annotations:
+        summary: No GPU of any node is watched
+        description: There are GPUs, and Prometheus has no working target with any in the job rocm-exporter.
+        runbook_url: docs/alerts.md#amdgpuexporterabsent
+- interval: 1m
+  name: AMDGPUExporterAbsent is quiet when Kubernetes has no GPU either
+  input_series:
+  - series: kube_node_status_capacity{job="kube-state-metrics", resource="amd_com_gpu"}
+    values: '0x11'
+  alert_rule_test:
+  - eval_time: 11m
+    alertname: AMDGPUExporterAbsent
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUExporterAbsent is quiet when only our job names the cluster
+  input_series:
+  - series: kube_node_status_capacity{job="kube-state-metrics", resource="amd_com_gpu"}
+    values: 8x11
+  - series: up{job="rocm-exporter", cluster="west", instance="node-1"}
+    values: 1x11
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", cluster="west", instance="node-1"}
+    values: 8x11
+  alert_rule_test:
+  - eval_time: 11m
+    alertname: AMDGPUExporterAbsent
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUExporterAbsent fires
+  input_series:
+  - series: '{__name__="amdgpu_exporter_gpus", job="misnamed"}'
+    values: 8x11
+  alert_rule_test:
+  - eval_time: 11m
+    alertname: AMDGPUExporterAbsent
+    exp_alerts:
+    - exp_labels:
+        severity: critical
+      exp_annotations:
+        summary: No GPU of any node is watched
+        description: There are GPUs, and Prometheus has no working target with any in the job rocm-exporter.
+        runbook_url: docs/alerts.md#amdgpuexporterabsent
+- interval: 1m
+  name: AMDGPUExporterAbsent is quiet when that job is a sidecar's
+  input_series:
+  - series: '{__name__="amdgpu_exporter_gpus", job="misnamed"}'
+    values: 8x11
+  - series: up{job="rocm-exporter", instance="node-1"}
+    values: 1x11
+  alert_rule_test:
+  - eval_time: 11m
+    alertname: AMDGPUExporterAbsent
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUExporterAbsent fires
+  input_series:
+  - series: up{job="rocm-exporter", cluster="west", instance="node-1"}
+    values: 1x18
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", cluster="west", instance="node-1"}
+    values: 8x18
+  - series: up{job="rocm-exporter", cluster="east", instance="node-1"}
+    values: 1x5 0x30
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", cluster="east", instance="node-1"}
+    values: 8x5 stale
+  - series: up{job="rocm-exporter", cluster="east", instance="node-2"}
+    values: 1x5 0x30
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", cluster="east", instance="node-2"}
+    values: 8x5 stale
+  alert_rule_test:
+  - eval_time: 18m
+    alertname: AMDGPUExporterAbsent
+    exp_alerts:
+    - exp_labels:
+        cluster: east
+        severity: critical
+      exp_annotations:
+        summary: No GPU of any node is watched in east
+        description: There are GPUs, and Prometheus has no working target with any in the job rocm-exporter.
+        runbook_url: docs/alerts.md#amdgpuexporterabsent
+- interval: 1m
+  name: AMDGPUExporterAbsent is quiet when one of the cluster's answers
+  input_series:
+  - series: up{job="rocm-exporter", cluster="west", instance="node-1"}
+    values: 1x18
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", cluster="west", instance="node-1"}
+    values: 8x18
+  - series: up{job="rocm-exporter", cluster="east", instance="node-1"}
+    values: 1x5 0x30
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", cluster="east", instance="node-1"}
+    values: 8x5 stale
+  - series: up{job="rocm-exporter", cluster="east", instance="node-2"}
+    values: 1x18
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", cluster="east", instance="node-2"}
+    values: 8x5 stale
+  alert_rule_test:
+  - eval_time: 18m
+    alertname: AMDGPUExporterAbsent
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUExporterAbsent fires
+  input_series:
+  - series: up{job="rocm-exporter", cluster="west", instance="node-1"}
+    values: 1x25
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", cluster="west", instance="node-1"}
+    values: 8x25
+  - series: up{job="rocm-exporter", cluster="east", instance="node-1"}
+    values: 1x5 _
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", cluster="east", instance="node-1"}
+    values: 8x5 _
+  - series: '{__name__="up", job="kubelet", cluster="east"}'
+    values: 1x5 _
+  alert_rule_test:
+  - eval_time: 25m
+    alertname: AMDGPUExporterAbsent
+    exp_alerts:
+    - exp_labels:
+        cluster: east
+        severity: critical
+      exp_annotations:
+        summary: No GPU of any node is watched in east
+        description: There are GPUs, and Prometheus has no working target with any in the job rocm-exporter.
+        runbook_url: docs/alerts.md#amdgpuexporterabsent
+- interval: 1m
+  name: AMDGPUExporterAbsent is quiet when the cluster's pool has scaled to zero
+  input_series:
+  - series: up{job="rocm-exporter", cluster="west", instance="node-1"}
+    values: 1x25
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", cluster="west", instance="node-1"}
+    values: 8x25
+  - series: up{job="rocm-exporter", cluster="east", instance="node-1"}
+    values: 1x5 stale
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", cluster="east", instance="node-1"}
+    values: 8x5 stale
+  - series: '{__name__="up", job="kubelet", cluster="east"}'
+    values: 1x5 _
+  alert_rule_test:
+  - eval_time: 25m
+    alertname: AMDGPUExporterAbsent
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUExporterAbsent is quiet when it has, and is federated
+  input_series:
+  - series: up{job="rocm-exporter", cluster="west", instance="node-1"}
+    values: 1x25
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", cluster="west", instance="node-1"}
+    values: 8x25
+  - series: up{job="rocm-exporter", cluster="east", instance="node-1"}
+    values: 1x5 _
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", cluster="east", instance="node-1"}
+    values: 8x5 _
+  - series: '{__name__="up", job="kubelet", cluster="east"}'
+    values: 1x25
+  alert_rule_test:
+  - eval_time: 25m
+    alertname: AMDGPUExporterAbsent
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUExporterAbsent is quiet when it sends again
+  input_series:
+  - series: up{job="rocm-exporter", cluster="west", instance="node-1"}
+    values: 1x25
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", cluster="west", instance="node-1"}
+    values: 8x25
+  - series: up{job="rocm-exporter", cluster="east", instance="node-1"}
+    values: 1x5 _x8 1x40
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", cluster="east", instance="node-1"}
+    values: 8x5 _x8 8x40
+  - series: '{__name__="up", job="kubelet", cluster="east"}'
+    values: 1x5 _
+  alert_rule_test:
+  - eval_time: 25m
+    alertname: AMDGPUExporterAbsent
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUExporterAbsent fires
+  input_series:
+  - series: up{job="rocm-exporter", cluster="west", instance="node-1"}
+    values: 1x18
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", cluster="west", instance="node-1"}
+    values: 8x18
+  - series: up{job="rocm-exporter", cluster="east", instance="node-1"}
+    values: 1x5 stale
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", cluster="east", instance="node-1"}
+    values: 8x5 stale
+  - series: kube_node_status_capacity{job="kube-state-metrics", resource="amd_com_gpu", cluster="east"}
+    values: 8x18
+  alert_rule_test:
+  - eval_time: 18m
+    alertname: AMDGPUExporterAbsent
+    exp_alerts:
+    - exp_labels:
+        cluster: east
+        severity: critical
+      exp_annotations:
+        summary: No GPU of any node is watched in east
+        description: There are GPUs, and Prometheus has no working target with any in the job rocm-exporter.
+        runbook_url: docs/alerts.md#amdgpuexporterabsent
+- interval: 1m
+  name: AMDGPUExporterAbsent is quiet when the cluster's nodes went with its targets
+  input_series:
+  - series: up{job="rocm-exporter", cluster="west", instance="node-1"}
+    values: 1x18
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", cluster="west", instance="node-1"}
+    values: 8x18
+  - series: up{job="rocm-exporter", cluster="east", instance="node-1"}
+    values: 1x5 stale
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", cluster="east", instance="node-1"}
+    values: 8x5 stale
+  - series: kube_node_status_capacity{job="kube-state-metrics", resource="amd_com_gpu", cluster="east"}
+    values: 8x5 stale
+  alert_rule_test:
+  - eval_time: 18m
+    alertname: AMDGPUExporterAbsent
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUExporterGone fires
+  input_series:
+  - series: up{job="rocm-exporter", instance="node-1"}
+    values: 1x5 stale
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", instance="node-1"}
+    values: 8x5 stale
+  - series: up{job="rocm-exporter", instance="node-2"}
+    values: 1x25
+  alert_rule_test:
+  - eval_time: 25m
+    alertname: AMDGPUExporterGone
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        severity: info
+      exp_annotations:
+        summary: 'node-1: had GPUs, and is no longer scraped'
+        description: The node was removed, or its exporter no longer runs there.
+        runbook_url: docs/alerts.md#amdgpuexportergone
+- interval: 1m
+  name: AMDGPUExporterGone is quiet when the pool has scaled to zero
+  input_series:
+  - series: up{job="rocm-exporter", instance="node-1"}
+    values: 1x5 stale
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", instance="node-1"}
+    values: 8x5 stale
+  - series: up{job="rocm-exporter", instance="node-2"}
+    values: 1x25
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", instance="node-2"}
+    values: '0x25'
+  alert_rule_test:
+  - eval_time: 25m
+    alertname: AMDGPUExporterGone
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUExporterGone is quiet when its whole cluster has gone
+  input_series:
+  - series: up{job="rocm-exporter", instance="node-1"}
+    values: _
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", instance="node-1"}
+    values: _
+  - series: up{job="rocm-exporter", instance="node-2"}
+    values: 1x25
+  - series: up{job="rocm-exporter", cluster="west", instance="node-1"}
+    values: 1x25
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", cluster="west", instance="node-1"}
+    values: 8x25
+  - series: up{job="rocm-exporter", cluster="east", instance="node-1"}
+    values: 1x5 stale
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", cluster="east", instance="node-1"}
+    values: 8x5 stale
+  alert_rule_test:
+  - eval_time: 25m
+    alertname: AMDGPUExporterGone
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUSchedulerNotTold fires
+  input_series:
+  - series: amdgpu_exporter_feature_up{job="rocm-exporter", instance="node-1", feature="node_condition"}
+    values: 1x5 0x60
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", instance="node-1"}
+    values: 8x22
+  alert_rule_test:
+  - eval_time: 22m
+    alertname: AMDGPUSchedulerNotTold
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        feature: node_condition
+        severity: warning
+      exp_annotations:
+        summary: 'node-1: a sick GPU would stay in service (node_condition is down)'
+        description: Kubernetes is not told of the GPUs' health. The exporter's log says why.
+        runbook_url: docs/alerts.md#amdgpuschedulernottold
+- interval: 1m
+  name: AMDGPUSchedulerNotTold is quiet when node_condition fails for a moment
+  input_series:
+  - series: amdgpu_exporter_feature_up{job="rocm-exporter", instance="node-1", feature="node_condition"}
+    values: 1x5 0x9 1x9
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", instance="node-1"}
+    values: 8x22
+  alert_rule_test:
+  - eval_time: 22m
+    alertname: AMDGPUSchedulerNotTold
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUSchedulerNotTold is quiet when node_condition is on a node with no GPU
+  input_series:
+  - series: amdgpu_exporter_feature_up{job="rocm-exporter", instance="node-1", feature="node_condition"}
+    values: 1x5 0x60
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", instance="node-1"}
+    values: '0x22'
+  alert_rule_test:
+  - eval_time: 22m
+    alertname: AMDGPUSchedulerNotTold
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUSchedulerNotTold fires
+  input_series:
+  - series: amdgpu_exporter_feature_up{job="rocm-exporter", instance="node-1", feature="device_taints"}
+    values: 1x5 0x60
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", instance="node-1"}
+    values: 8x22
+  alert_rule_test:
+  - eval_time: 22m
+    alertname: AMDGPUSchedulerNotTold
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        feature: device_taints
+        severity: warning
+      exp_annotations:
+        summary: 'node-1: a sick GPU would stay in service (device_taints is down)'
+        description: Kubernetes is not told of the GPUs' health. The exporter's log says why.
+        runbook_url: docs/alerts.md#amdgpuschedulernottold
+- interval: 1m
+  name: AMDGPUSchedulerNotTold is quiet when device_taints fails for a moment
+  input_series:
+  - series: amdgpu_exporter_feature_up{job="rocm-exporter", instance="node-1", feature="device_taints"}
+    values: 1x5 0x9 1x9
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", instance="node-1"}
+    values: 8x22
+  alert_rule_test:
+  - eval_time: 22m
+    alertname: AMDGPUSchedulerNotTold
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUSchedulerNotTold is quiet when device_taints is on a node with no GPU
+  input_series:
+  - series: amdgpu_exporter_feature_up{job="rocm-exporter", instance="node-1", feature="device_taints"}
+    values: 1x5 0x60
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", instance="node-1"}
+    values: '0x22'
+  alert_rule_test:
+  - eval_time: 22m
+    alertname: AMDGPUSchedulerNotTold
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUSchedulerNotTold fires
+  input_series:
+  - series: amdgpu_exporter_feature_up{job="rocm-exporter", instance="node-1", feature="device_plugin"}
+    values: 1x5 0x60
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", instance="node-1"}
+    values: 8x22
+  alert_rule_test:
+  - eval_time: 22m
+    alertname: AMDGPUSchedulerNotTold
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        feature: device_plugin
+        severity: warning
+      exp_annotations:
+        summary: 'node-1: a sick GPU would stay in service (device_plugin is down)'
+        description: Kubernetes is not told of the GPUs' health. The exporter's log says why.
+        runbook_url: docs/alerts.md#amdgpuschedulernottold
+- interval: 1m
+  name: AMDGPUSchedulerNotTold is quiet when device_plugin fails for a moment
+  input_series:
+  - series: amdgpu_exporter_feature_up{job="rocm-exporter", instance="node-1", feature="device_plugin"}
+    values: 1x5 0x9 1x9
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", instance="node-1"}
+    values: 8x22
+  alert_rule_test:
+  - eval_time: 22m
+    alertname: AMDGPUSchedulerNotTold
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUSchedulerNotTold is quiet when device_plugin is on a node with no GPU
+  input_series:
+  - series: amdgpu_exporter_feature_up{job="rocm-exporter", instance="node-1", feature="device_plugin"}
+    values: 1x5 0x60
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", instance="node-1"}
+    values: '0x22'
+  alert_rule_test:
+  - eval_time: 22m
+    alertname: AMDGPUSchedulerNotTold
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUAttributionBroken fires
+  input_series:
+  - series: amdgpu_exporter_feature_up{job="rocm-exporter", instance="node-1", feature="pod_metadata"}
+    values: '0x16'
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", instance="node-1"}
+    values: 8x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUAttributionBroken
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        feature: pod_metadata
+        severity: warning
+      exp_annotations:
+        summary: 'node-1: GPU use cannot be attributed (pod_metadata is down)'
+        description: Container series are missing or have no names. The exporter's log says why.
+        runbook_url: docs/alerts.md#amdgpuattributionbroken
+- interval: 1m
+  name: AMDGPUAttributionBroken is quiet when the watch works
+  input_series:
+  - series: amdgpu_exporter_feature_up{job="rocm-exporter", instance="node-1", feature="pod_metadata"}
+    values: 1x16
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", instance="node-1"}
+    values: 8x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUAttributionBroken
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUXgmiLinkDown fires
+  input_series:
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="xgmi_link_down", action="reboot", state="unhealthy"}
+    values: 1x6
+  alert_rule_test:
+  - eval_time: 6m
+    alertname: AMDGPUXgmiLinkDown
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        gpu: '0000:05:00.0'
+        reason: xgmi_link_down
+        state: unhealthy
+        severity: critical
+        action: reboot
+      exp_annotations:
+        summary: 'node-1, GPU 0000:05:00.0: XGMI link down'
+        description: An XGMI link to another GPU is down. Either it worked earlier, or this board has fewer links up than others in its hive. If a reboot does not help, have the boards at both ends checked. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
+        runbook_url: docs/runbook.md#xgmi_link_down
+- interval: 1m
+  name: AMDGPUMissing fires
+  input_series:
+  - series: amdgpu_node_health_finding{job="rocm-exporter", instance="node-1", reason="gpus_missing"}
+    values: 1x6
+  - series: amdgpu_health_acknowledged{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="lost"}
+    values: 1x6
+  alert_rule_test:
+  - eval_time: 6m
+    alertname: AMDGPUMissing
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        reason: gpus_missing
+        severity: critical
+      exp_annotations:
+        summary: 'node-1: has fewer GPUs than expected'
+        description: The node has fewer GPUs on its PCI bus than `--expect-gpus`. This catches a GPU that was gone before the exporter started. Each die of an MI250X counts as a GPU, and so does a GPU that vfio-pci holds. Partitions do not count. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
+        runbook_url: docs/runbook.md#gpus_missing
+- interval: 1m
+  name: AMDGPUMissing is quiet when the lost GPU is silenced
+  input_series:
+  - series: amdgpu_node_health_finding{job="rocm-exporter", instance="node-1", reason="gpus_missing"}
+    values: 1x6
+  - series: amdgpu_health_acknowledged{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="lost"}
+    values: 1x6
+  - series: amdgpu_up{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0"}
+    values: '0x6'
+  alert_rule_test:
+  - eval_time: 6m
+    alertname: AMDGPUMissing
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUExporterStale fires
+  input_series:
+  - series: amdgpu_exporter_sample_interval_seconds{job="rocm-exporter", instance="node-1"}
+    values: 5x6
+  - series: up{job="rocm-exporter", instance="node-1"}
+    values: 1x6
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", instance="node-1"}
+    values: 2x6
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="cordoned", action="watch", state="unhealthy"}
+    values: 1x6
+  - series: amdgpu_health_acknowledged{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="unresponsive"}
+    values: 1x6
+  alert_rule_test:
+  - eval_time: 6m
+    alertname: AMDGPUExporterStale
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        severity: critical
+      exp_annotations:
+        summary: 'node-1: none of its GPUs is being read'
+        description: The exporter answers, but its samples fail. It withholds the old readings.
+        runbook_url: docs/alerts.md#amdgpuexporterstale
+- interval: 1m
+  name: AMDGPUExporterStale is quiet when every GPU is known to hang
+  input_series:
+  - series: amdgpu_exporter_sample_interval_seconds{job="rocm-exporter", instance="node-1"}
+    values: 5x6
+  - series: up{job="rocm-exporter", instance="node-1"}
+    values: 1x6
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", instance="node-1"}
+    values: 2x6
+  - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="cordoned", action="watch", state="unhealthy"}
+    values: 1x6
+  - series: amdgpu_health_acknowledged{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", reason="unresponsive"}
+    values: 1x6
+  - series: amdgpu_health_acknowledged{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", reason="unresponsive"}
+    values: 1x6
+  alert_rule_test:
+  - eval_time: 6m
+    alertname: AMDGPUExporterStale
     exp_alerts: []
 - interval: 1m
   name: AMDGPULost fires
@@ -2272,7 +3239,7 @@ tests:
         severity: critical
       exp_annotations:
         summary: No GPU of any node is watched
-        description: Prometheus has no working target in the job rocm-exporter.
+        description: There are GPUs, and Prometheus has no working target with any in the job rocm-exporter.
         runbook_url: docs/alerts.md#amdgpuexporterabsent
 - interval: 1m
   name: AMDGPUExporterAbsent is quiet when one answers

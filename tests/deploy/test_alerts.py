@@ -9,7 +9,9 @@ from dashboards.generate import files
 from dashboards.source.hints import CAP_SHARE, CLOCK_SHARE, POWER_SHARE, VERSIONS
 from rocm_exporter.health.rules import GPUS_MISSING, RULES
 from rocm_exporter.metrics.catalogue import CATALOGUE
+from rocm_exporter.simulator.cards import MI300X
 from rocm_exporter.simulator.faults import FAULTS
+from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.simulator.tenants import slurm_job
 from rocm_exporter.simulator.workloads import Workload, steady
 from tests.deploy.cluster import write_yaml
@@ -22,6 +24,7 @@ from tests.deploy.rules import (
     shipped_groups,
 )
 from tests.support.components import CHECKOUT
+from tests.support.remembered import cordon, silence
 
 EVER_FIRED = 'count by (alertname, gpu) (max_over_time(ALERTS{alertstate="firing"}[1h]))'
 
@@ -170,3 +173,23 @@ def test_a_hive_that_never_comes_back_pages_once(hive, tmp_path):
         scrapes = minutes(hive, 20)
     # Every GPU of the hive is stuck in the reset, so the one alert is the node's.
     assert_alerts_ever_fired(tmp_path, scrapes, [("AMDGPUResetFailed", None)])
+
+
+def test_a_fatal_error_that_was_scraped_once_pages_after_its_host_has_died(hive, tmp_path):
+    scrapes = minutes(hive, 1)
+    with FAULTS["ecc_uncorrectable"](hive.node, hive.gpu):
+        scrapes += [*minutes(hive, 1), *[None] * 4]
+    assert_alerts_ever_fired(tmp_path, scrapes, [("AMDGPUEccUncorrectable", hive.gpu.address)])
+
+
+def test_a_silenced_loss_and_a_cordon_raise_none(lockstep, new_root, tmp_path):
+    folder = str(new_root() / "state")
+    node = lockstep(boards(MI300X, 2), rocm=None, interval=60, expect_gpus=2, state_dir=folder)
+    node.run(120)
+    with FAULTS["lost"](node.node, node.gpu):
+        node.sample()
+        silence(node, node.gpu.address)
+        cordon(node, node.node.gpus[1].address)
+        scrapes = minutes(node, 17)
+    assert set(scrapes[-1].by("gpu", "health_state", state="unhealthy").values()) == {1}
+    assert_alerts_ever_fired(tmp_path, scrapes, [])

@@ -1,7 +1,10 @@
 """From a fault under the real library, through Prometheus and Alertmanager, to a webhook."""
 
 import json
+import re
 import threading
+import time
+import urllib.request
 from contextlib import ExitStack, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -9,9 +12,9 @@ import yaml
 
 from rocm_exporter.simulator.faults import FAULTS
 from tests.deploy.cluster import write_yaml
-from tests.deploy.rules import sped_up
+from tests.deploy.rules import shipped_alerts, sped_up
 from tests.support.components import CHECKOUT, require
-from tests.support.processes import Exporter, Prometheus, Running, animated, free_port
+from tests.support.processes import Exporter, Prometheus, Running, animated, free_port, get
 from tests.support.real_library import UNSHARE
 from tests.support.waiting import wait_for
 
@@ -38,6 +41,7 @@ def webhook():
 def alertmanager(folder, address, receiver):
     """With the example's routes, and shorter waits."""
     example = (CHECKOUT / "examples/alertmanager.yaml").read_text()
+    example = re.sub(r"group_wait: (\d+)m", r"group_wait: \1s", example)
     config = yaml.safe_load(example.replace("127.0.0.1:5001", receiver))
     config["route"] |= {"group_wait": "1s", "group_interval": "1s"}
     files = require("alertmanager")
@@ -98,3 +102,40 @@ def test_a_fault_that_resets_the_hive_pages_once_and_resolves(make_node, tmp_pat
     assert alert["labels"]["alertname"] == "AMDGPUEccUncorrectable"
     assert alert["annotations"]["summary"] == f"node-1, GPU {gpu.address}: uncorrectable ECC errors"
     assert [each["fingerprint"] for each in resolution["alerts"]] == [alert["fingerprint"]]
+
+
+def test_cooling_that_fails_on_five_nodes_is_one_notification(tmp_path):
+    rules = {rule["alert"]: rule["labels"] for rule in shipped_alerts()}
+
+    def alerts(name, cluster, nodes, **more):
+        labels = {**rules[name], "alertname": name, "cluster": cluster, **more}
+        return [{"labels": labels | {"instance": f"node-{node}"}} for node in nodes]
+
+    firing = [
+        *alerts("AMDGPUTemperatureCritical", "east", range(3)),
+        *alerts("AMDGPUTemperatureHigh", "east", (3, 4), severity="warning"),
+        *alerts("AMDGPUTemperatureHigh", "west", range(3), severity="warning"),
+        *alerts("AMDGPUThermalThrottling", "west", (3, 4), severity="warning"),
+        # Other faults are each node's own, also where two clusters name their nodes alike.
+        *alerts("AMDGPULost", "east", (0, 1)),
+        *alerts("AMDGPULost", "west", (0,)),
+        *alerts("AMDGPUStraggler", "west", (1,)),
+    ]
+    address = f"127.0.0.1:{free_port()}"
+    with webhook() as (receiver, notifications), alertmanager(tmp_path, address, receiver):
+        wait_for(lambda: get(f"http://{address}/-/ready"))
+        headers = {"Content-Type": "application/json"}
+        body = json.dumps(firing).encode()
+        request = urllib.request.Request(f"http://{address}/api/v2/alerts", body, headers)
+        urllib.request.urlopen(request).close()
+        wait_for(lambda: any(each["receiver"] == "tickets" for each in notifications))
+        time.sleep(1)  # for any other group that has waited as long
+    assert sorted(
+        (n["receiver"], *sorted(n["groupLabels"].values()), len(n["alerts"])) for n in notifications
+    ) == [
+        ("pager", "check_cooling", "east", 3),
+        ("pager", "east", "node-0", 1),
+        ("pager", "east", "node-1", 1),
+        ("pager", "node-0", "west", 1),
+        ("tickets", "check_cooling", "west", 5),
+    ]
