@@ -274,7 +274,7 @@ class Allocation(Frozen, frozen=True, kw_only=True):
 class Hold(Frozen, frozen=True, kw_only=True):
     """How long a container has held a GPU or partition: by allocation, or else by its memory there.
 
-    Those who hold one at the same time get an equal part each.
+    Those who hold one at the same time get a part each. Time on a lost or hung GPU is left out.
     """
 
     holder: Container  # its names; the id is empty until known
@@ -361,6 +361,7 @@ class Snapshot(Frozen, frozen=True, kw_only=True):
     gpus: tuple[Gpu, ...] = ()
     containers: tuple[Container, ...] = ()
     allocations: tuple[Allocation, ...] = ()
+    access: tuple[Allocation, ...] = ()  # of containers that may open every GPU, as by /dev/dri
     holds: tuple[Hold, ...] = ()
     processes: tuple[Process, ...] = ()
     node_findings: tuple[Finding, ...] = ()

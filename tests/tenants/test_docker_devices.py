@@ -102,10 +102,15 @@ async def check(bench, cases):
     assert len(bench.lookups.docker.found.names) == len(cases)
     held = {name: [] for name in cases}
     snapshot = bench.sample()
-    for each in snapshot.allocations:
+    with_access = {each.container for each in snapshot.access}
+    assert with_access == ONLY_ACCESS & cases.keys() - {
+        n for n, case in cases.items() if not case[1]
+    }
+    assert with_access.isdisjoint(each.container for each in snapshot.allocations)
+    for each in (*snapshot.allocations, *snapshot.access):
         held[each.container].append(PLACES.index((each.gpu, each.partition)))
     for name, (_, numbers) in cases.items():
-        assert sorted(held[name]) == ([] if name in ONLY_ACCESS else numbers), name
+        assert sorted(held[name]) == numbers, name
 
 
 async def test_every_way_to_give_a_gpu(bench):

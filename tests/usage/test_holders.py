@@ -9,6 +9,7 @@ import pytest
 from rocm_exporter.model import Container
 from rocm_exporter.simulator import cards, tenants
 from rocm_exporter.simulator.profiles import PROFILES, boards
+from rocm_exporter.sources.tenant import TenantFilter
 from rocm_exporter.tenants.lookup import DeviceHolder, LookupResult
 from tests.support.billed import HOUR, held_seconds, pod_at_work, rows, usage, work
 from tests.support.holders import Hooks, Kubelet
@@ -72,6 +73,15 @@ def test_access_is_no_allocation_on_a_node_with_one_gpu_either(node):
     container(bench, "own", render_node(bench.gpu))
     bench.node.step(0.001)
     assert an_hour(bench) == {"own": 1}
+
+
+def test_a_sidecar_shows_the_gpus_that_its_container_may_open_and_no_neighbours_access(node):
+    bench = node()
+    for name in ("idle", "neighbour"):
+        container(bench, name, "/dev/dri")
+    view = TenantFilter(None, None, "idle").view(bench.sample())
+    assert len(view.gpus) == 4
+    assert {each.container for each in view.access} == {"idle"}
 
 
 def test_a_wider_claim_yields_to_a_narrower_one(node):

@@ -12,7 +12,7 @@ def aged(snapshot: Snapshot, seconds: float) -> Snapshot:
     gpus = tuple(_aged_gpu(snapshot, gpu, seconds, limit) for gpu in snapshot.gpus)
     snapshot = replace(snapshot, age_seconds=snapshot.age_seconds + seconds, gpus=gpus)
     if snapshot.stale:
-        return replace(snapshot, containers=(), allocations=(), holds=(), processes=())
+        return replace(snapshot, containers=(), allocations=(), access=(), holds=(), processes=())
     unread = {gpu.address for gpu in gpus if gpu.readings is None}
     if not unread:
         return snapshot

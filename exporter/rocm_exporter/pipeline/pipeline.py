@@ -147,6 +147,7 @@ class Pipeline:
             gpus=gpus,
             containers=containers,
             allocations=usage.allocations,
+            access=usage.access,
             holds=usage.holds,
             processes=processes,
             node_findings=review.node_findings,

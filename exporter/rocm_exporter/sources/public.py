@@ -28,7 +28,7 @@ REDUCTION = Reduction(
 )
 _KEPT: dict[type[Frozen], str] = {
     Snapshot: """schema_version sequence time age_seconds interval_seconds hostname simulated
-        node_read allocations node_event_counts""",
+        node_read allocations access node_event_counts""",
     Gpu: """address info partitions firmware up asleep source table_version table_decoded readings
         age_seconds last_success_time read_seconds read_errors processes_known event_counts""",
     Container: """id name pod namespace pod_uid runtime image slurm_job_id slurm_user slurm_account
@@ -70,6 +70,7 @@ def without_tenants(view: Snapshot) -> Snapshot:
         gpus=tuple(replace(gpu, processes_known=False) for gpu in view.gpus),
         containers=(),
         allocations=(),
+        access=(),
         holds=(),
     )
 

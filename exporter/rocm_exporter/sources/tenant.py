@@ -34,10 +34,9 @@ class TenantFilter:
         containers = tuple(
             c for c in snapshot.containers if self._is(c.id, c.name, c.pod, c.namespace)
         )
-        allocations = tuple(
-            a
-            for a in snapshot.allocations
-            if self._is(a.container_id, a.container, a.pod, a.namespace)
+        allocations, access = (
+            tuple(a for a in each if self._is(a.container_id, a.container, a.pod, a.namespace))
+            for each in (snapshot.allocations, snapshot.access)
         )
         # A GPU that fails loses its users. It stays in view, so that the tenant sees it fail.
         certain = {
@@ -46,7 +45,7 @@ class TenantFilter:
             if gpu.readings and (gpu.processes_known or not containers)
         }
         self._places = {place for place in self._places if place[0] not in certain}
-        self._places |= {(held.gpu, held.partition) for held in allocations}
+        self._places |= {(held.gpu, held.partition) for held in (*allocations, *access)}
         self._places |= {(use.gpu, use.partition) for c in containers for use in c.usage}
         addresses = {address for address, _ in self._places}
         addresses |= {gpu.address for gpu in snapshot.gpus if self._own(gpu.last_occupants)}
@@ -59,6 +58,7 @@ class TenantFilter:
             gpus=tuple(self._own_part(gpu) for gpu in snapshot.gpus if gpu.address in addresses),
             containers=containers,
             allocations=allocations,
+            access=access,
             holds=tuple(
                 hold
                 for hold in snapshot.holds

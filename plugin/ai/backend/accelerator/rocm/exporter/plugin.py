@@ -236,7 +236,7 @@ class RocmPlugin(AbstractComputePlugin):
     ) -> Sequence[ContainerMeasurement]:
         figures, ids = self._figures(), self._internals.ids_by_container(ctx)
         seen_by_docker = defaultdict(list)
-        for allocation in figures.snapshot.allocations:
+        for allocation in (*figures.snapshot.allocations, *figures.snapshot.access):
             if device := self._slots.at(allocation.gpu, allocation.partition):
                 seen_by_docker[allocation.container_id].append(device)
         held = {c: self._slots.held(ids.get(c, ()), seen_by_docker[c]) for c in container_ids}
