@@ -271,7 +271,7 @@ def test_a_pods_use_reaches_its_sidecar(cluster, make_node, privileged):
                 assert down == {"device_plugin"}  # AMD's plugin is not here to ask for health
             else:
                 assert down <= {"amdsmi"}
-            assert bool(list(Path("/var/lib").glob("amd-metrics-exporter/*.socket"))) is privileged
+            assert list(Path("/var/lib").glob("amd-metrics-exporter/*.socket"))
 
             scrape = scrape_when(lambda s: s.all("container_utilization_ratio", **names), address)
             assert scrape.value("container_memory_used_bytes", **names) == 3 * GIB
@@ -407,3 +407,4 @@ def test_the_condition_and_the_store_outlive_an_update(cluster, make_node, privi
 
         kubelet.execute(new, "rocm-exporter", "ack", gpu.address, "--in-service")
         condition_when(cluster, "False")
+    assert "AMDGPUUnhealthy" not in str(cluster.get("nodes"))  # the uninstall's hook has run

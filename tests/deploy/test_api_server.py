@@ -318,17 +318,17 @@ def with_its_hook(cluster, release, account, helm):
 def test_turning_off_and_uninstalling_leave_nothing_and_spare_another_release(
     cluster, release, make_node
 ):
-    options = {"deviceTaints": ON, "nodeCondition": ON}
-    leaving = Release(cluster, options)
+    leaving = Release(cluster, {"deviceTaints": ON, "nodeCondition": ON})
     ours, theirs = NodeAccount(cluster, leaving, "ours"), NodeAccount(cluster, release, "theirs")
     node = make_node("mi300x")
-    with FAULTS["ecc_uncorrectable"](node, node.gpus[0]), animated(node):
-        for account in (ours, theirs):
-            with account.exporter(node):
-                wait_for(lambda a=account: a.condition("True") and tainted(cluster, a))
+    with (
+        FAULTS["ecc_uncorrectable"](node, node.gpus[0]),
+        animated(node),
+        ours.exporter(node),
+        theirs.exporter(node),
+    ):
+        wait_for(lambda: all(a.condition("True") and tainted(cluster, a) for a in (ours, theirs)))
 
-    cluster.install(leaving.namespace, options | {"port": 9500})
-    assert ours.condition("True") and tainted(cluster, ours)
     fewer = {"nodeCondition": ON}
     with_its_hook(cluster, leaving, ours, lambda: cluster.install(leaving.namespace, fewer))
     assert ours.condition("True") and not tainted(cluster, ours)

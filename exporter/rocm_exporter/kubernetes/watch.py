@@ -66,6 +66,10 @@ class Watch(Generic[Watched]):
     def path(self) -> str:
         return f"{'apis' if self._scope.group else 'api'}/{self.api_version}/{self._scope.resource}"
 
+    @property
+    def is_current(self) -> bool:
+        return bool(self.attempts.feature and self.attempts.feature.up)
+
     async def run(self) -> None:
         while True:
             async with self.attempts.attempt():

@@ -50,6 +50,7 @@ spec:
     spec:
       restartPolicy: Never
       serviceAccountName: {{ $name }}
+      automountServiceAccountToken: false
       enableServiceLinks: false
       hostNetwork: {{ $.Values.hostNetwork }}
       nodeSelector: {kubernetes.io/os: linux}  # the GPU pool may have no node
@@ -70,6 +71,7 @@ spec:
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
             - name: KUBERNETES_FIELD_MANAGER
               value: {{ include "rocm-exporter.clusterName" $ }}
+          {{- with $.Values.extraEnv }}{{ toYaml . | nindent 12 }}{{ end }}
           resources: {{ toJson $.Values.resources }}
           securityContext:
             readOnlyRootFilesystem: true
@@ -77,5 +79,13 @@ spec:
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
             seccompProfile: {type: RuntimeDefault}
+          volumeMounts:
+            - {name: api-token, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
+      volumes:
+        - name: api-token
+          projected:
+            sources:
+              - serviceAccountToken: {path: token, expirationSeconds: 600}
+              - configMap: {name: kube-root-ca.crt, items: [{key: ca.crt, path: ca.crt}]}
 {{- end }}
 {{- end }}

@@ -7,7 +7,14 @@ import time
 from collections.abc import AsyncIterator
 
 from rocm_exporter.kubernetes.account import Account
-from rocm_exporter.kubernetes.client import DRA_GROUP, ApiClient, ApiObject, Attempts, combined
+from rocm_exporter.kubernetes.client import (
+    DRA_GROUP,
+    ApiClient,
+    ApiObject,
+    Attempts,
+    ObjectMeta,
+    combined,
+)
 from rocm_exporter.kubernetes.watch import Watch, WatchScope
 from rocm_exporter.outputs.device_taints import rules
 from rocm_exporter.outputs.device_taints.plan import TaintPlan, plan_taints
@@ -65,23 +72,32 @@ class _Tainter:
                 await asyncio.sleep(tick)
 
     async def _write_changes(self) -> None:
-        node, known = self._node, self._rules
-        tainted = set(map(rules.device_of, known.objects.values()))
+        tainted = set(map(rules.device_of, self._rules.objects.values()))
         published = rules.published_devices(self._slices.objects.values())
         snapshot, now = self._source.snapshot, time.monotonic()
         self._plan = plan_taints(
             self._plan, snapshot, published, tainted, self._settle_seconds, now
         )
-        if missing := sorted(self._plan.wanted - tainted):
-            uid = await asyncio.to_thread(self._client.account.node_uid)
-            for device in missing:
-                rule = rules.rule_for(node, uid, device, known.api_version)
-                await self._client.create(known.path, rule)
-                log.info("tainted the device %s", device)
+        for device in sorted(self._plan.wanted - tainted):
+            await self._taint(device)
         if self._slices.is_listed:  # else it is not known whose a device is
             for device in sorted(tainted - self._plan.wanted):
-                await self._client.delete(f"{known.path}/{rules.rule_name(node, device)}")
-                log.info("removed the taint of the device %s", device)
+                await self._untaint(device)
+
+    async def _taint(self, device: str) -> None:
+        uid = await asyncio.to_thread(self._client.account.node_uid)
+        rule = rules.rule_for(self._node, uid, device, self._rules.api_version)
+        await self._client.create(self._rules.path, rule)
+        name = rules.rule_name(self._node, device)
+        if not self._rules.is_current:  # else each tick would write it again
+            self._rules.objects["", name] = ApiObject(metadata=ObjectMeta(name=name))
+        log.info("tainted the device %s", device)
+
+    async def _untaint(self, device: str) -> None:
+        name = rules.rule_name(self._node, device)
+        await self._client.delete(f"{self._rules.path}/{name}")
+        self._rules.objects.pop(("", name), None)
+        log.info("removed the taint of the device %s", device)
 
     def _report(self) -> None:
         if feature := combined(self._rules.attempts, self._slices.attempts, self._writes):
