@@ -71,7 +71,7 @@ def test_the_peers_numbers_stay_too(with_store, partitions):
 def test_a_place_that_is_only_kept_adds_no_unknown_hours(bench):
     inflict(bench, "lost")
     ack(bench)
-    bench.sample()
+    bench.run(10)
     since = (bench.wall // HOUR + 1) * HOUR
     bench.node.step(3 * HOUR)
     assert usage(bench, since=since, until=since + HOUR).unknown_gpu_hours == 2
