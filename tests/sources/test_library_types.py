@@ -9,7 +9,7 @@ from typing import get_args, get_type_hints
 
 import rocm_exporter
 from rocm_exporter import HealthKeywords, SamplerKeywords
-from rocm_exporter.settings import SamplerSettings, Thresholds
+from rocm_exporter.settings import FaultReason, SamplerSettings, Thresholds
 from tests.support.components import CHECKOUT
 
 
@@ -39,6 +39,7 @@ def test_every_type_that_a_user_is_handed_is_exported():
 def test_the_keywords_are_the_settings():
     """If this fails, give sources/keywords.py the setting that you have added."""
     as_given = {Thresholds: HealthKeywords, tuple[str, ...]: Sequence[str]}
+    as_given[tuple[FaultReason, ...]] = Sequence[str]
     for keywords, settings in ((SamplerKeywords, SamplerSettings), (HealthKeywords, Thresholds)):
         expected = {key: as_given.get(kind, kind) for key, kind in get_type_hints(settings).items()}
         assert get_type_hints(keywords) == expected

@@ -77,7 +77,7 @@ def test_a_kept_file_of_format_1_opens_whole(kept):
             "lost",
         ]
         assert "device_lost" in file.stored.checkpoint.health.lines["0000:05:00.0"]
-        assert [given.note for given in file.stored.acknowledgements.acknowledgements.values()] == [
+        assert [given.note for given in file.stored.from_operators.acknowledgements.values()] == [
             "RMA 4711"
         ]
     assert_is_whole(kept)

@@ -44,7 +44,7 @@ def test_it_gives_the_same_bill_and_history_before_and_after(old):
     assert_has_the_released_bill(old)
     rows, history = small.rows_of(old), read_history(old, None)
     with small.held(old) as file:
-        assert [given.note for given in file.stored.acknowledgements.acknowledgements.values()] == [
+        assert [given.note for given in file.stored.from_operators.acknowledgements.values()] == [
             "RMA 4711"
         ]
     assert dump(old / FILE_NAME)[0] == len(MIGRATIONS)

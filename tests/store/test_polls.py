@@ -24,11 +24,11 @@ def quiet(lockstep, tmp_path):
 
 
 def test_an_acknowledgement_is_seen_at_the_next_poll(quiet):
-    before = quiet.store.stored.acknowledgements
+    before = quiet.store.stored.from_operators
     ack(quiet)
     os.utime(quiet.settings.state_dir, (1, 1))
     quiet.store.step()
-    assert quiet.store.stored.acknowledgements != before
+    assert quiet.store.stored.from_operators != before
 
 
 def test_and_so_is_a_request_for_a_check(quiet):

@@ -77,7 +77,7 @@ class Pipeline:
 
     def restore(self, stored: StoredState, now: float, wall: float) -> None:
         """Takes what the store has. From then on, `to_store` has what it should save."""
-        self._health.restore(stored.history, stored.acknowledgements, now, wall)
+        self._health.restore(stored.history, stored.from_operators, now, wall)
         if not self._has_store:
             boot, last = stored.history.boot_id, stored.checkpoint
             self._jobs, self._has_store = JobTracker(boot, stored.job_progress), True

@@ -14,7 +14,7 @@ class StoredState(NamedTuple):
     history: StoredHistory  # these three are as they were first read
     checkpoint: Checkpoint
     job_progress: JobProgress
-    acknowledgements: OperatorRecords
+    from_operators: OperatorRecords
     jobs: Sequence[Job] = ()
 
 

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from rocm_exporter.health.monitor import health_of
 from rocm_exporter.health.rules import BY_REASON
 from rocm_exporter.history.report import History, HistoryError, NoHistoryError
-from rocm_exporter.model import HEALTHY, Health, Snapshot
+from rocm_exporter.model import DEGRADED, HEALTHY, Health, Snapshot
 from rocm_exporter.pipeline.pipeline import Pipeline
 from rocm_exporter.reports.query import NodeUsage, UsageQuery
 from rocm_exporter.settings import SamplerSettings
@@ -96,7 +96,7 @@ class StoreClient:
         if stored:
             thread.save(pipeline.to_store(now, wall))
         elif is_awaited:
-            snapshot = self._with_none_healthy(snapshot)
+            snapshot = self._with_none_in_service(snapshot)
         features = {**snapshot.exporter.features, **thread.features}
         return replace(snapshot, exporter=replace(snapshot.exporter, features=features))
 
@@ -122,13 +122,16 @@ class StoreClient:
             unwritten.append("its exporter has not opened the store, and so records nothing")
         return replace(usage, missing=[*usage.missing, *unwritten])
 
-    def _with_none_healthy(self, snapshot: Snapshot) -> Snapshot:
-        """A board that keeps failing looks well without its history."""
+    def _with_none_in_service(self, snapshot: Snapshot) -> Snapshot:
+        """A board that keeps failing, or is cordoned, looks fit for work without its history."""
         words = "the store, which has its past faults, has not been read"
         unknown = self._unknown or health_of([BY_REASON["no_data"].finding(words, snapshot.time)])
         self._unknown = unknown
         gpus = (
-            replace(g, health=unknown) if g.health.state == HEALTHY else g for g in snapshot.gpus
+            replace(g, health=replace(unknown, findings=(*g.health.findings, *unknown.findings)))
+            if g.health.state in (HEALTHY, DEGRADED)
+            else g
+            for g in snapshot.gpus
         )
         return replace(snapshot, gpus=tuple(gpus))
 

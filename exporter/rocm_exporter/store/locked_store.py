@@ -140,7 +140,7 @@ class LockedStore:
             version = self._connection.execute("PRAGMA data_version").fetchone()
             if version != self._data_version or dropped:
                 given = queries.load_operator_records(self._connection)
-                self.stored = self.stored._replace(acknowledgements=given)
+                self.stored = self.stored._replace(from_operators=given)
                 self.losses = losses.unseen(self._connection, self._folder)
                 self._data_version = version
 
@@ -224,7 +224,7 @@ class LockedStore:
             history, load_checkpoint(connection), load_job_progress(connection), given
         )
         self.losses = losses.unseen(connection, self._folder)
-        self.stored = (self.stored or found)._replace(acknowledgements=given)
+        self.stored = (self.stored or found)._replace(from_operators=given)
 
     def _take_lock(self) -> None:
         if self._lock is not None and _is_at(os.fstat(self._lock), self._folder):

@@ -210,4 +210,4 @@ class StoreThread:
         before, self.stored = self.stored, self._file.stored if self._file else None
         if not before or not self.stored:
             return self.stored is not None
-        return before.acknowledgements != self.stored.acknowledgements
+        return before.from_operators != self.stored.from_operators
