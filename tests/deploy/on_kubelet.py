@@ -270,7 +270,7 @@ def test_a_pods_use_reaches_its_sidecar(cluster, make_node, privileged):
             if privileged:
                 assert down == {"device_plugin"}  # AMD's plugin is not here to ask for health
             else:
-                assert down <= {"amdsmi"}
+                assert down <= {"amdsmi", "drm_clients"}  # it may not read the pod's real processes
             assert list(Path("/var/lib").glob("amd-metrics-exporter/*.socket"))
 
             scrape = scrape_when(lambda s: s.all("container_utilization_ratio", **names), address)

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from rocm_exporter.health.rules import ACTIONS
 from rocm_exporter.metrics.compat.amd import amd_metrics
 from rocm_exporter.metrics.compat.dcgm import dcgm_metrics
-from rocm_exporter.model import Reduction, Snapshot
+from rocm_exporter.model import Container, Reduction, Snapshot
 from rocm_exporter.outputs.http import server
 from rocm_exporter.outputs.http.access import callers, sockets
 from rocm_exporter.outputs.http.routes import add_routes
@@ -205,6 +205,13 @@ def test_a_strangers_snapshot_has_all_of_the_metrics_and_no_other_text(busy):
     own |= texts_in(msgspec.to_builtins([(gpu.info, gpu.partitions) for gpu in busy.gpus]))
     texts = texts_in(msgspec.to_builtins(public)) - own
     assert {text for text in texts if text not in scraped} == set()
+
+
+def test_of_a_containers_names_a_stranger_gets_just_those_in_the_metrics():
+    names = {f.name: f"<{f.name}>" for f in msgspec.structs.fields(Container) if f.type is str}
+    whole = Snapshot(sequence=1, interval_seconds=5, containers=(Container(**names),))
+    scraped, public = str(Scrape.of(whole).samples), str(public_view(whole))
+    assert {n for n in names.values() if n in public} == {n for n in names.values() if n in scraped}
 
 
 async def test_names_that_are_kept_out_of_the_metrics_are_not_in_the_snapshot(serve, busy):

@@ -34,7 +34,7 @@ _KEPT: dict[type[Frozen], str] = {
     Container: """id name pod namespace pod_uid runtime image slurm_job_id slurm_user slurm_account
         slurm_partition slurm_array_job_id slurm_array_task_id backendai_kernel_id
         backendai_session_id backendai_user_id backendai_project_id labels named running
-        start_time usage""",
+        workload_kind workload start_time usage""",
     Finding: "reason state action since silenced",
     Acknowledged: "gpu time until in_service",
     Cordon: "time until",
