@@ -1,9 +1,11 @@
 """What takes a GPU out of service and returns it, as each scheduler is told."""
 
+import asyncio
 import contextlib
 import random
 import sqlite3
 from pathlib import Path
+from types import SimpleNamespace
 from typing import get_args
 
 import msgspec
@@ -22,6 +24,7 @@ from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.profiles import PROFILES
 from rocm_exporter.slurm.reason import describe, is_ours
 from rocm_exporter.sources.public import public_view
+from rocm_exporter.sources.store_client import StoreClient
 from rocm_exporter.sources.tenant import TenantFilter
 from rocm_exporter.store.database import FILE_NAME
 from rocm_exporter.views.history import listing, ticket
@@ -259,3 +262,15 @@ def test_any_mix_of_faults_and_orders_leaves_out_just_those_that_should_be(bench
         elif step == 5:
             bench.restart_exporter()
         assert out_of_service(bench) == sick - waived | cordoned
+
+
+def test_a_degraded_gpu_is_not_in_service_while_the_store_is_unread(bench):
+    snapshot = inflict(bench, "temperature_high")
+
+    async def awaiting_the_store():
+        client = StoreClient(bench.settings, keeps=False, on_change=lambda: None)
+        return client.update(SimpleNamespace(update=lambda *_: snapshot), None, 0, 0)
+
+    served = asyncio.run(awaiting_the_store())
+    assert reasons(served) == ["temperature_high", "no_data"]
+    assert {own.status for own in service_of(served).values()} == {Service.UNKNOWN}
