@@ -1,17 +1,22 @@
 """`store backup`, `restore` and `verify`."""
 
 import shutil
+import sqlite3
 import stat
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from rocm_exporter.history.report import Acknowledgement, HistoryError
+from rocm_exporter.reports.query import UsageQuery
 from rocm_exporter.simulator import cards
 from rocm_exporter.simulator.profiles import boards
+from rocm_exporter.slurm import job_files
 from rocm_exporter.store import backups, checks
 from rocm_exporter.store.acknowledge import acknowledge
 from rocm_exporter.store.database import FILE_NAME
+from rocm_exporter.store.usage_queries import read_usage
 from rocm_exporter.store.writes import WriteBatch
 from tests.store import small
 from tests.support.billed import held_seconds, usage
@@ -52,6 +57,32 @@ def test_newer_records_are_put_aside_only_by_force(folder, backup):
     assert (folder / FILE_NAME).read_bytes() == content
     assert "It lacks the records from" in store(folder, "restore", backup, "--force").stdout
     assert [path.read_bytes() for path in folder.glob("*.replaced-*")] == [content]
+
+
+@pytest.mark.parametrize("first", ["the same", "a later one"])
+def test_a_second_restore_still_says_what_the_first_put_aside(folder, backup, first):
+    backups.back_up(folder, backup)
+    for number, name in ((100, "later"), (200, "last")):
+        with small.held(folder) as file:
+            file.write(WriteBatch.of(*small.sample(number)))
+        backups.back_up(folder, backup.with_name(name))
+    for each in (backup if first == "the same" else backup.with_name("later"), backup):
+        backups.restore(folder, each, overrides_newer=True)
+    assert read_usage(folder, UsageQuery(since=small.NOW + 150, until=small.NOW + 200)).missing
+
+
+def test_a_job_that_is_booked_during_the_copy_waits_in_the_backup(folder, backup, monkeypatch):
+    class BookingMeanwhile(sqlite3.Connection):
+        def backup(self, target):
+            super().backup(target)
+            with job_files.locked(folder) as files:
+                files.mark_booked([job for job, booked in job_files.read_all(folder) if not booked])
+
+    with monkeypatch.context() as patch:
+        patch.setattr(sqlite3, "connect", partial(sqlite3.connect, factory=BookingMeanwhile))
+        backups.back_up(folder, backup)
+    backups.restore(folder, backup, overrides_newer=False)
+    assert len(list(folder.glob("jobs/*"))) == 2
 
 
 def test_a_newer_acknowledgement_counts_too(folder, backup):

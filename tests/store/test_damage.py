@@ -122,6 +122,33 @@ def test_a_record_whose_json_is_damaged_costs_only_itself(folder, table):
     assert "may lack" in loss.message and not bill(folder).missing
 
 
+@pytest.mark.parametrize("lost", [["entries"], ["entries", "sqlite_sequence"]])
+def test_a_new_finding_does_not_inherit_a_lost_ones_acknowledgement(folder, lost):
+    [acknowledged] = (row[2] for row in rows_of(folder) if row[0] == "acknowledgements")
+    with contextlib.closing(sqlite3.connect(folder / FILE_NAME)) as connection, connection:
+        connection.execute("UPDATE entries SET body = '{' WHERE id >= ?", (acknowledged,))
+    for table in lost[1:]:
+        overwrite_page(folder, small.root_of(folder, table))
+    checks.request_check(folder)
+    with held(folder) as file:
+        assert file.stored.history.last_entry_id >= acknowledged
+    assert len([row for row in rows_of(folder) if row[0] == "sqlite_sequence"]) == 1
+
+
+def test_deleted_rows_stay_so_when_the_list_of_free_pages_is_damaged_too(folder):
+    with contextlib.closing(sqlite3.connect(folder / FILE_NAME)) as connection, connection:
+        connection.execute("PRAGMA secure_delete = OFF")
+        rows = [(FIRST_HOUR, tenant) for tenant in range(1, 2000)]
+        connection.executemany("INSERT INTO usage (hour, tenant, gpu) VALUES (?, ?, 'x')", rows)
+        connection.commit()
+        connection.execute("DELETE FROM usage WHERE gpu = 'x'")
+    before, content = small.records_of(folder), (folder / FILE_NAME).read_bytes()
+    for number in (int.from_bytes(content[32:36]), small.leaves_of(folder, "usage")[2]):
+        overwrite_page(folder, number)
+    assert repaired(folder)
+    assert small.records_of(folder) < before
+
+
 def test_a_name_that_is_not_text_costs_only_its_row(folder):
     path = folder / FILE_NAME
     path.write_bytes(path.read_bytes().replace(b"tenant-499930", b"tenant-\xff99930"))

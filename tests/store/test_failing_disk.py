@@ -56,6 +56,10 @@ def test_a_sector_that_cannot_be_read_costs_only_its_page(folder):
     assert troubled("bad_sector", folder)
 
 
+def test_nor_does_it_hold_up_a_migration_for_good(tmp_path):
+    assert troubled("bad_sector_in_a_migration", small.released(tmp_path / "state"))
+
+
 @pytest.mark.parametrize("is_damaged_too", [False, True])
 def test_a_torn_journal_costs_only_the_commits_past_the_tear(folder, is_damaged_too):
     crashed, states = as_after_a_crash(folder, 8)

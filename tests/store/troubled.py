@@ -112,6 +112,18 @@ def bad_sector(source, folder):
     return 1
 
 
+def bad_sector_in_a_migration(source, folder):
+    """A start reads no usage, so only the copy meets it."""
+    knob("bad_offset").value = (small.root_of(source, "usage") - 1) * PAGE_BYTES
+    shutil.copytree(source, folder)
+    store = SteppedStore(SamplerSettings(state_dir=str(folder)), lambda: 0.0)
+    for _ in range(4):
+        store.step()
+    store.close()
+    assert list(folder.glob("*.ruined-*")), store.feature
+    return 1
+
+
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
     checks.PAUSE_SECONDS = 0

@@ -33,6 +33,7 @@ from rocm_exporter.store.database import (
 from rocm_exporter.tenants.jobs import Job
 
 KEEP_OLD_FORMAT_SECONDS = 30 * DAY  # for a rollback
+_RESTORE = "restore-"  # begins the id of a restore's loss
 
 
 class NewerRecordsError(HistoryError):
@@ -63,9 +64,11 @@ def back_up(folder: Path, target: Path) -> None:
     def copy() -> None:
         with explaining(path), replacing.new_file(target) as database:
             with contextlib.closing(open_for_reading(path)) as source:
-                format_of(source, path)
+                source.execute("BEGIN")
+                format_of(source, path)  # this read sets the moment
+                records = job_files.read_all(folder)  # not before, or a job could be billed twice
                 source.backup(database)
-            _add_job_records(database, folder)  # only now: one that is gone is booked in the copy
+            _add_job_records(database, records, folder)
         try:
             check_whole(target)
         except HistoryError as error:
@@ -127,6 +130,7 @@ def _compare(path: Path, saved_time: float, given: set[str]) -> tuple[float, str
     """Until when the backup lacks records, and in words what the store has beyond it."""
     try:
         own_time, own_given = twice(lambda: _latest_in(path))
+        until = max([own_time, *twice(lambda: _ends_of_restores(path))])
     except DamagedStoreError:
         return time.time(), "is damaged, and may have newer records than the backup"
     if not own_time:
@@ -134,10 +138,17 @@ def _compare(path: Path, saved_time: float, given: set[str]) -> tuple[float, str
     if own_time != saved_time:  # an earlier time may be that of a clock which was set back
         period = losses.in_words(((min(saved_time, own_time), max(saved_time, own_time)),))
         if own_time > saved_time:
-            return own_time, f"has records {period} that the backup lacks"
+            return until, f"has records {period} that the backup lacks"
         return time.time(), f"is not the store that the backup has: their last writes run {period}"
     words = "has acknowledgements or cordons that the backup lacks"
-    return own_time, words if own_given - given else None
+    return until, words if own_given - given else None
+
+
+def _ends_of_restores(path: Path) -> list[float]:
+    """A store that was itself restored has lacked records past its last write."""
+    with reading(path) as database:
+        found = losses.load(database, path.parent)
+    return [end for loss in found if loss.id.startswith(_RESTORE) for _, end in loss.periods]
 
 
 def _loss(since: float, until: float) -> Loss:
@@ -145,7 +156,7 @@ def _loss(since: float, until: float) -> Loss:
     periods, now = ((since, until),), time.time()
     message = "the store was restored from a backup, and lacks records "
     return Loss(
-        id=f"restore-{time.time_ns()}",
+        id=f"{_RESTORE}{time.time_ns()}",
         time=now,
         message=message + losses.in_words(periods),
         periods=periods,
@@ -165,8 +176,8 @@ def _locked(folder: Path) -> Iterator[None]:
         os.close(lock)
 
 
-def _add_job_records(database: sqlite3.Connection, folder: Path) -> None:
-    rows = [(msgspec.json.encode(job), is_booked) for job, is_booked in job_files.read_all(folder)]
+def _add_job_records(database: sqlite3.Connection, records: list[JobRecord], folder: Path) -> None:
+    rows = [(msgspec.json.encode(job), is_booked) for job, is_booked in records]
     with transaction(database):
         database.execute("CREATE TABLE job_records (body BLOB NOT NULL, is_booked INTEGER)")
         database.executemany("INSERT INTO job_records VALUES (?, ?)", rows)

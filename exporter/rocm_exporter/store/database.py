@@ -88,6 +88,8 @@ MIGRATIONS = (
 )
 _FIRST_LARGE_FORMAT = 2  # a file of an earlier one has no usage
 # SQLite reports a read that fails with EIO as corruption, and a missing table as a plain error.
+# In a copy, or in an older SQLite, such a read has one of these extended codes instead.
+_FAILED_READ_CODES = (sqlite3.SQLITE_IOERR_CORRUPTFS, sqlite3.SQLITE_IOERR_READ)
 _DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 _PASSING_CODES = (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL)
 
@@ -132,8 +134,8 @@ def explaining(path: Path) -> Iterator[None]:
         raise kind(f"{error.filename or path}: {error.strerror}") from None
     except sqlite3.Error as error:
         # Text that is not UTF-8 is found by Python, so that error has no code.
-        code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
-        if code in _DAMAGE_CODES:
+        extended = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT)
+        if (code := extended & 0xFF) in _DAMAGE_CODES or extended in _FAILED_READ_CODES:
             raise DamagedStoreError(f"{path}: {error!s:.200}") from None
         if code in _PASSING_CODES:
             raise UnreadableStoreError(f"{path}: {error}") from None

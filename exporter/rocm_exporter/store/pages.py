@@ -1,7 +1,10 @@
 """Reads rows straight from an SQLite file's pages, since SQLite stops at the first bad one.
 
-The layout is that of https://www.sqlite.org/fileformat2.html. Closing a file drops every lock that
-its process has on it, so use this only where no connection that writes is open.
+SQLite's own recovery is no part of the library that Python has, and no query gets past a damaged
+root or list of tables. The layout is that of https://www.sqlite.org/fileformat2.html.
+
+Closing a file drops every lock that its process has on it, so use this only where no connection
+that writes is open.
 """
 
 import contextlib
@@ -46,7 +49,9 @@ class PageFile:
         self._reached: set[int] = set()
         header = self._journal.get(1) or self._read(1)
         self.format: int | None = None  # None if the header is damaged
+        self._first_free = self._free_count = 0
         if header.startswith(_MAGIC) and header[21:24] == b"\x40\x20\x20":
+            self._first_free, self._free_count = struct.unpack_from(">II", header, 32)
             self.format = int.from_bytes(header[60:64])
             self._size = size if (size := int.from_bytes(header[16:18])) >= 512 else self._size
         self._count = max([os.fstat(descriptor).st_size // self._size, *self._journal])
@@ -74,17 +79,22 @@ class PageFile:
                 waiting += page.children
 
     def stray_roots(self) -> list[int]:
-        """The top pages of the trees that nothing has led to, as below a damaged page."""
-        strays, others = set(), set()
+        """The top pages of the trees that nothing has led to, as below a damaged page.
+
+        A free page may still hold deleted rows, so there are none unless each such page is known.
+        """
+        if not self._is_free_list_whole():
+            return []
+        children, free = {}, set[int]()
         for number in range(2, self._count + 1):
             if number in self._reached:
                 continue
             if page := self._tree_page(number):
-                strays.add(number)
-                others.update(page.children)
+                children[number] = page.children
             else:
-                others.update(self._free_pages_in(number))  # they may still hold deleted rows
-        return sorted(strays - others)
+                free.update(self._free_pages_in(number))
+        strays = children.keys() - free
+        return sorted(strays.difference(*(children[number] for number in strays)))
 
     def confirm_failed_reads(self) -> None:
         """Raises UnreadableStoreError unless each read that failed looks like a bad spot."""
@@ -118,6 +128,13 @@ class PageFile:
         pointers = (*cells, start + 8) if is_branch else ()
         children = [int.from_bytes(data[at : at + 4]) for at in pointers]
         return _TreePage(data, kind, cells, children) if kind in _KINDS else None
+
+    def _is_free_list_whole(self) -> bool:
+        number, found = self._first_free, set[int]()
+        while number and number not in found:
+            found.update((number, *self._free_pages_in(number)))
+            number = int.from_bytes(self._page(number)[:4])
+        return len(found) >= self._free_count
 
     def _free_pages_in(self, number: int) -> tuple[int, ...]:
         """A list of free pages is known by its looks, since the way to it may be damaged."""

@@ -17,12 +17,24 @@ from rocm_exporter.store import queries
 
 
 def add(database: sqlite3.Connection, tables_with_gaps: Collection[str]) -> None:
+    _keep_ids_taken(database)
     if "hours" in tables_with_gaps:
         database.execute("INSERT OR IGNORE INTO hours SELECT DISTINCT hour FROM usage")
     if "boards" in tables_with_gaps:
         _add_boards(database)
     if "node" in tables_with_gaps and not queries.last_boot(database):
         _add_boot(database)
+
+
+def _keep_ids_taken(database: sqlite3.Connection) -> None:
+    """Or a new finding would get a lost one's id, and with it that one's acknowledgement."""
+    [last] = database.execute(
+        "SELECT max(seq) FROM (SELECT seq FROM sqlite_sequence WHERE name = 'entries' "
+        "UNION ALL SELECT entry FROM acknowledgements)"
+    ).fetchone()
+    if last is not None:
+        database.execute("DELETE FROM sqlite_sequence WHERE name = 'entries'")  # it has no key
+        database.execute("INSERT INTO sqlite_sequence VALUES ('entries', ?)", (last,))
 
 
 def _add_boards(database: sqlite3.Connection) -> None:
