@@ -30,7 +30,7 @@ from rocm_exporter.tenants.names import Lookups
 from tests.usage.months import GIVEN, GPUS, SLURM, Author, expected_bill
 
 SEEDS = int(os.environ.get("MONTHS", "25"))
-ONCE_FAILED = (511,)
+ONCE_FAILED = (220, 429, 459, 511, 675, 971)
 BEGAN, HOUR = 1_800_000_000, 3600
 ADDRESSES = ("0000:05:00.0", "0000:41:00.0")
 

@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from rocm_exporter.model import Container, Frozen
 from rocm_exporter.tenants.devices import Device
@@ -36,6 +37,7 @@ class HolderKeys(Frozen, frozen=True):
 
     at: float
     by_device: Mapping[Device, tuple[str, ...]]  # their identities
+    partitions: Mapping[str, int] = {}  # by GPU, as it was then: a leaver had the earlier size
 
 
 class HoldState(msgspec.Struct, kw_only=True):
@@ -208,7 +210,9 @@ class HoldTracker:
                 started_at[identity] = reading.started_at.get(key, -math.inf)
                 if holder.named:
                     self._name(identity, holder, device, reading.at)
-        after = HolderKeys(reading.at, by_device)
+        counts = self._state.partitions
+        partitions = {gpu: counts.get(gpu, 0) for gpu, part in by_device if part is not None}
+        after = HolderKeys(reading.at, by_device, partitions)
         if not before:
             return after
         if before.by_device == by_device:
@@ -250,7 +254,8 @@ class HoldTracker:
     def _claims(
         self, source: ClaimSource, reading: HolderKeys, is_confirmed: bool = True
     ) -> Iterator[tuple[tuple[str, Device], Claim]]:
-        sizes = {device: self._size_of(device) for device in reading.by_device}
+        counts = {**self._state.partitions, **reading.partitions}
+        sizes = {each: gpu_fraction(each, counts.get(each.gpu, 0)) for each in reading.by_device}
         widths: dict[str, float] = defaultdict(float)
         if source is ClaimSource.ALLOCATION:
             for identity, device in _holders_in([reading]):
@@ -289,7 +294,9 @@ class HoldTracker:
         last = self._state.memory.get(device.gpu)
         if last and device in last.by_device:
             others = tuple(each for each in last.by_device[device] if key_in(each) != key)
-            self._state.memory[device.gpu] = HolderKeys(last.at, {**last.by_device, device: others})
+            self._state.memory[device.gpu] = replace(
+                last, by_device={**last.by_device, device: others}
+            )
 
     def _size_of(self, device: Device) -> float:
         return gpu_fraction(device, self._state.partitions.get(device.gpu, 0))
