@@ -1,6 +1,7 @@
 """What damage costs, and who is told."""
 
 import contextlib
+import errno
 import json
 import random
 import shutil
@@ -200,6 +201,50 @@ def test_with_no_room_for_a_repair_the_boards_are_known_and_the_file_stays(folde
     file.unlock()
     assert len(file.stored.history.boards[0].occasions) == 2
     assert (folder / FILE_NAME).read_bytes() == content
+
+
+def test_nor_does_a_recurring_board_look_well_if_the_jobs_progress_is_lost(folder, monkeypatch):
+    with contextlib.closing(sqlite3.connect(folder / FILE_NAME)) as connection, connection:
+        connection.execute("UPDATE node SET body = '{' WHERE key = 'carry'")
+    overwrite_page(folder, small.root_of(folder, "entries_by_end"))
+    full = shutil.disk_usage(folder)._replace(free=0)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: full)
+    store = SteppedStore(SamplerSettings(state_dir=str(folder)), lambda: 0.0)
+    store.close()
+    assert not store.stored and store.out_of_service == {small.GPUS[0]: ["recurring"]}
+
+
+def test_a_store_that_fails_for_good_is_not_awaited_for_good(folder, monkeypatch):
+    def fail(_):
+        raise OSError(errno.EIO, "Input/output error")
+
+    monkeypatch.setattr(database, "open_for_reading", fail)
+    now = 0.0
+    store = SteppedStore(SamplerSettings(state_dir=str(folder)), lambda: now)
+    assert store.is_awaited
+    now = 301.0
+    store.step()
+    assert not store.is_awaited and not store.feature.up
+    monkeypatch.undo()
+    store.step()
+    store.close()
+    assert store.stored
+
+
+def test_a_job_record_that_cannot_be_read_makes_its_bill_incomplete_until_it_can(folder):
+    [record] = folder.glob("jobs/7-*")
+    content = record.read_bytes()
+    record.write_bytes(bytes(len(content)))
+    (folder / "jobs/notes.json").write_text("no job's")
+    store = SteppedStore(SamplerSettings(state_dir=str(folder)), lambda: 0.0)
+    hour = int(json.loads(content)["start"] // HOUR)
+    [words] = bill(folder, hour, 1).missing
+    assert "job 7 " in words and store.features["store_records"].detail == words
+    assert not bill(folder).missing
+    record.unlink()
+    record.write_bytes(content)  # as its epilog would
+    store.close()
+    assert not bill(folder, hour, 1).missing and "store_records" not in store.features
 
 
 def test_an_old_sqlite_does_not_check_the_whole_file_at_each_start(folder, monkeypatch):

@@ -18,6 +18,8 @@ from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.store.database import FILE_NAME
 from rocm_exporter.store.queries import read_history
+from rocm_exporter.store.writes import WriteBatch
+from tests.store import small
 from tests.support.components import unavailable
 from tests.support.processes import COMMAND, Exporter, animated, get, variables
 from tests.support.real_library import UNSHARE
@@ -91,7 +93,20 @@ def test_a_read_only_store_still_tells_what_it_has(node, tmp_path):
     with exporter_after('mount --bind -o ro "$1" "$1"', node, tmp_path) as exporter:
         assert str(tmp_path) in wait_for_store(exporter, up=False).detail
         assert exporter.snapshot().gpus[0].health.findings[0].reason == "bad_page_limit"
+        exporter.wait(lambda snapshot: snapshot.gpus[1].health.state == "healthy")
         break_a_gpu(node, exporter)
+
+
+def test_a_start_on_a_full_disk_knows_each_gpus_health(make_node, folder):
+    node = make_node(boards(cards.MI300X, 3))
+    script = (
+        'cd "$1" && mount -t tmpfs -o size=1m tmpfs "$1" && cp history.sqlite3 "$1" '
+        '&& cd / && ! cp /dev/zero "$1/filler"'
+    )
+    with animated(node), exporter_after(script, node, folder) as exporter:
+        wait_for_store(exporter, up=False)
+        snapshot = exporter.wait(lambda snapshot: snapshot.gpus[2].health.state == "healthy")
+    assert snapshot.gpus[0].health.findings[0].reason == "recurring"
 
 
 def hang(path):
@@ -146,6 +161,27 @@ def test_a_second_exporter_says_so_and_takes_over_when_the_first_has_gone(node, 
             assert "keeps no state" in second.log
     entries = read_history(tmp_path, None).entries
     assert sorted((each.kind, each.count) for each in entries) == [("event", 1), ("finding", 1)]
+
+
+def test_nor_does_it_call_a_board_healthy_that_the_store_keeps_out_of_service(make_node, folder):
+    node = make_node(boards(cards.MI300X, 3))
+    with small.held(folder), animated(node), exporter_on(node, folder) as second:
+        assert "another exporter is using" in wait_for_store(second, up=False).detail
+        snapshot = second.wait(lambda snapshot: snapshot.gpus[2].health.state == "healthy")
+    health = snapshot.gpus[0].health
+    assert health.state == "unknown" and "recurring" in health.findings[0].evidence
+
+
+def test_a_read_only_copy_that_lacks_the_journals_index_says_what_to_do(folder, tmp_path):
+    if subprocess.run([*UNSHARE, "true"], check=False).returncode:
+        unavailable("this machine allows no private mount namespace")
+    with small.held(folder) as file:
+        file.write(WriteBatch.of(*small.sample(1)))
+        copy = shutil.copytree(folder, tmp_path / "copy", ignore=shutil.ignore_patterns("*-shm"))
+    script = 'mount --bind -o ro "$1" "$1" && exec "$2" history --state-dir "$1"'
+    command = [*UNSHARE, "sh", "-c", script, "sh", copy, COMMAND]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 1 and "copy the whole folder" in done.stderr
 
 
 def test_a_folder_that_is_deleted_is_made_again_with_what_still_holds(node, tmp_path):

@@ -59,7 +59,7 @@ def read_all(state_folder: Path) -> list[JobRecord]:
 
 def read_job(name: str, folder: int) -> Job | None:
     """None if the file is damaged or has gone. `folder` is a descriptor."""
-    job = read_json(name, folder, Job)
+    job = read_json(name, folder, Job) or read_json(name, folder, Job)  # a read may fail once
     return job if job and job.key + SUFFIX == name else None  # a copy must not count as well
 
 

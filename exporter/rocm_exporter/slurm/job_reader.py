@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +16,8 @@ from rocm_exporter.tenants.jobs import Job
 
 log = logging.getLogger(__name__)
 
+_KEY = re.compile(r"[0-9]+-([0-9]{1,14})-[0-9a-f]*(-rest)*")  # number, start in ms, and boot
+
 
 class _CachedRecord(NamedTuple):
     stamp: Stamp
@@ -25,6 +28,7 @@ class JobReader:
     """Reads the records in a state folder. Every call may block, or raise OSError."""
 
     def __init__(self, state_folder: Path, sysfs: str, boot_id: str) -> None:
+        self.unreadable: dict[str, float] = {}  # the jobs' starts in Unix time, by key
         self._state_folder, self._folder = state_folder, state_folder / WAITING
         self._boot = boot_id
         self._watch = JobWatcher(sysfs)
@@ -54,6 +58,9 @@ class JobReader:
         """Of the jobs that were running when `jobs` last looked."""
         return max((job.start_at for job in self._running), default=None)
 
+    def has_read(self, key: str) -> bool:
+        return key in self._latest
+
     def forget(self, keys: Iterable[str]) -> None:
         """Removes the records of jobs that have been booked to their end.
 
@@ -77,6 +84,8 @@ class JobReader:
             return
         stamp = settled_stamp(status)
         self._files, self._stamp = self._read_files(), stamp
+        keys = (_KEY.fullmatch(key) for key, file in self._files.items() if not file.job)
+        self.unreadable = {key[0]: int(key[1]) / 1000 for key in keys if key}
         jobs = sorted((f.job for f in self._files.values() if f.job), key=lambda job: job.start)
         self._latest = {job.key: job for job in jobs}
         self._of_this_boot = [job for job in jobs if job.boot == self._boot]

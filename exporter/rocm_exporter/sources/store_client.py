@@ -10,10 +10,9 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from rocm_exporter.health.monitor import health_of
 from rocm_exporter.health.rules import BY_REASON
 from rocm_exporter.history.report import History, HistoryError, NoHistoryError
-from rocm_exporter.model import DEGRADED, HEALTHY, Health, Snapshot
+from rocm_exporter.model import DEGRADED, HEALTHY, UNKNOWN, Gpu, Health, Snapshot
 from rocm_exporter.pipeline.pipeline import Pipeline
 from rocm_exporter.reports.query import NodeUsage, UsageQuery
 from rocm_exporter.settings import SamplerSettings
@@ -69,7 +68,7 @@ class StoreClient:
                 loop.call_soon_threadsafe(self._tried.set)
                 loop.call_soon_threadsafe(on_change)
 
-        self._unknown: Health | None = None
+        self._unknown_since: float | None = None
         self._thread = StoreThread(settings, Access.KEEP if keeps else Access.READ, notify)
 
     @contextlib.asynccontextmanager
@@ -95,8 +94,9 @@ class StoreClient:
         snapshot = pipeline.update(outcome, now, wall)
         if stored:
             thread.save(pipeline.to_store(now, wall))
-        elif is_awaited:
-            snapshot = self._with_none_in_service(snapshot)
+        elif is_awaited or thread.out_of_service:
+            gpus = (self._without_history(gpu, is_awaited, snapshot.time) for gpu in snapshot.gpus)
+            snapshot = replace(snapshot, gpus=tuple(gpus))
         features = {**snapshot.exporter.features, **thread.features}
         return replace(snapshot, exporter=replace(snapshot.exporter, features=features))
 
@@ -122,18 +122,17 @@ class StoreClient:
             unwritten.append("its exporter has not opened the store, and so records nothing")
         return replace(usage, missing=[*usage.missing, *unwritten])
 
-    def _with_none_in_service(self, snapshot: Snapshot) -> Snapshot:
+    def _without_history(self, gpu: Gpu, is_awaited: bool, wall: float) -> Gpu:
         """A board that keeps failing, or is cordoned, looks fit for work without its history."""
+        reasons = self._thread.out_of_service.get(gpu.address)
+        if gpu.health.state not in (HEALTHY, DEGRADED) or not (is_awaited or reasons):
+            return gpu
         words = "the store, which has its past faults, has not been read"
-        unknown = self._unknown or health_of([BY_REASON["no_data"].finding(words, snapshot.time)])
-        self._unknown = unknown
-        gpus = (
-            replace(g, health=replace(unknown, findings=(*g.health.findings, *unknown.findings)))
-            if g.health.state in (HEALTHY, DEGRADED)
-            else g
-            for g in snapshot.gpus
-        )
-        return replace(snapshot, gpus=tuple(gpus))
+        if reasons:
+            words = f"the store, which this exporter cannot keep, has it as {', '.join(reasons)}"
+        self._unknown_since = self._unknown_since or wall
+        unread = BY_REASON["no_data"].finding(words, self._unknown_since)
+        return replace(gpu, health=Health(state=UNKNOWN, findings=(*gpu.health.findings, unread)))
 
     def _folder(self) -> Path:
         if not self._thread.folder:

@@ -1,5 +1,6 @@
 """Writes cordons, and says what keeps a board out of service."""
 
+import sqlite3
 from collections.abc import Collection
 from pathlib import Path
 
@@ -52,8 +53,18 @@ def record_cordon(
 def reasons_out_of_service(folder: Path, board: int | None, wall: float) -> list[str]:
     """What the store has that keeps the board out of service."""
     with reading(folder / FILE_NAME) as database:
-        boards, entries = queries.load_boards(database), queries.load_open_entries(database)
-        given = queries.load_operator_records(database)
+        return _reasons(database, board, wall)
+
+
+def reasons_by_address(database: sqlite3.Connection, wall: float) -> dict[str, list[str]]:
+    """The same, for each board of the node that has any."""
+    boards = (board for board in queries.load_boards(database) if not board.replaced)
+    return {b.address: found for b in boards if (found := _reasons(database, b.id, wall))}
+
+
+def _reasons(database: sqlite3.Connection, board: int | None, wall: float) -> list[str]:
+    boards, entries = queries.load_boards(database), queries.load_open_entries(database)
+    given = queries.load_operator_records(database)
     reasons = [CORDONED.reason] if board in cordons_in_force(given.cordons, boards, wall) else []
     for entry in entries:
         latest = given.acknowledgements.get(entry.id)

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import os
 import sqlite3
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from rocm_exporter.store.checkpoints import (
     load_checkpoint,
     load_job_progress,
 )
+from rocm_exporter.store.cordons import reasons_by_address
 from rocm_exporter.store.database import FILE_NAME, DamagedStoreError, explaining
 from rocm_exporter.store.filesystems import unfitness
 from rocm_exporter.store.salvage import salvage
@@ -34,6 +36,8 @@ class LockedStore:
         self, folder: Path, boot_id: str, sysfs: str = "/sys", machine_id: str = ""
     ) -> None:
         self.stored: StoredState | None = None
+        # Reasons by address, from a store that can be read but not kept, so that `stored` is None.
+        self.out_of_service: dict[str, list[str]] = {}
         self.losses: list[Loss] = []  # that nobody has seen
         self.unfitness: str | None = None  # of the folder's file system
         self.long_work: str | None = None  # what it is doing, if that may take minutes
@@ -137,8 +141,11 @@ class LockedStore:
                 losses.record(self._connection, losses.of_dropped_jobs(dropped))
                 with job_files.locked(self._folder) as files:
                     files.forget_dropped(dropped)
+            is_news = self.has_jobs and losses.note_unreadable_jobs(
+                self._connection, self._job_reader
+            )
             version = self._connection.execute("PRAGMA data_version").fetchone()
-            if version != self._data_version or dropped:
+            if version != self._data_version or dropped or is_news:
                 given = queries.load_operator_records(self._connection)
                 self.stored = self.stored._replace(from_operators=given)
                 self.losses = losses.unseen(self._connection, self._folder)
@@ -198,6 +205,7 @@ class LockedStore:
             with self._salvaged_history() as history:
                 if has_job_progress(history):  # or else only the usage tells what is booked
                     self._load(history)
+                self.out_of_service = reasons_by_address(history, time.time())
         before_long_work()
         replacing.check_room(path, "it is damaged, and its repair")
         kept = replacing.name_for_old(path, "ruined")
@@ -233,6 +241,8 @@ class LockedStore:
         try:
             self._lock = replacing.lock_folder(self._folder)
         except BlockingIOError:
+            with contextlib.suppress(HistoryError), database.reading(self._path) as connection:
+                self.out_of_service = reasons_by_address(connection, time.time())
             raise HistoryError(
                 f"another exporter is using {self._folder}, so this one keeps no state"
             ) from None

@@ -10,11 +10,13 @@ from msgspec.structs import replace
 
 from rocm_exporter.history.report import HistoryError, Loss
 from rocm_exporter.slurm.job_files import DroppedJobs, read_dropped
+from rocm_exporter.slurm.job_reader import JobReader
 from rocm_exporter.store.database import FILE_NAME, reading
 from rocm_exporter.store.replacing import changing
 from rocm_exporter.usage.hours import HOUR
 
 NAMED_PERIODS = 3
+_UNREADABLE_JOB = "job-record-"  # with the record's key, the id of its loss
 
 Period = tuple[float, float]
 
@@ -72,6 +74,24 @@ def of_dropped_jobs(dropped: DroppedJobs) -> Loss:
         "since no exporter had collected them"
     )
     return Loss(id=dropped.id, time=dropped.time, message=message, periods=periods)
+
+
+def note_unreadable_jobs(database: sqlite3.Connection, jobs: JobReader) -> bool:
+    """Returns whether that is news. A loss goes if its record is read after all."""
+    rows = database.execute(f"SELECT id FROM losses WHERE id GLOB '{_UNREADABLE_JOB}*'")
+    noted, now = {name.removeprefix(_UNREADABLE_JOB) for (name,) in rows}, time.time()
+    mended = [key for key in noted if jobs.has_read(key)]
+    new = {key: start for key, start in jobs.unreadable.items() if key not in noted}
+    for key in mended:
+        database.execute("DELETE FROM losses WHERE id = ?", (_UNREADABLE_JOB + key,))
+    for key, start in new.items():
+        periods = ((start, max(now, start + 1)),)
+        message = (
+            f"the record of Slurm job {key.partition('-')[0]} cannot be read, "
+            f"so its time {in_words(periods)} may not be billed"
+        )
+        record(database, Loss(id=_UNREADABLE_JOB + key, time=now, message=message, periods=periods))
+    return bool(mended or new)
 
 
 def periods_of(hours: Iterable[tuple[int, int]]) -> tuple[Period, ...]:

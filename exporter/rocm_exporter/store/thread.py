@@ -24,6 +24,7 @@ POLL_SECONDS = 1  # for acknowledgements and cordons
 JOB_POLL_SECONDS = 0.25  # so that a job is known before its first process
 FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 1, 30
 HUNG_SECONDS = 10
+AWAITED_SECONDS = 300  # and so less than the alert on GPUs that give no data waits
 SHOWN_LOSSES = 3
 
 
@@ -53,6 +54,7 @@ class StoreThread:
         self._feature: Feature | None = None
         self._busy_since: float | None = None
         self._may_be_read = True  # as far as is known
+        self._awaited_until = clock() + AWAITED_SECONDS
         self._guard = threading.Lock()  # of the batches
         self._waiting = WriteBatch()
         self._unconfirmed = WriteBatch()  # whose write is under way, or has reported failure
@@ -83,8 +85,16 @@ class StoreThread:
 
     @property
     def is_awaited(self) -> bool:
-        """Whether there may be a history that is ours to read, and that is still unread."""
-        return not self.stored and self._may_be_read
+        """Whether there may be a history that is ours to read, and that is still unread.
+
+        The wait ends, or a disk that has failed for good would cost the GPUs' health for good.
+        """
+        return not self.stored and self._may_be_read and self._clock() < self._awaited_until
+
+    @property
+    def out_of_service(self) -> dict[str, list[str]]:
+        """Reasons by address, from a store that could be looked into, but not taken up."""
+        return self._file.out_of_service if self._file else {}
 
     def unwritten_in(self, period: losses.Period) -> list[str]:
         """In words, what a failing store lacks of that period."""
