@@ -46,10 +46,11 @@ def test_a_migration_survives_at_each_call(tmp_path, how):
     assert troubled(how, small.released(tmp_path / "state")) > 40
 
 
-def test_a_repair_survives_a_kill_at_each_call(tmp_path):
+@pytest.mark.parametrize("how", ["fail_each", "kill_at_each"])
+def test_a_repair_survives_at_each_call(tmp_path, how):
     crashed, _ = as_after_a_crash(small.released(tmp_path / "state"), 1)
     small.overwrite_page(crashed, small.root_of(tmp_path / "state", "acknowledgements"))
-    assert troubled("kill_at_each", crashed) > 40
+    assert troubled(how, crashed) > 40
 
 
 def test_a_sector_that_cannot_be_read_costs_only_its_page(folder):

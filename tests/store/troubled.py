@@ -60,7 +60,7 @@ def fail_each(source, folder):
         if not run(source, folder, number):
             break
         assert rows_but_losses(folder) == expected, f"when call {number} failed"
-        assert len(list(folder.glob("*ruined*"))) == expected[1]
+        assert len(list(folder.glob("*.ruined-*[0-9]"))) == expected[1]
     return number
 
 
