@@ -28,9 +28,9 @@ REDUCTION = Reduction(
 )
 _KEPT: dict[type[Frozen], str] = {
     Snapshot: """schema_version sequence time age_seconds interval_seconds hostname simulated
-        node_read allocations access node_event_counts""",
+        node_read allocations node_event_counts""",
     Gpu: """address info partitions firmware up asleep source table_version table_decoded readings
-        age_seconds last_success_time read_seconds read_errors processes_known event_counts""",
+        age_seconds last_success_time read_seconds read_errors event_counts""",
     Container: """id name pod namespace pod_uid runtime image slurm_job_id slurm_user slurm_account
         slurm_partition slurm_array_job_id slurm_array_task_id backendai_kernel_id
         backendai_session_id backendai_user_id backendai_project_id labels named running
@@ -50,13 +50,14 @@ def public_view(snapshot: Snapshot) -> Snapshot:
         name: Feature(feature.up, "" if feature.up else WITHHELD)
         for name, feature in snapshot.exporter.features.items()
     }
+    in_use = {process.gpu for process in snapshot.processes}
     return _kept(
         snapshot,
         # What it lacked when it came from another exporter, it still lacks.
         reduced=snapshot.reduced if snapshot.reduced and snapshot.reduced.namespace else REDUCTION,
-        gpus=tuple(map(_gpu, snapshot.gpus)),
+        gpus=tuple(_gpu(gpu, is_in_use=gpu.address in in_use) for gpu in snapshot.gpus),
         containers=tuple(_kept(each) for each in snapshot.containers if each.named),
-        holds=tuple(replace(hold, holder=_kept(hold.holder)) for hold in snapshot.holds),
+        holds=tuple(replace(hold, holder=_holder(hold.holder)) for hold in snapshot.holds),
         node_findings=tuple(map(_finding, snapshot.node_findings)),
         acknowledged=tuple(_kept(a, finding=_finding(a.finding)) for a in snapshot.acknowledged),
         exporter=_kept(snapshot.exporter, features=features),
@@ -70,14 +71,24 @@ def without_tenants(view: Snapshot) -> Snapshot:
         gpus=tuple(replace(gpu, processes_known=False) for gpu in view.gpus),
         containers=(),
         allocations=(),
-        access=(),
         holds=(),
     )
 
 
-def _gpu(gpu: Gpu) -> Gpu:
+def _holder(holder: Container) -> Container:
+    if holder.id:
+        return _kept(holder)
+    # Until it has an id, it has no series of `amdgpu_container_info`.
+    return Container(
+        id="", name=holder.name, pod=holder.pod, namespace=holder.namespace, running=holder.running
+    )
+
+
+def _gpu(gpu: Gpu, *, is_in_use: bool) -> Gpu:
     return _kept(
         gpu,
+        # Or a reader would conclude from the empty list of processes that nobody runs there.
+        processes_known=gpu.processes_known and not is_in_use,
         source_note=gpu.source_note and WITHHELD,
         health=replace(
             gpu.health,

@@ -25,12 +25,16 @@ class HoldView(Frozen, frozen=True, kw_only=True):
 def held_and_idle(snapshot: Snapshot) -> list[HoldView]:
     idle = {_place(unit) for unit in units_of(snapshot) if _is_idle(unit)}
     uses = {(c.id, use.gpu, use.partition): use for c in snapshot.containers for use in c.usage}
+    watched = {gpu.address for gpu in snapshot.gpus if gpu.processes_known}
     now, holdings = now_of(snapshot), []
     for hold in snapshot.holds:
         place = hold.gpu, hold.partition
         if hold.has_ended or place not in idle or now - hold.start_time < SHORTEST_SECONDS:
             continue
-        if words := _idleness(uses.get((hold.holder.id, *place)), now):
+        use = uses.get((hold.holder.id, *place))
+        # A reduced snapshot has no processes, but their memory shows that they are in sight.
+        is_in_sight = snapshot.reduced and use and use.memory_used_bytes is not None
+        if (hold.gpu in watched or is_in_sight) and (words := _idleness(use, now)):
             holdings.append(_holding(snapshot, [hold], words, key=f"{key_of(hold.holder)} {place}"))
     return sorted(holdings, key=lambda holding: (holding.places, holding.key))
 
@@ -54,7 +58,7 @@ def _place(unit: Unit) -> tuple[str, int | None]:
 
 def _is_idle(unit: Unit) -> bool:
     gpu, load = unit.gpu, unit.load.utilization_ratio
-    if not gpu.up or not gpu.processes_known:
+    if not gpu.up:
         return False
     return gpu.asleep or is_resting(gpu) or (load is not None and load < IDLE_RATIO)
 
