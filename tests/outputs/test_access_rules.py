@@ -15,15 +15,19 @@ from msgspec.structs import replace
 from rocm_exporter.health.rules import ACTIONS
 from rocm_exporter.metrics.compat.amd import amd_metrics
 from rocm_exporter.metrics.compat.dcgm import dcgm_metrics
-from rocm_exporter.model import Container, Reduction, Snapshot
+from rocm_exporter.model import Allocation, Container, Hold, Reduction, Snapshot
 from rocm_exporter.outputs.http import server
 from rocm_exporter.outputs.http.access import callers, sockets
 from rocm_exporter.outputs.http.routes import add_routes
+from rocm_exporter.reports.query import NodeUsage
 from rocm_exporter.settings import RemoteSettings, ServeSettings, SettingsError
+from rocm_exporter.simulator import tenants
 from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.scene import Scene
+from rocm_exporter.simulator.workloads import Workload, steady
 from rocm_exporter.sources.public import public_view
 from rocm_exporter.sources.remote import RemoteError, RemoteExporter
+from rocm_exporter.views.holds import held_and_idle
 from tests.support.processes import free_port
 from tests.support.remembered import ack
 from tests.support.scrape import Scrape, rendered
@@ -222,3 +226,47 @@ async def test_names_that_are_kept_out_of_the_metrics_are_not_in_the_snapshot(se
     ) as r:
         assert r.headers["Cache-Control"] == "no-store"
         assert "llm-train-0" not in await r.text()
+
+
+def test_a_stranger_is_not_told_of_holders_what_the_metrics_leave_out():
+    """Access to all GPUs has no series, and a pod that has not started has no info series."""
+    gpu = "0000:05:00.0"
+    waiting = Container(id="", pod="p", workload="secret", labels={"team": "secret"})
+    whole = Snapshot(
+        sequence=1,
+        interval_seconds=5,
+        access=(Allocation(gpu=gpu, container_id="c", container="secret"),),
+        holds=(Hold(holder=waiting, gpu=gpu, held_seconds=1, start_time=1),),
+    )
+    assert "secret" not in str(Scrape.of(whole).samples)
+    assert "secret" not in str(public_view(whole))
+    assert Scrape.of(public_view(whole)).samples == Scrape.of(whole).samples
+
+
+def test_withheld_processes_are_not_called_known(lockstep):
+    """A reader that knows nothing of `reduced` would give a busy container no memory or power."""
+    bench = lockstep(rocm=None)
+    gpu, cgroup = bench.node.gpus[0], tenants.pod(bench.node, "lab", "notebook", "main")
+    bench.node.start(Workload(gpu=gpu, cgroup=cgroup, name="python", demand=steady(0)))
+    bench.run(5)
+    bench.look_up()
+    whole = bench.run(90)
+    public = public_view(whole)
+    assert all(each.processes_known for each in whole.gpus)
+    assert [each.address for each in public.gpus if not each.processes_known] == [gpu.address]
+    assert held_and_idle(public) == held_and_idle(whole) != []
+
+
+async def test_usage_is_not_narrowed_for_a_client_that_would_not_say_so(serve, monkeypatch):
+    async def as_pod(*_, **__):
+        return callers.Caller(callers.Role.POD, namespace="lab")
+
+    async def no_rows(*_):
+        return NodeUsage()
+
+    monkeypatch.setattr(callers.Callers, "identify", as_pod)
+    monkeypatch.setattr(FixedSource, "_usage", no_rows)
+    address, as_in_0_2 = await serve(), "/api/v1/usage?by=pod&job=&pod=&container=&namespace="
+    assert await status(address, as_in_0_2) == 403
+    assert await status(address, f"{as_in_0_2}lab") == 200
+    assert await status(address, "/api/v1/usage?by=pod") == 200

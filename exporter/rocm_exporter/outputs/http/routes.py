@@ -45,7 +45,8 @@ def add_routes(app: web.Application, source: Source, settings: ServeSettings) ->
             query = UsageQuery.from_parameters({**usual_period, **request.query})
         except ValueError as error:
             return refusal(400, error)
-        return await _from_store(parts.usage(query))
+        # Release 0.2 sends an empty `job`, and would print one tenant's rows as the node's bill.
+        return await _from_store(parts.usage(query, may_narrow=request.query.get("job") != ""))
 
     async def alive(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")

@@ -62,8 +62,8 @@ class CallersParts:
         own = self._filter_of(caller.namespace).history(whole, self.snapshot())
         return replace(narrowed(own, gpu), reduced=_reduction(caller))
 
-    async def usage(self, query: UsageQuery) -> NodeUsage:
-        """Raises HistoryError, or the refusal."""
+    async def usage(self, query: UsageQuery, *, may_narrow: bool) -> NodeUsage:
+        """Raises HistoryError, or the refusal. `may_narrow` if the client shows `missing`."""
         caller = CALLER.get()
         if caller.role is Role.OPERATOR:
             return await usage_of(self._source, query)
@@ -82,7 +82,7 @@ class CallersParts:
             asked_for = set(query.where.get("user", ())) - {user}
         else:
             raise _refusal("usage is not public")
-        if asked_for:
+        if asked_for or (own != query and not may_narrow):
             raise _refusal(f"you may read only the use of {whose}")
         usage = await usage_of(self._source, own)
         if query.after is not None or own == query:
