@@ -37,18 +37,13 @@ class Availability:
         self._slots.learn(survey.boards)
         self._update()
 
-    def note_snapshot(self, snapshot: Snapshot) -> None:
-        gpus = {gpu.address: gpu for gpu in snapshot.gpus}
-        service, has_store = service_of(snapshot), "store" in snapshot.exporter.features
-        for key, board in self._slots.offered.items():
-            listed = filter(None, map(gpus.get, board.addresses))
-            dies = [service[gpu.address] for gpu in listed if board.has(gpu)]
-            # A reason goes only on evidence. A new sampler knows nothing at first, and the one that
-            # stands in for `exporter_url` has no store.
-            kept = self._reasons.get(key, set())
-            if len(dies) == len(board.dies) and all(d.status is not Service.UNKNOWN for d in dies):
-                kept = set() if has_store else kept & _KNOWN_BY_A_STORE
-            self._reasons[key] = kept | {each.reason for die in dies for each in die.findings}
+    def note_snapshot(self, snapshot: Snapshot, reduced: Snapshot | None = None) -> None:
+        """`reduced` is the exporter's, while the plugin's own sampler stands in for that."""
+        self._reasons = self._reasons_after(snapshot)
+        if reduced:
+            for key, told in self._reasons_after(reduced).items():
+                own = self._reasons[key] - _KNOWN_BY_A_STORE
+                self._reasons[key] = own | (told & _KNOWN_BY_A_STORE)
         self._update()
 
     def note_cordons(self, gpus: Iterable[Gpu]) -> None:
@@ -60,6 +55,20 @@ class Availability:
         """The board as it is now, unless the driver no longer has all its dies."""
         now = self.present.get(board.id)
         return now if now and set(board.addresses) <= set(now.addresses) else None
+
+    def _reasons_after(self, snapshot: Snapshot) -> dict[str, set[str]]:
+        gpus, reasons = {gpu.address: gpu for gpu in snapshot.gpus}, {}
+        service, has_store = service_of(snapshot), "store" in snapshot.exporter.features
+        for key, board in self._slots.offered.items():
+            listed = filter(None, map(gpus.get, board.addresses))
+            dies = [service[gpu.address] for gpu in listed if board.has(gpu)]
+            # A reason goes only on evidence. A new sampler knows nothing at first, and the one that
+            # stands in for `exporter_url` has no store.
+            kept = self._reasons.get(key, set())
+            if len(dies) == len(board.dies) and all(d.status is not Service.UNKNOWN for d in dies):
+                kept = set() if has_store else kept & _KNOWN_BY_A_STORE
+            reasons[key] = kept | {each.reason for die in dies for each in die.findings}
+        return self._reasons | reasons
 
     def _why_withheld(self, board: Board) -> str | None:
         if not (now := self.intact(board)):

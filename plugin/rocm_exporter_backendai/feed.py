@@ -25,6 +25,7 @@ class Feed:
         self._settings = settings
         self._boards = boards
         self._source: Source | None = None
+        self._exporter: Source | None = None
         self.detour: str | None = None  # why `exporter_url` is not being read
 
     @property
@@ -34,10 +35,18 @@ class Feed:
             return snapshot
         return Snapshot(interval_seconds=self._settings.interval)
 
+    @property
+    def reduced(self) -> Snapshot | None:
+        """The exporter's snapshot, if it is reduced. Its findings are whole even so."""
+        if self._exporter and (snapshot := self._exporter.snapshot).reduced:
+            return snapshot
+        return None
+
     async def run(self) -> None:
         """Until cancelled."""
         if remote := self._remote():
             async with remote:
+                self._exporter = remote
                 await self._follow(remote)
         else:
             async with local_source(self._settings) as local:

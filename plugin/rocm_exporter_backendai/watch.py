@@ -50,7 +50,7 @@ class NodeWatcher:
 
     def withheld(self) -> Mapping[str, str]:
         """Why each board that is not offered just now is not, by its id."""
-        self.availability.note_snapshot(self.feed.snapshot)
+        self.availability.note_snapshot(self.feed.snapshot, self.feed.reduced)
         return self.availability.withheld
 
     async def resurvey(self) -> Survey:
@@ -67,7 +67,7 @@ class NodeWatcher:
         while True:
             await asyncio.sleep(min(self._settings.interval, 1))
             snapshot = self.feed.snapshot
-            self.availability.note_snapshot(snapshot)
+            self.availability.note_snapshot(snapshot, self.feed.reduced)
             seen = {(gpu.address, len(gpu.partitions) or 1) for gpu in snapshot.gpus if gpu.up}
             if seen != self._surveyed() and (seen != before or time.monotonic() > due_at):
                 survey = await self.resurvey()

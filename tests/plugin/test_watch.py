@@ -8,7 +8,9 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
+from rocm_exporter.model import Feature
 from rocm_exporter.simulator.cards import MI300X
 from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.profiles import boards
@@ -143,3 +145,22 @@ async def test_a_reduced_snapshot_is_never_read(make_node, rig, monkeypatch):
             await until(lambda: watch.feed.detour and all_read(watch))
             assert "reduced snapshot (set remote.token_file)" in watch.feed.detour
             assert not watch.feed.snapshot.reduced
+
+
+async def test_cordons_are_followed_in_a_reduced_snapshot(kept, monkeypatch):
+    """An agent that is not root cannot read the store either."""
+
+    def served():
+        snapshot = kept.run(5)
+        state = replace(snapshot.exporter, features={"store": Feature(True)})
+        return public_view(replace(snapshot, exporter=state))
+
+    cordon(kept, "1")
+    exporter = FixedSource(served())
+    monkeypatch.setattr("rocm_exporter_backendai.feed.remote_source", lambda *_: exporter)
+    async with watching(kept.node, exporter_url="http://127.0.0.1:9477") as watch:
+        assert watch.feed.detour
+        assert watch.withheld() == {kept.node.gpus[1].serial: "it is cordoned"}
+        cordon(kept, "1", is_undo=True)
+        exporter._publish(served())
+        assert watch.withheld() == {}
