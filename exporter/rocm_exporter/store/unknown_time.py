@@ -7,20 +7,22 @@ import bisect
 import itertools
 import math
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rocm_exporter.store.usage_sums import PART
 from rocm_exporter.usage.hours import HOUR
 
 # A row of format 2 has no `free`. There, the time for which a GPU was measured stands in for it.
-_BOOKED_IN_HOUR = f"""
-    SELECT total(seconds) FROM (
-        SELECT max(
-            total((held + unavailable + coalesce(free, 0)) * part),
-            total(recorded * (free IS NULL) * part)
-        ) AS seconds
-        FROM (SELECT {PART} AS part, * FROM usage WHERE hour = :hour) GROUP BY gpu)"""
+_BOOKED = """max(
+    total((held + unavailable + coalesce(free, 0)) * {0}),
+    total(recorded * (free IS NULL) * {0}))"""
+_BOOKED_IN_HOUR = f"""SELECT total(seconds) FROM (
+    SELECT {_BOOKED.format(1)} AS seconds FROM usage WHERE hour = :hour GROUP BY gpu)"""
+_BOOKED_BY_GPU = f"""SELECT min(first), max(last), {_BOOKED.format(1)}, {_BOOKED.format("part")}
+    FROM (SELECT {PART} AS part, * FROM usage WHERE hour = :hour) GROUP BY gpu"""
+# 0 if no exporter ran, since Slurm's hooks record only the jobs' GPUs.
+_GPUS_IN_HOUR = "SELECT count(DISTINCT gpu) * max(tenant = 0) FROM usage WHERE hour = :hour"
 ROUNDING_SECONDS = 0.001
 
 _GpuCounts = Sequence[tuple[float, int]]  # in order, each with since when
@@ -36,9 +38,20 @@ def unknown_gpu_hours(database: sqlite3.Connection, since: float, until: float) 
     for hour in hours:
         start, end = max(since, hour * HOUR), min(until, (hour + 1) * HOUR)
         if start < end:
-            booked = _number(database, _BOOKED_IN_HOUR, hour=hour, since=since, until=until)
-            unknown -= min(booked, _gpu_seconds(counts, start, end))
+            unknown -= min(_booked(database, hour, start, end), _gpu_seconds(counts, start, end))
     return unknown / HOUR if unknown > ROUNDING_SECONDS else 0.0
+
+
+def _booked(database: sqlite3.Connection, hour: int, start: float, end: float) -> float:
+    """Prorating misplaces time within an hour, but a part lacks no more than the whole does."""
+    if end - start >= HOUR:
+        return float(_number(database, _BOOKED_IN_HOUR, hour=hour))
+    booked, values = 0.0, {"hour": hour, "since": start, "until": end}
+    for first, last, whole, prorated in database.execute(_BOOKED_BY_GPU, values):
+        covered = max(0.0, min(end, hour * HOUR + last) - max(start, hour * HOUR + first))
+        lacking = last - first - whole
+        booked += min(covered, max(prorated, covered - lacking))
+    return booked
 
 
 def _gpu_counts(
@@ -48,13 +61,16 @@ def _gpu_counts(
     counts = database.execute("SELECT since, gpus FROM gpu_counts ORDER BY since").fetchall()
     # Format 2 kept no count, so its hours have the GPUs that are in their rows.
     uncounted = [hour for hour in hours if not counts or (hour + 1) * HOUR <= counts[0][0]]
-    first = max(0, bisect.bisect_right(uncounted, since // HOUR) - 1)
-    last = max(first + 1, bisect.bisect_right(uncounted, until // HOUR))
-    in_rows = "SELECT count(DISTINCT gpu) FROM usage WHERE hour = :hour"
+    first, last = (bisect.bisect_right(uncounted, time // HOUR) for time in (since, until))
+
+    def counted(some: Sequence[int]) -> Iterator[tuple[float, int]]:
+        found = ((hour * HOUR, _number(database, _GPUS_IN_HOUR, hour=hour)) for hour in some)
+        return (each for each in found if each[1])
+
     counts[:0] = [
-        (hour * HOUR, gpus)
-        for hour in uncounted[first:last]
-        if (gpus := _number(database, in_rows, hour=hour))
+        *itertools.islice(counted(uncounted[:first][::-1]), 1),
+        *counted(uncounted[first:last]),
+        *itertools.islice(counted(uncounted[last:]), 1),
     ]
     return [(-math.inf, counts[0][1]), *counts[1:], (math.inf, 0)] if counts else []
 
