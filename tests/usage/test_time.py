@@ -1,6 +1,7 @@
 """What is billed when GPUs fail, clocks are wrong, and records come late or all at once."""
 
 import contextlib
+import itertools
 import sqlite3
 from pathlib import Path
 
@@ -224,3 +225,55 @@ def test_unknown_in_hours_that_format_2_wrote(slow):
             "DELETE FROM gpu_counts; UPDATE usage SET recorded = free, free = NULL"
         )
     assert usage(slow, since=since).unknown_gpu_hours == pytest.approx(2)
+
+
+def test_unknown_in_an_outage_of_format_2_counts_the_gpus_that_no_job_had(slow):
+    since, hooks = slow.wall, Hooks(slow)
+    slow.run(HOUR - 300)
+    slow.close_store()
+    slow.node.step(300)
+    slow.node.reboot()
+    hooks.prolog(7, [0])
+    slow.node.step(3 * HOUR)
+    hooks.epilog(7)
+    slow.restart_exporter()
+    slow.run(900)
+    slow.close_store()
+    with contextlib.closing(sqlite3.connect(Path(slow.settings.state_dir, FILE_NAME))) as database:
+        database.executescript(
+            "DELETE FROM gpu_counts; UPDATE usage SET recorded = free, free = NULL"
+        )
+    for first, hours in ((1, 3), (2, 1)):
+        period = {"since": since + first * HOUR, "until": since + (first + hours) * HOUR}
+        assert usage(slow, **period).unknown_gpu_hours == pytest.approx(hours)
+
+
+@pytest.mark.parametrize("down_seconds", [0, 1200])
+def test_a_period_that_cuts_an_hour_has_only_the_time_that_was_unknown(slow, down_seconds):
+    since, hooks = slow.wall, Hooks(slow)
+    slow.run(600)
+    hooks.prolog(7, [0, 1])
+    slow.run(1200)
+    hooks.epilog(7)
+    slow.run(1800 - down_seconds)
+    slow.node.step(down_seconds)
+    slow.reboot(HOUR)
+    for start, end in itertools.combinations(range(0, HOUR + 1, 600), 2):
+        unknown = usage(slow, since=since + start, until=since + end).unknown_gpu_hours
+        down = max(0, end - max(start, HOUR - down_seconds))
+        assert unknown * HOUR == pytest.approx(2 * down), (start, end)
+
+
+def test_the_energy_of_a_hung_gpu_costs_its_holder_nothing(slow):
+    Hooks(slow).prolog(7, [0])
+    work(slow, tenants.slurm_job(7))
+    slow.run(600)
+    before = rows(slow)
+    slow.hung[slow.gpu.address] = "it hung"
+    slow.run(3000)
+    slow.hung.clear()
+    slow.run(600)
+    job, nobody = (rows(slow)[key] for key in ("job_7", "(unattributed)"))
+    assert (job.held_gpu_hours, job.busy_gpu_hours) == pytest.approx((1 / 3, 1 / 3))
+    assert job.energy_kwh == pytest.approx(2 * before["job_7"].energy_kwh)
+    assert nobody.busy_gpu_hours == pytest.approx(5 / 6)

@@ -1,7 +1,8 @@
-"""Who is billed for use. That is its tenant, except in three cases that only bills know of.
+"""Who is billed for use. That is its tenant, except in four cases that only bills know of.
 
 A ROCm process in no container is its Unix user's. A container that was started on a Slurm job's
-GPU is part of that job. And the idle power of a device is its holder's, if it has only one.
+GPU is part of that job. The idle power of a device is its holder's, if it has only one. And what a
+GPU counted while it was lost or hung is nobody's.
 """
 
 from collections import defaultdict
@@ -36,16 +37,22 @@ class Payers(NamedTuple):
         for change in self.jobs:
             for device in change.job.places:
                 jobs[device].append(change)
-        for delta in deltas:
-            if not delta.tenant:
-                yield from self._of_idle_power(delta, deltas)
-            elif delta.unix_uses:
-                yield from self._of_users(delta, self.names[delta.tenant.id])
+        for whole in deltas:
+            if not whole.tenant:
+                yield from self._of_idle_power(whole, deltas)
+                continue
+            delta, tenant = whole, self.names[whole.tenant.id]
+            if failed := _unavailable_part(self.timelines.get(whole.device.gpu, BLANK), whole):
+                nobodys = replace(_part(whole, failed), method=None, shares_power=False)
+                yield Charge(NOBODY, None, nobodys)
+                delta = _part(whole, 1 - failed)
+            if delta.unix_uses:
+                yield from self._of_users(delta, tenant)
             elif job := _job_around(delta, jobs.get(delta.device, ())):
-                tenant = with_names_of(job.job, self.names[delta.tenant.id])
+                tenant = with_names_of(job.job, tenant)
                 yield _charge(replace(tenant, slurm_job_id=job.job.id), delta, job.holder)
             else:
-                yield _charge(self.names[delta.tenant.id], delta)
+                yield _charge(tenant, delta)
 
     def _of_users(self, delta: UsageDelta, host: Container) -> Iterator[Charge]:
         uses = {uid: use for uid, use in delta.unix_uses.items() if uid in self.users}
@@ -93,6 +100,13 @@ def _charge(payer: Container, delta: UsageDelta, job: Container | None = None) -
 def _part(delta: UsageDelta, part: float) -> UsageDelta:
     busy, joules = delta.busy_seconds or 0.0, delta.joules or 0.0
     return replace(delta, busy_seconds=busy * part, joules=joules * part)
+
+
+def _unavailable_part(timeline: GpuTimeline, delta: UsageDelta) -> float:
+    """The hardware's counters run on through a hang, so the next delta covers all of it."""
+    periods = pieces(timeline, delta.start, delta.end)
+    seconds = sum(seconds for period, seconds in periods if not period.is_available)
+    return min(1.0, seconds / (delta.end - delta.start)) if seconds > 0 else 0.0
 
 
 def _job_around(delta: UsageDelta, jobs: Iterable[JobChange]) -> JobChange | None:
