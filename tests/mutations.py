@@ -40,6 +40,7 @@ LISTED = [
     ("usage/claimants.py", "use.memory_bytes >= LEAST_USER_BYTES", "True", BILL_TESTS),
     ("usage/hours.py", " * delta.gpu_fraction", "", BILL_TESTS),
     ("usage/hours.py", "delta.method not in (EXCLUSIVE, None)", "False", BILL_TESTS),
+    ("tenants/holders.py", 'identity = f"', 'return key_of(holder); f"', BILL_TESTS),
     ("tenants/holders.py", "{user}", "", "tests/usage/test_holders.py"),
     ("usage/attribute.py", "self._newcomers.get(", "{}.get(", BILL_TESTS),
     ("usage/attribute.py", "if not before.users:", "if False:", BILL_TESTS),
