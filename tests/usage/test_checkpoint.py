@@ -101,3 +101,23 @@ def test_an_unreadable_checkpoint_costs_no_record_and_bills_no_job_twice(bench, 
     assert held_seconds(bench)["job_7"] == 100
     assert held_seconds(bench)["lab/train/main"] == 95
     assert [(each.id, each.start) for each in findings(bench)] == [(e.id, e.start) for e in before]
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_an_unreadable_checkpoint_bills_no_job_twice_that_had_no_prolog(
+    bench, hooks, damage, monkeypatch
+):
+    with monkeypatch.context() as patch:
+        patch.setattr(hooks, "_run", lambda *_: None)
+        hooks.prolog(7, [0])
+    process = work(bench, tenants.slurm_job(7))
+    bench.run(30)
+    with node_table(bench) as rows:
+        rows.update(DAMAGE[damage](rows))
+    bench.run(10)
+    bench.restart_exporter()
+    bench.run(10)
+    bench.node.stop(process.pid)
+    hooks.epilog(7)
+    bench.run(10)
+    assert held_seconds(bench) == {"job_7": 50}

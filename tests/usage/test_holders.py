@@ -192,3 +192,36 @@ def test_a_pod_that_comes_and_goes_unseen_is_unknown(node):
     bench.restart_exporter()
     bench.run(10)
     assert usage(bench, since=since).unknown_gpu_hours == pytest.approx(6, abs=0.01)
+
+
+def test_a_unix_user_pays_for_a_restart_though_its_name_comes_late(bench):
+    work(bench, "/user.slice", uid=4242)
+    wait_for_name(bench, 4242)
+    bench.run(20)
+    bench.restart_exporter()
+    bench.lookups.users.name_of = lambda *_: None
+    bench.sample(600)
+    row = rows(bench, "user")["4242"]
+    assert (row.held_gpu_hours * HOUR, row.busy_gpu_hours * HOUR) == pytest.approx((620, 620))
+
+
+def test_a_unix_user_pays_from_before_a_boots_first_sample_though_its_name_comes_late(bench):
+    bench.reboot()
+    work(bench, "/user.slice", uid=4242)
+    bench.lookups.users.name_of = lambda *_: None
+    bench.sample(600)
+    bench.lookups.users.name_of = lambda *_: "ada"
+    bench.sample()
+    assert held_seconds(bench, "user") == {"ada": 605}
+
+
+def test_ignore_holders_loses_no_restart_of_one_whose_name_comes_late(node, monkeypatch):
+    bench = node(interval=5, ignore_holders=["watch-*"])
+    pod_at_work(bench, "train")
+    bench.run(20)
+    bench.restart_exporter()
+    with monkeypatch.context() as patch:
+        patch.setattr(bench.lookups, "names_of", lambda *_: None)
+        bench.sample(600)
+    bench.sample()
+    assert held_seconds(bench) == {"lab/train/main": 625}

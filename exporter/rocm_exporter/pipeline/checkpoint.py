@@ -44,5 +44,6 @@ class Checkpoint(msgspec.Struct, kw_only=True):
     holds: HoldState = msgspec.field(default_factory=HoldState)
     clock: ClockState = msgspec.field(default_factory=ClockState)
     earlier_boots: dict[str, EarlierBoot] = {}
+    user_names: dict[int, str] = {}  # by uid, of the latest to use a GPU
     totals: TotalsState = msgspec.field(default_factory=TotalsState)
     health: HealthState = msgspec.field(default_factory=HealthState)

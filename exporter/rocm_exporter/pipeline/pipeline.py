@@ -85,6 +85,8 @@ class Pipeline:
                 self._unsaved_hours.merge(self._usage.follow_reboot(last, now))
             else:
                 self._resume(last, now)
+            if not last.attribution:  # it could not be read
+                self._usage.follow_loss(self._jobs.last_booked_time, now, wall)
             self._checkpoint.boot = boot
         self._jobs.note(stored.jobs, now)
 

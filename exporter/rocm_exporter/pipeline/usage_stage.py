@@ -27,6 +27,8 @@ from rocm_exporter.usage.payers import Payers
 from rocm_exporter.usage.totals import RETENTION_SECONDS, UsageTotals
 from rocm_exporter.usage.types import Coverage, GpuLoad, UsageDelta
 
+USER_NAMES_KEPT = 64  # so that the first sample after a restart can bill those users for the gap
+
 
 class UsageSample(NamedTuple):
     """What one sample adds to the snapshot and to the store."""
@@ -86,6 +88,11 @@ class UsageStage:
         self._checkpoint.earlier_boots |= last.earlier_boots
         self._checkpoint.clock = last.clock
         self._holds.prepend(last.holds)
+
+    def follow_loss(self, booked_until: float | None, now: float, wall: float) -> None:
+        """With no timelines, a job that had no prolog would be billed again for its memory."""
+        if booked_until:
+            self._checkpoint.holds.forgotten_until = now - max(0.0, wall - booked_until)
 
     def update(
         self,
@@ -151,8 +158,14 @@ class UsageStage:
 
     def _users_in(self, deltas: Iterable[UsageDelta], now: float) -> dict[int, UnixUser]:
         """By uid, of those whose names are known."""
-        names = {uid: self._users.name_of(uid, now) for delta in deltas for uid in delta.unix_uses}
-        return {uid: UnixUser(id=HOST, user=name) for uid, name in names.items() if name}
+        last, users = self._checkpoint.user_names, {}
+        for uid in {uid for delta in deltas for uid in delta.unix_uses}:
+            last_name = last.pop(uid, None)  # so that the latest are kept
+            if name := self._users.name_of(uid, now) or last_name:
+                last[uid], users[uid] = name, UnixUser(id=HOST, user=name)
+        for uid in list(last)[:-USER_NAMES_KEPT]:
+            del last[uid]
+        return users
 
     def _count_gpus(self, count: int, hours: HourlyUsage, time: float) -> None:
         """It goes with each sample, since the store may be a new file."""

@@ -21,6 +21,7 @@ class HoldersReading(NamedTuple):
     at: float  # on the monotonic clock
     holders: Holders
     started_at: Mapping[str, float] = {}  # by key, of a holder's first process, where known
+    awaits_names: bool = False  # so it may lack a holder
 
 
 def key_of(holder: Container) -> str:

@@ -25,13 +25,16 @@ def memory_readings(
     """For each GPU whose processes are seen, who keeps memory on it. `names` are by tenant."""
     holders: dict[str, dict[Device, dict[str, Container]]] = defaultdict(dict)
     started_at: dict[str, dict[str, float]] = defaultdict(dict)
+    awaited = set()
     for delta in deltas:
+        if not delta.unix_uses.keys() <= users.keys():
+            awaited.add(delta.device.gpu)
         for holder, since in _with_memory(delta, names, users, jobs):
             gpu, identity = delta.device.gpu, identity_of(holder)
             holders[gpu].setdefault(delta.device, {})[identity] = holder
             started_at[gpu][identity] = since
     return {
-        gpu: HoldersReading(each.processes_read_at, holders[gpu], started_at[gpu])
+        gpu: HoldersReading(each.processes_read_at, holders[gpu], started_at[gpu], gpu in awaited)
         for gpu, each in coverage.items()
         if each.processes_read_at is not None
     }
@@ -47,7 +50,9 @@ def without_ignored(
             holders={
                 device: {key: each for key, each in own.items() if not _is_ignored(each, patterns)}
                 for device, own in reading.holders.items()
-            }
+            },
+            awaits_names=reading.awaits_names
+            or any(not each.named for own in reading.holders.values() for each in own.values()),
         )
         for source, reading in readings.items()
     }

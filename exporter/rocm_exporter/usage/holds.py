@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from rocm_exporter.model import Container, Frozen
 from rocm_exporter.tenants.devices import Device
 from rocm_exporter.tenants.holders import HoldersReading, identity_of, key_in
+from rocm_exporter.tenants.names import NAMING_SECONDS
 from rocm_exporter.usage.jobs import JobChange, JobNews
 from rocm_exporter.usage.timeline import (
     BLANK,
@@ -46,6 +47,7 @@ class HoldState(msgspec.Struct, kw_only=True):
     allocations: dict[str, HolderKeys] = {}  # each source's last reading
     memory: dict[str, HolderKeys] = {}  # each GPU's
     follows_reboot: bool = False  # so nothing of this boot was booked before this state began
+    forgotten_until: float = -math.inf  # time before it is booked, by timelines that were lost
     timelines: dict[str, GpuTimeline] = {}  # these three are by GPU
     sampled_at: dict[str, float] = {}
     partitions: dict[str, int] = {}
@@ -66,6 +68,7 @@ class HoldTracker:
         self._names: dict[str, Container] = {}  # by identity, of the holders in the last readings
         self._editors: dict[str, TimelineEditor] = {}  # by GPU, within a sample
         self._newly_named: list[HoldSpan] = []
+        self._began_at = math.inf  # this run's first sample
 
     def follow(
         self,
@@ -76,7 +79,9 @@ class HoldTracker:
         now: float,
     ) -> Holdings:
         """The allocations are by source, and the memory by GPU."""
-        state = self._state
+        state, self._began_at = self._state, min(self._began_at, now)
+        if now - self._began_at < NAMING_SECONDS:  # or one who held through a gap would seem gone
+            memory = {gpu: each for gpu, each in memory.items() if not each.awaits_names}
         self._open_timelines()
         self._answered_at |= dict.fromkeys(allocations, now)
         for gpu, coverage in gpus.items():
@@ -132,6 +137,7 @@ class HoldTracker:
 
     def prepend(self, earlier: HoldState) -> None:
         """Takes the timelines of an earlier run in this boot, which a slow store gave late."""
+        self._state.forgotten_until = earlier.forgotten_until
         for gpu, timeline in earlier.timelines.items():
             editor = TimelineEditor(timeline)
             editor.drop_unconfirmed()
@@ -269,6 +275,9 @@ class HoldTracker:
         job, identity = change.job, identity_of(change.holder)
         self._names[identity] = change.holder
         booked_until, held_until = job.start_at + change.booked, job.start_at + change.held
+        new_since = (
+            booked_until if change.booked else max(booked_until, self._state.forgotten_until)
+        )
 
         def is_own(claim: Claim) -> bool:
             return claim.source is ClaimSource.JOB and claim.holder == identity
@@ -283,7 +292,7 @@ class HoldTracker:
             if not change.booked:  # with no prolog, it has held by its memory, and ended by a guess
                 editor.remove(is_own_memory, job.start_at, held_until + self._longest_step)
                 self._forget_memory(job.container_id, device)
-            editor.add([claim], booked_until, held_until)
+            editor.add([claim], new_since, held_until)
             # Slurm's own end can lie before the epilog, as when a job is slow to die.
             editor.remove(is_own, held_until, booked_until)
             if change.is_running:

@@ -58,6 +58,12 @@ class JobTracker:
         self._known: dict[str, tuple[Job, float]] = {}  # by key, with when its record was there
         self._by_id: dict[str, Job] = {}  # by number and by SLUID
 
+    @property
+    def last_booked_time(self) -> float | None:
+        """The Unix time until which an earlier run booked this boot."""
+        last = self._last_run
+        return last.saved_time if last.boot == self.boot else last.all_booked_until
+
     def progress(self, wall: float) -> JobProgress:
         return JobProgress(boot=self.boot, saved_time=wall, booked_jobs=self._booked)
 
