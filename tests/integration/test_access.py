@@ -245,7 +245,7 @@ def test_a_pod_gets_its_namespace(site, served, version, name, other):
         assert found.pop(route) - {"signaled seq"} == own
         assert json.loads(pod.get(port, route, version).text)["reduced"]["namespace"] == name
     assert set().union(*found.values()) <= set(NAMES.values())
-    for query in (f"namespace={other}", "job=1&by=gpu"):
+    for query in (f"namespace={other}", "job=1&by=gpu", f"workload={other}/{other}-pod"):
         assert pod.get(port, f"{USAGE}?{query}", version).status == 403
     assert json.loads(pod.get(port, f"{USAGE}?pod={other}-pod", version).text)["rows"] == []
     assert pod.get(port, f"{HISTORY}?gpu=1", version).status == 404

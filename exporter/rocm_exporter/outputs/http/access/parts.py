@@ -87,10 +87,10 @@ class CallersParts:
         usage = await usage_of(self._source, own)
         if query.after is not None or own == query:
             return usage
-        if not query.job:
+        if not query.subject:
             usage.missing.append(f"only the use of {whose} is shown; for all, {_TO_SEE_ALL}")
         elif not usage.rows and usage.next is None:
-            raise _refusal(f"no job of that number is recorded for {whose}")
+            raise _refusal(f"no such job or workload is recorded for {whose}")
         return usage
 
     async def _name_of(self, uid: int) -> str:
