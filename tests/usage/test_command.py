@@ -121,6 +121,22 @@ def test_every_key_has_the_same_total(nodes, key, name):
     assert sum(found.values()) == pytest.approx(4800, abs=5)
 
 
+def test_a_jobs_report_is_whole_after_the_clock_was_set_back(lockstep, tmp_path):
+    bench = lockstep(boards(cards.MI300X, 2), rocm=None, state_dir=str(tmp_path / "state"))
+    bench.clock_error = time.time() + HOUR - bench.wall - 1300
+    hooks = Hooks(bench)
+    bench.run(1200, step=300)
+    hooks.prolog(6, [1])
+    bench.run(10)
+    bench.clock_error -= HOUR
+    hooks.prolog(7, [0])
+    bench.run(30)
+    hooks.epilog(7)
+    bench.sample()
+    found = report("--state-dir", bench.settings.state_dir, "--job", "7")
+    assert found["total"]["held_gpu_hours"] * HOUR == pytest.approx(30, abs=1)
+
+
 def test_a_jobs_report(nodes):
     wasteful, failed = (usage("--state-dir", nodes[0].state, "--job", job).stdout for job in "78")
     gpus = [gpu.address for gpu in nodes[0].node.gpus]

@@ -18,6 +18,7 @@ from rocm_exporter.reports.keys import ANY_LABEL, KEYS
 from rocm_exporter.reports.merge import UsageReport, merge, question_for_nodes
 from rocm_exporter.reports.prices import PriceError
 from rocm_exporter.reports.query import UsageQuery
+from rocm_exporter.usage.clock import LONGEST_LEAD_SECONDS
 from rocm_exporter.views.usage import JOB, WORKLOAD, as_csv, csv_notes, job_reports, table
 
 USUAL_PERIOD, WHOLE_STORE = "30d", "1970-01-02"
@@ -95,9 +96,11 @@ def usage(
     start, end = parse_time("--since", since, now), parse_time("--until", until, now)
     if start >= end:
         raise click.UsageError("--since must come before --until")
+    # After its clock was set back, a node dates use ahead of it.
+    lead = LONGEST_LEAD_SECONDS if job and end == now else 0
     query = UsageQuery(
         since=start.timestamp(),
-        until=end.timestamp(),
+        until=end.timestamp() + lead,
         by=("gpu" if job or workload else "container") if by is None else parse_keys(by),
         where=parse_filters(conditions),
         job=(job or "").strip().removeprefix("job_"),
