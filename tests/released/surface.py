@@ -14,6 +14,7 @@ from rocm_exporter.health.rules import BY_REASON
 from rocm_exporter.metrics.catalogue import CATALOGUE
 from rocm_exporter.metrics.compat.amd import amd_metrics
 from rocm_exporter.metrics.compat.dcgm import dcgm_metrics
+from rocm_exporter.reports.keys import KEYS
 from rocm_exporter.settings import SamplerSettings, ServeSettings
 from rocm_exporter_backendai.settings import PluginSettings
 from tests.support.components import CHECKOUT
@@ -39,6 +40,7 @@ def surface():
         "dashboards": [read(path)["uid"] for path in CHECKOUT.glob("dashboards/grafana/*.json")],
         **dict(flags("rocm-exporter", commands)),
     }
+    things["rocm-exporter usage"] += [f"--by {key}" for key in KEYS]
     for kind, file in (("alert", "alerts"), ("record", "recording")):
         groups = read(f"dashboards/prometheus/{file}.yaml")["groups"]
         things[f"{kind} rules"] = [r[kind] for g in groups for r in g["rules"] if kind in r]
