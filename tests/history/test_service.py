@@ -54,8 +54,8 @@ def out_of_service(bench):
     snapshot = bench.sample()
     out = {gpu for gpu, own in service_of(snapshot).items() if own.status is Service.OUT}
     serials = {gpu.info.serial for gpu in snapshot.gpus if gpu.address in out}
-    told = device_plugin._states(snapshot)
-    assert {each["device"] for each in told if each["health"] == "unhealthy"} == out
+    told = device_plugin._health_words(snapshot, withdrawn=())
+    assert {gpu for gpu, word in told.items() if word != "healthy"} == out
     assert (verdict_on(snapshot).status == "True") == bool(out)
     report = judge(snapshot, None)
     assert (exit_status(report, "unhealthy") == 1) == (exit_status(report, None) == 2) == bool(out)

@@ -9,6 +9,7 @@ from urllib.error import HTTPError
 import grpc
 import pytest
 
+from rocm_exporter.model import Gpu, GpuInfo, Health, Snapshot
 from rocm_exporter.outputs.device_plugin import HealthSocket
 from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.kfd import KFD
@@ -123,6 +124,25 @@ async def test_the_default_socket_costs_only_itself_until_it_can_be_served(usual
         usual_path.unlink()
         await until(lambda: "device_plugin" not in source.snapshot.exporter.features)
         await asyncio.to_thread(ask, usual_path)
+
+
+async def test_a_gpu_of_unknown_health_is_neither_withdrawn_nor_put_back(usual_path):
+    """Released plugins withdraw a device for any word but `healthy`, and pass one not listed."""
+
+    async def told(*states):
+        gpus = tuple(
+            Gpu(address=address, info=GpuInfo(index=index), health=Health(state=state))
+            for index, (address, state) in enumerate(zip("ab", states, strict=True))
+        )
+        source._publish(Snapshot(sequence=2, interval_seconds=3600, node_read=True, gpus=gpus))
+        return await asyncio.to_thread(healths, usual_path)
+
+    async with FixedSource() as source, HealthSocket("auto").serving(source):
+        assert await told("unknown", "unknown") == {}
+        assert await told("unhealthy", "healthy") == {"a": "unhealthy", "b": "healthy"}
+        assert await told("unknown", "unknown") == {"a": "unhealthy"}
+        assert await told("degraded", "unknown") == {"a": "healthy"}
+        assert await told("unknown", "unknown") == {}
 
 
 def test_only_an_unhealthy_gpu_is_withdrawn(make_node):

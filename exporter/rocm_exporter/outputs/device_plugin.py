@@ -6,14 +6,14 @@ import logging
 import os
 import secrets
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from rocm_exporter._helpers.error_counts import OUTPUT
 from rocm_exporter._helpers.protobuf_messages import message_classes
-from rocm_exporter.model import HEALTHY, UNHEALTHY, UNKNOWN, Feature, Snapshot
+from rocm_exporter.model import HEALTHY, UNHEALTHY, Feature, Snapshot
 from rocm_exporter.settings import AUTO, SettingsError
 from rocm_exporter.sources.source import Source, status_of
 from rocm_exporter.sources.status import Link, StatusBoard
@@ -25,8 +25,6 @@ USUAL_PATH = "/var/lib/amd-metrics-exporter/amdgpu_device_metrics_exporter_grpc.
 CHECK_SECONDS = 1.0  # whether the socket is still ours, or has become free
 QUIET_SECONDS = 600  # after which the plugin is taken to have stopped asking
 SERVICE = "metricssvc.MetricsService"
-# The plugin withdraws a device for the word "unhealthy", and for no other.
-HEALTH_WORDS = {Service.IN: HEALTHY, Service.OUT: UNHEALTHY, Service.UNKNOWN: UNKNOWN}
 _MESSAGES = {
     "Response": {1: "repeated State states"},
     "State": {
@@ -192,14 +190,19 @@ def _service(source: Source, calls: _Calls) -> Any:
     import grpc
 
     response = message_classes(_MESSAGES)["Response"]
+    withdrawn: set[str] = set()  # the addresses that were last answered as unhealthy
 
     async def list_states(_request: bytes, context: Any) -> Any:
+        nonlocal withdrawn
         calls.note()
         # An empty answer would put a sick GPU back to work each time that we restart.
         while not source.snapshot.node_read:  # noqa: ASYNC110 - a sidecar may wait for long
             await asyncio.sleep(0.05)
         with status_of(source).errors.containing(OUTPUT, "the answer to the device plugin"):
-            return response(states=_states(source.snapshot))
+            snapshot = source.snapshot
+            words = _health_words(snapshot, withdrawn)
+            withdrawn = {address for address, word in words.items() if word == UNHEALTHY}
+            return response(states=_states(snapshot, words))
         return await context.abort(grpc.StatusCode.INTERNAL, "see the exporter's log")
 
     handler: Any = grpc.unary_unary_rpc_method_handler(
@@ -208,18 +211,34 @@ def _service(source: Source, calls: _Calls) -> Any:
     return grpc.method_handlers_generic_handler(SERVICE, {"List": handler})
 
 
-def _states(snapshot: Snapshot) -> list[dict[str, object]]:
+def _health_words(snapshot: Snapshot, withdrawn: Collection[str]) -> dict[str, str]:
+    """By address. An unknown GPU stays withdrawn if it was, and is otherwise left out.
+
+    The plugin's releases withdraw a device for any word but "healthy", and its later commits only
+    for "unhealthy". All of them judge a device that is not listed by their own check.
+    """
+    words = {}
+    for address, own in service_of(snapshot).items():
+        if own.status is Service.IN:
+            words[address] = HEALTHY
+        elif own.status is Service.OUT or address in withdrawn:
+            words[address] = UNHEALTHY
+    return words
+
+
+def _states(snapshot: Snapshot, words: Mapping[str, str]) -> list[dict[str, object]]:
     states: list[dict[str, object]] = []
-    service = service_of(snapshot)
     for unit in units_of(snapshot):
         gpu, holder = unit.gpu, unit.holder
+        if gpu.address not in words:
+            continue
         platform_device = unit.partition and unit.partition.platform_device
         pod = holder.pod and f"{holder.namespace}/{holder.pod}"
         states.append(
             {
                 "id": str(unit.number),
                 "uuid": gpu.info.uuid,
-                "health": HEALTH_WORDS[service[gpu.address].status],
+                "health": words[gpu.address],
                 "workloads": [name for name in (pod, holder.job_id) if name],
                 "device": platform_device
                 if unit.partition and unit.partition.index
