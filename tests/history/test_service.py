@@ -58,7 +58,8 @@ def out_of_service(bench):
     assert {gpu for gpu, word in told.items() if word != "healthy"} == out
     assert (verdict_on(snapshot).status == "True") == bool(out)
     report = judge(snapshot, None)
-    assert (exit_status(report, "unhealthy") == 1) == (exit_status(report, None) == 2) == bool(out)
+    assert (exit_status(report, "unhealthy") == 1) == bool(out)
+    assert exit_status(report, None) in ((1, 2) if out else (0, 1, 3))
     if out:
         reason = describe(report.gpus, report.node_findings, simulated=False)
         assert is_ours(reason) and reason.split()[0] in out
@@ -97,6 +98,26 @@ def test_plain_ack_ends_the_alert_and_only_in_service_returns_the_gpu(bench, fau
     assert out_of_service(bench) == {bench.gpu.serial}
     silence(bench, is_undo=True)
     assert fault in alerting(bench)
+
+
+@pytest.mark.parametrize("fault", ["ecc_uncorrectable", "lost", "pages_retired"])
+def test_nagios_is_not_paged_for_what_an_operator_has_dealt_with(bench, fault):
+    def nagios():
+        return exit_status(judge(bench.sample(), None), None)
+
+    is_out = fault != "pages_retired"
+    bench.settings = replace(bench.settings, expect_gpus=len(bench.node.gpus))
+    bench.restart_exporter()
+    cordon(bench)
+    assert nagios() == 1
+    inflict(bench, fault)
+    bench.run(30)
+    assert nagios() == (2 if is_out else 1)
+    silence(bench)
+    assert nagios() == 1
+    cordon(bench, is_undo=True)
+    assert nagios() == (1 if is_out else 0)
+    assert bool(bench.snapshot.node_findings) == (fault == "lost")
 
 
 def test_a_silenced_finding_alerts_again_when_it_grows_or_the_time_is_up(bench):

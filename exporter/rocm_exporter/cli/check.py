@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NoReturn
 
 import click
@@ -13,6 +13,8 @@ from rocm_exporter._helpers.text import clean
 from rocm_exporter.cli.one_snapshot import READING_FLAGS, NoSnapshotError, take_snapshot
 from rocm_exporter.cli.options import load_settings, setting_flags
 from rocm_exporter.cli.repeats import CommandWithOwnRefusal
+from rocm_exporter.health.rules import CORDONED, GPUS_MISSING
+from rocm_exporter.history.blame import LOST
 from rocm_exporter.model import (
     DEGRADED,
     HEALTHY,
@@ -44,6 +46,7 @@ FAILING = {DEGRADED: (DEGRADED, UNHEALTHY), UNHEALTHY: (UNHEALTHY,)}
 class CheckReport(msgspec.Struct):
     state: str
     summary: str
+    alert_state: str = UNKNOWN  # for Nagios: what an operator has dealt with pages nobody
     gpus: dict[str, Health] = {}
     node_findings: tuple[Finding, ...] = ()
     acknowledged: tuple[Acknowledged, ...] = ()
@@ -90,7 +93,7 @@ def check(as_json: bool, fail_on: str | None, **flags: str | None) -> None:
 
 def exit_status(report: CheckReport, fail_on: str | None) -> int:
     if not fail_on:
-        return VERDICTS[report.state][1]
+        return VERDICTS[report.alert_state][1]
     if report.state in FAILING[fail_on]:
         return FAILED
     return PASSED if report.is_complete else CANNOT_TELL
@@ -102,7 +105,8 @@ def judge(snapshot: Snapshot, expected_gpus: int | None) -> CheckReport:
         UNHEALTHY if service[gpu.address].status is Service.OUT else gpu.health.state
         for gpu in snapshot.gpus
     )
-    states = {*counts, *(finding.state for finding in snapshot.node_findings)}
+    found = {*counts, *(finding.state for finding in snapshot.node_findings)}
+    states = set()  # those that no finding stands for, and so no `ack` can silence
     summary = ", ".join(f"{counts[state]} {state}" for state in VERDICTS if counts[state])
     if not snapshot.gpus:
         problems = [
@@ -115,22 +119,41 @@ def judge(snapshot: Snapshot, expected_gpus: int | None) -> CheckReport:
         summary += f"; {expected_gpus} expected"
     if snapshot.acknowledged:
         summary += f"; {len(snapshot.acknowledged)} acknowledged"
-    if snapshot.stale or not states or states - VERDICTS.keys():
+    if snapshot.stale or not (found or states) or found - VERDICTS.keys():
         states.add(UNKNOWN)
     return CheckReport(
-        state=next(state for state in VERDICTS if state in states),
+        state=_worst(states | found),
+        alert_state=_worst(states | _alerting_states(snapshot)),
         summary=f"{summary} (simulated)" if snapshot.simulated else summary,
         gpus={gpu.address: gpu.health for gpu in snapshot.gpus},
         node_findings=snapshot.node_findings,
         acknowledged=snapshot.acknowledged,
         last_occupants={g.address: g.last_occupants for g in snapshot.gpus if g.last_occupants},
-        is_complete=UNKNOWN not in states,
+        is_complete=UNKNOWN not in states | found,
         reduced=snapshot.reduced,
     )
 
 
+def _worst(states: Collection[str]) -> str:
+    return next((state for state in VERDICTS if state in states), HEALTHY)
+
+
+def _alerting_states(snapshot: Snapshot) -> set[str]:
+    """As in the alert rules, but a GPU that is out of service is at least a warning."""
+    states, quiet = set(), {CORDONED.reason}
+    for health in (gpu.health for gpu in snapshot.gpus):
+        states |= {f.state for f in health.findings if not f.silenced and f.reason not in quiet}
+        if not health.findings:
+            states.add(health.state)
+        if health.state == UNHEALTHY:
+            states.add(DEGRADED)
+        if any(f.silenced and f.reason == LOST for f in health.findings):
+            quiet.add(GPUS_MISSING.reason)
+    return states | {f.state for f in snapshot.node_findings if f.reason not in quiet}
+
+
 def _lines(report: CheckReport) -> list[str]:
-    lines = [f"GPU {VERDICTS[report.state][0]}: {report.summary}"]
+    lines = [f"GPU {VERDICTS[report.alert_state][0]}: {report.summary}"]
     findings = [("node", finding) for finding in report.node_findings]
     findings += [(gpu, f) for gpu, health in report.gpus.items() for f in health.findings]
     for subject, finding in findings:
