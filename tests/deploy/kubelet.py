@@ -99,6 +99,8 @@ def start_node(cluster, image_archives):
     ]
     cluster.start(program("kube-controller-manager"), *alone, *controllers)
     wait_for(lambda: cluster.get("nodes")["items"], 120)
+    # No controller takes a new node's taint away.
+    cluster.kubectl("patch", "node", NODE_NAME, "--type=merge", '--patch={"spec":{"taints":null}}')
 
 
 def execute(container_id, *command):

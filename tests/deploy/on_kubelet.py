@@ -215,7 +215,6 @@ def sidecar_example(cluster, namespace, exporter_ip, *, has_gpu=True):
     pod["spec"]["containers"][0] |= {"image": IMAGE} | ({} if has_gpu else {"resources": {}})
     pod["spec"] |= {
         "hostAliases": [{"ip": exporter_ip, "hostnames": [f"rocm-exporter.{NAMESPACE}.svc"]}],
-        "tolerations": [{"operator": "Exists"}],  # no controller takes a new node's taint away
         "terminationGracePeriodSeconds": 1,
     }
     cluster.add_namespace(namespace, "restricted")

@@ -480,6 +480,17 @@ def test_the_policy_is_made_where_the_cluster_has_it(cluster, version, wanted, m
     assert ("kind: ValidatingAdmissionPolicy" in objects) is made
 
 
+def test_the_cleanup_hook_stays_off_dead_and_drained_nodes(tmp_path):
+    keys = ["", "node.kubernetes.io/unreachable", "dedicated"]
+    tolerations = [{"key": key, "operator": "Exists"} for key in keys]
+    values = {"nodeCondition": {"enabled": True}, "tolerations": tolerations}
+    file = write_yaml(tmp_path / "values.yaml", values)
+    objects = yaml.safe_load_all(Cluster(tmp_path).helm("template", CHART, "--values", file))
+    [job] = [each for each in objects if each and each["kind"] == "Job"]
+    tolerated = {each["key"] for each in job["spec"]["template"]["spec"]["tolerations"]}
+    assert tolerated & {*keys, "amd.com/gpu"} == {"dedicated", "amd.com/gpu"}
+
+
 def test_our_pod_and_namespace_labels_survive_the_scrape(default, tmp_path):
     [endpoint] = default["PodMonitor"]["spec"]["podMetricsEndpoints"]
     relabelings = [

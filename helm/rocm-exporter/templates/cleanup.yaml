@@ -12,6 +12,14 @@
     {{- $turnedOff = append $turnedOff $setting }}
   {{- end }}
 {{- end }}
+{{- /* To tolerate every taint would let the hook onto a dead node, which is also the emptiest. */}}
+{{- $tolerations := list }}
+{{- range list "amd.com/gpu" "CriticalAddonsOnly" "node-role.kubernetes.io/control-plane" }}
+  {{- $tolerations = append $tolerations (dict "key" . "operator" "Exists") }}
+{{- end }}
+{{- range .Values.tolerations }}
+  {{- if and .key (not (hasPrefix "node.kubernetes.io/" .key)) }}{{ $tolerations = append $tolerations . }}{{ end }}
+{{- end }}
 {{- range $event, $settings := dict "delete" $on "upgrade" $turnedOff }}
 {{- if and $settings (ne (toString $.Values.cleanup) "never") }}
 {{- $name := printf "%s-after-%s" (include "rocm-exporter.name" $ | trunc 48 | trimSuffix "-") $event }}
@@ -54,7 +62,11 @@ spec:
       enableServiceLinks: false
       hostNetwork: {{ $.Values.hostNetwork }}
       nodeSelector: {kubernetes.io/os: linux}  # the GPU pool may have no node
-      tolerations: {{ toJson $.Values.tolerations }}
+      affinity:
+        nodeAffinity:  # the image is built for the GPU nodes' processors
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - {weight: 100, preference: {matchExpressions: [{key: kubernetes.io/arch, operator: In, values: [amd64]}]}}
+      tolerations: {{ toJson $tolerations }}
       {{- with $.Values.image.pullSecrets }}
       imagePullSecrets:
         {{- range . }}
