@@ -147,7 +147,7 @@ groups:
   interval: 1m
   rules:
   - record: instance:amdgpu_down_without_gpus:info
-    expr: up{job="rocm-exporter"} == 0 and on (job, cluster, instance) (max_over_time(amdgpu_exporter_gpus{job="rocm-exporter"}[10m]) == 0 or instance:amdgpu_down_without_gpus:info{job="rocm-exporter"})
+    expr: up{job="rocm-exporter"} == 0 and on (job, cluster, instance) (max_over_time(amdgpu_exporter_gpus{job="rocm-exporter"}[10m]) == 0 unless max_over_time(amdgpu_exporter_gpus{job="rocm-exporter"}[1h]) > 0 or instance:amdgpu_down_without_gpus:info{job="rocm-exporter"})
   - record: gpu:amdgpu_finding_before_outage:info
     expr: label_replace(max without (action, state, seen_as) (label_replace(label_replace(last_over_time(amdgpu_health_finding{hw_id="", job="rocm-exporter", reason=~"ecc_uncorrectable|bad_page_limit|recurring|lost|reset_failed|temperature_critical|hardware_error"}[3m]) and on (job, cluster, instance) (max_over_time(up{job="rocm-exporter"}[3m]) unless up{job="rocm-exporter"} == 1) unless on (job, cluster, instance, gpu, reason) last_over_time(amdgpu_health_acknowledged{hw_id="", job="rocm-exporter"}[3m]), "seen_as", "$1", "reason", "(.*)"), "reason", "ecc_uncorrectable", "reason", "hardware_error")), "state", "unhealthy", "", "") or gpu:amdgpu_finding_before_outage:info{job="rocm-exporter"} and on (job, cluster, instance) up{job="rocm-exporter"} == 0
   - record: job:amdgpu_newest_sample_age:seconds

@@ -208,6 +208,10 @@ _OUTAGES = (
          {"the node has no GPU": {_GPUS: "0x5 stale"},
           "no other node has a GPU": {_OTHER_GPUS: "0"},
           "all of a cluster are down": {"up": "_", _GPUS: "_", **_WEST, **_EAST_DOWN}}),
+    # Its last answer came before the driver had loaded.
+    Case("AMDGPUExporterDown", 75,
+         "node-1: the exporter does not answer, so its GPUs are not watched", {},
+         {"up": "1x8 0x70", _GPUS: "8x5 0x2 stale", _OTHER_NODE: "1"}, {}),
     Case("AMDGPUExporterAbsent", 18, "No GPU of any node is watched", _NO_TARGET,
          {"up": _DIES, _GPUS: "8x5 stale", _OTHER_NODE: "1", _OTHER_GPUS: "0"},
          {"the pool has scaled to zero": {"up": _ENDS},

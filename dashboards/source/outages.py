@@ -53,8 +53,10 @@ def rules() -> dict[str, str]:
           "reason", "ecc_uncorrectable", "reason", "hardware_error")),
         "state", "unhealthy", "", "")"""
     return {
+        # A node may have had none only at the last, as before its driver had loaded.
         DOWN_WITHOUT_GPUS: f"""up == 0 and on ({NODE}) (
-            max_over_time(amdgpu_exporter_gpus[10m]) == 0 or {DOWN_WITHOUT_GPUS})""",
+            max_over_time(amdgpu_exporter_gpus[10m]) == 0
+            unless max_over_time(amdgpu_exporter_gpus[1h]) > 0 or {DOWN_WITHOUT_GPUS})""",
         LAST_FINDINGS: f"{fatal} or {LAST_FINDINGS} and on ({NODE}) up == 0",
         SAMPLE_AGE: f"""time() - max by ({CLUSTER}) (timestamp(up{{cluster!=""}})
             and on ({NODE}) amdgpu_exporter_gpus > 0)""",

@@ -675,6 +675,27 @@ tests:
     alertname: AMDGPUExporterDown
     exp_alerts: []
 - interval: 1m
+  name: AMDGPUExporterDown fires
+  input_series:
+  - series: up{job="rocm-exporter", instance="node-1"}
+    values: 1x8 0x70
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", instance="node-1"}
+    values: 8x5 0x2 stale
+  - series: up{job="rocm-exporter", instance="node-2"}
+    values: 1x75
+  alert_rule_test:
+  - eval_time: 75m
+    alertname: AMDGPUExporterDown
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        severity: warning
+      exp_annotations:
+        summary: 'node-1: the exporter does not answer, so its GPUs are not watched'
+        description: Prometheus cannot scrape it. Its page of targets says why.
+        runbook_url: docs/alerts.md#amdgpuexporterdown
+- interval: 1m
   name: AMDGPUExporterAbsent fires
   input_series:
   - series: up{job="rocm-exporter", instance="node-1"}
