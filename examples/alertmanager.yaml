@@ -9,6 +9,11 @@ route:
       routes:
         - {receiver: pager, matchers: [severity = critical], group_wait: 1m}
         - {receiver: tickets, matchers: [severity = warning], group_wait: 5m}
+    # A fault of the API server, or of the device plugin's DaemonSet, reaches every node at once.
+    - matchers: ['feature =~ "node_condition|device_taints|device_plugin|pod_metadata"']
+      group_by: [cluster, alertname]
+      group_wait: 5m
+      receiver: tickets
     - {receiver: pager, matchers: [severity = critical]}
     - {receiver: tickets, matchers: [severity = warning]}
 inhibit_rules:

@@ -104,7 +104,7 @@ def test_a_fault_that_resets_the_hive_pages_once_and_resolves(make_node, tmp_pat
     assert [each["fingerprint"] for each in resolution["alerts"]] == [alert["fingerprint"]]
 
 
-def test_cooling_that_fails_on_five_nodes_is_one_notification(tmp_path):
+def test_cooling_or_an_api_server_that_fails_for_many_nodes_is_one_notification(tmp_path):
     rules = {rule["alert"]: rule["labels"] for rule in shipped_alerts()}
 
     def alerts(name, cluster, nodes, **more):
@@ -116,6 +116,7 @@ def test_cooling_that_fails_on_five_nodes_is_one_notification(tmp_path):
         *alerts("AMDGPUTemperatureHigh", "east", (3, 4), severity="warning"),
         *alerts("AMDGPUTemperatureHigh", "west", range(3), severity="warning"),
         *alerts("AMDGPUThermalThrottling", "west", (3, 4), severity="warning"),
+        *alerts("AMDGPUSchedulerNotTold", "east", range(500), feature="node_condition"),
         # Other faults are each node's own, also where two clusters name their nodes alike.
         *alerts("AMDGPULost", "east", (0, 1)),
         *alerts("AMDGPULost", "west", (0,)),
@@ -128,7 +129,7 @@ def test_cooling_that_fails_on_five_nodes_is_one_notification(tmp_path):
         body = json.dumps(firing).encode()
         request = urllib.request.Request(f"http://{address}/api/v2/alerts", body, headers)
         urllib.request.urlopen(request).close()
-        wait_for(lambda: any(each["receiver"] == "tickets" for each in notifications))
+        wait_for(lambda: sum(each["receiver"] == "tickets" for each in notifications) >= 2)
         time.sleep(1)  # for any other group that has waited as long
     assert sorted(
         (n["receiver"], *sorted(n["groupLabels"].values()), len(n["alerts"])) for n in notifications
@@ -137,5 +138,6 @@ def test_cooling_that_fails_on_five_nodes_is_one_notification(tmp_path):
         ("pager", "east", "node-0", 1),
         ("pager", "east", "node-1", 1),
         ("pager", "node-0", "west", 1),
+        ("tickets", "AMDGPUSchedulerNotTold", "east", 500),
         ("tickets", "check_cooling", "west", 5),
     ]
