@@ -71,6 +71,25 @@ def test_a_job_holds_its_gpu_between_its_steps(bench, hooks, restarts):
     assert held_seconds(bench) == {"job_7": 132}
 
 
+def test_a_pause_over_a_restart_is_billed_however_often_other_partitions_change_hands(bench, hooks):
+    bench.node.repartition(bench.node.gpus[0], 8)
+    bench.run(20)
+    hooks.prolog(7, [0], job_end_time=int(bench.wall) + HOUR)
+    run_step(bench, 15, 0)
+    for number in range(10, 30):
+        if number in (10, 25):
+            bench.restart_exporter()
+            bench.sample(0)
+        hooks.prolog(number, [1])
+        bench.sample(15)
+        hooks.epilog(number)
+        bench.run(45, 15)
+    run_step(bench, 15, 1)
+    hooks.epilog(7)
+    bench.run(10)
+    assert held_seconds(bench)["job_7"] == 1230 / 8
+
+
 @pytest.mark.parametrize("step", ["batch", "extern", "interactive"])
 def test_with_no_epilog_a_job_ends_with_a_step_that_lasts_as_long(bench, hooks, step):
     hooks.prolog(7, [0], job_end_time=int(bench.wall) + HOUR)

@@ -20,12 +20,16 @@ from rocm_exporter.usage.jobs import JobChange, JobNews
 from rocm_exporter.usage.timeline import (
     BLANK,
     NOBODY,
+    BookedTime,
+    Booking,
     Claim,
     ClaimPeriod,
     ClaimSource,
     GpuTimeline,
+    ReservedTime,
     TimelineEditor,
     holders_among,
+    reserve,
     trimmed,
 )
 from rocm_exporter.usage.types import Coverage, HoldSpan, gpu_fraction
@@ -48,7 +52,8 @@ class HoldState(msgspec.Struct, kw_only=True):
     memory: dict[str, HolderKeys] = {}  # each GPU's
     follows_reboot: bool = False  # so nothing of this boot was booked before this state began
     forgotten_until: float = -math.inf  # time before it is booked, by timelines that were lost
-    timelines: dict[str, GpuTimeline] = {}  # these three are by GPU
+    timelines: dict[str, GpuTimeline] = {}  # these four are by GPU
+    reserved: dict[str, dict[Booking, ReservedTime]] = {}
     sampled_at: dict[str, float] = {}
     partitions: dict[str, int] = {}
 
@@ -68,6 +73,7 @@ class HoldTracker:
         self._names: dict[str, Container] = {}  # by identity, of the holders in the last readings
         self._editors: dict[str, TimelineEditor] = {}  # by GPU, within a sample
         self._newly_named: list[HoldSpan] = []
+        self._released: dict[str, list[BookedTime]] = defaultdict(list)  # by GPU, within a sample
         self._began_at = math.inf  # this run's first sample
 
     def follow(
@@ -138,6 +144,7 @@ class HoldTracker:
     def prepend(self, earlier: HoldState) -> None:
         """Takes the timelines of an earlier run in this boot, which a slow store gave late."""
         self._state.forgotten_until = earlier.forgotten_until
+        self._state.reserved |= earlier.reserved
         for gpu, timeline in earlier.timelines.items():
             editor = TimelineEditor(timeline)
             editor.drop_unconfirmed()
@@ -160,7 +167,7 @@ class HoldTracker:
     def _close_timelines(self, now: float, awaited_since: float) -> list[HoldSpan]:
         spans, self._newly_named = self._newly_named, []
         for gpu, editor in self._editors.items():
-            for booking, start, end, part in editor.finish():
+            for booking, start, end, part in (*self._released.pop(gpu, ()), *editor.finish()):
                 span = HoldSpan(
                     identity=booking.holder,
                     holder=None if booking.holder == NOBODY else self._named(booking.holder),
@@ -173,7 +180,9 @@ class HoldTracker:
                     is_watched=booking.is_watched,
                 )
                 spans.append(span)
-            self._state.timelines[gpu] = trimmed(editor.periods, now, awaited_since)
+            kept = self._state.timelines[gpu] = trimmed(editor.periods, now, awaited_since)
+            if dropped := len(editor.periods) - len(kept):
+                reserve(self._state.reserved.setdefault(gpu, {}), editor.periods[: dropped + 1])
         return spans
 
     def _note_sample(self, gpu: str, coverage: Coverage, shows_holders: bool, now: float) -> None:
@@ -293,10 +302,21 @@ class HoldTracker:
                 editor.remove(is_own_memory, job.start_at, held_until + self._longest_step)
                 self._forget_memory(job.container_id, device)
             editor.add([claim], new_since, held_until)
+            self._release(identity, device, new_since, held_until)
             # Slurm's own end can lie before the epilog, as when a job is slow to die.
             editor.remove(is_own, held_until, booked_until)
             if change.is_running:
                 editor.add([claim._replace(is_confirmed=False)], held_until, math.inf)
+
+    def _release(self, identity: str, device: Device, since: float, until: float) -> None:
+        """Books what is reserved for a job, as for one that was between steps at a restart."""
+        reserved = self._state.reserved.get(device.gpu, {})
+        for booking, (start, end, seconds) in list(reserved.items()):
+            first, last = max(start, since), min(end, until)
+            if booking[:2] == (identity, device.partition) and first < last:
+                del reserved[booking]
+                part = seconds / (end - start)
+                self._released[device.gpu].append(BookedTime(booking, first, last, part))
 
     def _forget_memory(self, key: str, device: Device) -> None:
         """A lost GPU's last reading may be old, and would add to the hold when the next comes."""

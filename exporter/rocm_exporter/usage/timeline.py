@@ -17,6 +17,7 @@ NOBODY = ""  # the identity of what is free or unattributed
 # The timeline is saved with each sample, so it keeps only its last periods. Late news of an
 # earlier time changes nothing.
 FEWEST_PERIODS, MOST_PERIODS, RECENT_SECONDS = 16, 100, 300
+MOST_RESERVATIONS = 64  # on one GPU
 
 
 class ClaimSource(enum.IntEnum):
@@ -62,6 +63,14 @@ class BookedTime(NamedTuple):
     start: float
     end: float
     part: float  # of the device; below 0 if it takes back what was booked
+
+
+class ReservedTime(NamedTuple):
+    """What a job will be booked for periods that were trimmed before it was known to have run."""
+
+    start: float
+    end: float
+    seconds: float
 
 
 GpuTimeline = Sequence[ClaimPeriod]  # in order; the last never ends
@@ -127,6 +136,19 @@ def trimmed(timeline: GpuTimeline, now: float, awaited_since: float) -> GpuTimel
             break
         first += 1
     return timeline[first:]
+
+
+def reserve(reserved: dict[Booking, ReservedTime], dropped: GpuTimeline) -> None:
+    """Adds to `reserved`. The last of `dropped` only says where the others end."""
+    for period, following in itertools.pairwise(dropped):
+        for claim, part in holders_among(period.claims).items():
+            if claim.source is ClaimSource.JOB and not claim.is_confirmed:
+                booking = Booking(*claim[:3], period.is_available, period.is_watched)
+                start, _, seconds = reserved.pop(booking, (period.start, 0.0, 0.0))
+                seconds += part * (following.start - period.start)
+                reserved[booking] = ReservedTime(start, following.start, seconds)
+    for booking in list(reserved)[:-MOST_RESERVATIONS]:
+        del reserved[booking]
 
 
 def pieces(timeline: GpuTimeline, start: float, end: float) -> Iterator[tuple[ClaimPeriod, float]]:
