@@ -120,6 +120,19 @@ def test_nagios_is_not_paged_for_what_an_operator_has_dealt_with(bench, fault):
     assert bool(bench.snapshot.node_findings) == (fault == "lost")
 
 
+def test_a_silenced_lesser_finding_does_not_hide_that_the_gpu_cannot_be_read(bench):
+    inflict(bench, "pages_retired")
+    bench.run(30)
+    silence(bench)
+    unread = {"done": frozenset({bench.gpu.address})}
+    bench.sample(60, **unread)
+    assert set(bench.scrape(90, **unread).by("reason", "health_finding")) == {"no_data"}
+    silence(bench)
+    assert not bench.scrape(**unread).by("reason", "health_finding")
+    assert exit_status(judge(bench.snapshot, None), None) == 3
+    assert (alerting(bench), states(bench.snapshot)[0]) == (set(), "degraded")
+
+
 def test_a_silenced_finding_alerts_again_when_it_grows_or_the_time_is_up(bench):
     inflict(bench, "pages_retired")
     bench.run(30)

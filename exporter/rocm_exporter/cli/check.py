@@ -142,9 +142,10 @@ def _alerting_states(snapshot: Snapshot) -> set[str]:
     """As in the alert rules, but a GPU that is out of service is at least a warning."""
     states, quiet = set(), {CORDONED.reason}
     for health in (gpu.health for gpu in snapshot.gpus):
-        states |= {f.state for f in health.findings if not f.silenced and f.reason not in quiet}
-        if not health.findings:
+        if health.state == UNKNOWN or not health.findings:  # no data is never healthy
             states.add(health.state)
+        else:
+            states |= {f.state for f in health.findings if not f.silenced and f.reason not in quiet}
         if health.state == UNHEALTHY:
             states.add(DEGRADED)
         if any(f.silenced and f.reason == LOST for f in health.findings):

@@ -217,7 +217,7 @@ class FaultHistory:
         ongoing = {tracked.finding.reason for tracked in tracked_faults}
         if unknown := next((fault for fault in faults if fault.finding.state == UNKNOWN), None):
             is_explained = LOST in ongoing or not all(
-                tracked.is_waived for tracked in tracked_faults
+                tracked.is_tolerated for tracked in tracked_faults
             )
             has_lasted = unknown.finding.reason in entries or (
                 now.at - unknown.began_at >= UNKNOWN_SECONDS

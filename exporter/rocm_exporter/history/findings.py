@@ -15,6 +15,7 @@ from rocm_exporter.history.records import Acknowledgements, BoardRecord, History
 from rocm_exporter.history.report import Acknowledgement, CordonRecord, is_in_force
 from rocm_exporter.history.timeline import TimelinePoint
 from rocm_exporter.model import (
+    DEGRADED,
     HEALTHY,
     UNHEALTHY,
     UNKNOWN,
@@ -43,6 +44,11 @@ class TrackedFault(NamedTuple):
     def is_waived(self) -> bool:
         """Whether the GPU is to work in spite of it."""
         return bool(self.acknowledgement and self.acknowledgement.in_service)
+
+    @property
+    def is_tolerated(self) -> bool:
+        """Acknowledged, with the GPU left at work. So it must not hide a later lack of data."""
+        return self.is_waived or (self.finding.silenced and self.finding.state == DEGRADED)
 
 
 class _QuoteWindow(NamedTuple):
@@ -104,7 +110,10 @@ def health_in(tracked_faults: Sequence[TrackedFault]) -> Health | None:
     """What is left of the findings. None for a lost GPU that the node is to do without."""
     if not tracked_faults:
         return health_of(())
-    health = health_of([tracked.finding for tracked in tracked_faults if not tracked.is_waived])
+    counted = [tracked for tracked in tracked_faults if not tracked.is_waived]
+    if any(tracked.finding.state == UNKNOWN for tracked in counted):
+        counted = [tracked for tracked in counted if not tracked.is_tolerated]
+    health = health_of([tracked.finding for tracked in counted])
     waived = [tracked.finding for tracked in tracked_faults if tracked.is_waived]
     if health.state in (HEALTHY, UNKNOWN) and any(each.reason == LOST for each in waived):
         return None
