@@ -102,4 +102,6 @@ def test_holds_no_device_between_samples(make_node, rocm):
         (worker,) = children(exporter.process.pid)
         held = [os.readlink(f"/proc/{worker}/fd/{fd}") for fd in os.listdir(f"/proc/{worker}/fd")]
     assert any("progress" in path for path in held)
-    assert not [path for path in held if "kfd" in path or "/dri/" in path or "/sys/" in path]
+    # The text files of sysfs that stay open hold no device: see test_kept_files.py.
+    assert not [path for path in held if "/dev/kfd" in path or "/dev/dri/" in path]
+    assert not [path for path in held if "/hwmon/" in path or path.endswith("gpu_metrics")]

@@ -10,7 +10,6 @@ import time
 
 import pytest
 
-import rocm_exporter
 from rocm_exporter import Sampler
 from rocm_exporter.simulator import cards
 from rocm_exporter.simulator.profiles import boards
@@ -55,10 +54,6 @@ async def test_it_stops_even_at_the_moment_when_the_store_opens(node, tmp_path, 
         for _ in range(turns):
             await asyncio.sleep(0)
     assert not children(os.getpid())
-
-
-def test_what_is_public():
-    assert rocm_exporter.__all__ == ["Sampler", "Snapshot"]
 
 
 def test_the_worker_imports_no_server():

@@ -68,7 +68,8 @@ def cluster(node):
     paste(reconfigure)
     yield cluster
     cluster.remove()
-    for file in (GRES, *files.values()):
+    # The next cluster numbers its jobs from 1 again.
+    for file in (GRES, *files.values(), *Path("/run").glob("job-*")):
         os.unlink(file)
 
 
