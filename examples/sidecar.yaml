@@ -23,7 +23,7 @@ spec:
         capabilities: {drop: [ALL]}
   initContainers:
     - name: gpu-metrics
-      image: localhost/rocm-exporter:0.2.0  # where you pushed it
+      image: localhost/rocm-exporter:0.3.0  # where you pushed it
       restartPolicy: Always  # runs beside the workload, and ends with it (Kubernetes 1.29)
       args:
         - serve

@@ -4,7 +4,7 @@ name: rocm-exporter
 services:
   exporter:
     build: {context: ../.., dockerfile: Containerfile}
-    image: localhost/rocm-exporter:0.2.0
+    image: localhost/rocm-exporter:0.3.0
     restart: unless-stopped
     user: "0:0"
     privileged: true  # for the GPUs and the kernel log; `devices` would count as holding the GPUs

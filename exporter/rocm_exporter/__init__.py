@@ -67,7 +67,7 @@ __all__ = [
     "Snapshot",
     "Usage",
 ]
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # The worker process imports this package too, and must not pay for asyncio and aiohttp.
 _LAZY_MODULES = {
