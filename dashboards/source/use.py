@@ -148,6 +148,19 @@ def _idle_seconds() -> str:
     return f"{_IDLE_UNITS} - {with_holders} clamp_min({_IDLE_UNITS} - {with_holders} {unused}, 0)"
 
 
+def _energy_joules() -> str:
+    """The tenant's own, and the idle power of what it alone held through an idle minute."""
+    alone = f"""({_HELD} and {BY_UNIT} {_IDLE_UNITS} > 59
+        unless {BY_UNIT} count without ({HOLDER}) ({_HELD} > 0) > 1)"""
+    # An MI250's first die reports the power of both.
+    watts = f"""(irate(amdgpu_unattributed_energy_joules_total[3m] offset 1m)
+        / last_over_time({_PARTITIONS}[10m])
+        unless ignoring ({other_labels("info", "gpu")}) amdgpu_info{{model=~".*MI250.*"}})"""
+    idle = f'label_replace({alone} * {_BY_GPU} group_left () {watts}, "is_idle_power", "1", "", "")'
+    own = _ENERGY_COUNTER.rise(_NEW_USERS)
+    return f"sum without (gpu, partition, is_idle_power) ({own} or {idle})"
+
+
 def _gpu_hours(seconds: str) -> str:
     """Count a partition as its part of the board."""
     boards = f"({seconds}) / {_BY_GPU} group_left () last_over_time({_PARTITIONS}[10m])"
@@ -181,7 +194,7 @@ _USE = {
     "held_gpu_hours": _gpu_hours(_HELD),
     "idle_gpu_hours": _gpu_hours(_idle_seconds()),
     "busy_gpu_hours": _gpu_hours(_BUSY),
-    "energy_joules": f"sum without (gpu, partition) ({_ENERGY_COUNTER.rise(_NEW_USERS)})",
+    "energy_joules": _energy_joules(),
 }
 
 

@@ -249,3 +249,49 @@ tests:
         eval_time: 110m
         exp_samples:
           - {labels: '{job="rocm-exporter", namespace="lab"}', value: 15000}
+
+  - name: an only holder pays for idle power, and sharers, bystanders and an MI250's first die do not
+    interval: 1m
+    input_series:
+      - series: amdgpu_up{job="rocm-exporter", instance="n", gpu="a"}
+        values: 1x20
+      - series: amdgpu_busy_seconds_total{job="rocm-exporter", instance="n", gpu="a"}
+        values: 0+0x20
+      - series: amdgpu_unattributed_energy_joules_total{job="rocm-exporter", instance="n", gpu="a"}
+        values: 0+6000x20
+      - series: amdgpu_container_held_seconds_total{job="rocm-exporter", instance="n", gpu="a", namespace="alone"}
+        values: 0+60x20
+      - series: amdgpu_up{job="rocm-exporter", instance="n", gpu="b"}
+        values: 1x20
+      - series: amdgpu_busy_seconds_total{job="rocm-exporter", instance="n", gpu="b"}
+        values: 0+0x20
+      - series: amdgpu_unattributed_energy_joules_total{job="rocm-exporter", instance="n", gpu="b"}
+        values: 0+6000x20
+      - series: amdgpu_container_held_seconds_total{job="rocm-exporter", instance="n", gpu="b", namespace="one"}
+        values: 0+30x20
+      - series: amdgpu_container_held_seconds_total{job="rocm-exporter", instance="n", gpu="b", namespace="two"}
+        values: 0+30x20
+      - series: amdgpu_up{job="rocm-exporter", instance="n", gpu="c"}
+        values: 1x20
+      - series: amdgpu_busy_seconds_total{job="rocm-exporter", instance="n", gpu="c"}
+        values: 0+0x20
+      - series: amdgpu_unattributed_energy_joules_total{job="rocm-exporter", instance="n", gpu="c"}
+        values: 0+6000x20
+      - series: amdgpu_container_held_seconds_total{job="rocm-exporter", instance="n", gpu="c", namespace="die"}
+        values: 0+60x20
+      - series: amdgpu_up{job="rocm-exporter", instance="n", gpu="d"}
+        values: 1x20
+      - series: amdgpu_busy_seconds_total{job="rocm-exporter", instance="n", gpu="d"}
+        values: 0+30x20
+      - series: amdgpu_unattributed_energy_joules_total{job="rocm-exporter", instance="n", gpu="d"}
+        values: 0+6000x20
+      - series: amdgpu_container_held_seconds_total{job="rocm-exporter", instance="n", gpu="d", namespace="bystander"}
+        values: 0+60x20
+      - series: amdgpu_info{job="rocm-exporter", instance="n", gpu="c", model="AMD Instinct MI250X"}
+        values: 1x20
+    promql_expr_test:
+      - expr: namespace:amdgpu_energy_joules:increase1m
+        eval_time: 10m
+        exp_samples:
+          - labels: namespace:amdgpu_energy_joules:increase1m{job="rocm-exporter", namespace="alone"}
+            value: 6000

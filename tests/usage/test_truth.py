@@ -29,8 +29,9 @@ def test_usage_is_close_to_the_truth(new_root):
 
 @pytest.mark.timeout(600)
 def test_the_rules_agree_with_usage(new_root, tmp_path):
-    life, snapshots = Life(new_root(), hours=1.2, seed=3, reboot_hours=9), []
+    life, snapshots = Life(new_root(), hours=1.2, seed=0, reboot_hours=9), []
     life.run(snapshots.append)
+    assert any(not t.work and t.end - t.start > 600 for t in life.tenants)  # it pays for idle power
     snapshots += [life.bench.sample() for _ in range(60)]  # the rules lag
     life.bench.close_store()
     checks = []
