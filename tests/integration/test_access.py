@@ -337,7 +337,7 @@ def test_commands_say_when_they_are_shown_less(site, served):
         assert "only the namespace beta" in check.stdout
     else:
         assert "Reduced to what /metrics shows" in check.stdout
-        assert check.returncode == 2
+        assert check.returncode == 1  # the fault is silenced, and a cordon pages nobody
         bill = site.run(site.user, "usage", url=local)
         assert bill.returncode == 1
         assert f"only the use of the user {USER.pw_name}" in bill.stdout + bill.stderr

@@ -43,7 +43,10 @@ def test_only_a_new_nodes_past_is_billed(lockstep, tmp_path, age, is_new, failed
         first, last = scrapes[0].value(counter), scrapes[-1].value(counter)
         assert first > 0.1 * last
         expected[f"namespace:amdgpu_{name}:increase1m"] = (last if is_new else last - first) / unit
-    assert_totals(tmp_path, replayed([None] * failed_scrapes + scrapes), 30, 11, expected)
+    series = replayed([None] * failed_scrapes + scrapes)
+    # The idle power of the hold's last seconds is in no counter of the tenant's.
+    own = [each for each in series if "unattributed" not in each["series"]]
+    assert_totals(tmp_path, own, 30, 11, expected)
 
 
 def random_counter(chance, step):
