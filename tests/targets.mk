@@ -1,7 +1,7 @@
 .PHONY: test-fast test-floors test-guest test-kills test-long test-months test-mutations
 FAST_TESTS := tests/test_docs.py tests/test_layout.py tests/released tests/kubernetes \
 	tests/pipeline tests/reports tests/tenants tests/usage \
-	$(addprefix tests/health/test_,kernel_faults.py kernel_log.py poison.py) \
+	$(addprefix tests/health/test_,kernel_faults.py kernel_log.py) \
 	$(addprefix tests/history/test_,ack.py recurring.py) \
 	$(addprefix tests/store/test_,backups.py damage.py file.py migration.py) \
 	$(addprefix tests/slurm/test_,decision.py hooks.py) \
@@ -11,7 +11,7 @@ FAST_TESTS := tests/test_docs.py tests/test_layout.py tests/released tests/kuber
 # A cross-section of `make test`, for use while you work.
 test-fast: components
 	$(BIN)/python -m tests.support.loopback $(BIN)/pytest -q --numprocesses 2 --dist loadfile \
-		$(FAST_TESTS) -k "not test_truth and not test_conservation"
+		$(FAST_TESTS) -k "not test_truth and not test_conservation and not test_command"
 
 # Boots a guest with a real kernel, and runs tests/guest/inside in it. It needs root.
 test-guest: .venv/installed
