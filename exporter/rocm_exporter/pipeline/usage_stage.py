@@ -1,7 +1,7 @@
 """The pipeline's middle stage: takes each sample through the steps of `usage/`, in order."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -14,13 +14,13 @@ from rocm_exporter.settings import SamplerSettings
 from rocm_exporter.tenants.allocations import AllocationFinder, allocations_of
 from rocm_exporter.tenants.cgroups import HOST
 from rocm_exporter.tenants.devices import Device
-from rocm_exporter.tenants.holders import Holders, UnixUser, identity_of
+from rocm_exporter.tenants.holders import Holders, HoldersReading, UnixUser, identity_of
 from rocm_exporter.tenants.names import Lookups, TenantNames
 from rocm_exporter.usage.attribute import Attribution, Attributor
 from rocm_exporter.usage.boots import EarlierBoot, EarlierBoots
 from rocm_exporter.usage.claimants import memory_readings, without_ignored
 from rocm_exporter.usage.clock import clock_after, follow_clock
-from rocm_exporter.usage.holds import HoldTracker
+from rocm_exporter.usage.holds import Holdings, HoldTracker
 from rocm_exporter.usage.hours import HourlyUsage
 from rocm_exporter.usage.jobs import JobNews, JobTracker
 from rocm_exporter.usage.payers import Payers
@@ -108,53 +108,83 @@ class UsageStage:
         clock = self._checkpoint.clock
         seconds, to_wall = now - clock.set_at, follow_clock(clock, now, wall, self._idle_seconds)
         self._idle_seconds = 0.0
-        deltas, seen = Attribution()
-        payers = Payers({}, {})
+        use, payers = Attribution(), Payers({}, {})
         with self._errors.containing(PIPELINE, "the division among containers"):
-            found, coverage = self._attributor.attribute(loads)
-            found = [replace(d, tenant=jobs.known_as(d.tenant)) if d.tenant else d for d in found]
-            tenants = (delta.tenant for delta in found if delta.tenant)
-            own_names = self._names.update(tenants, self._totals.container_ids, now)
-            names = {key: jobs.named(each) for key, each in own_names.items()}
-            deltas, seen, payers = found, coverage, Payers(names, self._users_in(found, now))
+            use, payers = self._attribute(loads, jobs, now)
             watched = {load.address for load in loads if load.uses is not None}
-            containers, processes = self._totals.add_deltas(deltas, names, watched, now, wall)
-            sample = sample._replace(is_attributed=True, containers=containers, processes=processes)
+            listed, processes = self._totals.add_deltas(
+                use.deltas, payers.names, watched, now, wall
+            )
+            sample = sample._replace(is_attributed=True, containers=listed, processes=processes)
         if gpus is not None:
             with self._errors.containing(PIPELINE, "the list of allocations"):
                 self._count_gpus(len(gpus), sample.hours, now + to_wall)
-                memory = memory_readings(deltas, seen, payers.names, payers.users, jobs)
+                news = self._job_news(jobs, payers, sample.hours, now, to_wall)
+                memory = memory_readings(use.deltas, use.coverage, payers.names, payers.users, jobs)
                 given = self._allocations.find(gpus, payers.names, memory)
-                news = jobs.news(payers.names, self._boots.last_samples)
-                own_news = news.pop(jobs.boot, JobNews())
-                self._boots.book(news, sample.hours, now, to_wall)
-                ignored = self._settings.ignore_holders
-                holdings = self._holds.follow(
-                    {gpu.address: _with_mode(seen.get(gpu.address), gpu) for gpu in gpus},
-                    own_news,
-                    without_ignored(given, ignored),
-                    without_ignored(memory, ignored),
-                    now,
-                )
+                holdings = self._follow_holds(gpus, use, news, given, memory, now)
                 sample.hours.add_spans(holdings.spans, to_wall)
-                sample.hours.adopt_unrecorded(own_news.changes, to_wall)
+                sample.hours.adopt_unrecorded(news.changes, to_wall)
                 if not holdings.current and not any(span.holder for span in holdings.spans):
                     self._idle_seconds = min(seconds, self._step)
-                payers = payers._replace(
-                    jobs=own_news.changes,
-                    timelines=self._checkpoint.holds.timelines,
-                    boards={load.address: load.board for load in loads},
-                    holders={identity_of(holder): holder for holder, _ in holdings.current},
-                )
-                holders = (*(reading.holders for reading in given.values()), _running(own_news))
+                payers = self._with_holders(payers, loads, news, holdings)
+                holders = (*(reading.holders for reading in given.values()), _running(news))
                 sample = sample._replace(
                     allocations=allocations_of(holders),
                     access=allocations_of([self._allocations.access]),
                     holds=self._totals.add_holdings(holdings, now, wall),
                 )
         with self._errors.containing(PIPELINE, "the hours of use"):
-            sample.hours.add_charges(payers.charges(deltas), to_wall)
+            sample.hours.add_charges(payers.charges(use.deltas), to_wall)
         return sample
+
+    def _attribute(
+        self, loads: Sequence[GpuLoad], jobs: JobTracker, now: float
+    ) -> tuple[Attribution, Payers]:
+        """Who used what, and what each of them is called."""
+        found, coverage = self._attributor.attribute(loads)
+        deltas = [_as_known(delta, jobs) for delta in found]
+        tenants = (delta.tenant for delta in deltas if delta.tenant)
+        own_names = self._names.update(tenants, self._totals.container_ids, now)
+        names = {key: jobs.named(each) for key, each in own_names.items()}
+        return Attribution(deltas, coverage), Payers(names, self._users_in(deltas, now))
+
+    def _job_news(
+        self, jobs: JobTracker, payers: Payers, hours: HourlyUsage, now: float, to_wall: float
+    ) -> JobNews:
+        """Of this boot. What concerns earlier boots is booked at once."""
+        by_boot = jobs.news(payers.names, self._boots.last_samples)
+        news = by_boot.pop(jobs.boot, JobNews())
+        self._boots.book(by_boot, hours, now, to_wall)
+        return news
+
+    def _follow_holds(
+        self,
+        gpus: Sequence[Gpu],
+        use: Attribution,
+        jobs: JobNews,
+        allocations: Mapping[str, HoldersReading],
+        memory: Mapping[str, HoldersReading],
+        now: float,
+    ) -> Holdings:
+        ignored = self._settings.ignore_holders
+        return self._holds.follow(
+            {gpu.address: _with_mode(use.coverage.get(gpu.address), gpu) for gpu in gpus},
+            jobs,
+            without_ignored(allocations, ignored),
+            without_ignored(memory, ignored),
+            now,
+        )
+
+    def _with_holders(
+        self, payers: Payers, loads: Sequence[GpuLoad], jobs: JobNews, holdings: Holdings
+    ) -> Payers:
+        return payers._replace(
+            jobs=jobs.changes,
+            timelines=self._checkpoint.holds.timelines,
+            boards={load.address: load.board for load in loads},
+            holders={identity_of(holder): holder for holder, _ in holdings.current},
+        )
 
     def _users_in(self, deltas: Iterable[UsageDelta], now: float) -> dict[int, UnixUser]:
         """By uid, of those whose names are known."""
@@ -172,6 +202,12 @@ class UsageStage:
         if not self._gpu_count or self._gpu_count[1] != count or time < self._gpu_count[0]:
             self._gpu_count = time, count
         hours.gpu_counts.update([self._gpu_count])
+
+
+def _as_known(delta: UsageDelta, jobs: JobTracker) -> UsageDelta:
+    if not delta.tenant or not delta.tenant.slurm_job_id:
+        return delta
+    return replace(delta, tenant=jobs.known_as(delta.tenant))
 
 
 def _with_mode(coverage: Coverage | None, gpu: Gpu) -> Coverage:

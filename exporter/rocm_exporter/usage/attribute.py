@@ -15,13 +15,13 @@ import msgspec
 from rocm_exporter.model import Frozen, Process
 from rocm_exporter.tenants.cgroups import Tenant
 from rocm_exporter.tenants.devices import Device
+from rocm_exporter.usage.board_power import PowerDivider, PowerPart
 from rocm_exporter.usage.shares import (
     EVEN,
     EXCLUSIVE,
     DeviceShares,
     ShareMeter,
     TenantShare,
-    proportions,
 )
 from rocm_exporter.usage.types import (
     Coverage,
@@ -32,6 +32,7 @@ from rocm_exporter.usage.types import (
     UsageDelta,
     gpu_fraction,
     known_sum,
+    known_times,
 )
 
 SHORT_GAP_SECONDS = 60  # within one, a tenant's load is taken to have been what it is now
@@ -87,6 +88,7 @@ class Attributor:
         self._states = states
         self._longest_step, self._cgroup_patterns = longest_step, cgroup_patterns
         self._gpus: dict[str, _GpuAttributor] = {}
+        self._power = PowerDivider()
 
     def attribute(self, loads: Sequence[GpuLoad]) -> Attribution:
         boards: dict[str, list[_GpuAttributor]] = defaultdict(list)
@@ -97,43 +99,9 @@ class Attributor:
                 self._gpus[load.address] = gpu
             gpu.begin_sample(load)
             boards[load.board].append(gpu)
-        deltas = [delta for gpus in boards.values() for delta in _board_deltas(gpus)]
+        deltas = [delta for gpus in boards.values() for delta in _board_deltas(gpus, self._power)]
         coverage = {load.address: self._gpus[load.address].coverage() for load in loads}
         return Attribution(deltas, coverage)
-
-
-class _PowerPart(NamedTuple):
-    """A device's part of its board's power and energy."""
-
-    watts: float | None
-    joules: float | None
-    unseen_since: float | None  # set if the energy covers a gap in sampling
-    is_shared: bool  # the board has other devices
-    is_guess: bool  # with no load to go by
-
-
-class _MeanLoad:
-    """A device's load since its board's last energy reading.
-
-    One die has the board's energy, and the other's readings may come more often or less.
-    """
-
-    def __init__(self, read_at: float) -> None:
-        self._since = self._read_at = read_at
-        self._busy_seconds = 0.0
-        self._ratio: float | None = None
-
-    def add(self, read_at: float, busy_seconds: float) -> None:
-        if read_at > self._read_at:
-            self._read_at = read_at
-            self._busy_seconds += busy_seconds
-
-    def take(self) -> float | None:
-        """With no new reading, the last mean stands."""
-        if self._read_at > self._since:
-            self._ratio = self._busy_seconds / (self._read_at - self._since)
-            self._since, self._busy_seconds = self._read_at, 0.0
-        return self._ratio
 
 
 class _GpuAttributor:
@@ -148,7 +116,6 @@ class _GpuAttributor:
         self._meter = ShareMeter(cgroup_patterns)
         self._shares: Mapping[int | None, DeviceShares] = {}  # by partition
         self._newcomers: Mapping[_Tenancy, float] = {}  # how long each can have been here
-        self._mean_loads: dict[int | None, _MeanLoad] = {}
         self._start = self._end = 0.0  # of the time that the sample's figures cover
 
     def begin_sample(self, load: GpuLoad) -> None:
@@ -187,7 +154,7 @@ class _GpuAttributor:
             start=self._start,
             end=self._end,
             busy_seconds=(load.busy_seconds or 0.0) - billed,
-            joules=_times(load.joules, spare_part),
+            joules=known_times(load.joules, spare_part),
             measured_seconds=seconds if is_measured else 0.0,
         )
 
@@ -203,15 +170,7 @@ class _GpuAttributor:
         shares = self._shares_of(device)
         return self.load.uses is None or shares.method is not None or shares.has_unread
 
-    def mean_load(self, device: DeviceLoad, *, has_energy: bool) -> float | None:
-        read_at = self.load.read_at
-        if read_at is None or device.busy_seconds is None:
-            return None
-        mean = self._mean_loads.setdefault(device.partition, _MeanLoad(read_at))
-        mean.add(read_at, device.busy_seconds)
-        return mean.take() if has_energy else None
-
-    def tenant_deltas(self, device: DeviceLoad, power: _PowerPart) -> list[UsageDelta]:
+    def tenant_deltas(self, device: DeviceLoad, power: PowerPart) -> list[UsageDelta]:
         """Of the tenants that are on the device."""
         shares, deltas = self._shares_of(device), []
         method = EVEN if power.is_guess else shares.method
@@ -223,12 +182,12 @@ class _GpuAttributor:
             if is_user or self.load.uses_complete:
                 stayed = self._newcomers.get((own.tenant.id, device.partition))
                 busy_seconds = _at_most(
-                    _times(device.busy_seconds, own.share),
+                    known_times(device.busy_seconds, own.share),
                     gauges.utilization_ratio,
                     self._billable_seconds(stayed, self.load.unseen_since),
                 )
                 joules = _at_most(
-                    _times(power.joules, own.share),
+                    known_times(power.joules, own.share),
                     gauges.watts,
                     self._billable_seconds(stayed, power.unseen_since),
                 )
@@ -237,7 +196,7 @@ class _GpuAttributor:
         return deltas
 
     def leavers_delta(
-        self, device: DeviceLoad, power: _PowerPart, deltas: Sequence[UsageDelta], spare: float
+        self, device: DeviceLoad, power: PowerPart, deltas: Sequence[UsageDelta], spare: float
     ) -> UsageDelta | None:
         """Of the device's only user, if it has left. `spare` is the board's unbilled energy.
 
@@ -286,7 +245,7 @@ class _GpuAttributor:
         self,
         user: TenantShare | SoleUser,
         load: DeviceLoad,
-        power: _PowerPart,
+        power: PowerPart,
         method: str | None,
         busy_seconds: float | None,
         joules: float | None,
@@ -309,12 +268,10 @@ class _GpuAttributor:
         )
 
 
-_BoardDevices = Sequence[tuple[_GpuAttributor, DeviceLoad]]
-
-
-def _board_deltas(gpus: Sequence[_GpuAttributor]) -> Iterator[UsageDelta]:
+def _board_deltas(gpus: Sequence[_GpuAttributor], divider: PowerDivider) -> Iterator[UsageDelta]:
     devices = [(gpu, device) for gpu in gpus for device in gpu.load.devices]
-    parts = list(zip(devices, _power_parts(gpus, devices), strict=True))
+    in_use = [index for index, (gpu, device) in enumerate(devices) if gpu.may_be_in_use(device)]
+    parts = list(zip(devices, divider.divide([gpu.load for gpu in gpus], in_use), strict=True))
     by_device = [gpu.tenant_deltas(device, power) for (gpu, device), power in parts]
     joules = sum(gpu.load.joules or 0.0 for gpu in gpus)
     spare = joules - sum(each.joules or 0.0 for deltas in by_device for each in deltas)
@@ -329,33 +286,6 @@ def _board_deltas(gpus: Sequence[_GpuAttributor]) -> Iterator[UsageDelta]:
         if gpu.load.read_at is not None:
             yield from deltas
             yield gpu.end_sample(deltas, spare_part)
-
-
-def _power_parts(gpus: Sequence[_GpuAttributor], devices: _BoardDevices) -> list[_PowerPart]:
-    loads = [gpu.load for gpu in gpus]
-    watts, joules = known_sum([g.watts for g in loads]), known_sum([g.joules for g in loads])
-    gaps = [load.unseen_since for load in loads if load.joules and load.unseen_since is not None]
-    of_power = _by_load(devices, [device.utilization_ratio for _, device in devices])
-    means = [gpu.mean_load(device, has_energy=bool(joules)) for gpu, device in devices]
-    of_energy = _by_load(devices, means)
-    return [
-        _PowerPart(
-            watts=_times(watts, of_power.get(index, 0.0)),
-            joules=_times(joules, of_energy.get(index, 0.0)),
-            unseen_since=min(gaps, default=None),
-            is_shared=len(devices) > 1,
-            is_guess=device.utilization_ratio is None and len(of_power) > 1,
-        )
-        for index, (_, device) in enumerate(devices)
-    ]
-
-
-def _by_load(devices: _BoardDevices, loads: Sequence[float | None]) -> dict[int, float]:
-    """Each device's part, by its index. With no loads, those that may be in use get equal ones."""
-    if len(devices) > 1 and None not in loads and any(loads):
-        return proportions({index: load or 0.0 for index, load in enumerate(loads)})
-    in_use = [index for index, (gpu, device) in enumerate(devices) if gpu.may_be_in_use(device)]
-    return proportions(dict.fromkeys(in_use, 1.0))
 
 
 def _next_tenants(
@@ -407,14 +337,14 @@ def _gauges(
             gpu=gpu.address,
             partition=device.partition,
             memory_used_bytes=use.vram_bytes,
-            utilization_ratio=_times(ratio, share) if has_figures else None,
-            power_watts=_times(watts, share) if has_figures else None,
+            utilization_ratio=known_times(ratio, share) if has_figures else None,
+            power_watts=known_times(watts, share) if has_figures else None,
         )
         processes.append(process)
     uses = [sample.use for sample in own.processes]
     return TenantGauges(
-        utilization_ratio=_times(ratio, own.share) if is_known else None,
-        watts=_times(watts, own.share) if is_known else None,
+        utilization_ratio=known_times(ratio, own.share) if is_known else None,
+        watts=known_times(watts, own.share) if is_known else None,
         memory_bytes=known_sum([use.vram_bytes for use in uses]),
         gtt_bytes=known_sum([use.gtt_bytes for use in uses]),
         evicted_milliseconds={
@@ -439,10 +369,6 @@ def _sole_user(deltas: Sequence[UsageDelta], read_at: float) -> SoleUser | None:
                 unix_uses=delta.unix_uses,
             )
     return None
-
-
-def _times(amount: float | None, share: float) -> float | None:
-    return None if amount is None else amount * share
 
 
 def _at_most(amount: float | None, rate: float | None, seconds: float | None) -> float | None:

@@ -113,3 +113,7 @@ def known_sum(values: Sequence[N | None]) -> N | None:
     """None only if none is known."""
     known = [value for value in values if value is not None]
     return sum(known) if known else None
+
+
+def known_times(amount: float | None, factor: float) -> float | None:
+    return None if amount is None else amount * factor
