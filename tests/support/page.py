@@ -14,7 +14,6 @@ from rocm_exporter.settings import ServeSettings
 from rocm_exporter.sources.source import Source
 from rocm_exporter.store.queries import read_history
 from tests.components.browser import launch_options
-from tests.support.components import require
 from tests.support.processes import free_port
 from tests.support.waiting import LIMIT_SECONDS
 
@@ -24,7 +23,7 @@ expect.set_options(timeout=LIMIT_SECONDS * 1000)
 
 @contextmanager
 def chromium():
-    options = launch_options(require("chromium"))
+    options = launch_options()
     with sync_playwright() as playwright, playwright.chromium.launch(**options) as browser:
         yield browser
 
