@@ -197,11 +197,16 @@ class DrmClients:
             self._files[pid] = found
 
 
-def _open_drm_nodes(folder: str) -> Iterator[tuple[str, str]]:
+def open_files(folder: str) -> Iterator[tuple[str, str]]:
+    """Each descriptor in a process's folder `fd`, with its path. Raises OSError."""
     for descriptor in os.listdir(folder):
         try:
-            target = os.readlink(f"{folder}/{descriptor}")
+            yield descriptor, os.readlink(f"{folder}/{descriptor}")
         except FileNotFoundError:  # closed since the listing
             continue
+
+
+def _open_drm_nodes(folder: str) -> Iterator[tuple[str, str]]:
+    for descriptor, target in open_files(folder):
         if target.startswith("/dev/dri/"):
             yield descriptor, target.removeprefix("/dev/dri/")

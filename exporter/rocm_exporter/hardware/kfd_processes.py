@@ -19,7 +19,7 @@ FolderState = tuple[int, int] | None
 class KfdProcess:
     """One process's folders in KFD and in /proc, and what is remembered of them."""
 
-    def __init__(self, pid: int, folder: str, inode: int, procfs: str) -> None:
+    def __init__(self, pid: int, folder: str, inode: int, procfs: str, hidden_too: bool) -> None:
         self.pid, self.inode = pid, inode
         self.visible_ids: set[int] = set()
         self.queued_ids: set[int] = set()
@@ -35,10 +35,13 @@ class KfdProcess:
         self._procfs_inode = _inode(self._procfs_folder)
         # None once it has ended: KFD's folder can outlast it, and its PID be reused.
         self.stat = self._read_stat()
+        self.is_hidden = hidden_too and not self.stat  # /proc does not show it to us
+        if self.is_hidden:
+            self.stat = ProcessStat(name="", start_ticks=0)
 
     def follow(self, *, with_details: bool) -> bool:
         """Returns whether it is alive."""
-        if not self._is_alive(with_details=with_details):
+        if not self.is_hidden and not self._is_alive(with_details=with_details):
             return False
         if not self.visible_ids or (with_details and self._has_new_folders()):
             self._list_files()
@@ -128,7 +131,8 @@ class KfdProcess:
 class KfdProcesses:
     """Follows KFD's list, and tells a process from a later one with the same PID."""
 
-    def __init__(self, sysfs: str, procfs: str) -> None:
+    def __init__(self, sysfs: str, procfs: str, *, hidden_too: bool = False) -> None:
+        self._hidden_too = hidden_too
         self._folder = f"{sysfs}/class/kfd/kfd/proc"
         self._procfs = procfs
         self._seen: dict[str, KfdProcess] = {}  # by folder name
@@ -144,7 +148,7 @@ class KfdProcesses:
                 self._seen[name] = known[name]
             elif pid := parse_int(name):
                 folder = os.path.realpath(f"{self._folder}/{name}")
-                self._seen[name] = KfdProcess(pid, folder, inode, self._procfs)
+                self._seen[name] = KfdProcess(pid, folder, inode, self._procfs, self._hidden_too)
         return {
             process.pid: process
             for process in self._seen.values()

@@ -46,10 +46,11 @@ class ProcessScan(Frozen, frozen=True, kw_only=True):
 class ProcessScanner:
     """Keeps what is known of KFD's processes and DRM's clients from one scan to the next."""
 
-    def __init__(self, sysfs: str, procfs: str) -> None:
+    def __init__(self, sysfs: str, procfs: str, *, hidden_too: bool = False) -> None:
+        """With `hidden_too`, it follows those that only KFD shows. They have no identity."""
         self.features: dict[str, Feature] = {}
-        self._procfs = procfs
-        self._kfd = KfdProcesses(sysfs, procfs)
+        self._procfs, self._hidden_too = procfs, hidden_too
+        self._kfd = KfdProcesses(sysfs, procfs, hidden_too=hidden_too)
         self._drm = DrmClients(procfs)
         self._identities: dict[int, ProcessIdentity] = {}  # by PID
         self._details_at = -math.inf
@@ -79,7 +80,7 @@ class ProcessScanner:
         return scan
 
     def _why_blind(self) -> str | None:
-        if not in_host_pid_namespace(self._procfs):
+        if not self._hidden_too and not in_host_pid_namespace(self._procfs):
             return f"{self._procfs} does not show the host's processes; share its PID namespace"
         return "KFD's list of processes may not be read" if self._kfd.is_denied() else None
 

@@ -46,6 +46,11 @@ def parse_stat(text: str) -> ProcessStat | None:
     return ProcessStat(head.partition("(")[2], start_ticks)
 
 
+def read_parent(procfs: str, pid: int) -> int | None:
+    fields = (read_text(f"{procfs}/{pid}/stat") or "").rpartition(") ")[2].split(" ", 2)
+    return parse_int(fields[1]) if len(fields) > 2 else None
+
+
 def read_uid(procfs: str, pid: int) -> int | None:
     """The real one. The folder's owner is root for a process that may not be dumped."""
     found = re.search(rb"^Uid:\t(\d+)", read_or_empty(f"{procfs}/{pid}/status"), re.MULTILINE)

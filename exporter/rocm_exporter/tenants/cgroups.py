@@ -12,6 +12,7 @@ from rocm_exporter._helpers.cgroup_patterns import matching_cgroup
 from rocm_exporter.model import Frozen
 
 HOST = "host"
+COMMAND = "command"  # that `run` started. Its processes have this in place of a cgroup's path
 SHORT_ID_LENGTH = 12
 
 _CONTAINER = re.compile(
@@ -80,6 +81,8 @@ def tenant_of(paths: tuple[str, ...], patterns: tuple[str, ...] = ()) -> Tenant:
 
     The operator's `patterns` divide what would otherwise be the host.
     """
+    if paths == (COMMAND,):
+        return Tenant(COMMAND, name=COMMAND)
     marks = [_marks(path) for path in paths]
     pod_uid = next((each.pod_uid for each in marks if each.pod_uid), "")
     job_id = next((each.job_id for each in marks if each.job_id), "")
