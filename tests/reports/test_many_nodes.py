@@ -134,6 +134,8 @@ def test_an_older_exporter_is_read_or_named(usage, serving, answering, tmp_path)
         ("2.0", "ada", "n1"),
         ("1.0", "", "old"),
     ]
+    assert all("old" in row["cautions"] and "unavailable time" in row["cautions"] for row in rows)
+    assert [row["cautions"] for row in usage(urls[0], "--by=job", form="csv").csv] == [""]
     assert usage(*urls, "--job=7", form="table").out.count("Job 7 on 2 nodes") == 1
     for newer in ("--where=user=bob", "--gpu-hour-price=MI300X=2"):
         refused = usage(*urls, "--by=user", newer)

@@ -78,7 +78,7 @@ def as_csv(report: UsageReport) -> str:
     # Scripts may count the columns, so newer ones come last.
     figures = [name for name in FIGURES if name != "unavailable_gpu_hours"]
     figures += ["cost"] * (report.total.cost is not None)
-    out = io.StringIO()
+    out, cautions = io.StringIO(), " ".join(_cautions(report))
     writer = csv.writer(out)
 
     def write(row: PricedRow, missing: str = "") -> None:
@@ -88,11 +88,11 @@ def as_csv(report: UsageReport) -> str:
                 *(getattr(row, name) for name in figures),
                 *(report.since, report.until, row.unavailable_gpu_hours),
                 *(_as_text(_about_job(row.job, name)) for name in about_jobs),
-                *("true" if report.complete else "false", _as_text(missing)),
+                *("true" if report.complete else "false", _as_text(missing), cautions),
             ]
         )
 
-    newer = "unavailable_gpu_hours", *about_jobs, "complete", "missing"
+    newer = "unavailable_gpu_hours", *about_jobs, "complete", "missing", "cautions"
     writer.writerow([*keys, *figures, "since", "until", *newer])
     for row in report.rows:
         write(row)
