@@ -93,6 +93,7 @@ class Memory(Frozen, frozen=True, kw_only=True):
 
 class Limits(Frozen, frozen=True, kw_only=True):
     power_cap_watts: float | None = None
+    default_power_cap_watts: float | None = None  # the board's, whatever an operator has set
     node_power_cap_watts: float | None = None
     baseboard_power_cap_watts: float | None = None
     critical_celsius: Mapping[str, float] = {}  # by sensor: the card slows down here

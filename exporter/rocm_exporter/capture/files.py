@@ -38,8 +38,8 @@ _DEVICE = """vendor device class subsystem_vendor subsystem_device revision numa
 # These reach the card. Those most likely to hang come last, since a hang loses the rest.
 _SENSORS = """max_link_* current_link_* ras/features ras/gpu_vram_bad_pages
     gpu_metrics *_busy_percent hwmon/*/*_input hwmon/*/*_average hwmon/*/*_crit
-    hwmon/*/*_emergency hwmon/*/power1_cap hwmon/*/pwm1 board/*_power
-    board/*_power_limit pp_dpm_sclk ras/*_err_count ras/aca_*"""
+    hwmon/*/*_emergency hwmon/*/power1_cap hwmon/*/power1_cap_default hwmon/*/pwm1
+    board/*_power board/*_power_limit pp_dpm_sclk ras/*_err_count ras/aca_*"""
 _KFD_PROCESS = """queues queues/*/gpuid vram_* stats_*/evicted_ms
     context_*/queues/*/gpuid context_*/vram_* context_*/stats_*/evicted_ms"""
 

@@ -155,6 +155,7 @@ class SensorFiles:
             critical_celsius=_plausible(self._channels("temp", "crit", 1000)),
             emergency_celsius=_plausible(self._channels("temp", "emergency", 1000)),
             power_cap_watts=(self._count("power1_cap") or 0) / 1e6 or None,
+            default_power_cap_watts=(self._count("power1_cap_default") or 0) / 1e6 or None,
             node_power_cap_watts=self._board_watts("cur_node_power_limit"),
             baseboard_power_cap_watts=self._board_watts("baseboard_power_limit"),
         )

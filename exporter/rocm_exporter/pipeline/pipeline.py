@@ -28,6 +28,7 @@ from rocm_exporter.pipeline.checkpoint import Checkpoint
 from rocm_exporter.pipeline.counters import CounterState, GpuCounters
 from rocm_exporter.pipeline.freshness import aged
 from rocm_exporter.pipeline.health_stage import HealthStage
+from rocm_exporter.pipeline.loads import load_of
 from rocm_exporter.pipeline.stored import StoredState, StoreUpdate, UsageBatch
 from rocm_exporter.pipeline.tracker import GpuTracker, StatusState
 from rocm_exporter.pipeline.usage_stage import UsageSample, UsageStage
@@ -36,13 +37,8 @@ from rocm_exporter.supervision.events import Round
 from rocm_exporter.tenants.names import Lookups
 from rocm_exporter.usage.hours import HourlyUsage
 from rocm_exporter.usage.jobs import JobProgress, JobTracker
-from rocm_exporter.usage.types import DeviceLoad, GpuLoad
 
 ROWS_BEFORE_THE_STORE = 2000  # of use, that wait for a store that is slow to open
-# Lost or hung, so that its holders do not pay for it.
-UNAVAILABLE = frozenset(
-    ReadStatus[name] for name in ("LOST", "UNBOUND", "HUNG", "RESETTING", "SILENT", "FROZEN")
-)
 
 
 class Pipeline:
@@ -245,7 +241,7 @@ class Pipeline:
     def _attribute(
         self, trackers: Sequence[GpuTracker], fresh: set[str], now: float, wall: float
     ) -> UsageSample:
-        loads = [_load(tracker, tracker.device.address in fresh) for tracker in trackers]
+        loads = [load_of(tracker, tracker.device.address in fresh) for tracker in trackers]
         devices = (t.device for t in trackers if t.up or t.device.address not in self._given_up)
         gpus = [Gpu(address=d.address, info=d.info, partitions=d.partitions) for d in devices]
         usage = self._usage.update(loads, gpus if self._node_read else None, self._jobs, now, wall)
@@ -329,37 +325,3 @@ class Pipeline:
             abandoned_workers=outcome.abandoned_workers,
             features=features,
         )
-
-
-def _load(tracker: GpuTracker, fresh: bool) -> GpuLoad:
-    """What attribution needs to know of a GPU."""
-    device, raw, readings, added = (
-        tracker.device,
-        tracker.raw,
-        tracker.readings,
-        tracker.added,
-    )
-    board = device.info.board or device.address
-    is_available = tracker.status not in UNAVAILABLE
-    if not raw or not readings or not (fresh or added.joules):
-        return GpuLoad(address=device.address, board=board, is_available=is_available)
-    counters = readings.counters
-    parts: list[tuple[int | None, float | None, float | None]] = [
-        (part.index, part.utilization_ratio, part.busy_seconds) for part in readings.partitions
-    ] or [(None, readings.sensors.utilization_ratio, counters.busy_seconds)]
-    return GpuLoad(
-        address=device.address,
-        board=board,
-        read_at=raw.read_at,
-        devices=[
-            DeviceLoad(index, ratio, None if total is None else added.busy_seconds.get(index, 0.0))
-            for index, ratio, total in parts
-        ],
-        watts=readings.sensors.power_watts,
-        joules=None if counters.energy_joules is None else added.joules,
-        busy_seconds=None if counters.busy_seconds is None else added.busy_seconds.get(None, 0.0),
-        unseen_since=added.unseen_since,
-        uses=raw.uses,
-        uses_complete=raw.uses_complete,
-        is_available=is_available,
-    )

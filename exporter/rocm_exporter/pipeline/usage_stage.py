@@ -20,6 +20,7 @@ from rocm_exporter.usage.attribute import Attribution, Attributor
 from rocm_exporter.usage.boots import EarlierBoot, EarlierBoots
 from rocm_exporter.usage.claimants import memory_readings, without_ignored
 from rocm_exporter.usage.clock import clock_after, follow_clock
+from rocm_exporter.usage.conditions import ConditionMeter, TenantConditions
 from rocm_exporter.usage.holds import Holdings, HoldTracker
 from rocm_exporter.usage.hours import HourlyUsage
 from rocm_exporter.usage.jobs import JobNews, JobTracker
@@ -56,6 +57,7 @@ class UsageStage:
         self._step = step = longest_step(settings.interval)
         self._settings, self._errors, self._checkpoint = settings, errors, checkpoint
         self._attributor = Attributor(checkpoint.attribution, step, settings.cgroup_patterns)
+        self._conditions = ConditionMeter(step)
         self._names, self._users = TenantNames(lookups, RETENTION_SECONDS), lookups.users
         self._allocations = AllocationFinder(lookups)
         self._holds = HoldTracker(checkpoint.holds, step, now)
@@ -134,8 +136,11 @@ class UsageStage:
                     access=allocations_of([self._allocations.access]),
                     holds=self._totals.add_holdings(holdings, now, wall),
                 )
+        conditions: TenantConditions = {}
+        with self._errors.containing(PIPELINE, "the conditions that jobs met"):
+            conditions = self._conditions.measure(loads, use.deltas)
         with self._errors.containing(PIPELINE, "the hours of use"):
-            sample.hours.add_charges(payers.charges(use.deltas), to_wall)
+            sample.hours.add_charges(payers.charges(use.deltas), to_wall, conditions)
         return sample
 
     def _attribute(

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from rocm_exporter.reports.days import Calendar
 from rocm_exporter.reports.keys import sql_of
 from rocm_exporter.tenants.selection import Selection
+from rocm_exporter.usage.conditions import UNMEASURED, Conditions
 
 SCHEMA_VERSION = 1
 LAST_TIME = 253_402_300_799  # of the year 9999
@@ -144,15 +145,22 @@ class UsageRow(msgspec.Struct, kw_only=True, gc=False):
     unavailable_gpu_hours: _Amount = 0.0  # the GPU was lost or hung; they are not among those held
     keys: tuple[_Text, ...] = ()  # the value of each key in `by`
     job: JobFacts | None = None  # if the report is by job, or of one
+    # These two are only in a report on one job or workload, and not from an older release.
+    conditions: Conditions | None = None
+    model: _Text = ""  # of its GPU; in a row of several GPUs, of one of them
 
     def add(self, other: "UsageRow") -> None:
         peak = max(self.peak_memory_bytes, other.peak_memory_bytes)
         for name in FIGURES:
             setattr(self, name, getattr(self, name) + getattr(other, name))
         self.peak_memory_bytes = peak
+        if other.conditions:
+            self.conditions = other.conditions.plus(self.conditions or UNMEASURED)
+            self.model = max(self.model, other.model)
 
 
-FIGURES = tuple(name for name in UsageRow.__struct_fields__ if name not in ("key", "keys", "job"))
+# Those of a bill.
+FIGURES = UsageRow.__struct_fields__[1 : UsageRow.__struct_fields__.index("keys")]
 
 
 class NodeUsage(msgspec.Struct, kw_only=True):

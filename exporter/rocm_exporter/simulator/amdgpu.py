@@ -240,7 +240,8 @@ def _hwmon_constants(gpu: SimulatedGpu) -> FileContents:
     files: dict[str, str | int] = {
         "name": "amdgpu",
         "power1_label": "PPT",
-        "power1_cap": 0 if gpu.first_die else round(gpu.card.cap_watts * 1e6),
+        "power1_cap": 0 if gpu.first_die else round(gpu.cap_watts * 1e6),
+        "power1_cap_default": 0 if gpu.first_die else round(gpu.card.cap_watts * 1e6),
         "freq1_label": "sclk",
         "freq2_label": "mclk",
     }

@@ -75,6 +75,7 @@ class SimulatedGpu:
     table_frozen: bool = False
     ras_ready: bool = True
     hotspot_override: float | None = None
+    lowered_cap_watts: float | None = None  # as an operator set it when the node started
     throttled: dict[str, float] = field(default_factory=dict)  # part of the time, by throttler
     slow_xccs: dict[int, int] = field(default_factory=dict)  # the MHz that each is stuck at
     shows_idle_as_busy: bool = False  # as some firmware does
@@ -112,9 +113,19 @@ class SimulatedGpu:
         return min(self.pcie_lanes, self.slot_lanes)
 
     @property
+    def cap_watts(self) -> float:
+        return self.lowered_cap_watts or self.card.cap_watts
+
+    @property
+    def effort_at_cap(self) -> float:
+        card = self.card
+        return (self.cap_watts - card.idle_watts) / (card.cap_watts - card.idle_watts)
+
+    @property
     def throttlers(self) -> dict[str, float]:
         """The part of the time for which each holds the clock down."""
-        return {"ppt": 1.0, **self.throttled} if self.effort > 0.97 else self.throttled
+        is_at_cap = self.effort > 0.97 * self.effort_at_cap
+        return {"ppt": 1.0, **self.throttled} if is_at_cap else self.throttled
 
     @property
     def effort(self) -> float:
@@ -151,6 +162,8 @@ class SimulatedGpu:
 
     def clock_mhz(self, load: float) -> int:
         idle, loaded = self.card.clock_mhz
+        if self.effort > self.effort_at_cap:  # power rises about as the clock's square
+            loaded = round(loaded * math.sqrt(self.effort_at_cap / self.effort))
         return round(idle + (loaded - idle) * min(1.0, load / FULL_CLOCK_LOAD))
 
     def xcc_clock_mhz(self, xcc: int) -> int:
@@ -160,7 +173,7 @@ class SimulatedGpu:
         """Run at the present load. The first die of a package draws the power of both."""
         card = self.card
         watts = card.idle_watts + (card.cap_watts - card.idle_watts) * package_load
-        self.watts = 0.0 if self.first_die or self.suspended else watts
+        self.watts = 0.0 if self.first_die or self.suspended else min(watts, self.cap_watts)
         self.joules += self.watts * seconds
         self.seconds += seconds
         self.heat += (self.effort - self.heat) * (1 - math.exp(-seconds / THERMAL_LAG_SECONDS))

@@ -85,6 +85,23 @@ MIGRATIONS = (
     CREATE TABLE losses (id TEXT PRIMARY KEY, seen_time REAL, body TEXT NOT NULL);
     CREATE TABLE cordons (id INTEGER PRIMARY KEY, body TEXT NOT NULL);
     """,
+    # The first columns are the fields of `Conditions`, in usage/conditions.py.
+    """
+    ALTER TABLE usage ADD COLUMN throttle_watched_seconds REAL;
+    ALTER TABLE usage ADD COLUMN power_seconds REAL;
+    ALTER TABLE usage ADD COLUMN thermal_seconds REAL;
+    ALTER TABLE usage ADD COLUMN memory_thermal_seconds REAL;
+    ALTER TABLE usage ADD COLUMN vr_thermal_seconds REAL;
+    ALTER TABLE usage ADD COLUMN prochot_seconds REAL;
+    ALTER TABLE usage ADD COLUMN lowered_cap_seconds REAL;
+    ALTER TABLE usage ADD COLUMN lowered_cap_joules REAL;
+    ALTER TABLE usage ADD COLUMN clock_seconds REAL;
+    ALTER TABLE usage ADD COLUMN clock_cycles REAL;
+    ALTER TABLE usage ADD COLUMN slowest_xcc_cycles REAL;
+    ALTER TABLE usage ADD COLUMN evicted_seconds REAL;
+    ALTER TABLE usage ADD COLUMN default_cap_watts INTEGER;
+    ALTER TABLE usage ADD COLUMN memory_size_bytes INTEGER;
+    """,
 )
 _FIRST_LARGE_FORMAT = 2  # a file of an earlier one has no usage
 # SQLite reports a read that fails with EIO as corruption, and a missing table as a plain error.

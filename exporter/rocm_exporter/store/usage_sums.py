@@ -19,6 +19,7 @@ from rocm_exporter.reports.keys import NONE, WORKLOAD, sql_of, words_of
 from rocm_exporter.reports.query import FIGURES, JobFacts, UsageQuery, UsageRow
 from rocm_exporter.store import queries
 from rocm_exporter.tenants.selection import Selection
+from rocm_exporter.usage.conditions import CONDITIONS, MAXIMA, UNMEASURED, conditions_of
 from rocm_exporter.usage.hours import HOUR
 
 JOULES_PER_KWH = 3_600_000
@@ -44,6 +45,11 @@ SUMS = f"""
     total(unavailable * part) / {HOUR}"""
 _SUMMED = """hour, gpu, first, last, held, watched, busy, joules, peak_bytes, estimated_busy,
     estimated_joules, unavailable"""
+# What a report on one job has besides. Unlike `total`, `sum` gives NULL if no row has a value.
+_OF_JOB = "group_concat(DISTINCT gpu), max(model), " + ", ".join(
+    f"max({name})" if name in MAXIMA else f"sum({name} * part)" for name in CONDITIONS
+)
+_SUMMED_OF_JOB = f"{_SUMMED}, usage.model AS model, {', '.join(CONDITIONS)}"
 # The tests for '' let SQLite use the partial indexes.
 TENANTS_OF_JOB = """FROM tenants WHERE (job != '' AND job = :job) OR (array_job != ''
     AND array_job = substr(:job, 1, instr(:job || '_', '_') - 1)
@@ -78,11 +84,12 @@ class UsagePage(NamedTuple):
 
 
 class _Sums:
-    __slots__ = ("cut", "end", "figures", "start")
+    __slots__ = ("conditions", "cut", "end", "figures", "model", "start")
 
     def __init__(self) -> None:
         self.figures: list[float] = [0] * len(FIGURES)
         self.cut, self.start, self.end = 0.0, math.inf, 0.0
+        self.conditions, self.model = UNMEASURED, ""
 
     def add(self, start: float, end: float, cut: float, figures: Sequence[float]) -> None:
         peak = max(self.figures[_PEAK], figures[_PEAK])
@@ -187,26 +194,30 @@ class PageReader:
             if group:
                 conditions.append(f"{self._columns[0]} {sign} :{name}")
                 values[name] = group[0]
+        of_job, summed = (_OF_JOB, _SUMMED_OF_JOB) if self._query.subject else ("''", _SUMMED)
         # The offset keeps the two SELECTs apart. As one, they copy an older file's every tenant.
         found = self._database.execute(
-            f"""SELECT {names}, {"group_concat(DISTINCT gpu)" if self._query.subject else "''"},
+            f"""SELECT {names},
                 min(max(hour * {HOUR} + first, :since)), max(min(hour * {HOUR} + last, :until)),
-                total(CASE WHEN part < 1 THEN held * part END) / {HOUR}, {SUMS}
+                total(CASE WHEN part < 1 THEN held * part END) / {HOUR}, {SUMS}, {of_job}
             FROM (
-                SELECT {columns}, {PART} AS part, {_SUMMED}
+                SELECT {columns}, {PART} AS part, {summed}
                 FROM {tables} WHERE {" AND ".join(conditions)} LIMIT -1 OFFSET 0)
             WHERE part > 0 GROUP BY {names}""",
             values,
         )
         count = len(self._columns)
         for row in found:
-            group, (gpus, start, end, cut, *figures) = row[:count], row[count:]
+            group, (start, end, cut, *rest) = row[:count], row[count:]
             if (self._after and group <= self._after) or (self._last and group > self._last):
                 continue
             if not (sums := self._sums.get(group)):
                 sums = self._sums[group] = _Sums()
-            sums.add(start, end, cut, figures)
-            if gpus:
+            sums.add(start, end, cut, rest[: len(FIGURES)])
+            if self._query.subject:
+                gpus, model, *met = rest[len(FIGURES) :]
+                sums.conditions = sums.conditions.plus(conditions_of(met))
+                sums.model = model or sums.model
                 self._gpus.setdefault(group[len(self._query.keys)], set()).update(gpus.split(","))
             if len(self._sums) > 1.5 * self._limit:
                 self._drop_later_groups()
@@ -220,6 +231,8 @@ class PageReader:
         count = len(self._query.keys)
         shown = tuple(map(escaped, group))
         row = row_of(shown[:count], sums.figures)
+        if self._query.subject:
+            row.conditions, row.model = sums.conditions, escaped(sums.model)
         if any(shown[count:]):
             number, array_id, cluster, user, account, partition, start = shown[count:]
             row.job = JobFacts(

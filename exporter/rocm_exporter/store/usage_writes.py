@@ -5,6 +5,9 @@ import hashlib
 import sqlite3
 from collections import defaultdict
 
+from msgspec.structs import astuple
+
+from rocm_exporter.usage.conditions import CONDITIONS, MAXIMA
 from rocm_exporter.usage.hours import DESCRIBED, Adoption, HourlyUsage, TenantColumns, UsageSums
 from rocm_exporter.usage.timeline import NOBODY
 
@@ -24,16 +27,24 @@ _ADD_TENANT = f"""
 _CURRENT_ROW = """SELECT latest.id, latest.workload_kind, latest.workload, latest.labels
     FROM tenants AS own JOIN tenants AS latest ON latest.id = coalesce(own.relabelled_as, own.id)
     WHERE own.id = ?"""
-_COLUMNS = f"gpu, model, cluster, peak_bytes, first, last, {', '.join(UsageSums._fields)}"
+_FIGURES = (*UsageSums._fields, *CONDITIONS)
+_COLUMNS = f"gpu, model, cluster, peak_bytes, first, last, {', '.join(_FIGURES)}"
+# A condition is NULL only if it is in both.
+_COMBINED = {n: f"max({n}, excluded.{n})" for n in MAXIMA}
+_WITH_CONDITIONS = ", ".join(
+    f"{n} = coalesce({_COMBINED.get(n, f'{n} + excluded.{n}')}, {n}, excluded.{n})"
+    for n in CONDITIONS
+)
 _OR_ADD = f"""ON CONFLICT (hour, tenant, gpu) DO UPDATE SET
     model = coalesce(nullif(excluded.model, ''), model),
     cluster = coalesce(nullif(excluded.cluster, ''), cluster),
     peak_bytes = max(peak_bytes, excluded.peak_bytes),
     first = min(first, excluded.first),
     last = max(last, excluded.last),
-    {", ".join(f"{name} = {name} + excluded.{name}" for name in UsageSums._fields)}"""
+    {", ".join(f"{name} = {name} + excluded.{name}" for name in UsageSums._fields)},
+    {_WITH_CONDITIONS}"""
 _ADD_USE = f"""INSERT INTO usage (hour, tenant, {_COLUMNS})
-    VALUES (?, ?, ?, ?, ?, ?, ?, ?{", ?" * len(UsageSums._fields)}) {_OR_ADD}"""
+    VALUES (?, ?, ?, ?, ?, ?, ?, ?{", ?" * len(_FIGURES)}) {_OR_ADD}"""
 _FORMER_ROWS = """usage WHERE tenant = :former
     AND hour IN (SELECT hour FROM hours WHERE hour BETWEEN :first AND :last)"""
 _ADOPT = (
@@ -72,6 +83,7 @@ def add_hours(database: sqlite3.Connection, hours: HourlyUsage) -> None:
                 row.first,
                 row.last,
                 *row.use,
+                *astuple(row.conditions),
             )
             for (hour, identity, gpu), row in hours.rows.items()
         ),

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from rocm_exporter.model import Container
 from rocm_exporter.tenants.holders import UnixUser, identity_of
+from rocm_exporter.usage.conditions import UNMEASURED, Conditions, TenantConditions
 from rocm_exporter.usage.jobs import JobChange
 from rocm_exporter.usage.shares import EXCLUSIVE
 from rocm_exporter.usage.timeline import NOBODY
@@ -66,6 +67,7 @@ class HourRow(NamedTuple):
     peak_bytes: int
     first: float  # seconds into the hour
     last: float
+    conditions: Conditions = UNMEASURED
 
     def plus(self, other: "HourRow") -> "HourRow":
         return HourRow(
@@ -73,6 +75,7 @@ class HourRow(NamedTuple):
             max(self.peak_bytes, other.peak_bytes),
             min(self.first, other.first),
             max(self.last, other.last),
+            self.conditions.plus(other.conditions),
         )
 
 
@@ -100,7 +103,9 @@ class HourlyUsage:
     def cluster_of(self, identity: str) -> str:
         return self.cluster or ("" if identity == NOBODY else self.names[identity].cluster)
 
-    def add_charges(self, charges: Iterable[Charge], to_wall: float) -> None:
+    def add_charges(
+        self, charges: Iterable[Charge], to_wall: float, conditions: TenantConditions
+    ) -> None:
         """`to_wall` turns a monotonic time into Unix time."""
         for charge in charges:
             delta = charge.delta
@@ -115,8 +120,11 @@ class HourlyUsage:
                 recorded=delta.measured_seconds,
             )
             place = delta.device.gpu, delta.start + to_wall, delta.end + to_wall
+            met = UNMEASURED
+            if charge.payer and delta.tenant:
+                met = conditions.get((delta.tenant.id, delta.device), UNMEASURED)
             if charge.payer or any(use):
-                self._add(charge.identity, charge.payer, *place, use, charge.memory_bytes)
+                self._add(charge.identity, charge.payer, *place, use, charge.memory_bytes, met)
             if charge.job:  # idle is watched less busy, so that part of the time changes rows
                 self.add(charge.job, *place, UsageSums(watched=-busy))
 
@@ -150,8 +158,10 @@ class HourlyUsage:
         end: float,
         use: UsageSums,
         peak: int = 0,
+        conditions: Conditions = UNMEASURED,
     ) -> None:
-        self._add(identity_of(tenant) if tenant else NOBODY, tenant, gpu, start, end, use, peak)
+        identity = identity_of(tenant) if tenant else NOBODY
+        self._add(identity, tenant, gpu, start, end, use, peak, conditions)
 
     def merge(self, later: "HourlyUsage") -> None:
         for identity, names in later.names.items():
@@ -180,6 +190,7 @@ class HourlyUsage:
         end: float,
         use: UsageSums,
         peak: int,
+        conditions: Conditions = UNMEASURED,
     ) -> None:
         """Spreads it evenly from its start to its end."""
         if tenant:
@@ -189,8 +200,10 @@ class HourlyUsage:
             self._name(identity, names)
         for hour, first, last in _hours(start, end):
             part = (last - first) / (end - start) if end > start else 1.0
-            own = use if part > 1 - 1e-9 else UsageSums(*(value * part for value in use))
-            self._put((hour, identity, gpu), HourRow(own, peak, first, last))
+            own, met = use, conditions
+            if part <= 1 - 1e-9:
+                own, met = UsageSums(*(value * part for value in use)), conditions.times(part)
+            self._put((hour, identity, gpu), HourRow(own, peak, first, last, met))
 
     def _put(self, key: RowKey, row: HourRow) -> None:
         self.rows[key] = self.rows[key].plus(row) if key in self.rows else row

@@ -15,6 +15,8 @@ class DeviceLoad(Frozen, frozen=True):
     partition: int | None
     utilization_ratio: float | None = None
     busy_seconds: float | None = None  # since the last sample
+    xcc_hertz: Sequence[float] = ()  # the clock of each of its XCCs
+    memory_size_bytes: int | None = None
 
 
 class GpuLoad(Frozen, frozen=True, kw_only=True):
@@ -31,6 +33,9 @@ class GpuLoad(Frozen, frozen=True, kw_only=True):
     uses: Sequence[ProcessUse] | None = None  # None if its processes cannot be seen
     uses_complete: bool = False
     is_available: bool = True  # False while it is lost or hung
+    throttled_ratio: Mapping[str, float] = {}  # by cause, since the last sample
+    power_cap_watts: float | None = None
+    default_power_cap_watts: float | None = None
 
 
 class TenantGauges(Frozen, frozen=True, kw_only=True):
