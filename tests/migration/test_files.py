@@ -188,7 +188,18 @@ def test_copies_keep_their_places_and_overwrite_nothing(tmp_path):
 ALIASES = "a0: &a0 [{expr: up}]\n" + "".join(
     f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for n in range(1, 30)
 )
+MERGES = "a0: &a0 {k: 1}\n" + "".join(
+    f"a{n + 1}: &a{n + 1} {{<<: *a{n}, k{n}: 1}}\n" for n in range(12_000)
+)
+LONG = f"a: &long {'a' * 100_000}\nb:\n" + "- expr: *long\n" * 300
+TOO_MANY = "more than 500,000 values"
 UNREADABLE = {
+    "aliases.yaml": (ALIASES.encode(), TOO_MANY),
+    "merges.yaml": (MERGES.encode(), TOO_MANY),
+    "held.json": (json.dumps([{"json": LONG}] * 2).encode(), TOO_MANY),
+    "tiny.yaml": (b"[" + b"a," * 8_000_000 + b"]", TOO_MANY),
+    "tiny.json": (b"[" + b"0," * 8_000_000 + b"0]", TOO_MANY),
+    "queries.yaml": (b"- expr: a\n" * 20_001, "more than 20,000 queries"),
     "cut.json": (b'{\n"panels": [', "line 2: not JSON"),
     "deep.json": (b"[" * 100_000, "more than 100 levels"),
     "deeper.json": (b"[" * 150 + b"]" * 150, "more than 100 levels"),
@@ -196,9 +207,9 @@ UNREADABLE = {
     "huge.yaml": (b"#" * (16 << 20) + b"\n", "larger than 16 MiB"),
     "latin.yaml": (b"a: 1\n# \xe9\n", "line 2: not UTF-8"),
     "binary.yaml": (b"abc: \x01\x02", "control characters"),
-    "tab.yaml": (b"groups:\n\t- name: a", "indented with a tab"),
+    "tab.yaml": (b"groups:\n\t- name: a", "line 2: not YAML: found character"),
     "helm.yaml": (b"- alert: A\n  expr: {{ .Values.query }}", "helm template"),
-    "joined.yaml": (b"groups: []\ngroups: []", "line 2: `groups` is set twice"),
+    "joined.yaml": (b"groups: []\ngroups: []", "line 2: 'groups' is set twice"),
     "typo.yaml": (b"- alert: A\n  exp: up\n  for: 1m", "the rule A has no text as its `expr`"),
     "alias.yaml": (b"a: *b", "no anchor"),
     "map.yaml": (b'kind: ConfigMap\ndata:\n  d: |\n    {"expr": "up",\n    ]', "line 5: not JSON"),
@@ -210,7 +221,6 @@ def test_a_file_that_cannot_be_read_is_named_and_the_rest_go_on(tmp_path):
         (tmp_path / name).write_bytes(content)
     os.mkfifo(tmp_path / "pipe.yaml")
     (tmp_path / "loop").symlink_to(tmp_path)
-    (tmp_path / "aliases.yaml").write_text(ALIASES)
     (tmp_path / "values.yaml").write_text("replicas: 1")
     (tmp_path / ".git").mkdir()
     rule_file(tmp_path / ".git/old.yaml", {"alert": "Hidden", "expr": XID})
@@ -221,7 +231,7 @@ def test_a_file_that_cannot_be_read_is_named_and_the_rest_go_on(tmp_path):
     expected |= {"pipe.yaml": "not a regular file", "absent.json": "No such file"}
     assert causes.keys() == expected.keys()
     assert {name: why for name, why in causes.items() if expected[name] not in why} == {}
-    assert [entry["query"] for entry in result["queries"]] == ["up", UTIL]
+    assert [entry["query"] for entry in result["queries"]] == [UTIL]
     assert result["without_queries"] == [str(tmp_path / "values.yaml")]
 
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from rocm_exporter.migration.documents import UnreadableError
+from rocm_exporter._helpers.yaml_loader import UnreadableError
 from rocm_exporter.migration.files import QueryFile
 from rocm_exporter.migration.queries import FoundQuery, find_queries
 from rocm_exporter.migration.query_checker import CheckedQuery

@@ -1,12 +1,11 @@
 """Reads the files and folders that `migrate` is given."""
 
-import json
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from rocm_exporter.migration.documents import UnreadableError
+from rocm_exporter._helpers.yaml_loader import UnreadableError, read_text
 from rocm_exporter.migration.queries import FoundQuery, find_queries
 from rocm_exporter.migration.scalars import SourceText
 
@@ -57,19 +56,7 @@ def _in_folder(top: Path, but: Path | None) -> Iterator[Path | QueryFile]:
 
 def _read(path: Path) -> QueryFile:
     try:
-        with open(path, "rb") as file:
-            content = file.read(MAX_BYTES + 1)
-        if len(content) > MAX_BYTES:
-            return _unreadable(path, f"larger than {MAX_BYTES >> 20} MiB")
-        encoding = json.detect_encoding(content)  # JSON and YAML allow the same three
-        text = content.decode(encoding)
+        text, encoding = read_text(path, MAX_BYTES)
         return QueryFile(path, text, encoding, *find_queries(SourceText(text), path.name))
-    except OSError as error:
-        return _unreadable(path, str(error.strerror))
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        return _unreadable(
-            path, f"line {line}: not {error.encoding.upper()} text; save it as UTF-8"
-        )
     except UnreadableError as error:
         return _unreadable(path, str(error))

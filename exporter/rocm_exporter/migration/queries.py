@@ -8,11 +8,14 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from itertools import islice
 from typing import NamedTuple
 
-from rocm_exporter.migration.documents import MAX_DEPTH, TOO_DEEP, UnreadableError, parse
+from rocm_exporter._helpers.yaml_loader import MAX_DEPTH, TOO_DEEP, UnreadableError, ValueBudget
+from rocm_exporter.migration.documents import parse
 from rocm_exporter.migration.scalars import Scalar, SourceText
 
+MAX_QUERIES = 20_000  # in a file
 DocumentNode = Mapping[str, object]
 _HOLDS_QUERIES = re.compile(r"""\bexpr\\*["']?\s*:|"templating"\s*:""")
 _OTHER_LANGUAGE = re.compile(r"(?i)loki|logs|sql|postgres|clickhouse|influx|elastic|tempo|graphite")
@@ -55,16 +58,20 @@ class FoundQueries(NamedTuple):
 
 def find_queries(source: SourceText, name: str) -> FoundQueries:
     finder = _Finder()
-    return FoundQueries(finder.in_source(source, name, depth=0), finder.problems)
+    queries = list(islice(finder.in_source(source, name, depth=0), MAX_QUERIES + 1))
+    if len(queries) > MAX_QUERIES:
+        raise UnreadableError(f"more than {MAX_QUERIES:,} queries")
+    return FoundQueries(queries, finder.problems)
 
 
 class _Finder:
     def __init__(self) -> None:
         self.problems: list[str] = []
-        self._seen: dict[int, object] = {}  # aliases share a node, and may do so a billion times
+        self._seen: dict[int, object] = {}  # aliases share a node
+        self._budget = ValueBudget()
 
-    def in_source(self, source: SourceText, name: str, depth: int) -> list[FoundQuery]:
-        return list(self._walk(parse(source, name), QueryContext(), depth - 1))
+    def in_source(self, source: SourceText, name: str, depth: int) -> Iterator[FoundQuery]:
+        return self._walk(parse(source, name, self._budget), QueryContext(), depth - 1)
 
     def _walk(self, node: object, setting: QueryContext, depth: int) -> Iterator[FoundQuery]:
         if depth > MAX_DEPTH:
@@ -85,6 +92,7 @@ class _Finder:
                 try:
                     yield from self.in_source(SourceText(held.value, held), name, depth + 1)
                 except UnreadableError as error:
+                    self._budget.spend(0)  # past the limit, the whole file is refused
                     self.problems.append(f"{name}, {error}")
         for key, child in node.items():
             if key in ("templating", "variables"):
