@@ -1,3 +1,4 @@
+import gc
 import shutil
 import signal
 import tempfile
@@ -14,6 +15,10 @@ settings.register_profile("untimed", deadline=None, derandomize=True)
 settings.load_profile("untimed")
 # A shell ignores SIGINT in a background job, and the commands that we test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk all the tests and all that they import
 
 
 @pytest.fixture

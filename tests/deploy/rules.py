@@ -1,6 +1,8 @@
 """The shipped rules, for tests."""
 
+import functools
 import json
+import os
 import re
 from collections import defaultdict
 
@@ -14,7 +16,8 @@ RULE_FILES = [DASHBOARDS / f"prometheus/{name}.yaml" for name in ("recording", "
 
 
 def promtool(*arguments):
-    return run(require("prometheus") / "usr/bin/promtool", *arguments)
+    environment = os.environ | {"GOGC": "800"}  # or a third of its time goes to collecting garbage
+    return run(require("prometheus") / "usr/bin/promtool", *arguments, env=environment)
 
 
 def replayed(scrapes, instance="n"):
@@ -31,12 +34,33 @@ def replayed(scrapes, instance="n"):
     ]
 
 
+@functools.cache
 def shipped_groups():
     return [group for file in RULE_FILES for group in yaml.safe_load(file.read_text())["groups"]]
 
 
 def shipped_alerts():
     return [rule for group in shipped_groups() for rule in group["rules"] if "alert" in rule]
+
+
+def only_alerts(file, names):
+    """A file of those alerts and the recorded series that they rest on, which is far quicker."""
+    groups, needed = shipped_groups(), set(names)
+    texts = defaultdict(str)
+    for rule in (rule for group in groups for rule in group["rules"]):
+        texts[_name_of(rule)] += f" {rule['expr']} {rule.get('annotations')}"  # both hold queries
+    waiting = list(needed)
+    while waiting:
+        read = set(re.findall(r"[\w:]+", texts[waiting.pop()])) & texts.keys()
+        waiting += read - needed
+        needed |= read
+    groups = [g | {"rules": [r for r in g["rules"] if _name_of(r) in needed]} for g in groups]
+    file.write_text(json.dumps({"groups": groups}))
+    return str(file)
+
+
+def _name_of(rule):
+    return rule.get("alert") or rule["record"]
 
 
 def sped_up(folder):

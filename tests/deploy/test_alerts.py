@@ -1,6 +1,7 @@
 """The rules under promtool, on written series and on what the exporter makes of each fault."""
 
 import re
+from collections import defaultdict
 
 import pytest
 import yaml
@@ -18,6 +19,7 @@ from tests.deploy.cluster import write_yaml
 from tests.deploy.rules import (
     DASHBOARDS,
     RULE_FILES,
+    only_alerts,
     promtool,
     replayed,
     shipped_alerts,
@@ -34,10 +36,19 @@ def test_generated_files_match_their_source(name):
     assert (DASHBOARDS / name).read_text() == files()[name], "run `make dashboards`"
 
 
+def test_the_recording_rules_pass_their_cases():
+    assert "SUCCESS" in promtool("test", "rules", DASHBOARDS / "tests/recording.yaml")
+
+
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("name", ["alerts", "recording"])
-def test_promtool_passes(name):
-    assert "SUCCESS" in promtool("test", "rules", DASHBOARDS / f"tests/{name}.yaml")
+def test_the_alerts_pass_their_cases(tmp_path):
+    cases, suites = defaultdict(list), []
+    for case in yaml.safe_load((DASHBOARDS / "tests/alerts.yaml").read_text())["tests"]:
+        cases[frozenset(check["alertname"] for check in case["alert_rule_test"])].append(case)
+    for number, (alerts, tests) in enumerate(cases.items()):
+        rules = only_alerts(tmp_path / f"rules-{number}.yaml", alerts)
+        suites += [write_yaml(tmp_path / f"{number}.yaml", {"rule_files": [rules], "tests": tests})]
+    assert promtool("test", "rules", *suites).count("SUCCESS") == len(suites)
 
 
 def test_each_alert_is_shown_firing_and_quiet():
@@ -88,7 +99,8 @@ def assert_alerts_ever_fired(folder, scrapes, expected):
             }
         ],
     }
-    suite = {"rule_files": list(map(str, RULE_FILES)), "tests": [test]}
+    rules = only_alerts(folder / "rules.yaml", [rule["alert"] for rule in shipped_alerts()])
+    suite = {"rule_files": [rules], "tests": [test]}
     promtool("test", "rules", write_yaml(folder / "replay.yaml", suite))
 
 
