@@ -13,6 +13,7 @@ from rocm_exporter.simulator.workloads import Workload, steady
 # `with FAULTS[name](node, gpu):` has the fault for the length of the block, then repairs it.
 FaultInjector = Callable[[SimulatedNode, SimulatedGpu], AbstractContextManager[None]]
 FAULTS: dict[str, FaultInjector] = {}
+EDGE, HOTSPOT = 1, 2  # hwmon's channels
 
 
 class NotOnThisGpuError(Exception):
@@ -52,6 +53,12 @@ def _hung(node: SimulatedNode, *files: str) -> Iterator[None]:
     yield
     for file in files:
         node.tree.release(file)
+
+
+def _limits(gpu: SimulatedGpu) -> tuple[int, int]:
+    """The hotspot's critical and emergency temperatures."""
+    _needs(HOTSPOT in gpu.card.sensors, "temperature limit")
+    return gpu.card.sensors[HOTSPOT][1:]
 
 
 def _ecc_error(node: SimulatedNode, gpu: SimulatedGpu, key: str, kind: str) -> Iterator[None]:
@@ -154,17 +161,17 @@ def bad_page_limit(node: SimulatedNode, gpu: SimulatedGpu) -> Iterator[None]:
 
 @fault
 def temperature_high(node: SimulatedNode, gpu: SimulatedGpu) -> Iterator[None]:
-    yield from _changed(node, gpu, hotspot_override=gpu.card.sensors[2][1] + 1)
+    yield from _changed(node, gpu, hotspot_override=_limits(gpu)[0] + 1)
 
 
 @fault
 def temperature_critical(node: SimulatedNode, gpu: SimulatedGpu) -> Iterator[None]:
-    yield from _changed(node, gpu, hotspot_override=gpu.card.sensors[2][2] - 1)
+    yield from _changed(node, gpu, hotspot_override=_limits(gpu)[1] - 1)
 
 
 @fault
 def thermal_throttling(node: SimulatedNode, gpu: SimulatedGpu) -> Iterator[None]:
-    nearly_critical = gpu.card.sensors[2][1] - 2
+    nearly_critical = _limits(gpu)[0] - 2
     yield from _changed(node, gpu, throttled={"socket_thm": 1.0}, hotspot_override=nearly_critical)
 
 
@@ -265,8 +272,9 @@ def firmware_frozen(node: SimulatedNode, gpu: SimulatedGpu) -> Iterator[None]:
 
 @fault
 def unresponsive(node: SimulatedNode, gpu: SimulatedGpu) -> Iterator[None]:
-    table, hotspot = f"{gpu.folder}/gpu_metrics", f"{hwmon_folder(gpu)}/temp2_input"
-    yield from _hung(node, table, hotspot)
+    channel = HOTSPOT if HOTSPOT in gpu.card.sensors else EDGE
+    table, sensor = f"{gpu.folder}/gpu_metrics", f"{hwmon_folder(gpu)}/temp{channel}_input"
+    yield from _hung(node, table, sensor)
 
 
 @fault
