@@ -8,6 +8,7 @@ import pytest
 from msgspec.structs import replace
 from playwright.sync_api import expect
 
+from rocm_exporter import Snapshot
 from rocm_exporter.health.rules import BY_REASON
 from rocm_exporter.pipeline.freshness import aged
 from rocm_exporter.simulator import cards
@@ -18,7 +19,7 @@ from rocm_exporter.simulator.workloads import Workload, steady
 from rocm_exporter.views.figures import date
 from tests.support.holders import Hooks
 from tests.support.lockstep import Lockstep
-from tests.support.page import card_of, overflowing, selected, served
+from tests.support.page import card_of, overflowing, proxy, selected, served
 from tests.support.remembered import ack, cordon, inflict, silence
 
 
@@ -34,7 +35,7 @@ def look_up_in_a_thread(monkeypatch):
 @pytest.fixture
 def show(page):
     with ExitStack() as stack:
-        yield lambda bench: page.goto(stack.enter_context(served(bench)))
+        yield lambda bench, **tenant: page.goto(stack.enter_context(served(bench, **tenant)))
 
 
 @pytest.fixture
@@ -58,7 +59,7 @@ def log_page_fault(bench, pid):
 
 
 def test_an_open_row_its_selection_and_the_focus_stay_with_their_pod(page, show, bench):
-    work = start(bench, "mine")
+    work = start(bench, "mine", 0)
     bench.sample()
     show(bench)
     mine = page.locator(".tenant", has_text="lab/mine/main")
@@ -67,7 +68,7 @@ def test_an_open_row_its_selection_and_the_focus_stay_with_their_pod(page, show,
     mine.locator("summary").focus()
     assert selected(page) == str(work.pid)
 
-    for number in range(9):  # they sort before it, and push it past the fold
+    for number in range(9):  # they are busier, and push it past the fold
         start(bench, f"earlier-{number}")
     bench.sample()
     expect(page.locator(".tenant")).to_have_count(10)
@@ -91,14 +92,125 @@ def test_rows_are_open_and_focused_again_after_a_gap_and_a_restart(page, show, b
     show(bench)
     summary = page.locator(".tenant summary", has_text="lab/open/main")
     summary.press("Enter")
-    stale, starting = aged(bench.snapshot, 60), replace(bench.snapshot, sequence=0, gpus=())
-    for gap, methods in ((stale, ["last user"] * 2), (starting, [])):
+    stale, empty = aged(bench.snapshot, 60), replace(bench.snapshot, gpus=())
+    for gap, methods in ((stale, ["last user"] * 2), (empty, [])):
         bench.snapshot = gap
         expect(page.locator(".tenant .method")).to_have_text(methods)
         bench.restart_exporter()
         bench.sample()
         expect(page.locator(".tenant[open] .name")).to_have_text(["lab/open/main"])
         expect(summary).to_be_focused()
+
+
+def test_the_last_view_stays_until_a_restarted_exporter_has_read_the_node(page, show, bench):
+    work = start(bench, "mine", gpu=bench.node.gpus[1])
+    before = bench.sample()
+    page.set_viewport_size({"width": 320, "height": 400})
+    show(bench)
+    page.locator(".tenant summary").click()
+    page.locator(".pid").click()
+    place = page.locator(".pid").bounding_box()["y"]
+    warning = page.locator("#unreachable")
+
+    def assert_steady():
+        assert selected(page) == str(work.pid)
+        assert page.locator(".pid").bounding_box()["y"] == pytest.approx(place, abs=2)
+
+    state = replace(before.exporter, start_time=before.time)
+    partly_read = replace(before, node_read=False, gpus=before.gpus[:1], exporter=state)
+    for early in (Snapshot(interval_seconds=5), partly_read):
+        bench.snapshot = early
+        expect(warning).to_have_text(
+            f"The exporter is starting. What is shown is from {date(before.time)}."
+        )
+        assert_steady()
+        bench.snapshot = before
+        expect(warning).to_be_hidden()
+        assert_steady()
+
+    bench.snapshot = replace(partly_read, time=before.time + 60)  # it may never get further
+    expect(page.locator(".card")).to_have_count(1)
+
+
+def test_the_busiest_containers_are_in_view_and_like_ones_do_not_swap(page, show, bench):
+    for number in range(13):
+        start(bench, f"pod-{number:02}", 0.02)
+    start(bench, "the-busiest", 0.5)
+    bench.run(10)
+    show(bench)
+    names = page.locator(".tenant:visible .name")
+    expect(names).to_have_count(8)
+    expect(names.last).to_have_text("lab/the-busiest/main")
+
+    shown = names.all_inner_texts()
+    hidden = page.locator(".tenant").last.locator(".pid").text_content()
+    [container] = (p.container_id for p in bench.snapshot.processes if str(p.pid) == hidden)
+    bench.snapshot = with_loads(bench.snapshot, 0.05, {container: 0.06})
+    expect(page.locator(".tenant summary").get_by_text("~6%")).to_have_count(1)
+    assert names.all_inner_texts() == shown
+    bench.snapshot = with_loads(bench.snapshot, 0.05, {container: 0.2})
+    expect(page.locator(".tenant summary").get_by_text("~20%")).to_be_visible()
+
+
+def with_loads(snapshot, usual, by_container):
+    containers = (
+        replace(c, usage=(replace(c.usage[0], utilization_ratio=by_container.get(c.id, usual)),))
+        for c in snapshot.containers
+    )
+    return replace(snapshot, containers=tuple(containers))
+
+
+def test_no_badges_squeeze_a_cards_title(page, show, bench):
+    inflict(bench, "lost")
+    bench.run(10)
+    silence(bench)
+    bench.sample()
+    show(bench)
+    header = card_of(page, bench.gpu).locator("header")
+    expect(header.locator(".badge")).to_have_text(["no data", "unhealthy", "acknowledged"])
+    for width in (320, 1440):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert (
+            len({title.bounding_box()["height"] for title in page.locator(".card h2").all()}) == 1
+        )
+        assert overflowing(page) == []
+
+
+def test_an_idle_holder_leads_to_its_card_and_its_pid(page, show, bench):
+    gpu = bench.node.gpus[1]
+    works = [start(bench, "notebook", 0, gpu) for _ in range(6)]
+    bench.run(70, 10)
+    page.set_viewport_size({"width": 320, "height": 400})
+    show(bench)
+    row = page.locator(".idle li")
+    expect(row.locator(".holder").last).to_have_text("and 2 more")
+    row.locator(".pid").first.click()
+    assert selected(page) == str(works[0].pid)
+    row.get_by_role("link", name="GPU 1").click()
+    expect(page.locator(":target")).to_have_attribute("data-key", gpu.address)
+    expect(page.locator(":target h2")).to_be_in_viewport()
+
+
+def test_a_sidecar_says_whose_view_it_is_and_what_to_check(page, show, bench):
+    start(bench, "mine")
+    bench.sample()
+    show(bench, namespace="lab", pod="mine")
+    expect(page.locator(".whose")).to_have_text("Only namespace lab, pod mine")
+    expect(page).to_have_title(re.compile("^namespace lab, pod mine · "))
+    show(bench, namespace="`lba`<b>")
+    expect(page.locator(".whose")).to_have_text("Only namespace `lba`<b>")
+    expect(page.locator(".notice.empty")).to_contain_text("If it should, check --namespace.")
+
+
+@pytest.mark.parametrize("path", ["/nodes/7", "/nodes/7/"])
+def test_it_works_under_a_proxys_path(page, bench, path):
+    with served(bench) as url, proxy(url, "/nodes/7") as outside:
+        page.goto(f"{outside}{path}?from=alert")
+        expect(page.locator(".card")).to_have_count(2)
+        expect(page.locator(".cards")).to_have_css("display", "grid")
+        card_of(page, bench.gpu).get_by_role("link", name="History").click()
+        page.get_by_role("link", name="Back to the node").click()
+        expect(page.locator(".card")).to_have_count(2)
 
 
 def test_a_selection_stays_with_a_finding_that_changes_its_place(page, show, bench):
@@ -224,14 +336,14 @@ def test_no_two_containers_on_a_card_share_a_colour(page, show, bench):
 
     first, second = bench.node.gpus
     for number in range(8):
-        start(bench, f"old-{number}", gpu=first)
+        start(bench, f"old-{number}", 0, first)
     start(bench, "wanderer", gpu=second)
     bench.sample()
     show(bench)
     expect(page.locator(".tenant")).to_have_count(9)
     before = colours(first)
-    start(bench, "wanderer", gpu=first)
-    start(bench, "young", gpu=first)
+    start(bench, "wanderer", 0, first)
+    start(bench, "young", 0, first)
     bench.sample()
     expect(page.locator(".tenant")).to_have_count(11)
     assert len(set(colours(first))) == 10

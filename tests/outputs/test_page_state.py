@@ -105,6 +105,24 @@ def test_a_pause_is_not_idleness_and_nor_is_a_gpu_that_cannot_be_seen(lockstep):
     assert overview(run.run(10)).idle == []
 
 
+def test_a_holder_is_idle_once_its_process_has_exited_however_busy_it_was(lockstep):
+    run = lockstep("radeon", rocm=None)
+    kubelet, cgroup = Kubelet(run), pod(run.node, "lab", "ollama", "main")
+    kubelet.give("ollama", run.gpu)
+    work = run.node.start(Workload(gpu=run.gpu, cgroup=cgroup, demand=steady(0.9)))
+
+    def idle_after(samples):
+        for _ in range(samples):
+            run.look_up()
+            kubelet.answer()
+            run.sample()
+        return [each.detail.partition("; ")[2] for each in overview(run.snapshot).idle]
+
+    assert idle_after(16) == []
+    run.node.stop(work.pid)
+    assert idle_after(3) == ["no process on it"]
+
+
 def test_a_pod_that_starts_has_not_ended_and_one_that_ends_is_listed_once(lockstep):
     run = lockstep("mi300x", rocm=None)
     kubelet = Kubelet(run)
@@ -121,7 +139,9 @@ def test_a_pod_that_starts_has_not_ended_and_one_that_ends_is_listed_once(lockst
     pod(run.node, "lab", "train", "main")
     assert later().ended == []
     kubelet.take_back(run.gpu)
-    assert [(each.name, each.places) for each in later().ended] == [("lab/train/main", "GPU 0")]
+    assert [(each.name, each.places) for each in later().ended] == [
+        ("lab/train/main", {"GPU 0": run.gpu.address})
+    ]
 
 
 def test_an_event_keeps_its_key_when_an_older_one_drops_out_or_it_repeats():

@@ -18,6 +18,7 @@ from rocm_exporter.cli.status_lines import render
 from rocm_exporter.cli.terminal import show
 from rocm_exporter.model import Snapshot
 from rocm_exporter.settings import ServeSettings
+from rocm_exporter.sources.tenant import TenantFilter
 from rocm_exporter.views.node import overview
 
 
@@ -31,12 +32,16 @@ def status(watch: bool, as_json: bool, **flags: str | None) -> None:
     With --url it asks a running exporter, which shows processes only to root or for its token.
     """
     settings, console = load_settings(flags), Console()
+    tenant = TenantFilter.of(settings)
+
+    def lines_of(snapshot: Snapshot) -> list[Text]:
+        return list(render(console, overview(snapshot, tenant.selection if tenant else None)))
 
     def print_one(snapshot: Snapshot) -> None:
         if as_json:
             click.echo(msgspec.json.encode(snapshot))
         else:
-            show(console, [*render(console, overview(snapshot)), *([Text()] if watch else [])])
+            show(console, [*lines_of(snapshot), *([Text()] if watch else [])])
 
     if not watch:
         try:
@@ -49,7 +54,7 @@ def status(watch: bool, as_json: bool, **flags: str | None) -> None:
         with Live(console=console, screen=True, auto_refresh=False) as live:
 
             def redraw(snapshot: Snapshot) -> None:
-                lines = list(render(console, overview(snapshot)))
+                lines = lines_of(snapshot)
                 if (hidden := len(lines) - console.height + 1) > 1:
                     lines[-hidden:] = [Text(f"... and {hidden} more lines", "dim")]
                 live.update(Text("\n", no_wrap=True).join(lines), refresh=True)

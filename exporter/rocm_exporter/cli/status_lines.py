@@ -24,6 +24,8 @@ def render(console: Console, node: Overview) -> Iterator[Text]:
     parts += [Text(f"{text} {name}") for name, text in node.totals.items()]
     heading = plain(node.hostname or "rocm-exporter", "bold")
     yield from hanging(console, "", Text("  ").join([heading, Text(", ").join(parts)]))
+    if node.tenant:
+        yield from hanging(console, "", plain(f"Only {node.tenant}", "bold"))
     for notice in node.notices:
         yield from hanging(console, "", plain(notice.text, "yellow"))
     for section in (
@@ -123,7 +125,8 @@ def _holdings(console: Console, title: str, holdings: Sequence[HoldView]) -> Ite
     if holdings:
         yield Text(title, "dim")
     for each in holdings:
-        yield from hanging(console, "  ", plain(f"{each.name} on {each.places}: {each.detail}"))
+        words = f"{each.name} on {', '.join(each.places)}: {each.detail}"
+        yield from hanging(console, "  ", plain(words))
 
 
 def _events(console: Console, node: Overview) -> Iterator[Text]:

@@ -41,7 +41,7 @@ def ticket(history: History) -> Iterator[str]:
         yield f"{date(entry.start)}  {_what(entry)}"
         yield f"    {end}; at {entry.gpu}; boot {entry.boot or 'not known'}"
         yield from (f"    {line}" for line in _details(entry))
-        yield from (f"    [{_time(time)}] {text}" for time, text in entry.log)
+        yield from (f"    [{date(time)}] {text}" for time, text in entry.log)
     yield from ([] if history.entries else [""])
     yield from _ending(history)
 

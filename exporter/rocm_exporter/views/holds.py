@@ -1,12 +1,13 @@
 """Who holds a GPU and leaves it idle, and who has lately let go of theirs."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from rocm_exporter.model import Container, Frozen, Hold, Snapshot, Usage
+from rocm_exporter.model import Container, Frozen, Hold, Process, Snapshot, Usage
 from rocm_exporter.tenants.holders import key_of
 from rocm_exporter.views.figures import duration, is_resting, now_of, percent
 from rocm_exporter.views.names import display_name, place_name
+from rocm_exporter.views.occupants import NAMED_PROCESSES
 from rocm_exporter.views.schedulable import Unit, units_of
 
 IDLE_RATIO = 0.01  # as in the alert AMDGPUHeldButIdle
@@ -18,25 +19,33 @@ MOSTLY_IDLE_RATIO = 0.3
 class HoldView(Frozen, frozen=True, kw_only=True):
     key: str
     name: str
-    places: str
+    places: Mapping[str, str]  # by name, the address of its GPU if that has a card
     detail: str
+    processes: Mapping[int, str]  # names by PID, of the first few
+    more_processes: int
 
 
 def held_and_idle(snapshot: Snapshot) -> list[HoldView]:
     idle = {_place(unit) for unit in units_of(snapshot) if _is_idle(unit)}
     uses = {(c.id, use.gpu, use.partition): use for c in snapshot.containers for use in c.usage}
     watched = {gpu.address for gpu in snapshot.gpus if gpu.processes_known}
+    processes = defaultdict(list)
+    for process in sorted(snapshot.processes, key=lambda process: process.pid):
+        processes[process.container_id, process.gpu, process.partition].append(process)
     now, holdings = now_of(snapshot), []
     for hold in snapshot.holds:
         place = hold.gpu, hold.partition
         if hold.has_ended or place not in idle or now - hold.start_time < SHORTEST_SECONDS:
             continue
-        use = uses.get((hold.holder.id, *place))
-        # A reduced snapshot has no processes, but their memory shows that they are in sight.
-        is_in_sight = snapshot.reduced and use and use.memory_used_bytes is not None
-        if (hold.gpu in watched or is_in_sight) and (words := _idleness(use, now)):
-            holdings.append(_holding(snapshot, [hold], words, key=f"{key_of(hold.holder)} {place}"))
-    return sorted(holdings, key=lambda holding: (holding.places, holding.key))
+        use, own = uses.get((hold.holder.id, *place)), processes[hold.holder.id, *place]
+        # Its counters outlive its processes. A reduced snapshot shows those only by their memory.
+        has_process = bool(own or (use and use.memory_used_bytes is not None))
+        if hold.gpu not in watched and not (snapshot.reduced and has_process):
+            continue
+        if words := _idleness(use, now) if has_process else "no process on it":
+            key = f"{key_of(hold.holder)} {place}"
+            holdings.append(_holding(snapshot, [hold], words, own, key=key))
+    return sorted(holdings, key=lambda holding: (list(holding.places), holding.key))
 
 
 def ended(snapshot: Snapshot) -> list[HoldView]:
@@ -46,7 +55,7 @@ def ended(snapshot: Snapshot) -> list[HoldView]:
         by_name[display_name(hold.holder)].append(hold)
     running = {container.id for container in snapshot.containers if container.running}
     return [
-        _holding(snapshot, holds, "", key=name)
+        _holding(snapshot, holds, "", [], key=name)
         for name, holds in sorted(by_name.items())
         if all(hold.has_ended and hold.holder.id not in running for hold in holds)
     ]
@@ -65,9 +74,7 @@ def _is_idle(unit: Unit) -> bool:
 
 def _idleness(use: Usage | None, now: float) -> str:
     """Empty unless the holder is known to have done little."""
-    if not use:
-        return "no process on it"
-    if use.busy_seconds is None or use.start_time is None:
+    if not use or use.busy_seconds is None or use.start_time is None:
         return ""
     seconds = now - use.start_time
     if seconds < SHORTEST_SECONDS or use.busy_seconds >= MOSTLY_IDLE_RATIO * seconds:
@@ -77,16 +84,24 @@ def _idleness(use: Usage | None, now: float) -> str:
     return f"busy for {mark}{percent(use.busy_seconds / seconds)} of the last {duration(seconds)}"
 
 
-def _holding(snapshot: Snapshot, holds: Sequence[Hold], words: str, *, key: str) -> HoldView:
+def _holding(
+    snapshot: Snapshot, holds: Sequence[Hold], words: str, processes: Sequence[Process], *, key: str
+) -> HoldView:
     in_order = sorted(holds, key=lambda hold: (hold.gpu, hold.partition or 0))
-    places = dict.fromkeys(place_name(snapshot, hold.gpu, hold.partition) for hold in in_order)
+    listed = {gpu.address for gpu in snapshot.gpus}
+    places = {
+        place_name(snapshot, hold.gpu, hold.partition): hold.gpu if hold.gpu in listed else ""
+        for hold in in_order
+    }
     # Those who hold a GPU together get a part each, and the count may start with the exporter.
     held = f"held for at least {duration(max(hold.held_seconds for hold in holds))}"
     return HoldView(
         key=key,
         name=_with_user(holds[0].holder),
-        places=", ".join(places),
+        places=places,
         detail=f"{held}; {words}" if words else held,
+        processes={process.pid: process.name for process in processes[:NAMED_PROCESSES]},
+        more_processes=len(processes[NAMED_PROCESSES:]),
     )
 
 

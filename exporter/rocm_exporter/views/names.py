@@ -3,6 +3,7 @@
 import re
 
 from rocm_exporter.model import Container, Occupant, Snapshot
+from rocm_exporter.tenants.selection import Selection
 
 _LONG_ID = re.compile(r"[0-9a-f]{64}")
 SHORT_ID_LENGTH = 12  # as Docker shows it
@@ -34,6 +35,11 @@ def container_of(occupant: Occupant) -> Container:
         runtime="slurm" if occupant.container_id.startswith("job_") else "",
         slurm_job_id=occupant.slurm_job_id,
     )
+
+
+def tenant_name(tenant: Selection) -> str:
+    names = (f"{kind} {name}" for kind, name in tenant._asdict().items() if name)
+    return ", ".join(names) or "one tenant"
 
 
 def place_name(snapshot: Snapshot, address: str, partition: int | None = None) -> str:

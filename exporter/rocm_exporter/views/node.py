@@ -1,12 +1,14 @@
 """The whole node, as the page and `status` show it."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from rocm_exporter.model import UNKNOWN, Frozen, Gpu, Snapshot
+from rocm_exporter.tenants.selection import Selection
 from rocm_exporter.views.cards import GpuCard, cards_of
-from rocm_exporter.views.figures import ago, counted, percent, size, watts
+from rocm_exporter.views.figures import ago, counted, date, now_of, percent, size, watts
 from rocm_exporter.views.holds import HoldView, ended, held_and_idle
+from rocm_exporter.views.names import tenant_name
 from rocm_exporter.views.tenants import METHODS
 from rocm_exporter.views.troubles import (
     EventView,
@@ -16,6 +18,8 @@ from rocm_exporter.views.troubles import (
     findings_of,
     rank,
 )
+
+STARTING_SECONDS = 30  # after the first sample; then a node that is only partly read is news
 
 
 class StateCount(Frozen, frozen=True):
@@ -30,6 +34,9 @@ class Notice(Frozen, frozen=True):
 
 class Overview(Frozen, frozen=True, kw_only=True):
     hostname: str
+    tenant: str  # empty if it is of the whole node
+    date: str
+    is_starting: bool  # an earlier run's view says more than this one
     version: str
     has_history: bool
     counts: list[StateCount]  # of the node's findings and of GPUs by state, worst first
@@ -44,16 +51,19 @@ class Overview(Frozen, frozen=True, kw_only=True):
     events: list[EventView]
 
 
-def overview(snapshot: Snapshot) -> Overview:
+def overview(snapshot: Snapshot, tenant: Selection | None = None) -> Overview:
     cards = cards_of(snapshot)
     methods = {tenant.method for card in cards for tenant in card.tenants}
     return Overview(
         hostname=snapshot.hostname,
+        tenant=tenant_name(tenant) if tenant else "",
+        date=date(now_of(snapshot)),
+        is_starting=_is_starting(snapshot),
         version=snapshot.exporter.version,
         has_history="store" in snapshot.exporter.features and not snapshot.reduced,
         counts=_counts(snapshot),
         totals=_totals(snapshot.gpus),
-        notices=list(_notices(snapshot)),
+        notices=list(_notices(snapshot, tenant)),
         cards=cards,
         methods={name: meaning for name, meaning in METHODS.items() if name in methods},
         findings=findings_of(snapshot),
@@ -62,6 +72,12 @@ def overview(snapshot: Snapshot) -> Overview:
         ended=ended(snapshot),
         events=events_of(snapshot),
     )
+
+
+def _is_starting(snapshot: Snapshot) -> bool:
+    started = snapshot.exporter.start_time
+    is_young = started is None or now_of(snapshot) - started < STARTING_SECONDS
+    return is_young and not snapshot.node_read
 
 
 def _counts(snapshot: Snapshot) -> list[StateCount]:
@@ -77,11 +93,11 @@ def _counts(snapshot: Snapshot) -> list[StateCount]:
     return counts
 
 
-def _notices(snapshot: Snapshot) -> Iterator[Notice]:
+def _notices(snapshot: Snapshot, tenant: Selection | None) -> Iterator[Notice]:
     down = {name: f.detail for name, f in snapshot.exporter.features.items() if not f.up}
     if "remote" in down:
         yield Notice("unreachable", f"Cannot reach the exporter at {down.pop('remote')}")
-    if not snapshot.sequence:
+    if not snapshot.sequence or not snapshot.time:  # a sidecar counts its failed polls too
         yield Notice("starting", "Waiting for the first sample.")
     elif snapshot.stale:
         text = (
@@ -89,8 +105,7 @@ def _notices(snapshot: Snapshot) -> Iterator[Notice]:
         )
         yield Notice("stale", f"Stale. {text}")
     elif not snapshot.gpus and snapshot.exporter.version:
-        why = down.pop("driver", None) or down.pop("worker", None)
-        yield Notice("empty", f"No GPUs: {why}." if why else "No GPUs are in view.")
+        yield Notice("empty", _why_no_gpus(snapshot, down, tenant))
     if snapshot.gpus and down:
         text = f"Not working: {', '.join(down)}. `rocm-exporter doctor` says why."
         yield Notice("limited", text)
@@ -98,6 +113,17 @@ def _notices(snapshot: Snapshot) -> Iterator[Notice]:
         yield Notice("reduced", snapshot.reduced.note)
     if snapshot.simulated:
         yield Notice("simulated", "Simulated node: these figures are not live hardware's.")
+
+
+def _why_no_gpus(snapshot: Snapshot, down: Mapping[str, str], tenant: Selection | None) -> str:
+    if why := down.get("driver") or down.get("worker"):
+        return f"No GPUs: {why}."
+    is_seen = snapshot.containers or snapshot.holds or snapshot.acknowledged
+    if not tenant or is_seen or not snapshot.node_read or down.keys() & {"driver", "worker"}:
+        return "No GPUs are in view."
+    flags = " and ".join(f"`--{kind}`" for kind, name in tenant._asdict().items() if name)
+    advice = f" If it should, check {flags}." if flags else ""
+    return f"No GPUs: this tenant uses none on this node, and was given none.{advice}"
 
 
 def _totals(gpus: Sequence[Gpu]) -> dict[str, str]:

@@ -19,6 +19,7 @@ from rocm_exporter.settings import ServeSettings
 from rocm_exporter.sources.public import public_view, without_tenants
 from rocm_exporter.sources.source import Source, history_of, usage_of
 from rocm_exporter.sources.tenant import TenantFilter
+from rocm_exporter.tenants.selection import Selection
 from rocm_exporter.tenants.user_names import UserNames
 
 REMEMBERED_CALLERS = 512  # of each kind
@@ -30,7 +31,7 @@ class CallersParts:
     """Owns what is remembered of callers: the GPUs that a namespace was on, and users' names."""
 
     def __init__(self, source: Source, settings: ServeSettings) -> None:
-        self._source = source
+        self._source, self._tenant = source, TenantFilter.of(settings)
         served = {metric.prometheus_name for metric in without(CATALOGUE, settings.exclude_metrics)}
         self._names_are_public = "amdgpu_container_info" in served
         self._filter_of = functools.lru_cache(REMEMBERED_CALLERS)(
@@ -50,6 +51,13 @@ class CallersParts:
             return replace(view, reduced=_reduction(caller))
         view = public_view(whole)
         return view if self._names_are_public else without_tenants(view)
+
+    def tenant(self) -> Selection | None:
+        """Whose part a sidecar has. It has no names for a caller who may not see them."""
+        if not self._tenant:
+            return None
+        may_see = self._names_are_public or CALLER.get().role is Role.OPERATOR
+        return self._tenant.selection if may_see else Selection()
 
     async def history(self, gpu: str | None) -> History:
         """Raises HistoryError, or the refusal."""

@@ -6,6 +6,8 @@ import { badge, el, folded, pid, time } from "./dom.js";
 const SHORTEST_PLOT_SECONDS = 60;
 const SHOWN_TENANTS = 8;
 
+const shownTenants = new Map(); // their keys, by GPU
+
 function canvas(name, ...shapes) {
   const frame = { viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidden": true };
   return el("svg", { class: name, ...frame }, ...shapes);
@@ -68,6 +70,8 @@ function shareBar(tenants) {
 const cells = ({ utilization, memory, power }) =>
   el("span", "numbers", [utilization, memory, power].map((text) => el("span", "number", text)));
 
+const keyOf = ({ partition, owner }) => `${partition} ${owner}`;
+
 function tenant(row, methods) {
   const { owner, share, partition, method, last_seen, processes, more_processes } = row;
   const pids = Object.keys(processes);
@@ -77,7 +81,7 @@ function tenant(row, methods) {
     el("span", "command", pid(number), el("bdi", "", processes[number].name)),
     !last_seen && cells(processes[number]),
   );
-  return el("details", { class: "tenant", "data-key": `${partition} ${owner}` },
+  return el("details", { class: "tenant", "data-key": keyOf(row) },
     el("summary", "row",
       el("span", "name", swatch, el("small", "", place), el("bdi", "", share.name)),
       el("span", "method", method),
@@ -91,9 +95,21 @@ function tenant(row, methods) {
   );
 }
 
-function tenantList({ tenants, unused }, methods) {
+// The busiest go above the fold. One keeps its place there until another is clearly busier,
+// or rows with like loads would swap at every sample.
+function busiestFirst({ address, tenants }) {
+  const before = shownTenants.get(address);
+  const weight = (row) => (before?.has(keyOf(row)) ? 1.25 * row.ratio + 0.01 : row.ratio);
+  const busiest = [...tenants].sort((a, b) => weight(b) - weight(a)).slice(0, SHOWN_TENANTS);
+  const shown = new Set(busiest.map(keyOf));
+  shownTenants.set(address, shown);
+  return [...tenants].sort((a, b) => shown.has(keyOf(b)) - shown.has(keyOf(a)));
+}
+
+function tenantList(gpu, methods) {
+  const tenants = busiestFirst(gpu);
   return el("div", "tenants",
-    tenants.length ? shareBar(tenants) : el("p", "unused", unused),
+    tenants.length ? shareBar(tenants) : el("p", "unused", gpu.unused),
     folded(tenants.map((each) => tenant(each, methods)), SHOWN_TENANTS, "div"),
   );
 }
@@ -106,14 +122,17 @@ export function historyLink(address) {
   return el("a", { class: "history", href, "aria-label": `History of ${address}` }, "History");
 }
 
+export const cardId = (address) => `gpu-${address}`;
+
 export function card(gpu, node, { ages, values }) {
   const series = (column) => values[gpu.address].map((point) => point?.[column] ?? null);
-  return el("article", { class: `card ${gpu.state}`, "data-key": gpu.address },
+  const id = cardId(gpu.address);
+  return el("article", { class: `card ${gpu.state}`, id, "data-key": gpu.address },
     el("header", "",
       el("h2", "", `GPU ${gpu.index}`),
       gpu.note && badge("note", gpu.note),
-      node.acknowledged.some((found) => found.gpu === gpu.address) && acknowledgedLink(),
       badge(gpu.state),
+      node.acknowledged.some((found) => found.gpu === gpu.address) && acknowledgedLink(),
     ),
     el("p", "identity", [gpu.model, gpu.address, gpu.mode].filter(Boolean).join(" · ")),
     el("p", "board",

@@ -1,6 +1,6 @@
 // Polls page/state, and draws what it describes.
 
-import { acknowledgedLink, card, historyLink, plotSeconds } from "./cards.js";
+import { acknowledgedLink, card, cardId, historyLink, plotSeconds } from "./cards.js";
 import { assignColours } from "./colours.js";
 import { badge, el, folded, pid, time, update } from "./dom.js";
 
@@ -41,9 +41,21 @@ function finding(found, node) {
   );
 }
 
-function holding({ key, name, places, detail }) {
+const place = ([name, address], index) =>
+  [index && ", ", address ? el("a", { href: `#${cardId(address)}` }, name) : name];
+
+function holding({ key, name, places, detail, processes, more_processes }) {
+  const process = ([number, command]) =>
+    el("span", { class: "holder", "data-key": number }, pid(number), el("bdi", "", command));
   return el("li", { class: "holding", "data-key": key },
-    el("b", "", el("bdi", "", name)), el("span", "", places), el("span", "detail", detail));
+    el("span", "who",
+      el("b", "", el("bdi", "", name)),
+      Object.entries(processes).map(process),
+      more_processes && el("span", "holder", `and ${more_processes} more`),
+    ),
+    el("span", "places", Object.entries(places).map(place)),
+    el("span", "detail", detail),
+  );
 }
 
 function event(happening) {
@@ -68,6 +80,7 @@ const table = (name, title, rows) =>
 function heading(node) {
   return el("header", "top",
     el("h1", "", node.hostname || "rocm-exporter"),
+    node.tenant && el("p", "whose", "Only ", el("bdi", "", node.tenant)),
     el("div", "states",
       node.counts.map(({ state, text }) =>
         state === "acknowledged" ? acknowledgedLink(text) : badge(state, text)),
@@ -98,9 +111,9 @@ function view({ node, plots }) {
   );
 }
 
-function title({ hostname, counts }) {
+function title({ hostname, tenant, counts }) {
   const troubles = counts.filter(({ state }) => state !== "healthy").map(({ text }) => text);
-  return [...troubles, hostname, "rocm-exporter"].filter(Boolean).join(" · ");
+  return [...troubles, tenant, hostname, "rocm-exporter"].filter(Boolean).join(" · ");
 }
 
 async function fetchState() {
@@ -112,22 +125,37 @@ async function fetchState() {
   return response.json();
 }
 
-async function follow() {
+// It greys out the last view, which stays with its open rows, its selection and its scroll.
+function warn(state, text, shownDate) {
   const warning = document.getElementById("unreachable");
+  warning.textContent = shownDate ? `${text} What is shown is from ${shownDate}.` : text;
+  warning.hidden = false;
+  document.title = `${state} · rocm-exporter`;
+}
+
+function draw(state) {
+  update(document.querySelector("main"), view(state));
+  document.title = title(state.node);
+  document.getElementById("unreachable").hidden = true;
+}
+
+async function follow() {
   let seconds = 1;
-  let shown = "";
+  let shownDate = "";
   for (;;) {
     try {
       const state = await fetchState();
-      update(document.querySelector("main"), view(state));
-      document.title = title(state.node);
-      warning.hidden = true;
-      shown = ` What is shown is from ${new Date().toLocaleTimeString()}.`;
-      seconds = Math.min(Math.max(state.interval / 2, 1), 5);
+      const { is_starting, notices, date } = state.node;
+      if (is_starting && shownDate) {
+        const upstream = notices.find(({ kind }) => kind === "unreachable");
+        warn("starting", upstream ? `${upstream.text}.` : "The exporter is starting.", shownDate);
+      } else {
+        draw(state);
+        shownDate = is_starting ? "" : date;
+      }
+      seconds = is_starting ? 1 : Math.min(Math.max(state.interval / 2, 1), 5);
     } catch (error) {
-      warning.textContent = `Cannot reach the exporter (${error.message}). Trying again.${shown}`;
-      warning.hidden = false;
-      document.title = "unreachable · rocm-exporter";
+      warn("unreachable", `Cannot reach the exporter (${error.message}). Trying again.`, shownDate);
     }
     await new Promise((wake) => setTimeout(wake, seconds * 1000));
   }

@@ -4,6 +4,8 @@ The views are imported at the first request, so that a page that nobody opens co
 """
 
 import asyncio
+import base64
+import hashlib
 import time
 from collections.abc import AsyncIterator
 from importlib.resources import files
@@ -18,8 +20,9 @@ from rocm_exporter.outputs.http.page.plots import PlotPoints
 from rocm_exporter.outputs.http.refusals import history_refusal
 from rocm_exporter.sources.source import Source
 
+_POLICY = "default-src 'self'; base-uri 'none'; form-action 'none'"
 _HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'none'",
+    "Content-Security-Policy": _POLICY,
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-cache",
 }
@@ -39,7 +42,7 @@ def add_page(app: web.Application, source: Source, parts: CallersParts, interval
 
         snapshot = parts.snapshot()
         answer = {
-            "node": overview(snapshot),
+            "node": overview(snapshot, parts.tenant()),
             "plots": points.plots(snapshot, time.monotonic()),
             "interval": snapshot.interval_seconds,
         }
@@ -62,7 +65,7 @@ def add_page(app: web.Application, source: Source, parts: CallersParts, interval
 
     app.cleanup_ctx.append(keep_points)
     get = app.router.add_get
-    get("/", _file("index.html", "text/html"))
+    get("/", _index)
     get("/page/page.css", _file("page.css", "text/css"))
     get("/page/icon.svg", _file("icon.svg", "image/svg+xml"))
     for script in _SCRIPTS:
@@ -72,12 +75,25 @@ def add_page(app: web.Application, source: Source, parts: CallersParts, interval
     get("/page/history", history)
 
 
+async def _index(_: web.Request) -> web.Response:
+    """Its one inline script is allowed by its hash."""
+    text = _read("index.html")
+    script = text.partition("<script>")[2].partition("</script>")[0]
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    response = _text(text, "text/html")
+    response.headers["Content-Security-Policy"] = f"{_POLICY}; script-src 'self' 'sha256-{digest}'"
+    return response
+
+
 def _file(name: str, content_type: str) -> Handler:
     async def send(_: web.Request) -> web.Response:
-        text = files("rocm_exporter.outputs.http.page").joinpath(name).read_text("utf-8")
-        return _text(text, content_type)
+        return _text(_read(name), content_type)
 
     return send
+
+
+def _read(name: str) -> str:
+    return files("rocm_exporter.outputs.http.page").joinpath(name).read_text("utf-8")
 
 
 def _text(text: str, content_type: str) -> web.Response:
