@@ -1,4 +1,18 @@
-"""Ways to divide a GPU by CU occupancy, each replayed on the same simulated readings."""
+"""Ways to divide a GPU by CU occupancy, each replayed on the same simulated readings.
+
+A narrow kernel uses some of the CUs all of the time, and a wide one all of them some of the time.
+Each cell is the range of the median error over steady loads, 30 s bursts and 100 ms bursts.
+
+    Kernels          By occupancy   By its square root   By any waves   Evenly
+    narrow, alike     1 to  3 %     12 to 20 %           25 to 39 %     35 to 40 %
+    wide, alike       4 to  7 %      4 to  7 %            4 to  7 %     35 to 40 %
+    narrow, unlike   40 to 65 %     29 to 42 %           24 to 40 %     35 to 40 %
+    wide, unlike     26 to 43 %     14 to 23 %            5 to  9 %     35 to 40 %
+    mean of all      24 %           22 %                 28 %           52 %
+
+No way is good in all four cases. The exporter divides by occupancy, because only that is right
+whenever the tenants are alike, as replicas of one model are.
+"""
 
 import itertools
 import math

@@ -1,6 +1,7 @@
-"""The capture file: one JSON document, which docs/troubleshooting.md describes.
+"""The capture file: one JSON document, a `Capture`, with its bytes in base64.
 
-It comes from strangers, so loading it checks every path. Fields may be added within a version.
+It comes from strangers, so loading it checks every path. Fields may be added within a version,
+so a reader ignores those that it does not know.
 """
 
 import os
@@ -68,11 +69,11 @@ class Capture(msgspec.Struct, kw_only=True):
     earlier_files: dict[TreePath, str] = {}  # DRM's fdinfo, a second before
     binary_files: dict[SysPath, bytes] = {}
     earlier_binary_files: dict[SysPath, bytes] = {}  # the metrics tables, about a second before
-    folders: list[TreePath] = []
+    folders: list[TreePath] = []  # those that may be empty
     links: dict[SysPath, SysPath] = {}  # each to a folder
     descriptors: dict[Descriptor, DrmNode] = {}
     unread: dict[TreePath, str] = {}  # why each was not
-    hung: list[TreePath] = []
+    hung: list[TreePath] = []  # the files that never answered
     library: LibraryAnswers | None = None
     containers: list[CapturedNames] = []
     kernel_log: list[LogLine] | None = None  # None if it could not be read
