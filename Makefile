@@ -24,7 +24,7 @@ components: .venv/installed
 	$(BIN)/python -m tests.support.components
 
 # Locks what pyproject.toml now needs. With LOCK_FLAGS=--upgrade, it takes the newest of everything.
-LOCK := $(BIN)/uv pip compile pyproject.toml --extra grpc --extra migrate --quiet --universal \
+LOCK := $(BIN)/uv pip compile pyproject.toml --extra fleet --extra grpc --extra migrate --quiet --universal \
 	--python-version 3.11 --no-header --no-annotate $(LOCK_FLAGS)
 lock: $(BIN)/uv
 	$(LOCK) --group dev --output-file locks/tools.txt
@@ -37,7 +37,7 @@ $(BIN)/uv:
 
 .venv/installed: pyproject.toml locks/tools.txt | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraints locks/tools.txt \
-		--editable '.[grpc,migrate]' --group dev
+		--editable '.[fleet,grpc,migrate]' --group dev
 	touch $@
 
 # Parts of the project bring their own targets.
