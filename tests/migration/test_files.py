@@ -196,7 +196,10 @@ TOO_MANY = "more than 500,000 values"
 UNREADABLE = {
     "aliases.yaml": (ALIASES.encode(), TOO_MANY),
     "merges.yaml": (MERGES.encode(), TOO_MANY),
-    "held.json": (json.dumps([{"json": LONG}] * 2).encode(), TOO_MANY),
+    "held.json": (
+        json.dumps({"kind": "ConfigMap", "data": {"a": LONG, "b": LONG}}).encode(),
+        TOO_MANY,
+    ),
     "tiny.yaml": (b"[" + b"a," * 8_000_000 + b"]", TOO_MANY),
     "tiny.json": (b"[" + b"0," * 8_000_000 + b"0]", TOO_MANY),
     "queries.yaml": (b"- expr: a\n" * 20_001, "more than 20,000 queries"),
