@@ -141,9 +141,9 @@ def test_a_jobs_report(nodes):
     wasteful, failed = (usage("--state-dir", nodes[0].state, "--job", job).stdout for job in "78")
     gpus = [gpu.address for gpu in nodes[0].node.gpus]
     assert f"{gpus[0]} 0.3333 80% 2.0 GiB" in " ".join(wasteful.split())
-    assert f"Held and never used: {gpus[1]}\n" in wasteful
+    assert f"{gpus[1]} was held and never used" in wasteful
     assert "used 1 of its 2 GPUs" in wasteful and "Fault" not in wasteful
-    assert f"Fault on {gpus[2]}: ecc_uncorrectable" in failed and "a GPU failed" in failed
+    assert f"Fault on {gpus[2]}: ecc_uncorrectable" in failed and "A GPU failed" in failed
     assert len(report("--state-dir", nodes[0].state, "--job", "5")["rows"]) == 3
     assert list(held(report("--state-dir", nodes[0].state, "--job", "5_2"))) == [gpus[2]]
 

@@ -139,9 +139,9 @@ def test_a_workloads_report_has_all_its_pods_and_only_the_faults_that_they_met(b
     said = usage_command(bench, "--workload=lab/train").stdout
     assert said.count("Workload lab/train on ") == 1
     assert [gpu.address in said for gpu in gpus] == [True, True, True, False]
-    assert f"Held and never used: {gpus[2].address}\n" in said
+    assert f"{gpus[2].address} was held and never used" in said
     assert (said.count("Fault on"), f"Fault on {gpus[1].address}" in said) == (1, True)
-    assert "the workload never used 1 of the GPUs" in said
+    assert "The workload never used 1 of the 3 GPUs" in said
 
 
 @pytest.mark.parametrize(

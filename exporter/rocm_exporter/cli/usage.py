@@ -19,7 +19,8 @@ from rocm_exporter.reports.merge import UsageReport, merge, question_for_nodes
 from rocm_exporter.reports.prices import PriceError
 from rocm_exporter.reports.query import UsageQuery
 from rocm_exporter.usage.clock import LONGEST_LEAD_SECONDS
-from rocm_exporter.views.usage import JOB, WORKLOAD, as_csv, csv_notes, job_reports, table
+from rocm_exporter.views.job_report import job_reports
+from rocm_exporter.views.usage import as_csv, csv_notes, table
 
 USUAL_PERIOD, WHOLE_STORE = "30d", "1970-01-02"
 
@@ -147,8 +148,7 @@ def _print(report: UsageReport, form: str, query: UsageQuery) -> None:
     elif form == "csv":
         click.echo(as_csv(report).encode(), nl=False)
         click.echo("\n".join(csv_notes(report)), err=True)
-    elif report.jobs and report.by == "gpu":
-        noun = WORKLOAD if query.workload else JOB
-        click.echo("\n".join(job_reports(report, clean(query.subject), noun)))
+    elif report.explanations:
+        click.echo("\n".join(job_reports(report, clean(query.subject))))
     else:
         click.echo("\n".join(table(report)))

@@ -6,9 +6,18 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import asdict, replace
 
+from rocm_exporter.reports.causes import ARRAY, JOB, WORKLOAD
+from rocm_exporter.reports.explanation import Explanation, explain
 from rocm_exporter.reports.keys import NONE, UNATTRIBUTED
 from rocm_exporter.reports.prices import Prices
-from rocm_exporter.reports.query import SCHEMA_VERSION, JobFacts, NodeUsage, UsageQuery, UsageRow
+from rocm_exporter.reports.query import (
+    SCHEMA_VERSION,
+    JobFacts,
+    JobFault,
+    NodeUsage,
+    UsageQuery,
+    UsageRow,
+)
 from rocm_exporter.reports.rows import one_owners, summed, total_of
 
 _IN_THEIR_OWN_ORDER = ("gpu", "node", "day")
@@ -54,6 +63,7 @@ class UsageReport(msgspec.Struct, kw_only=True):
     cut_gpu_hours: float
     jobs: list[JobFacts]  # each run that has the number asked for, the earliest first
     job: JobFacts | None  # those as one, unless they have several owners
+    explanations: list[Explanation]  # one for each of `jobs`, if the report is by GPU
 
 
 def question_for_nodes(query: UsageQuery, prices: Prices) -> UsageQuery:
@@ -104,7 +114,17 @@ def merge(
         cut_gpu_hours=sum(node.cut_gpu_hours for node in nodes),
         jobs=jobs,
         job=one_owners(jobs),
+        explanations=[
+            explain(job, its_rows, _noun(job, query), is_complete=not missing)
+            for job, its_rows in (rows_by_run(rows, jobs) if query.by == "gpu" else {}).items()
+        ],
     )
+
+
+def rows_by_run(
+    rows: Sequence[PricedRow], jobs: Sequence[JobFacts]
+) -> dict[JobFacts, list[PricedRow]]:
+    return {job: [row for row in rows if row.job == job] for job in jobs}
 
 
 def priced_total(rows: Sequence[PricedRow], prices: Prices) -> PricedRow:
@@ -112,6 +132,12 @@ def priced_total(rows: Sequence[PricedRow], prices: Prices) -> PricedRow:
     for row in rows:
         total.add(row)
     return total
+
+
+def _noun(job: JobFacts, query: UsageQuery) -> str:
+    if query.workload:
+        return WORKLOAD
+    return ARRAY if job.array_id == query.job else JOB
 
 
 def _priced_rows(
@@ -133,12 +159,18 @@ def _priced_rows(
         )
         priced.key = ",".join(priced.keys)
         if job := row.job:
-            faults = tuple(replace(fault, gpu=prefix + fault.gpu) for fault in job.faults)
+            faults = tuple(_on_node(prefix, fault) for fault in job.faults)
             priced.job = replace(job, nodes=(node.node,), faults=faults)
         elif query.by == "job" and row.key not in (NONE, UNATTRIBUTED):
             # Release 0.2 gives only the number, so this must not join a known user's job.
             priced.job = JobFacts(id=row.key, start=0, end=0, nodes=(node.node,))
         yield priced
+
+
+def _on_node(prefix: str, fault: JobFault) -> JobFault:
+    return replace(
+        fault, gpu=fault.gpu and prefix + fault.gpu, nic=fault.nic and prefix + fault.nic
+    )
 
 
 def _priced(row: UsageRow, prices: Prices, gpu_hour_price: float) -> PricedRow:

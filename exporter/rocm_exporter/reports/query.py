@@ -107,12 +107,18 @@ class UsageQuery(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
 
 
 class JobFault(msgspec.Struct, frozen=True, kw_only=True):
-    """A finding or an event on one of a job's GPUs, while it ran."""
+    """A finding or an event on one of a job's GPUs or their NICs, while it ran."""
 
-    gpu: _Text
+    gpu: _Text  # one of these two is empty
+    nic: _Text = ""
     name: _Text
     state: str | None = None  # None for an event
     start: _PastTime
+    is_own: bool = False  # the kernel named one of the job's processes
+
+    @property
+    def place(self) -> str:
+        return self.gpu or self.nic
 
 
 class JobFacts(msgspec.Struct, frozen=True, kw_only=True, gc=False):

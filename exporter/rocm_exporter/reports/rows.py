@@ -94,5 +94,5 @@ def _joined(parts: Sequence[JobFacts]) -> JobFacts:
         start=min(part.start for part in parts),
         end=max(part.end for part in parts),
         nodes=tuple(sorted({node for part in parts for node in part.nodes})),
-        faults=tuple(sorted(faults, key=lambda fault: (fault.start, fault.gpu, fault.name))),
+        faults=tuple(sorted(faults, key=lambda fault: (fault.start, fault.place, fault.name))),
     )

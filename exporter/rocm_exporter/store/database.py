@@ -98,6 +98,7 @@ MIGRATIONS = (
     ALTER TABLE usage ADD COLUMN clock_seconds REAL;
     ALTER TABLE usage ADD COLUMN clock_cycles REAL;
     ALTER TABLE usage ADD COLUMN slowest_xcc_cycles REAL;
+    ALTER TABLE usage ADD COLUMN eviction_watched_seconds REAL;
     ALTER TABLE usage ADD COLUMN evicted_seconds REAL;
     ALTER TABLE usage ADD COLUMN default_cap_watts INTEGER;
     ALTER TABLE usage ADD COLUMN memory_size_bytes INTEGER;

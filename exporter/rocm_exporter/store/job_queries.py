@@ -125,14 +125,14 @@ def _entries_since(database: sqlite3.Connection, since: float) -> Iterator[Liste
 
 
 def _faults(job: JobFacts, gpus: set[str], entries: Sequence[ListedEntry]) -> tuple[JobFault, ...]:
-    found: dict[tuple[str, str], JobFault] = {}
+    found: dict[tuple[str, str, bool], JobFault] = {}
     for entry in entries:
         is_over = entry.end is not None and entry.end < job.start
         if entry.gpu not in gpus or entry.start > job.end or is_over:
             continue
-        known = found.get((entry.gpu, entry.name))
-        if not known or (entry.state and not known.state):  # a finding says more than its event
-            found[entry.gpu, entry.name] = JobFault(
-                gpu=entry.gpu, name=entry.name, state=entry.state, start=entry.start
-            )
+        key = entry.gpu, entry.name, entry.start < job.start  # an old one may happen again
+        known = found.get(key) or JobFault(gpu=entry.gpu, name=entry.name, start=entry.start)
+        found[key] = replace(
+            known, state=known.state or entry.state, is_own=known.is_own or bool(entry.pid)
+        )
     return tuple(found.values())[:MAX_FAULTS]

@@ -42,7 +42,8 @@ class Conditions(Frozen, frozen=True, kw_only=True, omit_defaults=True):
     clock_seconds: _Sum = None  # busy seconds in which the clock was read
     clock_cycles: _Sum = None  # the clock times those seconds
     slowest_xcc_cycles: _Sum = None  # the same, of the device's slowest XCC
-    evicted_seconds: _Sum = None  # of its most evicted process
+    eviction_watched_seconds: _Sum = None  # in which it had a queue, and evictions were counted
+    evicted_seconds: _Sum = None  # the part of that which its most evicted process lost
     default_cap_watts: _Largest = None
     memory_size_bytes: _Largest = None  # of the GPU or partition
 
@@ -121,11 +122,9 @@ class ConditionMeter:
             key, (gpu, device) = (delta.tenant.id, delta.device), devices[delta.device]
             evictions = self._evictions[key] = earlier.get(key) or _Evictions()
             evicted = evictions.added_seconds(delta.gauges.evicted_milliseconds)
-            own = Conditions(
-                # With no queue, a process has nothing that an eviction could stop.
-                evicted_seconds=known_times(evicted, delta.gpu_fraction if delta.method else 0),
-                memory_size_bytes=device.memory_size_bytes,
-            )
+            own = Conditions(memory_size_bytes=device.memory_size_bytes)
+            if evicted is not None and delta.method:  # with no queue, an eviction stops nothing
+                own = own.plus(_eviction(evicted, delta))
             if self._has_worked_throughout(delta):
                 own = own.plus(_throttling(gpu, delta)).plus(_clocks(device, delta))
             found[key] = own
@@ -135,6 +134,13 @@ class ConditionMeter:
         seconds = delta.end - delta.start
         is_watched = 0 < seconds <= self._longest_step and delta.started_at <= delta.start
         return is_watched and (delta.busy_seconds or 0) >= WORKING_RATIO * seconds
+
+
+def _eviction(seconds: float, delta: UsageDelta) -> Conditions:
+    watched = max(0.0, delta.end - max(delta.start, delta.started_at))
+    return Conditions(eviction_watched_seconds=watched, evicted_seconds=seconds).times(
+        delta.gpu_fraction
+    )
 
 
 def _throttling(gpu: GpuLoad, delta: UsageDelta) -> Conditions:

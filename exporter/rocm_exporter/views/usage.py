@@ -1,4 +1,4 @@
-"""A report of use as a table or as CSV, and one job's report in words."""
+"""A report of use as a table or as CSV."""
 
 import csv
 import datetime
@@ -6,24 +6,19 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 
-from rocm_exporter.model import UNHEALTHY
-from rocm_exporter.reports.merge import PricedRow, UsageReport, priced_total
+from rocm_exporter.reports.merge import PricedRow, UsageReport
 from rocm_exporter.reports.query import FIGURES, JobFacts, UsageRow
-from rocm_exporter.views.figures import percent, size
+from rocm_exporter.views.figures import size
 
 MISSING = "(missing)"  # the key of a line of CSV that says what the report lacks
 JOB_COLUMNS = ("user", "account", "cluster", "start", "nodes")
 MAX_LISTED_NODES = 4
 HEADINGS = ("HELD GPU-H", "BUSY GPU-H", "IDLE GPU-H", "KWH", "PEAK MEMORY")
-UNUSED_RATIO, LOW_RATIO, GOOD_RATIO = 0.005, 0.3, 0.7
-SHORT_SECONDS = 30  # a few samples; a shorter job's work may fall between them
-MOSTLY = 0.5
-JOB, WORKLOAD = "job", "workload"  # what a report on one of them calls it
 
 
 def table(report: UsageReport) -> Iterator[str]:
     only = f", only {' and '.join(report.filters)}" if report.filters else ""
-    yield f"GPU use of {_nodes(report, report.nodes)}{only}"
+    yield f"GPU use of {nodes_in_words(report, report.nodes)}{only}"
     yield f"from {report.since} until {report.until} (zone: {report.zone})"
     yield from _last_day(report)
     yield ""
@@ -43,7 +38,7 @@ def table(report: UsageReport) -> Iterator[str]:
     names.append([total.key, *[""] * (len(names[0]) - 1)])
     figures = [[*headings, *["COST"] * (total.cost is not None)]]
     figures += [_figures(row, has_unavailable) for row in (*report.rows, total)]
-    yield from _aligned([a + b for a, b in zip(names, figures, strict=True)], len(names[0]))
+    yield from aligned([a + b for a, b in zip(names, figures, strict=True)], len(names[0]))
     yield ""
     yield from notes(report)
     yield from what_is_missing(report)
@@ -61,7 +56,7 @@ def notes(report: UsageReport) -> Iterator[str]:
         yield f"Unknown, since nothing was recorded: {report.unknown_gpu_hours:.3f} GPU-hours."
     if report.cut_gpu_hours:
         yield f"Prorated, since the period cuts an hour: {report.cut_gpu_hours:.3f} held GPU-hours."
-    yield from _cautions(report)
+    yield from cautions(report)
 
 
 def what_is_missing(report: UsageReport) -> Iterator[str]:
@@ -78,7 +73,7 @@ def as_csv(report: UsageReport) -> str:
     # Scripts may count the columns, so newer ones come last.
     figures = [name for name in FIGURES if name != "unavailable_gpu_hours"]
     figures += ["cost"] * (report.total.cost is not None)
-    out, cautions = io.StringIO(), " ".join(_cautions(report))
+    out, caution_words = io.StringIO(), " ".join(cautions(report))
     writer = csv.writer(out)
 
     def write(row: PricedRow, missing: str = "") -> None:
@@ -88,7 +83,7 @@ def as_csv(report: UsageReport) -> str:
                 *(getattr(row, name) for name in figures),
                 *(report.since, report.until, row.unavailable_gpu_hours),
                 *(_as_text(_about_job(row.job, name)) for name in about_jobs),
-                *("true" if report.complete else "false", _as_text(missing), cautions),
+                *("true" if report.complete else "false", _as_text(missing), caution_words),
             ]
         )
 
@@ -101,46 +96,7 @@ def as_csv(report: UsageReport) -> str:
     return out.getvalue()
 
 
-def job_reports(report: UsageReport, job_id: str, noun: str = JOB) -> Iterator[str]:
-    """One for each run that has had the number."""
-    for index, job in enumerate(report.jobs):
-        yield from [""] * bool(index)
-        yield from _job_report(report, job, job_id, noun)
-    yield from _cautions(report)
-    yield from what_is_missing(report)
-
-
-def _job_report(report: UsageReport, job: JobFacts, job_id: str, noun: str) -> Iterator[str]:
-    rows = [row for row in report.rows if row.job == job]
-    total = priced_total(rows, report.prices)
-    names = "user", "account", "partition", "cluster"
-    facts = (f"{name} {value}" for name in names if (value := getattr(job, name)))
-    yield ", ".join([f"{noun.title()} {job_id} on {_nodes(report, job.nodes)}", *facts])
-    yield f"from {_date(job.start)} until {_date(job.end)}"
-    yield ""
-    has_cost = total.cost is not None
-    cells = [("GPU", "HELD GPU-H", "MEAN LOAD", "PEAK MEMORY", "KWH", *["COST"] * has_cost)]
-    for row in (*rows, total):
-        is_known = _mean_load(row) is not None or row.energy_kwh
-        mark = "~" if row.estimated_busy_gpu_hours else ""
-        energy = f"{'~' if row.estimated_energy_kwh else ''}{row.energy_kwh:.4f}"
-        figures = mark + percent(_mean_load(row)), size(row.peak_memory_bytes), energy
-        held = f"{row.held_gpu_hours:.4f}"
-        cells.append((row.key, held, *(figures if is_known else "---"), *_cost(row)))
-    yield from _aligned(cells)
-    yield ""
-    if total.estimated_busy_gpu_hours or total.estimated_energy_kwh:
-        yield "~ marks an estimated share of a GPU or board that others used too."
-    if hours := total.unavailable_gpu_hours:
-        yield f"Unavailable, and not charged: {hours:.4f} GPU-hours."
-    if unused := _unused(rows, job):
-        yield f"Held and never used: {', '.join(unused)}"
-    for fault in job.faults:
-        yield f"Fault on {fault.gpu}: {fault.name}, from {_date(fault.start)}"
-    yield f"Advice: {_advice(rows, total, job, noun)}"
-
-
-def _cautions(report: UsageReport) -> Iterator[str]:
+def cautions(report: UsageReport) -> Iterator[str]:
     if names := report.unused_prices:
         yield f"Not used, since nobody held such a model: the price of {' and of '.join(names)}."
     if nodes := report.narrowed_nodes:
@@ -181,46 +137,7 @@ def _local(unix_time: float) -> datetime.datetime:
     return datetime.datetime.fromtimestamp(unix_time, datetime.UTC).astimezone()
 
 
-def _date(unix_time: float) -> str:
-    return _local(unix_time).strftime("%Y-%m-%d %H:%M:%S %Z")
-
-
-def _mean_load(row: UsageRow) -> float | None:
-    """None if less than half of the holding could be watched."""
-    if not row.watched_gpu_hours or row.watched_gpu_hours < MOSTLY * row.held_gpu_hours:
-        return None
-    return min(1.0, row.busy_gpu_hours / row.watched_gpu_hours)
-
-
-def _unused(rows: Sequence[UsageRow], job: JobFacts) -> list[str]:
-    if job.end - job.start < SHORT_SECONDS * MOSTLY:
-        return []
-    loads = {row.key: _mean_load(row) for row in rows}
-    return [gpu for gpu, load in loads.items() if load is not None and load < UNUSED_RATIO]
-
-
-def _advice(rows: Sequence[UsageRow], total: UsageRow, job: JobFacts, noun: str) -> str:
-    load, unused, count = _mean_load(total), len(_unused(rows, job)), len(rows)
-    if any(fault.state == UNHEALTHY for fault in job.faults):
-        return f"a GPU failed while the {noun} ran. Check its results, and tell the operators."
-    if load is None:
-        return f"the {noun}'s use was not measured, as when the exporter is down."
-    if unused == count:
-        return f"the {noun} used no GPU. Ask for none, or check that it can find them."
-    if unused and noun == WORKLOAD:  # it need not have held them all at once
-        return f"the workload never used {unused} of the GPUs that it held. Ask for fewer."
-    if unused:
-        return f"the {noun} used {count - unused} of its {count} GPUs. Ask for {count - unused}."
-    if job.end - job.start < SHORT_SECONDS:
-        return f"the {noun} was too short for its load to be measured well."
-    if load < LOW_RATIO:
-        return "the GPUs mostly waited. Look at data loading and batch size, or ask for less."
-    if load < GOOD_RATIO:
-        return "the GPUs often waited. A profile may show what for."
-    return f"the {noun} kept its GPUs busy."
-
-
-def _nodes(report: UsageReport, nodes: Sequence[str]) -> str:
+def nodes_in_words(report: UsageReport, nodes: Sequence[str]) -> str:
     words = nodes[0] if len(nodes) == 1 else f"{len(nodes)} nodes"
     return f"{words} (simulated)" if report.simulated else words
 
@@ -229,14 +146,14 @@ def _figures(row: PricedRow, with_unavailable: bool) -> list[str]:
     figures = row.held_gpu_hours, row.busy_gpu_hours, row.idle_gpu_hours, row.energy_kwh
     peak = size(row.peak_memory_bytes or None)
     unavailable = [f"{row.unavailable_gpu_hours:.3f}"] * with_unavailable
-    return [*(f"{figure:.3f}" for figure in figures), peak, *unavailable, *_cost(row)]
+    return [*(f"{figure:.3f}" for figure in figures), peak, *unavailable, *cost_of(row)]
 
 
-def _cost(row: PricedRow) -> list[str]:
-    return [] if row.cost is None else [f"{row.cost:.2f}"]
+def cost_of(row: UsageRow) -> list[str]:
+    return [f"{row.cost:.2f}"] if isinstance(row, PricedRow) and row.cost is not None else []
 
 
-def _aligned(cells: Sequence[Sequence[str]], names: int = 1) -> Iterator[str]:
+def aligned(cells: Sequence[Sequence[str]], names: int = 1) -> Iterator[str]:
     """Each line has that many names, and then figures. A long name moves only its own line."""
     widths = [min(max(map(len, column)), 64) for column in zip(*cells, strict=True)]
     for line in cells:

@@ -1,0 +1,140 @@
+"""The causes that the history shows: a GPU that failed, a job's own fault, a link, the network.
+
+They go by a fault's name. Its state does not tell, since a site chooses what is unhealthy.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from rocm_exporter.history.blame import CAUSE_SECONDS
+from rocm_exporter.reports.causes import OPERATOR, USER, Cause, JobRun, first_few, some_gpus
+from rocm_exporter.reports.query import JobFault
+
+GPU_FAILED, APPLICATION_FAULT = "gpu_failed", "application_fault"
+SLOW_LINK, NETWORK = "slow_link", "network"
+
+_OUT_OF_ORDER = {  # no work can run while one of these lasts
+    "lost": "fell off the bus",
+    "device_lost": "fell off the bus",
+    "unbound": "lost its driver",
+    "unresponsive": "stopped answering",
+    "firmware_frozen": "had frozen firmware",
+    "reset_failed": "failed to reset",
+}
+_RESETS = {"reset": "was reset", "hive_reset": "was reset with the rest of its hive"}
+_MISHAPS = {  # the finding outlasts them, and harms no job that comes later
+    "ecc_uncorrectable": "had an uncorrectable memory error",
+    "overheat": "overheated",
+}
+_OF_APPLICATIONS = {
+    "page_fault": "used an address that was not its own",
+    "illegal_opcode": "ran an illegal instruction",
+    "ring_timeout": "had work that timed out",
+    "queue_hang": "had a queue that hung",
+}
+_OF_LINKS = {
+    "xgmi_link_down": "had an XGMI link down",
+    "pcie_width": "had a PCIe link with lanes missing",
+    "pcie_replays": "had a PCIe link that kept sending again",
+}
+_OF_NICS = {
+    "nic_down": "was down",
+    "nic_flapping": "kept going down and up",
+    "nic_slow": "ran slower than the node's other ports",
+    "nic_errors": "had rising errors",
+}
+
+
+def fault_causes(run: JobRun) -> Iterator[Cause]:
+    faults = run.facts.faults
+    new = [fault for fault in faults if fault.start >= run.facts.start]
+    failures = [*_named(faults, _OUT_OF_ORDER), *_named(new, _MISHAPS)]
+    # A GPU that fails makes its programs fault, and a program that hangs gets its GPU reset.
+    own = [f for f in _named(new, _OF_APPLICATIONS) if f.is_own and not _follows(run, f, failures)]
+    failures += [reset for reset in _named(new, _RESETS) if not _follows(run, reset, own)]
+    if failures:
+        yield _gpu_failed(run, sorted(failures, key=lambda fault: fault.start))
+    if own:
+        yield _application_fault(run, own)
+    if links := _named(faults, _OF_LINKS):
+        yield _slow_link(run, links)
+    if nics := _named(faults, _OF_NICS):
+        yield _network(run, nics)
+
+
+def _gpu_failed(run: JobRun, faults: Sequence[JobFault]) -> Cause:
+    # The rest of a hive is only reset along with the GPU that failed.
+    gpus = _places([fault for fault in faults if fault.name != "hive_reset"] or faults)
+    when = "while" if faults[-1].start >= run.facts.start else "before"
+    subject = "A GPU" if len(gpus) == 1 else f"{len(gpus)} GPUs"
+    return Cause(
+        kind=GPU_FAILED,
+        owner=OPERATOR,
+        summary=f"{subject} failed {when} the {run.noun} ran.",
+        evidence=_evidence(run, faults, _OUT_OF_ORDER | _RESETS | _MISHAPS),
+        advice=f"Check the {run.noun}'s results. `rocm-exporter history` has the fault.",
+        gpus=gpus,
+        weight=3,
+    )
+
+
+def _application_fault(run: JobRun, faults: Sequence[JobFault]) -> Cause:
+    words = {name: f"ran a process of it that {did}" for name, did in _OF_APPLICATIONS.items()}
+    return Cause(
+        kind=APPLICATION_FAULT,
+        owner=USER,
+        summary=f"The {run.noun}'s own GPU code faulted.",
+        evidence=_evidence(run, faults, words),
+        advice="Debug its kernels. If it happens on only one GPU, tell the operators.",
+        gpus=_places(faults),
+        weight=2,
+    )
+
+
+def _slow_link(run: JobRun, faults: Sequence[JobFault]) -> Cause:
+    gpus = _places(faults)
+    return Cause(
+        kind=SLOW_LINK,
+        owner=OPERATOR,
+        summary=f"A link was faulty on {some_gpus(len(gpus))}.",
+        evidence=_evidence(run, faults, _OF_LINKS),
+        advice="That slows copies and collective calls. The runbook says how to mend it.",
+        gpus=gpus,
+        weight=0.2,
+    )
+
+
+def _network(run: JobRun, faults: Sequence[JobFault]) -> Cause:
+    is_cut = any(fault.name in ("nic_down", "nic_flapping") for fault in faults)
+    return Cause(
+        kind=NETWORK,
+        owner=OPERATOR,
+        summary=f"The RDMA network had a fault at the {run.noun}'s GPUs.",
+        evidence=_evidence(run, faults, _OF_NICS),
+        advice="That stalls or ends work across nodes. Check the cable and the switch's port.",
+        nics=_places(faults),
+        weight=1 if is_cut else 0.2,
+    )
+
+
+def _named(faults: Sequence[JobFault], names: Mapping[str, str]) -> list[JobFault]:
+    return [fault for fault in faults if fault.name in names]
+
+
+def _follows(run: JobRun, fault: JobFault, others: Sequence[JobFault]) -> bool:
+    return any(
+        0 <= fault.start - other.start <= CAUSE_SECONDS
+        and run.node_of(fault.gpu) == run.node_of(other.gpu)
+        for other in others
+    )
+
+
+def _places(faults: Sequence[JobFault]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(fault.place for fault in faults))
+
+
+def _evidence(run: JobRun, faults: Sequence[JobFault], words: Mapping[str, str]) -> tuple[str, ...]:
+    def when(fault: JobFault) -> str:
+        minutes = (fault.start - run.facts.start) // 60
+        return "from before the start" if minutes < 0 else f"in minute {minutes + 1:.0f}"
+
+    return first_few(f"{fault.place} {words[fault.name]}, {when(fault)}." for fault in faults)
