@@ -66,7 +66,7 @@ def allowed_values(setting: Setting) -> str:
         case inspect.FloatType():
             return ("duration" if is_duration(setting) else "number") + number_range(kind, setting)
         case inspect.VarTupleType():
-            return f"list of up to {kind.max_length}"
+            return f"list of up to {kind.max_length}" if kind.max_length else "list"
         case inspect.StrType():
             return f"text that matches {code(kind.pattern)}" if kind.pattern else "text"
     raise TypeError(f"{setting.key}: say here how to describe {kind}")
@@ -107,11 +107,7 @@ def configuration() -> str:
         change.
 
         The exporter refuses an unknown or repeated key, a wrong value, or a file larger than
-        {MAX_BYTES >> 20} MiB. It prints one line that says why, and exits with status 2.
-
-        Every command refuses an option that is given twice, unless its help says that you can
-        repeat it. It also refuses `url` together with a flag that describes this node, such as
-        `--state-dir` or `--sysfs`.
+        {MAX_BYTES >> 20} MiB, with exit status 2.
 
         A key or variable with no value keeps its default. The exceptions are `web_config_file`,
         `namespace`, `pod` and `container`. A blank one of those is refused, because it would turn
