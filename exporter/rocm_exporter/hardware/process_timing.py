@@ -1,4 +1,4 @@
-"""How old each fact about a process may be. docs/architecture.md has the same table.
+"""How old each fact about a process may be.
 
 Each sample:       which ROCm processes live, how many queues each has, their VRAM and evictions
                    where they work, occupancy, and the fdinfo of graphics and video clients.
