@@ -11,8 +11,8 @@ from tests.support.components import CHECKOUT
 PACKAGE = CHECKOUT / "exporter/rocm_exporter"
 # Each may import only those before it. The table in docs/architecture.md has the same order.
 LAYERS = """
-    _helpers model settings settings_parser settings_file tenants hardware supervision usage health
-    history pipeline slurm reports store kubernetes sources views metrics outputs embedding
+    _helpers model settings settings_parser settings_file tenants hardware supervision network usage
+    health history pipeline slurm reports store kubernetes sources views metrics outputs embedding
     migration simulator capture doctor cli
 """.split()  # noqa: SIM905 - a list would take a line for each
 

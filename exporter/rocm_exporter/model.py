@@ -146,6 +146,8 @@ class Finding(Frozen, frozen=True, kw_only=True):
     since: float
     clears: str = ""  # when it goes away, in words
     silenced: bool = False  # by `ack`: it raises no alert, and still counts towards the state
+    nic: str | None = None  # these two are set on a finding of the node that is about a NIC
+    port: int | None = None
 
 
 class Cordon(Frozen, frozen=True, kw_only=True):
@@ -166,7 +168,7 @@ class Health(Frozen, frozen=True, kw_only=True):
 class Acknowledged(Frozen, frozen=True, kw_only=True):
     """A finding that an operator has silenced."""
 
-    gpu: str
+    gpu: str  # empty for a NIC's finding
     serial: str | None = None
     finding: Finding
     by: str = ""
@@ -212,6 +214,39 @@ class Gpu(Frozen, frozen=True, kw_only=True):
     health: Health = Health()
     event_counts: Mapping[str, int] = {}  # empty without the kernel log
     last_occupants: tuple[Occupant, ...] = ()  # only while it does not answer
+
+
+class NicInfo(Frozen, frozen=True, kw_only=True):
+    address: str | None = None  # PCI address; a software device has none
+    driver: str | None = None
+    firmware: str | None = None
+    link_layer: str | None = None  # as InfiniBand, Ethernet or Slingshot
+    netdev: str | None = None
+    virtual_function: bool = False  # of a NIC of this host; only its link and traffic are read
+
+
+class NicReadings(Frozen, frozen=True, kw_only=True):
+    """The totals start at the hardware's counts, and never fall while the exporter lives."""
+
+    link_up: bool | None = None
+    speed_bytes_per_second: float | None = None  # None while the link is down
+    transmit_bytes: int | None = None
+    receive_bytes: int | None = None
+    transmit_bytes_per_second: float | None = None  # these two are over the last interval
+    receive_bytes_per_second: float | None = None
+    errors: Mapping[str, int] = {}  # these two are by kind, and are read every 30 s
+    congestion: Mapping[str, int] = {}
+
+
+class Nic(Frozen, frozen=True, kw_only=True):
+    """One port of an RDMA device."""
+
+    name: str  # as mlx5_0
+    port: int = 1
+    info: NicInfo = NicInfo()
+    gpus: Mapping[str, str] = {}  # the kind of PCI path to each GPU that has no nearer NIC
+    readings: NicReadings | None = None  # None while unreadable or stale
+    age_seconds: float | None = None  # of the readings, when the snapshot was handed out
 
 
 class Usage(Frozen, frozen=True, kw_only=True):
@@ -360,6 +395,8 @@ class Snapshot(Frozen, frozen=True, kw_only=True):
     reduced: Reduction | None = None  # None if nothing is withheld from the caller
     node_read: bool = False  # until then, a GPU that is not listed or not sick may yet be so
     gpus: tuple[Gpu, ...] = ()
+    nics: tuple[Nic, ...] = ()
+    nics_pending: bool = False  # the first attempt to read them has not ended
     containers: tuple[Container, ...] = ()
     allocations: tuple[Allocation, ...] = ()
     access: tuple[Allocation, ...] = ()  # of containers that may open every GPU, as by /dev/dri

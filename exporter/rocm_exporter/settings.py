@@ -164,6 +164,7 @@ class SamplerSettings(Section, frozen=True, kw_only=True):
         int | None,
         about("Report a fault if the node has fewer GPUs than this.", "--expect-gpus", "COUNT"),
     ] = None
+    nics: Annotated[bool, about("Read the node's [RDMA NICs](network.md), if it has any.")] = True
     docker_socket: Annotated[
         str,
         about(

@@ -8,6 +8,7 @@ from rocm_exporter.model import Pushes
 from rocm_exporter.simulator import tenants
 from rocm_exporter.simulator.cards import MI355X
 from rocm_exporter.simulator.faults import FAULTS
+from rocm_exporter.simulator.nics import CONNECTX7
 from rocm_exporter.simulator.profiles import PROFILES, boards
 from rocm_exporter.simulator.scene import Scene
 from rocm_exporter.sources.source import status_of
@@ -45,7 +46,7 @@ def test_every_row_yields_a_series_on_some_profile(lockstep, make_node, tmp_path
             bench.look_up()
             with FAULTS["ring_timeout"](bench.node, bench.gpu):
                 unseen = silent(unseen, bench.run(25))
-    bench = lockstep(boards(MI355X, 1), rocm=None, state_dir=str(tmp_path))
+    bench = lockstep(boards(MI355X, 1), rocm=None, state_dir=str(tmp_path), nic_card=CONNECTX7)
     inflict(bench, "ring_timeout")
     ack(bench)
     assert [metric.name for metric in silent(unseen, bench.sample())] == []

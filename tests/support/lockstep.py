@@ -19,6 +19,7 @@ from rocm_exporter.hardware.wire import LENGTH, decode_reply, frame, frame_reply
 from rocm_exporter.health.events import LONGEST_RESET_SECONDS, EventHistory
 from rocm_exporter.health.kernel_log import KernelLog
 from rocm_exporter.model import Feature
+from rocm_exporter.network.reader import NetworkReader
 from rocm_exporter.pipeline.pipeline import Pipeline
 from rocm_exporter.settings import SamplerSettings
 from rocm_exporter.settings_parser import validate
@@ -34,7 +35,7 @@ UPTIME = 100_000.0  # the monotonic clock when the node is made
 EPOCH = 1_800_000_000.0 - UPTIME
 # The library keeps a table for a real millisecond, in which the fake clock can pass a whole sample.
 NO_TABLE_CACHE = "AMDSMI_GPU_METRICS_CACHE_MS=0"
-NODE_OPTIONS = {"kernel", "has_kfd", "seed"}
+NODE_OPTIONS = {"kernel", "has_kfd", "seed", "nic_card"}
 
 
 class SteppedStore(StoreThread):
@@ -69,7 +70,7 @@ class Lockstep:
         options = {key: settings.pop(key) for key in NODE_OPTIONS & settings.keys()}
         self.node = SimulatedNode(root, gpus, uptime=lambda: self.now, **options)
         self.gpu = gpus[0] if gpus else None
-        self.hung = {}
+        self.hung, self.hung_nics = {}, {}  # the second by path, as infiniband/mlx5_0
         self.expects_errors = False
         self.clock_error = 0.0  # of the wall clock
         self.store, self._booted_at = None, -UPTIME
@@ -123,6 +124,7 @@ class Lockstep:
     def restart_worker(self):
         self.close()
         self._local = NodeReader(lambda *_: None, lambda: self.now)
+        self._network = NetworkReader(lambda *_: None, lambda: self.now)
 
     def close(self):
         if self._reader:
@@ -149,6 +151,8 @@ class Lockstep:
             self.store.step()
             if stored := self.store.stored:
                 self._pipeline.restore(stored, self.now, self.wall)
+        if self.settings.nics:
+            self._read_nics()
         if not read_processes:
             request["left_out"] = frozenset({(progress.PROCESSES, "")})
         self.reading = self._read(
@@ -194,6 +198,15 @@ class Lockstep:
             self.store.step()
         assert self.expects_errors or not self.store or self.store.feature.up, self.store.feature
         return snapshot
+
+    def _read_nics(self):
+        settings, hung = self.settings, self.hung_nics
+        request = ReadRequest(
+            sysfs=settings.sysfs, procfs="", interval=settings.interval, skip=frozenset(hung)
+        )
+        reading = decode_reply(frame_reply(self._network.read(request))[LENGTH.size :])
+        assert not reading.misread
+        self._pipeline.observe_nics(Round(reading=reading, hung=hung))
 
     def _read(self, request):
         if not self._rocm:

@@ -18,6 +18,7 @@ from rocm_exporter.cli.options import load_settings, setting_flags
 from rocm_exporter.cli.serve import run_exporter, run_until_signalled
 from rocm_exporter.settings import ServeSettings, SettingsError
 from rocm_exporter.simulator.faults import FAULTS, NotOnThisGpuError
+from rocm_exporter.simulator.nics import CONNECTX7_ROCE
 from rocm_exporter.simulator.node import SimulatedNode
 from rocm_exporter.simulator.profiles import PROFILES
 from rocm_exporter.simulator.scene import Scene
@@ -26,6 +27,7 @@ from rocm_exporter.simulator.tenants import serve_docker_api
 log = logging.getLogger(__name__)
 
 DEFAULTS = {"listen": "127.0.0.1:9477", "interval": 2.0, "health": {"sustain_seconds": 5.0}}
+NIC_CARDS = {"mi300x": CONNECTX7_ROCE}  # by profile
 LATE_FAULT_SECONDS = 3.0  # most faults show as a change, so they wait for the first samples
 EARLY_FAULTS = ("gpus_missing", "unbound", "pages_pending", "pages_retired")
 RESET_SECONDS = 10.0
@@ -69,7 +71,8 @@ def demo(profile: str, faults: Sequence[str], replay: Path | None, **flags: str 
             if replay:
                 await _replay(replay, root, settings)
             else:
-                await _simulate(SimulatedNode(root, PROFILES[profile]()), faults, settings)
+                node = SimulatedNode(root, PROFILES[profile](), nic_card=NIC_CARDS.get(profile))
+                await _simulate(node, faults, settings)
 
     run_until_signalled(run(), settings)
 

@@ -53,6 +53,7 @@ async def _sample(settings: ServeSettings, with_names: bool) -> Snapshot:
             named = all(container.named for container in snapshot.containers)
             if with_names and not named and waited < TIMEOUT_SECONDS:
                 continue
-            if snapshot.node_read or waited > SETTLE_DEADLINES * settings.deadline:
+            is_whole = snapshot.node_read and not snapshot.nics_pending
+            if is_whole or waited > SETTLE_DEADLINES * settings.deadline:
                 break
         return source.snapshot

@@ -35,6 +35,12 @@ ADVICE = {
         "Check that `lspci -d 1002:` lists the GPUs, run `modprobe amdgpu`, and read `dmesg`. "
         "In a container, point --sysfs at the host's /sys.",
     ),
+    "nics": Advice(
+        "NICs",
+        "each one answers",
+        "a NIC's link, traffic and errors",
+        "Look in `dmesg` for its driver's errors. To go without NICs, set `nics: false`.",
+    ),
     "amdsmi": Advice(
         "library",
         "libamd_smi",

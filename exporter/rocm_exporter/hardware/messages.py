@@ -16,6 +16,7 @@ from rocm_exporter.model import (
 )
 
 ALL_LINKS = "all"  # in place of an XGMI link's number
+LINK_UP = "ACTIVE"  # the state of a NIC's port that can carry traffic
 
 
 class WireMessage(Frozen, frozen=True, array_like=True):
@@ -154,7 +155,48 @@ class RawGpu(WireMessage, frozen=True, kw_only=True):
     uses_complete: bool = False  # False: only ROCm processes could be seen
 
 
+class NicDescription(WireMessage, frozen=True, kw_only=True):
+    path: str  # below /sys/class, as infiniband/mlx5_0; supervision knows it by this
+    identity: str  # its PCI address, which outlasts a renaming; its path if it has none of its own
+    binding: int  # changes when the driver registers it anew
+    address: str | None = None
+    driver: str | None = None
+    virtual_function: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.path.partition("/")[2]
+
+
+class NicCount(WireMessage, frozen=True):
+    value: int
+    may_wrap: bool  # at 32 bits
+    is_stuck: bool  # at its maximum
+
+
+class RawPort(WireMessage, frozen=True, kw_only=True):
+    number: int
+    link_layer: str | None = None
+    netdev: str | None = None
+    state: str | None = None  # None if it could not be read
+    speed_bytes_per_second: float | None = None
+    traffic: Mapping[str, NicCount] = {}  # these two are by kind
+    errors: Mapping[str, NicCount] | None = None  # with congestion; None if not read this time
+
+
+class RawNic(WireMessage, frozen=True, kw_only=True):
+    device: NicDescription
+    firmware: str | None = None
+    model: str = ""  # its ids, which are the same for cards of one kind
+    gpus: Mapping[str, str] = {}  # as the snapshot has them
+    ports: tuple[RawPort, ...] = ()
+    read_at: float
+    read_seconds: float = 0.0
+
+
 class RawNode(WireMessage, frozen=True, kw_only=True):
+    """From the NICs' worker, `bound`, `unread` and `misread` name NICs by their paths."""
+
     bound: tuple[str, ...] = ()  # every GPU that amdgpu drives, read or not
     unbound: tuple[str, ...] = ()  # AMD GPUs with no driver
     released: tuple[str, ...] = ()  # AMD GPUs that another driver holds, as vfio-pci does
@@ -165,3 +207,11 @@ class RawNode(WireMessage, frozen=True, kw_only=True):
     skipped: tuple[GpuDescription, ...] = ()  # what can be told of these without reading them
     library_version: str | None = None
     features: Mapping[str, Feature] = {}
+    nics: tuple[RawNic, ...] = ()  # only the NICs' worker gives these two
+    pci_addresses: frozenset[str] = frozenset()  # of all that is on the bus
+
+    @property
+    def read_seconds(self) -> dict[str, float]:
+        """Of each GPU or NIC that was read."""
+        of_gpus = {gpu.device.address: gpu.read_seconds for gpu in self.gpus}
+        return of_gpus | {nic.device.path: nic.read_seconds for nic in self.nics}

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-Mark = Callable[[str, str], None]  # the step, and the GPU's address or ""
+Mark = Callable[[str, str], None]  # the step, and the GPU's address, the NIC's path or ""
 GpuMark = Callable[[str], None]  # the step alone
 
 LIBRARY_START = "amdsmi start"
@@ -22,13 +22,18 @@ OCCUPANCY = "occupancy"
 FDINFO = "fdinfo"
 PROCESSES = "processes"  # the process scan, which is of no one GPU
 DISCOVERY = "discovery"
+NIC_DISCOVERY = "NIC discovery"
+NIC_LINK = "link"
+NIC_TRAFFIC = "traffic"
+NIC_ERRORS = "error counts"
 WORKER_START = "worker start"
 IDLE = "idle"
 
-# A GPU can be read without these.
+# A GPU or a NIC can be read without these.
 OPTIONAL_CALLS = (
     *(LIBRARY_IDENTITY, LIBRARY_TABLE),
     *(PROCESSES, PROCESS_MEMORY, OCCUPANCY, FDINFO),
+    *(NIC_TRAFFIC, NIC_ERRORS),
 )
 
 _WORDS = {
@@ -41,11 +46,12 @@ _WORDS = {
     FDINFO: "reading the fdinfo of the processes on {gpu}",
     PROCESSES: "listing the GPU processes",
     DISCOVERY: "listing the GPUs",
+    NIC_DISCOVERY: "listing the NICs",
     WORKER_START: "starting",
     IDLE: "idle",
 }
 
-_LAYOUT = struct.Struct("d24p24p")
+_LAYOUT = struct.Struct("d24p80p")  # a NIC's name may have 63 bytes
 SIZE = _LAYOUT.size
 
 

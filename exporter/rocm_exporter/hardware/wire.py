@@ -2,12 +2,14 @@
 
 import contextlib
 import struct
-from collections.abc import Mapping
+import traceback
+from collections.abc import Callable, Mapping
 
 import msgspec
 from msgspec.structs import replace
 
-from rocm_exporter.hardware.messages import GpuDescription, RawGpu, RawNode
+from rocm_exporter.hardware.messages import GpuDescription, RawGpu, RawNode, ReadRequest
+from rocm_exporter.hardware.progress import IDLE, Mark, Progress
 
 LENGTH = struct.Struct("<I")  # goes before each message
 
@@ -20,6 +22,27 @@ class _Reply(msgspec.Struct):
 
 _REPLY_DECODER = msgspec.msgpack.Decoder(_Reply | str)
 _GPU_DECODER = msgspec.msgpack.Decoder(RawGpu)
+
+
+def answer_requests(
+    channel: str, progress: str, make_reader: Callable[[Mark], Callable[[ReadRequest], RawNode]]
+) -> None:
+    """A worker's end, until the sampler closes its own. The first two are descriptors."""
+    mark = Progress(int(progress)).mark
+    read = make_reader(mark)
+    with open(int(channel), "rb") as requests, open(int(channel), "wb", closefd=False) as replies:
+        while header := requests.read(LENGTH.size):
+            request = msgspec.msgpack.decode(
+                requests.read(*LENGTH.unpack(header)), type=ReadRequest
+            )
+            try:
+                node = read(request)
+                mark(IDLE, "")
+                reply = frame_reply(node)
+            except Exception:
+                reply = frame(traceback.format_exc())
+            replies.write(reply)
+            replies.flush()
 
 
 def frame(message: object) -> bytes:

@@ -12,7 +12,7 @@ Series = tuple[LabelValues, float | None]  # label values, and the value; None i
 GAUGE: Literal["gauge"] = "gauge"
 COUNTER: Literal["counter"] = "counter"
 CONTAINER_LABELS = ("gpu", "partition", "container_id", "container", "pod", "namespace")
-_SUBJECT = re.compile(r"^(container|partition|exporter|node|pcie|xgmi)_")
+_SUBJECT = re.compile(r"^(container|partition|exporter|node|pcie|xgmi|nic)_")
 _UNIT_SUFFIX = re.compile(r"(_(bytes|seconds|joules|watts|hertz))?(_total)?$")
 
 

@@ -54,6 +54,10 @@ _PARTITIONS = Scope(
         for part in gpu.readings.partitions
     ],
 )
+NICS = Scope(("nic", "port"), lambda s: [((nic.name, str(nic.port)), nic) for nic in s.nics])
+_NIC_READINGS = Scope(
+    ("nic", "port"), lambda s: [((n.name, str(n.port)), n.readings) for n in s.nics if n.readings]
+)
 _USAGE = Scope(
     CONTAINER_LABELS,
     lambda s: [
@@ -67,6 +71,7 @@ _USAGE = Scope(
 of_gpu, of_gpu_by = GPUS.select, GPUS.select_by
 of_readings, of_readings_by = READINGS.select, READINGS.select_by
 of_partition, of_container = _PARTITIONS.select, _USAGE.select
+of_nic, of_nic_by = _NIC_READINGS.select, _NIC_READINGS.select_by
 
 
 def gpu_label(label: str, path: str) -> SeriesSelector:

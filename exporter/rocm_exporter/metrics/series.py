@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from operator import attrgetter
 
 from rocm_exporter.metrics.metric import CONTAINER_LABELS, Series, SeriesSelector, text
-from rocm_exporter.metrics.selectors import GPUS, READ_GPUS, READINGS, Scope
+from rocm_exporter.metrics.selectors import GPUS, NICS, READ_GPUS, READINGS, Scope
 from rocm_exporter.model import (
     ANY_CAUSE,
     STATES,
     Finding,
     Limits,
+    NicInfo,
     PartitionInfo,
     Snapshot,
 )
@@ -26,6 +27,7 @@ _CONTAINER_INFO = (
     "slurm_account", "slurm_partition", "slurm_array_job_id", "slurm_array_task_id",
     "workload_kind", "workload",
 )  # fmt: skip
+_NIC_INFO = ("address", "driver", "firmware", "link_layer", "netdev")
 _fixed_labels = attrgetter(*_CONTAINER_INFO)
 
 
@@ -95,6 +97,12 @@ def ecc_errors(by_block: Mapping[str, Mapping[str, int]]) -> Iterator[Series]:
 @READINGS.spreading("sensors.xgmi_bits_per_second")
 def xgmi_lane_speed(bits_per_second: float | None) -> Iterator[Series]:
     yield (), None if bits_per_second is None else bits_per_second / 8
+
+
+@NICS.spreading("info", *_NIC_INFO, "virtual_function")
+def nic_info(info: NicInfo) -> Iterator[Series]:
+    own = (text(getattr(info, name)) for name in _NIC_INFO)
+    yield (*own, "true" if info.virtual_function else ""), 1
 
 
 @GPUS.spreading("partitions", "partition", "render_node", "compute_units")

@@ -12,6 +12,7 @@ import msgspec
 from rocm_exporter.health.events import LoggedLine
 from rocm_exporter.health.monitor import MonitorState
 from rocm_exporter.pipeline.counters import CounterState
+from rocm_exporter.pipeline.nics import PortTotals
 from rocm_exporter.pipeline.tracker import StatusState
 from rocm_exporter.usage.attribute import AttributionState
 from rocm_exporter.usage.boots import EarlierBoot
@@ -41,6 +42,7 @@ class Checkpoint(msgspec.Struct, kw_only=True):
     saved_time: float = 0.0
     counters: dict[str, CounterState] = {}  # these two are by GPU
     attribution: dict[str, AttributionState] = {}
+    nics: dict[str, PortTotals] = {}  # by port
     holds: HoldState = msgspec.field(default_factory=HoldState)
     clock: ClockState = msgspec.field(default_factory=ClockState)
     earlier_boots: dict[str, EarlierBoot] = {}

@@ -3,14 +3,15 @@
 from msgspec.structs import replace
 
 from rocm_exporter.history.occupants import OccupantTracker
-from rocm_exporter.model import FRESH_INTERVALS, HEALTHY, UNKNOWN, Gpu, Occupant, Snapshot
+from rocm_exporter.model import FRESH_INTERVALS, HEALTHY, UNKNOWN, Gpu, Nic, Occupant, Snapshot
 
 
 def aged(snapshot: Snapshot, seconds: float) -> Snapshot:
     """The snapshot as it may be served so many seconds later."""
     limit = FRESH_INTERVALS * snapshot.interval_seconds
     gpus = tuple(_aged_gpu(snapshot, gpu, seconds, limit) for gpu in snapshot.gpus)
-    snapshot = replace(snapshot, age_seconds=snapshot.age_seconds + seconds, gpus=gpus)
+    nics = tuple(_aged_nic(nic, seconds, limit) for nic in snapshot.nics)
+    snapshot = replace(snapshot, age_seconds=snapshot.age_seconds + seconds, gpus=gpus, nics=nics)
     if snapshot.stale:
         return replace(snapshot, containers=(), allocations=(), access=(), holds=(), processes=())
     unread = {gpu.address for gpu in gpus if gpu.readings is None}
@@ -44,6 +45,13 @@ def _aged_gpu(snapshot: Snapshot, gpu: Gpu, seconds: float, limit: float) -> Gpu
         health=health,
         last_occupants=gpu.last_occupants or _occupants(snapshot, gpu),
     )
+
+
+def _aged_nic(nic: Nic, seconds: float, limit: float) -> Nic:
+    if nic.age_seconds is None:
+        return nic
+    age = nic.age_seconds + seconds
+    return replace(nic, age_seconds=age, readings=nic.readings if age <= limit else None)
 
 
 def _occupants(snapshot: Snapshot, gpu: Gpu) -> tuple[Occupant, ...]:

@@ -6,6 +6,7 @@ Once made, it does no I/O and reads no clock, so a test runs an hour through it 
 import itertools
 import os
 import socket
+from collections import Counter
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -29,6 +30,7 @@ from rocm_exporter.pipeline.counters import CounterState, GpuCounters
 from rocm_exporter.pipeline.freshness import aged
 from rocm_exporter.pipeline.health_stage import HealthStage
 from rocm_exporter.pipeline.loads import load_of
+from rocm_exporter.pipeline.nics import NicStage
 from rocm_exporter.pipeline.stored import StoredState, StoreUpdate, UsageBatch
 from rocm_exporter.pipeline.tracker import GpuTracker, StatusState
 from rocm_exporter.pipeline.usage_stage import UsageSample, UsageStage
@@ -42,7 +44,7 @@ ROWS_BEFORE_THE_STORE = 2000  # of use, that wait for a store that is slow to op
 
 
 class Pipeline:
-    """Owns a tracker for each GPU, the usage stage, and the health stage."""
+    """Owns a tracker for each GPU, the stages of NICs and of usage, and the health stage."""
 
     def __init__(
         self, settings: SamplerSettings, lookups: Lookups, events: EventHistory, errors: ErrorCounts
@@ -60,6 +62,7 @@ class Pipeline:
         self._errors = errors
         self._checkpoint = Checkpoint()
         self._usage = UsageStage(settings, lookups, errors, self._checkpoint, now=0.0)
+        self._nics = NicStage(settings.interval, self._checkpoint.nics)
         self._jobs = JobTracker("", JobProgress())
         self._unsaved_hours, self._has_store = HourlyUsage(), False
         self._health = HealthStage(
@@ -88,8 +91,11 @@ class Pipeline:
 
     def _resume(self, last: Checkpoint, now: float) -> None:
         self._health.resume(last.health, now - last.saved_at, now)
+        self._nics.resume(last.nics)
         if not self._trackers:  # once this run's counters are served, they must not leap
-            self._checkpoint = replace(last, health=self._checkpoint.health)
+            self._checkpoint = replace(
+                last, health=self._checkpoint.health, nics=self._checkpoint.nics
+            )
             self._usage = UsageStage(
                 self._settings, self._lookups, self._errors, self._checkpoint, now
             )
@@ -103,6 +109,10 @@ class Pipeline:
         checkpoint.saved_at, checkpoint.saved_time = now, wall
         usage = UsageBatch(checkpoint, jobs.progress(wall), hours, frozenset(jobs.finished))
         return StoreUpdate(self._health.take_changes(), usage)
+
+    def observe_nics(self, outcome: Round) -> None:
+        """Takes a round of the NICs' workers. It shows in the next snapshot."""
+        self._nics.observe(outcome)
 
     def update(self, outcome: Round, now: float, wall: float) -> Snapshot:
         """`now` is on the monotonic clock, and `wall` is Unix time."""
@@ -143,6 +153,8 @@ class Pipeline:
             simulated=self._settings.simulated,
             node_read=self._node_read,
             gpus=gpus,
+            nics=self._nics.nics(now),
+            nics_pending=self._settings.nics and not self._nics.last_round,
             containers=containers,
             allocations=usage.allocations,
             access=usage.access,
@@ -314,14 +326,17 @@ class Pipeline:
             **self._events.features,
             **self._lookups.features(),
             **self._usage.features,
+            **self._nics.features,
         }
+        errors, of_nics = Counter(outcome.errors), self._nics.last_round or Round(reading=None)
+        errors.update(of_nics.errors)
         return replace(
             state,
             library_version=node.library_version,
             sample_seconds=outcome.seconds,
             last_success_time=wall if outcome.reading else state.last_success_time,
             samples=state.samples if outcome.is_sequel else state.samples + 1,
-            errors=outcome.errors,
-            abandoned_workers=outcome.abandoned_workers,
+            errors=dict(errors),
+            abandoned_workers=outcome.abandoned_workers + of_nics.abandoned_workers,
             features=features,
         )

@@ -8,7 +8,7 @@ TOO_MANY_AT_ONCE = 100
 
 
 @dataclass
-class _RawCount:
+class RawCount:
     total: int
     believed: int  # the raw count that `total` stands for
     is_doubted: bool = False  # one read has been lower
@@ -33,7 +33,7 @@ class Totals:
     """Follows raw counts by name. Each starts at its raw value, and one low read is no restart."""
 
     def __init__(self) -> None:
-        self._counts: dict[str, _RawCount] = {}
+        self._counts: dict[str, RawCount] = {}
 
     def follow(self, counts: Mapping[str, int], *, rebase: bool = False) -> Mapping[str, int]:
         """With `rebase` the counts come from another source, and any difference means nothing."""
@@ -41,7 +41,7 @@ class Totals:
         for key, raw in counts.items():
             known = self._counts.get(key)
             if not known or rebase:
-                known = self._counts[key] = _RawCount(known.total if known else raw, raw)
+                known = self._counts[key] = RawCount(known.total if known else raw, raw)
             known.take(raw)
             totals[key] = known.total
         return totals
@@ -52,7 +52,7 @@ class Totals:
 
     def restart(self) -> None:
         """The counts are known to have started again from 0."""
-        self._counts = {key: _RawCount(count.total, 0) for key, count in self._counts.items()}
+        self._counts = {key: RawCount(count.total, 0) for key, count in self._counts.items()}
 
 
 class DeviceSums:

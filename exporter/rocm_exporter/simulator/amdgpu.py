@@ -107,7 +107,12 @@ def _plug_bridges(tree: Tree, gpu: SimulatedGpu) -> None:
     card, folder = gpu.card, gpu.folder
     if card.switch:
         upstream, downstream = card.switch
-        pci.plug_bridge(tree, pci.above(folder, 3), (pci.AMD_CPU, 0x14AB), gpu.slot_lanes, 32)
+        root_port = pci.AMD_CPU, 0x14AB
+        slot = pci.SHARED_SWITCH if gpu.shares_switch else root_port
+        if gpu.shares_switch:
+            pci.plug_bridge(tree, pci.above(folder, 5), root_port, 16, 32)
+            pci.plug_bridge(tree, pci.above(folder, 4), pci.SHARED_SWITCH, 16, 32)
+        pci.plug_bridge(tree, pci.above(folder, 3), slot, gpu.slot_lanes, 32)
         pci.plug_bridge(tree, pci.above(folder, 2), upstream, 16, card.pcie_gts)
         pci.plug_bridge(tree, pci.above(folder), downstream, 16, card.pcie_gts)
         tree.write(pci.above(folder), pci.link_files("current", 16, card.pcie_gts))

@@ -38,6 +38,7 @@ class SimulatedGpu:
     serial: str
     kernel: Kernel = OUT_OF_TREE
     slot_lanes: int = 16
+    shares_switch: bool = False  # its slot is on a PCIe switch, with its NIC
     minor: int  # of its card node; its render node is 128 more
     spare_nodes: int = 0  # the minors after its own that are kept for partitions
     numa_node: int = 0
@@ -101,7 +102,8 @@ class SimulatedGpu:
 
     @property
     def folder(self) -> str:
-        return device_folder(self.address, has_switch=self.card.switch is not None)
+        has_switch = self.card.switch is not None
+        return device_folder(self.address, has_switch=has_switch, shares_switch=self.shares_switch)
 
     @property
     def table(self) -> str:

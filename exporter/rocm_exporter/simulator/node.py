@@ -10,9 +10,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from rocm_exporter.simulator import amdgpu, kfd, pci, workloads
+from rocm_exporter.simulator import amdgpu, kfd, nics, pci, workloads
 from rocm_exporter.simulator.gpu import NUMA_NODES, SimulatedGpu
 from rocm_exporter.simulator.kernels import OUT_OF_TREE, Kernel
+from rocm_exporter.simulator.nics import NicCard, SimulatedNic
 from rocm_exporter.simulator.tree import Tree
 from rocm_exporter.simulator.workloads import Workload
 
@@ -27,7 +28,7 @@ THROTTLING_WORDS = {
 
 
 class SimulatedNode:
-    """Change `gpus` and `workloads`, then `step` to let time pass and write the files."""
+    """Change `gpus`, `nics` and `workloads`, then `step` to let time pass and write the files."""
 
     def __init__(
         self,
@@ -35,6 +36,7 @@ class SimulatedNode:
         gpus: list[SimulatedGpu],
         *,
         kernel: Kernel = OUT_OF_TREE,
+        nic_card: NicCard | None = None,  # one for each GPU
         has_kfd: bool = True,
         seed: int = 0,
         uptime: Callable[[], float] = time.monotonic,
@@ -45,6 +47,7 @@ class SimulatedNode:
         self.gpus = gpus
         for gpu in gpus:
             gpu.kernel = kernel
+        self.nics = nics.beside(gpus, nic_card) if nic_card else []
         self.workloads: list[Workload] = []
         self.containers: dict[str, dict[str, Any]] = {}  # as the Docker API would describe them
         self.kfd_ids: dict[tuple[SimulatedGpu, int], int] = {}
@@ -78,6 +81,8 @@ class SimulatedNode:
             self._run(seconds / slices)
         for gpu in self._bound_gpus():
             amdgpu.update(self.tree, gpu)
+        for nic in self.nics:
+            nics.update(self.tree, nic)
         kfd.update_used_memory(self.tree, self.kfd_ids)
         for work in self.workloads:
             workloads.update_files(self.tree, work, self._kfd_id(work), self._chance)
@@ -110,12 +115,24 @@ class SimulatedNode:
                 None, f"[drm] Initialized amdgpu 3.64.0 for {gpu.address} on minor {gpu.minor}"
             )
 
+    def replug_nic(self, nic: SimulatedNic) -> None:
+        """Add it, or take up a change of its name, `on_bus` or `is_listed`. Its counts stay."""
+        if nic not in self.nics:
+            self.nics.append(nic)
+        nics.remove(self.tree, nic)
+        nics.add(self.tree, nic)
+
     def reboot(self) -> None:
         """The log, the processes and the driver's counts are gone. What is broken stays so."""
         self.tree.write("proc/sys/kernel", {"random/boot_id": str(uuid.uuid4())})
         (self.root / "dev/kmsg").write_bytes(b"")
         for gpu in self.gpus:
             self.replug(gpu)
+        for nic in self.nics:  # all go first, since they may come back with each other's names
+            nics.remove(self.tree, nic)
+        for nic in self.nics:
+            nic.counts.clear()
+            nics.add(self.tree, nic)
 
     def repartition(self, gpu: SimulatedGpu, partitions: int) -> None:
         for pid in {work.pid for work in self.workloads if work.gpu is gpu}:
@@ -152,6 +169,8 @@ class SimulatedNode:
         self._run(0)
         for gpu in self.gpus:
             amdgpu.add(tree, gpu)
+        for nic in self.nics:
+            nics.add(tree, nic)
         self._write_topology()
 
     def _write_topology(self) -> None:
@@ -176,6 +195,8 @@ class SimulatedNode:
                 die.advance(seconds, sum(die.effort for die in dies) / len(dies))
                 self._log_throttling(die)
             self._bill(dies, first_die.watts * seconds)
+        for nic in self.nics:
+            nic.advance(seconds)
         if self.gpus and self.gpus[0].card.reports_node_power:
             self.gpus[0].node_watts = sum(gpu.watts for gpu in self.gpus)
 

@@ -6,6 +6,7 @@ from rocm_exporter.simulator.tree import FileContents, Tree
 
 AMD, AMD_CPU, QEMU = 0x1002, 0x1022, 0x1B36
 SUBSYSTEM = AMD, 0x0C34
+SHARED_SWITCH = 0x1000, 0xC030  # Broadcom's PEX89000, which a GPU shares with its NIC
 BRIDGE_CLASS = 0x060400
 # Each file's first line and its total, as aer.c has them
 AER_TOTALS = {
@@ -15,13 +16,15 @@ AER_TOTALS = {
 }
 
 
-def device_folder(address: str, *, has_switch: bool = True) -> str:
+def device_folder(address: str, *, has_switch: bool = True, shares_switch: bool = False) -> str:
     """A card has a PCIe switch of its own. An APU has none, and a guest is shown none."""
     bus = int(address[5:7], 16)
     if has_switch:
         bridges = f"0000:{bus - 3:02x}:01.1/0000:{bus - 2:02x}:00.0/0000:{bus - 1:02x}:00.0"
     else:
         bridges = f"0000:{bus - 1:02x}:08.1"
+    if shares_switch:  # a further one, whose downstream port is the card's slot
+        bridges = f"0000:00:{bus // 8 + 1:02x}.1/0000:{bus - 4:02x}:00.0/{bridges}"
     return f"sys/devices/pci0000:00/{bridges}/{address}"
 
 

@@ -41,6 +41,7 @@ class SamplerKeywords(TypedDict, total=False):
     rocm_path: str | None
     kmsg: str
     expect_gpus: int | None
+    nics: bool
     docker_socket: str
     kubelet_logs: str
     kubelet_socket: str

@@ -17,6 +17,7 @@ from rocm_exporter.model import (
     Finding,
     Frozen,
     Gpu,
+    Nic,
     Reduction,
     Snapshot,
 )
@@ -28,14 +29,15 @@ REDUCTION = Reduction(
 )
 _KEPT: dict[type[Frozen], str] = {
     Snapshot: """schema_version sequence time age_seconds interval_seconds hostname simulated
-        node_read allocations node_event_counts""",
+        node_read nics_pending allocations node_event_counts""",
     Gpu: """address info partitions firmware up asleep source table_version table_decoded readings
         age_seconds last_success_time read_seconds read_errors event_counts""",
+    Nic: "name port info gpus readings age_seconds",
     Container: """id name pod namespace pod_uid runtime image slurm_job_id slurm_user slurm_account
         slurm_partition slurm_array_job_id slurm_array_task_id backendai_kernel_id
         backendai_session_id backendai_user_id backendai_project_id labels named running
         workload_kind workload start_time usage""",
-    Finding: "reason state action since silenced",
+    Finding: "reason state action since silenced nic port",
     Acknowledged: "gpu time until in_service",
     Cordon: "time until",
     ExporterState: """version library_version start_time sample_seconds last_success_time samples
@@ -56,6 +58,7 @@ def public_view(snapshot: Snapshot) -> Snapshot:
         # What it lacked when it came from another exporter, it still lacks.
         reduced=snapshot.reduced if snapshot.reduced and snapshot.reduced.namespace else REDUCTION,
         gpus=tuple(_gpu(gpu, is_in_use=gpu.address in in_use) for gpu in snapshot.gpus),
+        nics=tuple(map(_kept, snapshot.nics)),
         containers=tuple(_kept(each) for each in snapshot.containers if each.named),
         holds=tuple(replace(hold, holder=_holder(hold.holder)) for hold in snapshot.holds),
         node_findings=tuple(map(_finding, snapshot.node_findings)),

@@ -13,6 +13,7 @@ from rocm_exporter.health.events import LONGEST_RESET_SECONDS, EventHistory
 from rocm_exporter.health.kernel_log import KernelLog
 from rocm_exporter.history.report import History
 from rocm_exporter.kubernetes.account import account_of
+from rocm_exporter.network.supervisor import NicSupervisor
 from rocm_exporter.pipeline.pipeline import Pipeline
 from rocm_exporter.reports.query import NodeUsage, UsageQuery
 from rocm_exporter.settings import OFF, SamplerSettings
@@ -81,6 +82,12 @@ class Sampler(Source):
                 self._publish(snapshot)
                 changes.note(snapshot)
 
+        def take_nics(outcome: Round) -> None:
+            with errors.containing(PIPELINE, "the counting for the NICs"):
+                pipeline.observe_nics(outcome)
+                if self._latest.nics_pending:  # whoever wants one snapshot is waiting for them
+                    self._urgent.ring()
+
         supervisor = Supervisor(settings, publish)
         async with asyncio.TaskGroup() as tasks:
             for job in (*lookups.jobs(), kernel_log.follow(), supervisor.run()):
@@ -92,11 +99,16 @@ class Sampler(Source):
             await kernel_log.caught_up.wait()  # or a sick GPU would start out healthy
             if store:  # before any read, since it may know of a reset that the log has lost
                 store.restore(pipeline, time.monotonic(), time.time())
-            await self._keep_pace(supervisor, events)
+            first_tick = time.monotonic()
+            if settings.nics:
+                tasks.create_task(NicSupervisor(settings, take_nics).run(first_tick))
+            await self._keep_pace(supervisor, events, first_tick)
 
-    async def _keep_pace(self, supervisor: Supervisor, events: EventHistory) -> None:
+    async def _keep_pace(
+        self, supervisor: Supervisor, events: EventHistory, first_tick: float
+    ) -> None:
         interval = self._settings.interval
-        first_tick = extra_at = time.monotonic()
+        extra_at = first_tick
         while True:
             now = time.monotonic()
             resetting = events.open_resets(now - LONGEST_RESET_SECONDS)

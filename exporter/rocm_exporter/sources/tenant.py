@@ -8,7 +8,16 @@ from msgspec.structs import replace
 from rocm_exporter._helpers.text import clean
 from rocm_exporter.health.kernel_messages import WORKLOAD_EVENTS
 from rocm_exporter.history.report import FINDING, History, ListedEntry
-from rocm_exporter.model import Acknowledged, Feature, Finding, Gpu, Occupant, Snapshot
+from rocm_exporter.model import (
+    Acknowledged,
+    Feature,
+    Finding,
+    Gpu,
+    Nic,
+    NicReadings,
+    Occupant,
+    Snapshot,
+)
 from rocm_exporter.settings import ServeSettings, SettingsError
 from rocm_exporter.tenants.selection import Selection
 
@@ -56,6 +65,11 @@ class TenantFilter:
         return replace(
             snapshot,
             gpus=tuple(self._own_part(gpu) for gpu in snapshot.gpus if gpu.address in addresses),
+            nics=tuple(
+                _link_only(nic, addresses)
+                for nic in snapshot.nics
+                if addresses & nic.gpus.keys() and not nic.info.virtual_function
+            ),
             containers=containers,
             allocations=allocations,
             access=access,
@@ -119,6 +133,16 @@ class TenantFilter:
         cordon = cordon and replace(cordon, by="", note="")
         health = replace(gpu.health, findings=findings, cordon=cordon)
         return replace(gpu, health=health, last_occupants=self._own(gpu.last_occupants))
+
+
+def _link_only(nic: Nic, addresses: set[str]) -> Nic:
+    """Any tenant may use any NIC, so each of its counts would tell of the neighbours' work."""
+    whole = nic.readings
+    link = whole and NicReadings(
+        link_up=whole.link_up, speed_bytes_per_second=whole.speed_bytes_per_second
+    )
+    gpus = {address: path for address, path in nic.gpus.items() if address in addresses}
+    return replace(nic, gpus=gpus, readings=link)
 
 
 def _without_process(evidence: str) -> str:

@@ -51,7 +51,7 @@ def _begin_sample(state: PolicyState) -> None:
         if gpu.may_return(state.now) and not (own and own.request):
             state.pool.kill(address)
             gpu.move_to(GpuState.SHARED, state.now)
-            state.orders.append(Log(logging.INFO, f"{address} is read with the other GPUs again"))
+            state.orders.append(Log(logging.INFO, f"{address} is read with the others again"))
 
 
 def _scatter(state: PolicyState, sample: SampleProgress, bound: tuple[str, ...]) -> None:

@@ -5,7 +5,7 @@ from collections import Counter
 
 from msgspec.structs import replace
 
-from rocm_exporter.hardware.messages import RawGpu, RawNode
+from rocm_exporter.hardware.messages import RawGpu, RawNic, RawNode
 from rocm_exporter.supervision.events import FailureKind
 
 
@@ -24,6 +24,7 @@ class PendingRound:
         self.is_first = True
         self.is_sequel = False  # a round has been handed on since a sample last fell due
         self._readings: dict[str, RawGpu] = {}
+        self._nics: dict[str, RawNic] = {}
         self._misread: dict[str, str] = {}
         self._has_answer = False
 
@@ -37,6 +38,7 @@ class PendingRound:
     def add(self, answer: RawNode) -> None:
         self._has_answer = True
         self._readings |= {gpu.device.address: gpu for gpu in answer.gpus}
+        self._nics |= {nic.device.path: nic for nic in answer.nics}
         self._misread |= answer.misread
         self.errors[FailureKind.ERROR.value] += len(answer.misread)
 
@@ -44,6 +46,7 @@ class PendingRound:
         self.due_at, self.is_first, self.is_sequel = math.inf, False, True
         if not self.node or not self._has_answer:
             return None
-        node = replace(self.node, gpus=tuple(self._readings.values()), misread=self._misread)
-        self._readings, self._misread, self._has_answer = {}, {}, False
+        gpus, nics = tuple(self._readings.values()), tuple(self._nics.values())
+        node = replace(self.node, gpus=gpus, nics=nics, misread=self._misread)
+        self._readings, self._nics, self._misread, self._has_answer = {}, {}, {}, False
         return node

@@ -3,6 +3,8 @@
 One main worker reads every GPU that behaves. Any other GPU has a worker of its own, so that it
 keeps nobody waiting. An event changes the state, here or in `failures`. Then `dispatch` gives out
 the work that the state calls for. The table in docs/architecture.md lists the cases.
+
+The NICs have a policy object of their own, to which each NIC is what a GPU is here.
 """
 
 import logging
@@ -112,12 +114,15 @@ def _on_answer(state: PolicyState, worker: WorkerState, node: RawNode) -> None:
         return
     else:
         node = replace(
-            node, gpus=tuple(raw for raw in node.gpus if raw.device.address == worker.job)
+            node,
+            gpus=tuple(raw for raw in node.gpus if raw.device.address == worker.job),
+            nics=tuple(raw for raw in node.nics if raw.device.path == worker.job),
         )
         _on_own_answer(state, worker.job, node)
+    for address in node.read_seconds:
+        state.gpus[address].was_misread = False
     for raw in node.gpus:
-        gpu = state.gpus[raw.device.address]
-        gpu.refuses, gpu.was_misread = raw.status is ReadStatus.RESETTING, False
+        state.gpus[raw.device.address].refuses = raw.status is ReadStatus.RESETTING
         if request and raw.device.address in request.refresh_ecc:
             state.ecc_wanted.discard(raw.device.address)
     for address, problem in node.misread.items():
@@ -147,5 +152,5 @@ def _on_own_answer(state: PolicyState, address: str, node: RawNode) -> None:
     gpu.retry.end_wait(state.now)
     if gpu.state is not GpuState.APART:
         gpu.move_to(GpuState.APART, state.now)
-    is_prompt = any(raw.read_seconds <= state.timeouts.prompt_read for raw in node.gpus)
+    is_prompt = any(seconds <= state.timeouts.prompt_read for seconds in node.read_seconds.values())
     gpu.prompt_reads = gpu.prompt_reads + 1 if is_prompt else 0

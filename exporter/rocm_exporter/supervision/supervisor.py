@@ -24,7 +24,7 @@ from rocm_exporter.supervision.events import (
 )
 from rocm_exporter.supervision.policy import SupervisionPolicy
 from rocm_exporter.supervision.timeouts import POLL_SECONDS
-from rocm_exporter.supervision.worker import Worker, WorkerError, wait_for_exit
+from rocm_exporter.supervision.worker import MODULE, Worker, WorkerError, wait_for_exit
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,10 @@ log = logging.getLogger(__name__)
 class Supervisor:
     """Owns the worker processes. It tells the policy what they do, and does what it orders."""
 
-    def __init__(self, settings: SamplerSettings, on_round: Callable[[Round], None]) -> None:
+    def __init__(
+        self, settings: SamplerSettings, on_round: Callable[[Round], None], module: str = MODULE
+    ) -> None:
+        """`module` is what the workers run."""
         request = ReadRequest(
             sysfs=settings.sysfs,
             procfs=settings.procfs,
@@ -43,7 +46,7 @@ class Supervisor:
             cgroup_patterns=settings.cgroup_patterns,
         )
         self._policy = SupervisionPolicy(request, settings.deadline)
-        self._on_round = on_round
+        self._on_round, self._module = on_round, module
         self._events: asyncio.Queue[PolicyEvent] = asyncio.Queue()
         self._workers: dict[int, Worker] = {}  # until they have been killed and have exited
         self._asking: dict[int, asyncio.Task[None]] = {}
@@ -85,7 +88,7 @@ class Supervisor:
         event: PolicyEvent
         try:
             if number not in self._workers:
-                self._workers[number] = Worker()
+                self._workers[number] = Worker(self._module)
             event = Answered(number, await self._workers[number].ask(request))
         except WorkerError as error:
             event = Failed(number, error.kind, self._workers[number].step, str(error))

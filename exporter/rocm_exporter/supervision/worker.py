@@ -29,7 +29,7 @@ class WorkerError(Exception):
 class Worker:
     """Owns the process, the channel to it, and the note of what it is doing."""
 
-    def __init__(self) -> None:
+    def __init__(self, module: str) -> None:
         self.is_closed = False
         self._channel, theirs = socket.socketpair()
         self._channel.setblocking(False)
@@ -39,7 +39,7 @@ class Worker:
             self._progress.mark(progress.WORKER_START, "")
             descriptors = (theirs.fileno(), note.fileno())
             arguments = [str(number) for number in descriptors]
-            self._process = start_child(MODULE, arguments, descriptors=descriptors)
+            self._process = start_child(module, arguments, descriptors=descriptors)
 
     @property
     def step(self) -> WorkerStep:

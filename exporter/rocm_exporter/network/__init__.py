@@ -1,0 +1,1 @@
+"""Reads the node's RDMA NICs, in a worker of their own."""

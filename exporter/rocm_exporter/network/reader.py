@@ -1,0 +1,100 @@
+"""Reads the NICs that a request names."""
+
+import math
+import time
+from collections.abc import Callable
+
+from rocm_exporter.hardware import progress
+from rocm_exporter.hardware.files import list_names, read_text
+from rocm_exporter.hardware.messages import NicDescription, RawNic, RawNode, ReadRequest
+from rocm_exporter.hardware.progress import Mark
+from rocm_exporter.network.discovery import SLINGSHOT, describe_nics, list_nics
+from rocm_exporter.network.ports import SLOW_SECONDS, PortReader, RdmaPort, SlingshotPort
+
+MAX_MLX5_PORTS = 2  # in switchdev mode it has many, and all but the first stand for other functions
+
+
+class NicReader:
+    """Owns one NIC's ports, for as long as the driver keeps it registered under one name."""
+
+    def __init__(self, sysfs: str, device: NicDescription) -> None:
+        self.device = device
+        self._sysfs, self._folder = sysfs, f"{sysfs}/class/{device.path}"
+        self._ports: list[PortReader] = []
+        self._firmware: str | None = None
+        self._model = ""
+
+    def read(self, request: ReadRequest, mark: Mark, clock: Callable[[], float]) -> RawNic:
+        def begin(step: str) -> bool:
+            if is_allowed := request.allows(step, self.device.path):
+                mark(step, self.device.path)
+            return is_allowed
+
+        now = clock()
+        if not self._ports:  # the kernel lists a device a moment before its ports
+            begin(progress.IDENTITY)
+            self._firmware = read_text(f"{self._folder}/fw_ver") or None
+            ids = ("device/vendor", "device/device", "device/subsystem_device", "board_id")
+            self._model = " ".join(filter(None, (read_text(f"{self._folder}/{n}") for n in ids)))
+            self._ports = self._find_ports()
+        ports = tuple(port.read(now, begin) for port in self._ports)
+        return RawNic(
+            device=self.device,
+            firmware=self._firmware,
+            model=self._model,
+            ports=ports,
+            read_at=now,
+            read_seconds=clock() - now,
+        )
+
+    def _find_ports(self) -> list[PortReader]:
+        sysfs, folder, reads_errors = self._sysfs, self._folder, not self.device.virtual_function
+        if self.device.path.startswith(f"{SLINGSHOT}/"):
+            return [SlingshotPort(sysfs, folder, 1, reads_errors=reads_errors)]
+        numbers = sorted(int(name) for name in list_names(f"{folder}/ports") if name.isdecimal())
+        if self.device.driver == "mlx5_core" and len(numbers) > MAX_MLX5_PORTS:
+            del numbers[1:]
+        return [RdmaPort(sysfs, folder, number, reads_errors=reads_errors) for number in numbers]
+
+
+class NetworkReader:
+    """Owns a reader for each NIC. It answers a request as `NodeReader` does for GPUs."""
+
+    def __init__(self, mark: Mark, clock: Callable[[], float] = time.monotonic) -> None:
+        self._mark, self._clock = mark, clock
+        self._listed: dict[str, int] = {}
+        self._readers: dict[str, NicReader] = {}  # by path
+        self._bus: frozenset[str] = frozenset()
+        self._bus_at = -math.inf
+
+    def read(self, request: ReadRequest) -> RawNode:
+        self._mark(progress.NIC_DISCOVERY, "")
+        self._discover(request.sysfs)
+        others = request.skip | request.done
+        unread = [p for p in self._readers if p not in others and request.only in (None, p)]
+        nics, misread, ends_at = [], {}, self._clock() + request.budget_seconds
+        while unread and self._clock() < ends_at:
+            path = unread.pop(0)
+            try:
+                nics.append(self._readers[path].read(request, self._mark, self._clock))
+            except Exception as error:
+                misread[path] = repr(error)
+        return RawNode(
+            bound=tuple(self._readers),
+            nics=tuple(nics),
+            unread=tuple(unread),
+            misread=misread,
+            pci_addresses=self._bus,
+        )
+
+    def _discover(self, sysfs: str) -> None:
+        if (listed := list_nics(sysfs)) != self._listed:
+            known, self._readers = self._readers, {}
+            for device in describe_nics(sysfs, listed):
+                kept = known.get(device.path)
+                is_same = kept and kept.device == device
+                self._readers[device.path] = kept if kept and is_same else NicReader(sysfs, device)
+            self._listed, self._bus_at = listed, -math.inf
+        if self._clock() - self._bus_at >= SLOW_SECONDS:
+            self._bus = frozenset(list_names(f"{sysfs}/bus/pci/devices"))
+            self._bus_at = self._clock()

@@ -1,0 +1,166 @@
+"""Turns the NICs' raw readings into the snapshot's: totals that never fall, and rates."""
+
+import math
+from collections.abc import Mapping
+
+import msgspec
+
+from rocm_exporter.hardware.messages import LINK_UP, NicCount, RawNic, RawNode, RawPort
+from rocm_exporter.model import FRESH_INTERVALS, Feature, Nic, NicInfo, NicReadings
+from rocm_exporter.network.counter_files import CONGESTION, ETHERNET_LINK, RECEIVE, TRANSMIT
+from rocm_exporter.network.ports import SLOW_SECONDS
+from rocm_exporter.pipeline.totals import RawCount
+from rocm_exporter.supervision.events import Round
+
+WRAP = 2**32
+
+
+class PortTotals(msgspec.Struct):
+    """Of one port. It is part of the checkpoint."""
+
+    binding: int
+    netdev: str | None = None
+    counts: dict[str, RawCount] = {}  # by kind
+
+    def follow(self, counts: Mapping[str, NicCount]) -> dict[str, int]:
+        """Returns the totals that are true. A counter that has stuck gives none."""
+        for kind, count in counts.items():
+            raw = count.value
+            known = self.counts.setdefault(kind, RawCount(raw, raw))
+            # A 0 is more likely a restart, and the next read tells.
+            if count.may_wrap and raw and WRAP // 2 < known.believed - raw < WRAP:
+                self.counts[kind] = RawCount(known.total + WRAP - known.believed + raw, raw)
+            else:
+                known.take(raw)
+        return {kind: self.counts[kind].total for kind, c in counts.items() if not c.is_stuck}
+
+    def note_source(self, binding: int, port: RawPort) -> None:
+        """Call it before `follow`, with each reading that has errors."""
+        counts = {**port.traffic, **(port.errors or {})}
+        for kind in counts.keys() & self.counts.keys():
+            known, raw = self.counts[kind], counts[kind].value
+            if binding != self.binding and raw < known.believed:  # the driver was reloaded
+                self.counts[kind] = RawCount(known.total, 0)
+            elif port.netdev != self.netdev and kind in ETHERNET_LINK:  # as when it joins a bond
+                self.counts[kind] = RawCount(known.total, raw)
+        self.binding, self.netdev = binding, port.netdev
+
+
+class PortTracker:
+    """Owns one port's latest readings."""
+
+    def __init__(self, nic: RawNic, port: RawPort, totals: PortTotals, interval: float) -> None:
+        self.nic, self.port, self.totals = nic, port, totals
+        self.read_at = self.errors_read_at = -math.inf  # of the last that succeeded
+        self._interval = interval
+        self._readings = NicReadings()
+        self._traffic: dict[str, int] = {}
+        self._errors: dict[str, int] = {}
+
+    def observe(self, nic: RawNic, port: RawPort) -> None:
+        self.nic, self.port = nic, port
+        if port.state is None:
+            return
+        if port.errors is not None or nic.device.virtual_function:
+            self.totals.note_source(nic.device.binding, port)
+        if port.errors is not None:
+            self._errors, self.errors_read_at = self.totals.follow(port.errors), nic.read_at
+        elif nic.read_at - self.errors_read_at > FRESH_INTERVALS * max(
+            SLOW_SECONDS, self._interval
+        ):
+            self._errors = {}
+        traffic = self.totals.follow(port.traffic)
+        self._readings = NicReadings(
+            link_up=port.state == LINK_UP,
+            speed_bytes_per_second=port.speed_bytes_per_second,
+            transmit_bytes=traffic.get(TRANSMIT),
+            receive_bytes=traffic.get(RECEIVE),
+            transmit_bytes_per_second=self._rate(TRANSMIT, traffic),
+            receive_bytes_per_second=self._rate(RECEIVE, traffic),
+            errors={kind: n for kind, n in self._errors.items() if kind not in CONGESTION},
+            congestion={kind: n for kind, n in self._errors.items() if kind in CONGESTION},
+        )
+        self._traffic, self.read_at = traffic, nic.read_at
+
+    def is_fresh(self, now: float) -> bool:
+        is_recent = now - self.read_at <= FRESH_INTERVALS * self._interval
+        return is_recent and self.port.state is not None
+
+    def as_served(self, now: float) -> Nic:
+        device, port, is_fresh = self.nic.device, self.port, self.is_fresh(now)
+        return Nic(
+            name=device.name,
+            port=port.number,
+            info=NicInfo(
+                address=device.address,
+                driver=device.driver,
+                firmware=self.nic.firmware,
+                link_layer=port.link_layer,
+                netdev=port.netdev,
+                virtual_function=device.virtual_function,
+            ),
+            gpus=self.nic.gpus,
+            readings=self._readings if is_fresh else None,
+            age_seconds=max(0.0, now - self.read_at) if is_fresh else None,
+        )
+
+    def _rate(self, kind: str, traffic: Mapping[str, int]) -> float | None:
+        seconds = self.nic.read_at - self.read_at
+        if kind not in traffic or kind not in self._traffic or self.totals.counts[kind].is_doubted:
+            return None
+        is_one_step = 0 < seconds <= FRESH_INTERVALS * self._interval
+        return (traffic[kind] - self._traffic[kind]) / seconds if is_one_step else None
+
+
+class NicStage:
+    """Owns a tracker for each port that is listed. `totals` is its part of the checkpoint."""
+
+    def __init__(self, interval: float, totals: dict[str, PortTotals]) -> None:
+        self._interval, self._totals = interval, totals
+        self._trackers: dict[str, PortTracker] = {}  # by the NIC's identity and the port's number
+        self._node: RawNode | None = None  # the last reading
+        self.last_round: Round | None = None
+
+    def resume(self, earlier: Mapping[str, PortTotals]) -> None:
+        """A total that this run has served already must not leap."""
+        self._totals |= {key: each for key, each in earlier.items() if key not in self._totals}
+
+    def observe(self, outcome: Round) -> None:
+        self.last_round, self._node = outcome, outcome.reading or self._node
+        if not outcome.reading:
+            return
+        for nic in outcome.reading.nics:
+            for port in nic.ports:
+                key = f"{nic.device.identity}/{port.number}"
+                if key not in self._trackers:
+                    totals = self._totals.setdefault(key, PortTotals(nic.device.binding))
+                    self._trackers[key] = PortTracker(nic, port, totals, self._interval)
+                self._trackers[key].observe(nic, port)
+        self._drop_unlisted(outcome.reading)
+
+    def nics(self, now: float) -> tuple[Nic, ...]:
+        return tuple(tracker.as_served(now) for _, tracker in sorted(self._trackers.items()))
+
+    @property
+    def features(self) -> dict[str, Feature]:
+        """It has no entry on a node without NICs."""
+        outcome, node = self.last_round, self._node or RawNode()
+        if not outcome or not (node.bound or outcome.failure or outcome.hung):
+            return {}
+        unread = {t.nic.device.path for t in self._trackers.values() if t.port.state is None}
+        problems = dict.fromkeys(unread, "its state cannot be read") | dict(node.misread)
+        problems |= dict.fromkeys(outcome.hung, "it does not answer")
+        words = [f"{path.partition('/')[2]}: {why}" for path, why in sorted(problems.items())]
+        detail = outcome.failure or "; ".join(words)
+        return {"nics": Feature(not detail, detail)}
+
+    def _drop_unlisted(self, node: RawNode) -> None:
+        """A name may also have passed to another NIC."""
+        owners = {nic.device.path: nic.device.identity for nic in node.nics}
+        for key, tracker in list(self._trackers.items()):
+            device = tracker.nic.device
+            owner = owners.get(device.path, device.identity)
+            if device.path not in node.bound or owner != device.identity:
+                del self._trackers[key]
+                if device.virtual_function or device.identity != device.address:
+                    del self._totals[key]  # these come and go without end
