@@ -1,6 +1,6 @@
 # Reboots a node whose condition AMDGPUUnhealthy has been True for five minutes. It needs the chart
 # with nodeCondition.enabled, and Medik8s's Node Health Check and Self Node Remediation operators.
-# The node is not drained first: all its pods end, also for `rocm-exporter cordon`.
+# The node is not drained first: all its pods end.
 # See docs/kubernetes.md.
 apiVersion: remediation.medik8s.io/v1alpha1
 kind: NodeHealthCheck

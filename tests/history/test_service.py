@@ -7,11 +7,14 @@ import sqlite3
 from pathlib import Path
 from types import SimpleNamespace
 from typing import get_args
+from unittest import mock
 
 import msgspec
 import pytest
+from click.testing import CliRunner
 from msgspec.structs import replace
 
+from rocm_exporter.cli import check
 from rocm_exporter.cli.check import exit_status, judge
 from rocm_exporter.health.rules import BY_REASON
 from rocm_exporter.history.report import CordonRecord, HistoryError, cordons_in_force
@@ -49,6 +52,11 @@ from tests.support.remembered import (
 ACTIONS_OF_0_2 = {"watch", "check_application", "check_cooling", "reset", "reboot", "replace"}
 
 
+def checked(snapshot, *arguments):
+    with mock.patch.object(check, "take_snapshot", return_value=snapshot):
+        return CliRunner().invoke(check.check, arguments, catch_exceptions=False).exit_code
+
+
 def out_of_service(bench):
     """The serials, once every scheduler has been seen to agree."""
     snapshot = bench.sample()
@@ -56,9 +64,13 @@ def out_of_service(bench):
     serials = {gpu.info.serial for gpu in snapshot.gpus if gpu.address in out}
     told = device_plugin._health_words(snapshot, withdrawn=())
     assert {gpu for gpu, word in told.items() if word != "healthy"} == out
-    assert (verdict_on(snapshot).status == "True") == bool(out)
+    # A remediator reboots the node for either of these, so a cordon alone must set neither.
+    faults = {f.reason for own in service_of(snapshot).values() for f in own.findings}
+    has_fault = bool(faults - {"cordoned"})
+    assert (verdict_on(snapshot).status == "True") == has_fault
+    assert (checked(snapshot, "--fail-on=unhealthy") == 1) == has_fault
     report = judge(snapshot, None)
-    assert (exit_status(report, "unhealthy") == 1) == bool(out)
+    assert not out or exit_status(report, "degraded") == 1
     assert exit_status(report, None) in ((1, 2) if out else (0, 1, 3))
     if out:
         reason = describe(report.gpus, report.node_findings, simulated=False)
@@ -192,12 +204,13 @@ def test_a_cordon_follows_its_board_and_not_its_slot(bench):
     serial, unique_id = first.serial, first.unique_id
     cordon(bench, serial, note="slow in job 7")
     assert out_of_service(bench) == {serial}
-    assert verdict_on(bench.snapshot).reason == "Cordoned"
+    assert verdict_on(bench.snapshot)[:2] == ("False", "Cordoned")
     assert f"cordon {first.address} --undo" in findings_of(bench.snapshot)[0].advice
     bench.restart_exporter()
     assert out_of_service(bench) == {serial}
     bench.reboot()
     assert reasons(bench.sample(only=second.address))[0] == "cordoned"  # before it is read
+    assert verdict_on(bench.snapshot).status == "Unknown"  # False would end a remediation
     mine = {"serial": serial, "unique_id": unique_id}
     rebuild(bench, gpu0={"serial": second.serial, "unique_id": second.unique_id}, gpu1=mine)
     assert (out_of_service(bench), reasons(bench.snapshot, 1)) == ({serial}, ["cordoned"])

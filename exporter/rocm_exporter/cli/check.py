@@ -29,7 +29,7 @@ from rocm_exporter.model import (
 )
 from rocm_exporter.settings import SettingsError
 from rocm_exporter.views.occupants import acknowledged_by, last_used_by, signed
-from rocm_exporter.views.schedulable import Service, service_of
+from rocm_exporter.views.schedulable import Service, service_of, without_cordons
 
 # Worst first, with the Nagios plugin's word and exit status.
 VERDICTS = {
@@ -80,15 +80,18 @@ def check(as_json: bool, fail_on: str | None, **flags: str | None) -> None:
     """
     try:
         settings = load_settings(flags)
-        report = judge(take_snapshot(settings), settings.expect_gpus)
+        snapshot = take_snapshot(settings)
+        report = verdict = judge(snapshot, settings.expect_gpus)
+        if fail_on == UNHEALTHY:  # node-problem-detector makes the node condition of this
+            verdict = judge(without_cordons(snapshot), settings.expect_gpus)
     except (SettingsError, NoSnapshotError) as error:
-        report = CheckReport(UNKNOWN, str(error))
+        report = verdict = CheckReport(UNKNOWN, str(error))
     except Exception as error:  # Python's own exit status, 1, would pass for a degraded GPU
-        report = CheckReport(UNKNOWN, f"the check failed: {error!r}")
+        report = verdict = CheckReport(UNKNOWN, f"the check failed: {error!r}")
     report = clean(report)
     with contextlib.suppress(OSError):  # the exit status is the verdict, printed or not
         click.echo(msgspec.json.encode(report) if as_json else "\n".join(_lines(report)))
-    raise click.exceptions.Exit(exit_status(report, fail_on))
+    raise click.exceptions.Exit(exit_status(verdict, fail_on))
 
 
 def exit_status(report: CheckReport, fail_on: str | None) -> int:

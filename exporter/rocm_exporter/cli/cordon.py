@@ -19,8 +19,7 @@ def cordon(gpu: str, note: str, duration: str | None, undo: bool, **flags: str |
     """Take a GPU out of service by hand, with no alert.
 
     GPU is an address, a serial or an index. The cordon follows the board through reboots, and from
-    slot to slot. Work that is running on it goes on, unless a remediator reboots nodes on the
-    Kubernetes node condition, which a cordon sets too.
+    slot to slot. Work that is running on it goes on.
     """
     signature = sign(note, duration, undo)
     given = CordonRecord(**signature._asdict(), is_undo=undo)

@@ -5,10 +5,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from rocm_exporter.health.rules import CORDONED
 from rocm_exporter.model import (
     DEGRADED,
     HEALTHY,
     UNHEALTHY,
+    UNKNOWN,
     Container,
     Finding,
     Gpu,
@@ -80,6 +84,20 @@ def _service(gpu: Gpu, is_current: bool) -> GpuService:
         return GpuService(Service.OUT, tuple(f for f in health.findings if f.state == UNHEALTHY))
     is_known = is_current and health.state in (HEALTHY, DEGRADED)
     return GpuService(Service.IN if is_known else Service.UNKNOWN)
+
+
+def without_cordons(snapshot: Snapshot) -> Snapshot:
+    """For what a remediator acts on. It reboots the node, and goes by no reason."""
+    return replace(snapshot, gpus=tuple(map(_without_cordon, snapshot.gpus)))
+
+
+def _without_cordon(gpu: Gpu) -> Gpu:
+    findings = tuple(each for each in gpu.health.findings if each.reason != CORDONED.reason)
+    if findings == gpu.health.findings:
+        return gpu
+    states = {each.state for each in findings}
+    state = next((each for each in (UNHEALTHY, UNKNOWN, DEGRADED) if each in states), HEALTHY)
+    return replace(gpu, health=replace(gpu.health, state=state, findings=findings))
 
 
 def units_of(snapshot: Snapshot) -> list[Unit]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from rocm_exporter.health.rules import most_severe
 from rocm_exporter.model import UNHEALTHY, Finding, Snapshot
-from rocm_exporter.views.schedulable import Service, service_of
+from rocm_exporter.views.schedulable import Service, service_of, without_cordons
 
 MAX_MESSAGE_LENGTH = 1024  # events.k8s.io's limit for the text of an Event
 
@@ -23,7 +23,7 @@ class NodeVerdict(NamedTuple):
 
 
 def verdict_on(snapshot: Snapshot) -> NodeVerdict:
-    status, reason, message = _verdict(snapshot)
+    status, reason, message = _verdict(without_cordons(snapshot))
     label = "Simulated. " if snapshot.simulated else ""
     return NodeVerdict(status, reason, (label + message)[:MAX_MESSAGE_LENGTH])
 
@@ -45,6 +45,10 @@ def _verdict(snapshot: Snapshot) -> NodeVerdict:
     if not snapshot.gpus:
         return NodeVerdict(
             ConditionStatus.FALSE, "NoGpus", "The node has no GPU that amdgpu drives."
+        )
+    if cordoned := ", ".join(gpu.address for gpu in snapshot.gpus if gpu.health.cordon):
+        return NodeVerdict(
+            ConditionStatus.FALSE, "Cordoned", f"No GPU has a fault. Cordoned: GPU {cordoned}."
         )
     return NodeVerdict(ConditionStatus.FALSE, "NoFault", "No GPU is unhealthy or missing.")
 
