@@ -1,8 +1,11 @@
 """What waits, what is dropped, and where the store should not be."""
 
 import contextlib
+import errno
 import os
 import sqlite3
+import time
+from pathlib import Path
 
 import pytest
 
@@ -12,7 +15,7 @@ from rocm_exporter.settings import SamplerSettings
 from rocm_exporter.simulator import cards
 from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.slurm import job_files
-from rocm_exporter.store import losses, writes
+from rocm_exporter.store import database, losses, writes
 from rocm_exporter.store.database import FILE_NAME
 from rocm_exporter.store.filesystems import unfitness
 from rocm_exporter.store.queries import read_history
@@ -21,7 +24,7 @@ from tests.store import small
 from tests.support.billed import HOUR, held_seconds, usage
 from tests.support.holders import Hooks
 from tests.support.lockstep import SteppedStore
-from tests.support.one_shot import run_on
+from tests.support.one_shot import run_command, run_on
 
 
 @pytest.fixture
@@ -65,6 +68,56 @@ def test_rows_that_waited_too_long_are_counted_and_unknown(folder, store, monkey
     assert found.missing == [words]
     assert sum(row.held_gpu_hours for row in found.rows) + found.unknown_gpu_hours == 30
     assert not read_usage(folder, UsageQuery(since=(first + 8) * HOUR)).missing
+
+
+@pytest.mark.parametrize("restarts", [0, 1, 2])
+def test_rows_that_wait_for_a_full_disk_are_written_or_their_loss_is_told(
+    folder, monkeypatch, restarts
+):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    def start():
+        return SteppedStore(SamplerSettings(state_dir=str(folder)), lambda: 0.0)
+
+    def missing(hour):
+        return read_usage(folder, UsageQuery(since=hour * HOUR, until=(hour + 1) * HOUR)).missing
+
+    first, store = small.FIRST_HOUR + small.HOURS, start()
+    hours = range(first, first + max(1, restarts))
+    with monkeypatch.context() as full:
+        for target in ((writes, "write"), (losses, "record"), (Path, "touch")):
+            full.setattr(*target, fail)
+        for hour in hours:
+            store.save(small.sample(hour - first, None, small.held_hour(hour)))
+            store.step()
+            if restarts:
+                store.close()
+                store = start()
+        assert all(map(missing, hours))
+    for _ in range(2):
+        store.step()
+    assert ("store_records" in store.features) == bool(restarts)
+    store.close()
+    assert [len(missing(hour)) for hour in hours] == [bool(restarts)] * len(hours)
+    assert not missing(first - 1) and not missing(hours[-1] + 1)
+    done = run_command(
+        "usage", "--state-dir", str(folder), "--since=2020-01-01", "--until=2040-01-01"
+    )
+    assert (done.returncode, "INCOMPLETE" in done.stdout) == (bool(restarts), bool(restarts))
+
+
+def test_so_is_the_loss_of_a_run_that_never_could_open_the_store(folder, monkeypatch):
+    def fail(_):
+        raise OSError(errno.EIO, "Input/output error")
+
+    settings = SamplerSettings(state_dir=str(folder))
+    with monkeypatch.context() as full:
+        full.setattr(database, "open_for_reading", fail)
+        SteppedStore(settings, lambda: 0.0).close()
+    SteppedStore(settings, lambda: 0.0).close()
+    [words] = read_usage(folder, UsageQuery(since=time.time() - 60)).missing
+    assert "could not be written" in words
 
 
 def test_job_records_past_the_limit_are_counted_once(lockstep, tmp_path, monkeypatch):

@@ -25,6 +25,7 @@ from rocm_exporter.store.cordons import reasons_by_address
 from rocm_exporter.store.database import FILE_NAME, DamagedStoreError, explaining
 from rocm_exporter.store.filesystems import unfitness
 from rocm_exporter.store.salvage import salvage
+from rocm_exporter.store.unwritten import UnwrittenMark
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +42,7 @@ class LockedStore:
         self.losses: list[Loss] = []  # that nobody has seen
         self.unfitness: str | None = None  # of the folder's file system
         self.long_work: str | None = None  # what it is doing, if that may take minutes
+        self.unwritten: UnwrittenMark | None = None  # once the lock is ours
         self.has_jobs = False  # Slurm's hooks have run here
         self._job_reader = JobReader(folder, sysfs, boot_id)
         self._notes = NoteKeeper(folder, sysfs, boot_id)
@@ -141,6 +143,10 @@ class LockedStore:
                 losses.record(self._connection, losses.of_dropped_jobs(dropped))
                 with job_files.locked(self._folder) as files:
                     files.forget_dropped(dropped)
+            if self.unwritten and self.unwritten.lost:
+                self._connection.execute("PRAGMA synchronous = FULL")
+                losses.record(self._connection, losses.of_unwritten(self.unwritten.lost))
+                self.unwritten.lost = self._data_version = None
             is_news = self.has_jobs and losses.note_unreadable_jobs(
                 self._connection, self._job_reader
             )
@@ -160,7 +166,7 @@ class LockedStore:
     def unlock(self) -> None:
         if self._lock is not None:
             os.close(self._lock)
-        self._lock = None
+        self._lock = self.unwritten = None
 
     @property
     def _connection(self) -> sqlite3.Connection:
@@ -240,6 +246,7 @@ class LockedStore:
         self.unlock()
         try:
             self._lock = replacing.lock_folder(self._folder)
+            self.unwritten = UnwrittenMark(self._folder)
         except BlockingIOError:
             with contextlib.suppress(HistoryError), database.reading(self._path) as connection:
                 self.out_of_service = reasons_by_address(connection, time.time())

@@ -13,6 +13,7 @@ from rocm_exporter.slurm.job_files import DroppedJobs, read_dropped
 from rocm_exporter.slurm.job_reader import JobReader
 from rocm_exporter.store.database import FILE_NAME, reading
 from rocm_exporter.store.replacing import changing
+from rocm_exporter.store.unwritten import HourRange, marked_hours
 from rocm_exporter.usage.hours import HOUR
 
 NAMED_PERIODS = 3
@@ -45,9 +46,10 @@ def unseen(database: sqlite3.Connection, folder: Path) -> list[Loss]:
 
 def missing_from(database: sqlite3.Connection, folder: Path, period: Period) -> list[str]:
     """In words. A bill is known to lack these for good, and may lack the rest until it is seen."""
+    hours = marked_hours(folder)  # first, since the mark goes once its loss is recorded
     return [
         loss.message
-        for loss in load(database, folder)
+        for loss in (*load(database, folder), *([of_unwritten(hours)] if hours else ()))
         if any(overlap(period, lost) for lost in loss.periods)
         or (loss.may_touch_any_period and loss.seen_time is None and period[0] < loss.time)
     ]
@@ -74,6 +76,13 @@ def of_dropped_jobs(dropped: DroppedJobs) -> Loss:
         "since no exporter had collected them"
     )
     return Loss(id=dropped.id, time=dropped.time, message=message, periods=periods)
+
+
+def of_unwritten(hours: HourRange) -> Loss:
+    periods = periods_of([hours])
+    message = f"usage {in_words(periods)} is missing, since the store could not be written"
+    name = "unwritten-{}-{}".format(*hours)
+    return Loss(id=name, time=time.time(), message=message, periods=periods)
 
 
 def note_unreadable_jobs(database: sqlite3.Connection, jobs: JobReader) -> bool:

@@ -17,6 +17,7 @@ from rocm_exporter.store import losses
 from rocm_exporter.store.database import USUAL_FOLDER, UnreadableStoreError, explaining, folder_of
 from rocm_exporter.store.locked_store import LockedStore
 from rocm_exporter.store.writes import CROWDED_JOURNAL_BYTES, FULL_JOURNAL_BYTES, WriteBatch
+from rocm_exporter.usage.hours import HOUR
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +56,7 @@ class StoreThread:
         self._busy_since: float | None = None
         self._may_be_read = True  # as far as is known
         self._awaited_until = clock() + AWAITED_SECONDS
+        self._start_time = time.time()
         self._guard = threading.Lock()  # of the batches
         self._waiting = WriteBatch()
         self._unconfirmed = WriteBatch()  # whose write is under way, or has reported failure
@@ -74,8 +76,10 @@ class StoreThread:
 
     @property
     def features(self) -> dict[str, Feature]:
-        """The store's own, and two that are there only while something is wrong."""
+        """The store's own, and three that are there only while something is wrong."""
         features = {"store": feature} if (feature := self.feature) else {}
+        if self._is_unread and feature:
+            features["store_history"] = Feature(False, "its cordons and past faults are unread")
         if self._file and (lost := self._file.losses):
             words = "; ".join(loss.message for loss in lost[-SHOWN_LOSSES:])
             features["store_records"] = Feature(False, words)
@@ -85,11 +89,16 @@ class StoreThread:
 
     @property
     def is_awaited(self) -> bool:
-        """Whether there may be a history that is ours to read, and that is still unread.
+        """The wait ends, or a disk that has failed for good would cost the GPUs' health for good.
 
-        The wait ends, or a disk that has failed for good would cost the GPUs' health for good.
+        From then on, schedulers go by the feature `store_history`.
         """
-        return not self.stored and self._may_be_read and self._clock() < self._awaited_until
+        return self._is_unread and self._clock() < self._awaited_until
+
+    @property
+    def _is_unread(self) -> bool:
+        """Whether there may be a history that is ours to read, and that is still unread."""
+        return not self.stored and self._may_be_read
 
     @property
     def out_of_service(self) -> dict[str, list[str]]:
@@ -98,14 +107,7 @@ class StoreThread:
 
     def unwritten_in(self, period: losses.Period) -> list[str]:
         """In words, what a failing store lacks of that period."""
-        if not (feature := self.feature) or feature.up:
-            return []
-        with self._guard:
-            hours = {key[0] for b in (self._unconfirmed, self._waiting) for key in b.hours.rows}
-            hours.update(
-                *(b.dropped.hours for b in (self._unconfirmed, self._waiting) if b.dropped)
-            )
-        periods = losses.periods_of((hour, hour) for hour in hours)
+        periods = losses.periods_of((hour, hour) for hour in self._unwritten_hours())
         if not any(losses.overlap(period, each) for each in periods):
             return []
         return [f"usage {losses.in_words(periods)} waits for the store to work again"]
@@ -127,6 +129,20 @@ class StoreThread:
         self._wake.set()
         self._thread.join(seconds)
 
+    def _unwritten_hours(self) -> set[int]:
+        if not (feature := self.feature) or feature.up:
+            return set()
+        with self._guard:
+            batches = self._unconfirmed, self._waiting
+            hours = {key[0] for batch in batches for key in batch.hours.rows}
+            return hours.union(*(batch.dropped.hours for batch in batches if batch.dropped))
+
+    def _mark_unwritten(self) -> None:
+        if self._file and self._file.unwritten:
+            # Until the store has been read, the whole run's rows wait in the pipeline.
+            run = {int(wall // HOUR) for wall in (self._start_time, time.time())}
+            self._file.unwritten.set(self._unwritten_hours() if self._file.stored else run)
+
     def _run(self) -> None:
         retry_seconds, is_first = FIRST_RETRY_SECONDS, True
         while True:
@@ -134,6 +150,7 @@ class StoreThread:
             self._wake.clear()
             self._busy_since = time.monotonic()
             self._feature, has_failed = self._try(is_last)
+            self._mark_unwritten()
             self._busy_since = None
             if self._read_changes() or is_first:
                 self._on_change()
