@@ -31,12 +31,13 @@ from rocm_exporter.settings import RemoteSettings, SamplerSettings, SettingsErro
 from rocm_exporter.settings_parser import validate
 from rocm_exporter.sources.source import Source
 from rocm_exporter.tenants.cgroups import HOST
-from rocm_exporter.views.schedulable import Service, service_of
+from rocm_exporter.views.schedulable import STORED_REASONS, Service, lacks_history, service_of
 
 __all__ = [
     "HEALTHY",
     "HOST",
     "KFD",
+    "STORED_REASONS",
     "UNHEALTHY",
     "UNKNOWN",
     "ComputeUnit",
@@ -56,6 +57,7 @@ __all__ = [
     "Usage",
     "about",
     "cordoned_gpus",
+    "lacks_history",
     "list_gpus",
     "local_source",
     "memory_file",

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from rocm_exporter import Snapshot
-from rocm_exporter.embedding import Gpu, Service, service_of
+from rocm_exporter.embedding import STORED_REASONS, Gpu, Service, lacks_history, service_of
 from rocm_exporter_backendai.boards import Board, Survey
 from rocm_exporter_backendai.log import log
 from rocm_exporter_backendai.slots import Slots
@@ -14,7 +14,6 @@ CORDONED = "it is cordoned"
 REPARTITIONED = "its partition mode has changed; restart the agent to offer it in the new one"
 # Reasons of findings.
 _GONE = {"lost", "unbound"}
-_KNOWN_BY_A_STORE = {"cordoned", "recurring"}
 
 
 class Availability:
@@ -42,8 +41,8 @@ class Availability:
         self._reasons = self._reasons_after(snapshot)
         if reduced:
             for key, told in self._reasons_after(reduced).items():
-                own = self._reasons[key] - _KNOWN_BY_A_STORE
-                self._reasons[key] = own | (told & _KNOWN_BY_A_STORE)
+                own = self._reasons[key] - STORED_REASONS
+                self._reasons[key] = own | (told & STORED_REASONS)
         self._update()
 
     def note_cordons(self, gpus: Iterable[Gpu]) -> None:
@@ -58,7 +57,8 @@ class Availability:
 
     def _reasons_after(self, snapshot: Snapshot) -> dict[str, set[str]]:
         gpus, reasons = {gpu.address: gpu for gpu in snapshot.gpus}, {}
-        service, has_store = service_of(snapshot), "store" in snapshot.exporter.features
+        service = service_of(snapshot)
+        has_store = "store" in snapshot.exporter.features and not lacks_history(snapshot)
         for key, board in self._slots.offered.items():
             listed = filter(None, map(gpus.get, board.addresses))
             dies = [service[gpu.address] for gpu in listed if board.has(gpu)]
@@ -66,7 +66,7 @@ class Availability:
             # stands in for `exporter_url` has no store.
             kept = self._reasons.get(key, set())
             if len(dies) == len(board.dies) and all(d.status is not Service.UNKNOWN for d in dies):
-                kept = set() if has_store else kept & _KNOWN_BY_A_STORE
+                kept = set() if has_store else kept & STORED_REASONS
             reasons[key] = kept | {each.reason for die in dies for each in die.findings}
         return self._reasons | reasons
 

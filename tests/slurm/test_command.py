@@ -4,7 +4,17 @@ import pytest
 from click.testing import CliRunner
 
 from rocm_exporter.cli import slurm_health
-from rocm_exporter.model import DEGRADED, HEALTHY, UNHEALTHY, UNKNOWN, Gpu, Health, Snapshot
+from rocm_exporter.model import (
+    DEGRADED,
+    HEALTHY,
+    UNHEALTHY,
+    UNKNOWN,
+    ExporterState,
+    Feature,
+    Gpu,
+    Health,
+    Snapshot,
+)
 from rocm_exporter.simulator import cards
 from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.profiles import boards
@@ -110,6 +120,19 @@ def test_an_operators_drain_is_left(scontrol, health, state):
     done = health([state], "--resume")
     assert (done.exit_code, scontrol.calls) == (0, [SHOW])
     assert "left as IDLE+DRAIN ('fan 3" in done.output
+
+
+@pytest.mark.parametrize(
+    ("fault", "is_resumed"),
+    [("lost", True), ("recurring", False), ("cordoned", False), ("lost and 1 more", False)],
+)
+def test_an_unreadable_store_keeps_only_a_drain_that_it_may_know_more_of(
+    scontrol, health, fault, is_resumed
+):
+    scontrol.shows(SHOWN["ours"].replace("ecc_uncorrectable", fault))
+    exporter = ExporterState(features={"store_history": Feature(False)})
+    assert health([HEALTHY], "--resume", exporter=exporter).exit_code == 0
+    assert ([*UPDATE, "State=UNDRAIN"] in scontrol.calls) == is_resumed
 
 
 def test_an_operators_words_go_back_as_they_came(scontrol, health):

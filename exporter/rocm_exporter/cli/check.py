@@ -29,7 +29,7 @@ from rocm_exporter.model import (
 )
 from rocm_exporter.settings import SettingsError
 from rocm_exporter.views.occupants import acknowledged_by, last_used_by, signed
-from rocm_exporter.views.schedulable import Service, service_of, without_cordons
+from rocm_exporter.views.schedulable import Service, lacks_history, service_of, without_cordons
 
 # Worst first, with the Nagios plugin's word and exit status.
 VERDICTS = {
@@ -102,7 +102,7 @@ def exit_status(report: CheckReport, fail_on: str | None) -> int:
     return PASSED if report.is_complete else CANNOT_TELL
 
 
-def judge(snapshot: Snapshot, expected_gpus: int | None) -> CheckReport:
+def judge(snapshot: Snapshot, expected_gpus: int | None, needs_history: bool = True) -> CheckReport:
     service = service_of(snapshot)
     counts = Counter(
         UNHEALTHY if service[gpu.address].status is Service.OUT else gpu.health.state
@@ -122,6 +122,9 @@ def judge(snapshot: Snapshot, expected_gpus: int | None) -> CheckReport:
         summary += f"; {expected_gpus} expected"
     if snapshot.acknowledged:
         summary += f"; {len(snapshot.acknowledged)} acknowledged"
+    if needs_history and lacks_history(snapshot):
+        states.add(UNKNOWN)
+        summary += "; the store cannot be read"
     if snapshot.stale or not (found or states) or found - VERDICTS.keys():
         states.add(UNKNOWN)
     return CheckReport(

@@ -20,6 +20,7 @@ from rocm_exporter.slurm.decision import (
 from rocm_exporter.slurm.node import SlurmNode
 from rocm_exporter.slurm.reason import describe
 from rocm_exporter.slurm.scontrol import Scontrol, ScontrolError
+from rocm_exporter.views.schedulable import lacks_history
 
 
 class _UnknownHealth(click.ClickException):
@@ -50,7 +51,7 @@ def health(resume: bool, node: str | None, **flags: str | None) -> None:
     try:
         scontrol = Scontrol(name)  # its absence must show before the first fault
         snapshot = take_snapshot(settings)
-        report = judge(snapshot, settings.expect_gpus)
+        report = judge(snapshot, settings.expect_gpus, needs_history=False)
         if report.state == UNHEALTHY:
             fault = describe(report.gpus, report.node_findings, snapshot.simulated)
             shown = scontrol.show()
@@ -59,7 +60,8 @@ def health(resume: bool, node: str | None, **flags: str | None) -> None:
             raise _UnknownHealth(report.summary)
         elif report.state == HEALTHY and resume:
             shown = scontrol.show()
-            outcome = _carry_out(when_healthy(shown), shown, scontrol)
+            step = when_healthy(shown, lacks_history=lacks_history(snapshot))
+            outcome = _carry_out(step, shown, scontrol)
         else:  # all of a cluster's nodes come here at once, so spare the controller
             outcome = "nothing to do"
     except NoSnapshotError as error:

@@ -17,7 +17,13 @@ from rocm_exporter.model import HEALTHY, UNHEALTHY, Feature, Snapshot
 from rocm_exporter.settings import AUTO, SettingsError
 from rocm_exporter.sources.source import Source, status_of
 from rocm_exporter.sources.status import Link, StatusBoard
-from rocm_exporter.views.schedulable import Service, service_of, units_of
+from rocm_exporter.views.schedulable import (
+    STORED_REASONS,
+    Service,
+    lacks_history,
+    service_of,
+    units_of,
+)
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +59,7 @@ class HealthSocket:
         if not importlib.util.find_spec("grpc"):
             raise SettingsError("device_plugin_socket needs rocm-exporter's `grpc` extra")
         calls = _Calls(status_of(source), is_expected=self._is_expected)
-        listener = _Listener(self._file, _service(source, calls))
+        listener = _Listener(self._file, _service(source, calls, _KeptOut(self._file.parent)))
         try:
             if (trouble := await self._check(listener, calls)) and self._is_expected:
                 raise SettingsError(f"device_plugin_socket: {trouble}")
@@ -168,6 +174,43 @@ class _Calls:
             self._status.links.pop(Link.DEVICE_PLUGIN, None)
 
 
+class _KeptOut:
+    """The GPUs that the store keeps out, for a later run that cannot read the store.
+
+    The plugin remembers nothing. So each has an empty file beside the socket, whose folder works
+    whenever the plugin can ask at all.
+    """
+
+    PREFIX = "rocm-exporter-withdrawn-"
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._addresses: set[str] = set()
+        with suppress(OSError):
+            files = folder.glob(f"{self.PREFIX}*")
+            self._addresses = {file.name.removeprefix(self.PREFIX) for file in files}
+
+    def after(self, snapshot: Snapshot) -> set[str]:
+        before, service = self._addresses, service_of(snapshot)
+        self._addresses = {
+            address
+            for address, own in service.items()
+            if any(finding.reason in STORED_REASONS for finding in own.findings)
+            or (address in before and (lacks_history(snapshot) or own.status is Service.UNKNOWN))
+        } | (before - service.keys())
+        for address in before ^ self._addresses:  # off the loop, since the disk may hang
+            asyncio.get_running_loop().run_in_executor(None, self._save, address)
+        return self._addresses
+
+    def _save(self, address: str) -> None:
+        file = self._folder / f"{self.PREFIX}{address}"
+        with suppress(OSError):
+            if address in self._addresses:
+                file.touch()
+            else:
+                file.unlink()
+
+
 def _is_served(file: Path) -> bool:
     """It removes a socket that a crash has left."""
     with socket.socket(socket.AF_UNIX) as client:
@@ -186,7 +229,7 @@ def _is_served(file: Path) -> bool:
     return True
 
 
-def _service(source: Source, calls: _Calls) -> Any:
+def _service(source: Source, calls: _Calls, kept_out: _KeptOut) -> Any:
     import grpc
 
     response = message_classes(_MESSAGES)["Response"]
@@ -201,6 +244,7 @@ def _service(source: Source, calls: _Calls) -> Any:
         with status_of(source).errors.containing(OUTPUT, "the answer to the device plugin"):
             snapshot = source.snapshot
             words = _health_words(snapshot, withdrawn)
+            words |= dict.fromkeys(kept_out.after(snapshot), UNHEALTHY)
             withdrawn = {address for address, word in words.items() if word == UNHEALTHY}
             return response(states=_states(snapshot, words))
         return await context.abort(grpc.StatusCode.INTERNAL, "see the exporter's log")

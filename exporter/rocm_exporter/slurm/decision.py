@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from rocm_exporter.slurm.node import SlurmNode
-from rocm_exporter.slurm.reason import SEPARATOR, is_ours, put_before
+from rocm_exporter.slurm.reason import SEPARATOR, is_ours, may_need_the_store, put_before
 
 # States and flags are those of src/common/slurm_protocol_defs.c. UNKNOWN is a node that has not
 # registered, and slurmd runs the check once before it does.
@@ -42,8 +42,10 @@ def when_unhealthy(node: SlurmNode, fault: str) -> NodeAction:
     return Leave("it is out of service already")
 
 
-def when_healthy(node: SlurmNode) -> NodeAction:
+def when_healthy(node: SlurmNode, *, lacks_history: bool = False) -> NodeAction:
     """For a caller who has asked for nodes to be resumed."""
+    if lacks_history and may_need_the_store(node.reason):
+        return Leave("the store, which may still have that fault, cannot be read")
     if _is_only_held_by_us(node):
         return Resume()
     if "DRAIN" in node.flags and is_ours(node.reason):

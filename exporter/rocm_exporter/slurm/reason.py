@@ -45,6 +45,11 @@ def is_ours(reason: str) -> bool:
     return bool(_OURS.fullmatch(first)) and SLURMS_NOTES.issuperset(added)
 
 
+def may_need_the_store(reason: str) -> bool:
+    """Whether it names a fault that only the store shows, or leaves some unnamed."""
+    return bool(re.search(r"\b(cordoned|recurring|more); action: ", reason))
+
+
 def put_before(ours: str, old: str) -> str:
     """Keeps all of the old reason but an earlier one of ours."""
     kept = [part for part in old.split(SEPARATOR) if part and not _OURS.fullmatch(part)]

@@ -20,6 +20,8 @@ from rocm_exporter.model import (
     Snapshot,
 )
 
+STORED_REASONS = frozenset({"cordoned", "recurring"})  # nothing but the store shows these
+
 
 class Service(enum.Enum):
     IN = enum.auto()
@@ -84,6 +86,11 @@ def _service(gpu: Gpu, is_current: bool) -> GpuService:
         return GpuService(Service.OUT, tuple(f for f in health.findings if f.state == UNHEALTHY))
     is_known = is_current and health.state in (HEALTHY, DEGRADED)
     return GpuService(Service.IN if is_known else Service.UNKNOWN)
+
+
+def lacks_history(snapshot: Snapshot) -> bool:
+    """The store is unreadable. So keep out what is out for `STORED_REASONS`, and nothing more."""
+    return "store_history" in snapshot.exporter.features
 
 
 def without_cordons(snapshot: Snapshot) -> Snapshot:

@@ -4,12 +4,14 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from rocm_exporter.model import Gpu, Snapshot
-from rocm_exporter.views.schedulable import Service, service_of
+from rocm_exporter.views.schedulable import Service, lacks_history, service_of
 
 
 class TaintPlan(NamedTuple):
     wanted: frozenset[str] = frozenset()
     well_since: Mapping[str, float] = {}  # of the wanted devices that no longer need their taint
+    # Tainted while the store was unreadable, and so for a fault whose end shows without it.
+    without_store: frozenset[str] = frozenset()
 
 
 def plan_taints(
@@ -29,20 +31,22 @@ def plan_taints(
     gpus = _gpus_by_device(snapshot, published)
     # A device of no GPU may be that of one whose name is not known yet, as after a reboot.
     is_unsure = not snapshot.node_read or snapshot.stale or Service.UNKNOWN in service.values()
+    held = set(tainted) - last.without_store if lacks_history(snapshot) else set()
     wanted, well_since = set(), {}
     for device in {*gpus, *tainted}:
         statuses = {service[address] for address in gpus.get(device, ()) if address in service}
         if Service.OUT in statuses:
             wanted.add(device)
         elif device in tainted:
-            if Service.UNKNOWN in statuses or (is_unsure and not statuses):
+            if device in held or Service.UNKNOWN in statuses or (is_unsure and not statuses):
                 wanted.add(device)
             elif now - (since := last.well_since.get(device, now)) < settle_seconds:
                 wanted.add(device)
                 well_since[device] = since
             else:
                 well_since[device] = since  # until its rule has really gone
-    return TaintPlan(frozenset(wanted), well_since)
+    without_store = {*wanted, *tainted} - held if lacks_history(snapshot) else ()
+    return TaintPlan(frozenset(wanted), well_since, frozenset(without_store))
 
 
 def _gpus_by_device(snapshot: Snapshot, published: Mapping[str, str]) -> dict[str, set[str]]:

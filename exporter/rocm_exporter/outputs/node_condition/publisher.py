@@ -83,7 +83,8 @@ class Publisher:
     def _decide(self, source: Source) -> None:
         if not (old := self._state):
             return
-        verdict, timestamp = verdict_on(source.snapshot), _timestamp()
+        published = old.condition.verdict if old.condition else None
+        verdict, timestamp = verdict_on(source.snapshot, published), _timestamp()
         self._state = advance(old, verdict, self._settle_seconds, time.monotonic(), timestamp)
         if event := event_for(old.condition, self._state.condition):
             if self._events.full():

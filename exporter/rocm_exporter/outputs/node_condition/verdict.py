@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from rocm_exporter.health.rules import most_severe
 from rocm_exporter.model import UNHEALTHY, Finding, Snapshot
-from rocm_exporter.views.schedulable import Service, service_of, without_cordons
+from rocm_exporter.views.schedulable import Service, lacks_history, service_of, without_cordons
 
 MAX_MESSAGE_LENGTH = 1024  # events.k8s.io's limit for the text of an Event
 
@@ -22,7 +22,9 @@ class NodeVerdict(NamedTuple):
     message: str
 
 
-def verdict_on(snapshot: Snapshot) -> NodeVerdict:
+def verdict_on(snapshot: Snapshot, published: NodeVerdict | None = None) -> NodeVerdict:
+    if published and "recurring" in published.message and lacks_history(snapshot):
+        return published  # only the Node remembers it now
     status, reason, message = _verdict(without_cordons(snapshot))
     label = "Simulated. " if snapshot.simulated else ""
     return NodeVerdict(status, reason, (label + message)[:MAX_MESSAGE_LENGTH])
@@ -42,6 +44,8 @@ def _verdict(snapshot: Snapshot) -> NodeVerdict:
         return NodeVerdict(
             ConditionStatus.UNKNOWN, "NoData", f"No data from GPU {', '.join(unread)}."
         )
+    if snapshot.gpus and lacks_history(snapshot):
+        return NodeVerdict(ConditionStatus.UNKNOWN, "NoHistory", "The store cannot be read.")
     if not snapshot.gpus:
         return NodeVerdict(
             ConditionStatus.FALSE, "NoGpus", "The node has no GPU that amdgpu drives."
