@@ -14,7 +14,10 @@ import pytest
 
 from rocm_exporter.cli.main import _run
 from rocm_exporter.reports.query import UsageQuery
+from rocm_exporter.simulator import cards
+from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.store.usage_queries import read_usage
+from tests.reports.job_scenes import STEP, JobNode
 
 
 class Printed:
@@ -88,3 +91,17 @@ def serving(answering):
         return answering(answer)
 
     return start
+
+
+@pytest.fixture
+def job_node(lockstep, new_root):
+    """Takes a list of GPUs, or a number of MI300X."""
+
+    def make(gpus=2, name="n1", **options):
+        gpus = boards(cards.MI300X, gpus) if isinstance(gpus, int) else gpus
+        state = str(new_root() / "state")
+        return JobNode(
+            lockstep(gpus, state_dir=state, interval=STEP, **{"rocm": None} | options), name
+        )
+
+    return make

@@ -10,6 +10,7 @@ from rocm_exporter.reports.query import JobFacts
 USER, OPERATOR = "user", "operator"
 JOB, ARRAY, WORKLOAD, COMMAND = "job", "array", "workload", "command"  # what a report is about
 SHORT_SECONDS = 30  # a few samples; a shorter job's work may fall between them
+START_UP_SECONDS = 600
 MAX_EVIDENCE = 3  # lines, for one cause
 
 
@@ -34,6 +35,13 @@ class JobRun(NamedTuple):
     @property
     def seconds(self) -> float:
         return self.facts.end - self.facts.start
+
+    @property
+    def lasting_gpus(self) -> list[GpuFigures]:
+        """Those that can be compared. A workload may have had a GPU only while a pod started."""
+        longest = max((gpu.watched_gpu_seconds for gpu in self.gpus), default=0.0)
+        least = min(longest / 10, START_UP_SECONDS)
+        return [gpu for gpu in self.gpus if gpu.watched_gpu_seconds >= least]
 
     def node_of(self, place: str) -> str:
         """Of a GPU or a NIC."""

@@ -70,7 +70,7 @@ def _no_cause(run: JobRun, total: GpuFigures, unmeasured: Sequence[str]) -> tupl
         return NOT_MEASURED, f"The {run.noun} was too short to be measured well."
     if unmeasured:
         return NOT_MEASURED, "No cause was found, but not everything was measured."
-    if total.load_ratio < GOOD_RATIO or any(gpu.is_shared for gpu in run.gpus):
+    if any(gpu.is_shared or (gpu.load_ratio or 0) < GOOD_RATIO for gpu in run.gpus):
         return NONE_FOUND, "No cause was found."
     return NONE_FOUND, f"No cause was found: the {run.noun} kept its GPUs busy."
 
@@ -128,7 +128,7 @@ def _outliers(run: JobRun, causes: Sequence[Cause]) -> Iterator[Outlier]:
             yield outlier
     loads = {
         gpu.gpu: gpu.load_ratio
-        for gpu in run.gpus
+        for gpu in run.lasting_gpus
         if gpu.load_ratio is not None and not gpu.is_shared and not is_unused(run, gpu)
     }
     if run.noun != ARRAY and run.seconds >= SHORT_SECONDS and len(loads) > 2:

@@ -46,7 +46,7 @@ _OF_NICS = {
 
 def fault_causes(run: JobRun) -> Iterator[Cause]:
     faults = run.facts.faults
-    new = [fault for fault in faults if fault.start >= run.facts.start]
+    new = [fault for fault in faults if not _is_earlier(run, fault)]
     failures = [*_named(faults, _OUT_OF_ORDER), *_named(new, _MISHAPS)]
     # A GPU that fails makes its programs fault, and a program that hangs gets its GPU reset.
     own = [f for f in _named(new, _OF_APPLICATIONS) if f.is_own and not _follows(run, f, failures)]
@@ -64,7 +64,7 @@ def fault_causes(run: JobRun) -> Iterator[Cause]:
 def _gpu_failed(run: JobRun, faults: Sequence[JobFault]) -> Cause:
     # The rest of a hive is only reset along with the GPU that failed.
     gpus = _places([fault for fault in faults if fault.name != "hive_reset"] or faults)
-    when = "while" if faults[-1].start >= run.facts.start else "before"
+    when = "before" if all(_is_earlier(run, fault) for fault in faults) else "while"
     subject = "A GPU" if len(gpus) == 1 else f"{len(gpus)} GPUs"
     return Cause(
         kind=GPU_FAILED,
@@ -120,6 +120,10 @@ def _named(faults: Sequence[JobFault], names: Mapping[str, str]) -> list[JobFaul
     return [fault for fault in faults if fault.name in names]
 
 
+def _is_earlier(run: JobRun, fault: JobFault) -> bool:
+    return fault.is_earlier or fault.start < run.facts.start  # release 0.2 gives only the time
+
+
 def _follows(run: JobRun, fault: JobFault, others: Sequence[JobFault]) -> bool:
     return any(
         0 <= fault.start - other.start <= CAUSE_SECONDS
@@ -135,6 +139,10 @@ def _places(faults: Sequence[JobFault]) -> tuple[str, ...]:
 def _evidence(run: JobRun, faults: Sequence[JobFault], words: Mapping[str, str]) -> tuple[str, ...]:
     def when(fault: JobFault) -> str:
         minutes = (fault.start - run.facts.start) // 60
-        return "from before the start" if minutes < 0 else f"in minute {minutes + 1:.0f}"
+        return (
+            f"since before the {run.noun} came"
+            if _is_earlier(run, fault)
+            else f"in minute {minutes + 1:.0f}"
+        )
 
     return first_few(f"{fault.place} {words[fault.name]}, {when(fault)}." for fault in faults)

@@ -20,7 +20,7 @@ UNUSED_GPUS, WAITING = "unused_gpus", "waiting"
 
 IDLE_RATIO, LOW_RATIO, GOOD_RATIO = 0.005, 0.3, 0.7  # of load
 # A program that only opens a GPU leaves it no more than these.
-START_UP_BYTES, START_UP_SECONDS = 2 << 30, 5
+OPENING_BYTES, OPENING_SECONDS = 2 << 30, 5
 
 
 def is_unused(run: JobRun, gpu: GpuFigures) -> bool:
@@ -28,8 +28,8 @@ def is_unused(run: JobRun, gpu: GpuFigures) -> bool:
         run.seconds >= SHORT_SECONDS * MOSTLY
         and gpu.load_ratio is not None
         and gpu.load_ratio < IDLE_RATIO
-        and gpu.busy_gpu_seconds <= START_UP_SECONDS
-        and gpu.peak_memory_bytes <= START_UP_BYTES
+        and gpu.busy_gpu_seconds <= OPENING_SECONDS
+        and gpu.peak_memory_bytes <= OPENING_BYTES
         and (gpu.evicted_ratio or 0) < IDLE_RATIO
     )
 
@@ -43,19 +43,16 @@ def idleness(run: JobRun, others: Sequence[Cause]) -> Iterator[Cause]:
         yield _unused_gpus(run, unused)
     judged = [
         gpu
-        for gpu in run.gpus
+        for gpu in run.lasting_gpus
         # On a shared GPU, it may have waited for the others.
         if gpu.load_ratio is not None and not gpu.is_shared and not is_unused(run, gpu)
     ]
     held_back = {gpu for cause in others for gpu in cause.gpus}
     had_slow_one = any(_demand([gpu]) >= GOOD_RATIO for gpu in run.gpus if gpu.gpu in held_back)
-    is_explained = had_slow_one or kinds & {NETWORK, SLOW_LINK}
-    if (
-        judged
-        and not is_explained
-        and run.seconds >= SHORT_SECONDS
-        and _demand(judged) < GOOD_RATIO
-    ):
+    if had_slow_one or kinds & {NETWORK, SLOW_LINK} or not judged or run.seconds < SHORT_SECONDS:
+        return
+    # One that is starved of data hides in the mean, while the others spin and wait for it.
+    if _demand(judged) < GOOD_RATIO or any(_demand([gpu]) < MOSTLY for gpu in judged):
         yield _waiting(judged)
 
 

@@ -22,6 +22,7 @@ class GpuFigures(Frozen, frozen=True, kw_only=True):
     busy_gpu_seconds: float = 0.0
     load_ratio: float | None = None
     is_shared: bool = False  # most of its load is an estimated share
+    shares_power: bool = False  # most of its energy is
     mean_watts: float | None = None
     peak_memory_bytes: int = 0
     memory_ratio: float | None = None  # that peak, as a part of the GPU's or partition's memory
@@ -55,6 +56,7 @@ def gpu_figures(row: UsageRow) -> GpuFigures:
         busy_gpu_seconds=busy,
         load_ratio=_part(row.busy_gpu_hours, row.watched_gpu_hours) if is_watched else None,
         is_shared=row.estimated_busy_gpu_hours > MOSTLY * row.busy_gpu_hours,
+        shares_power=row.estimated_energy_kwh > MOSTLY * row.energy_kwh,
         mean_watts=_mean(row.energy_kwh * 1000 or None, row.watched_gpu_hours),
         peak_memory_bytes=row.peak_memory_bytes,
         memory_ratio=_part(row.peak_memory_bytes, met.memory_size_bytes),

@@ -114,6 +114,7 @@ class JobFault(msgspec.Struct, frozen=True, kw_only=True):
     name: _Text
     state: str | None = None  # None for an event
     start: _PastTime
+    is_earlier: bool = False  # it was there before the job came to that GPU
     is_own: bool = False  # the kernel named one of the job's processes
 
     @property

@@ -4,6 +4,7 @@ Load cannot find a slow GPU, since the others spin at 100 % while they wait for 
 call. Its clock can.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from statistics import median_high
@@ -28,6 +29,9 @@ SLOW_GPU, UNEVEN_WORK = "slow_gpu", "uneven_work"
 NOTABLE_RATIO = 0.05  # of the time, on any one GPU
 LOW_CAP_RATIO = 0.95  # of the default. At the default itself, a fully loaded GPU is as it should be
 SLOW_CLOCK_RATIO = 0.85  # of its like; at one power cap, sound chips differ by several percent
+# A clock is read at instants. If it swings by 15 % from one to the next, 5 s later, then this
+# over the root of the seconds is four standard errors of its mean.
+CLOCK_NOISE = 1.3
 LOADED_RATIO = 0.4  # below it, a GPU may lower its clock for lack of work
 FULL_MEMORY_RATIO = 0.9
 HEAT_COST = 0.3  # a guess at the part of its speed that a GPU loses while it is throttled
@@ -152,7 +156,8 @@ def _slow_gpu(run: JobRun, lags: Sequence[_Lag]) -> Iterator[Cause]:
 
 
 def _uneven_work(run: JobRun, lags: Sequence[_Lag]) -> Iterator[Cause]:
-    if run.noun != ARRAY and (lags := [lag for lag in lags if lag.has_more_work]):
+    lags = [lag for lag in lags if lag.has_more_work and not lag.gpu.shares_power]
+    if lags and run.noun != ARRAY:
         yield Cause(
             kind=UNEVEN_WORK,
             owner=USER,
@@ -166,8 +171,11 @@ def _uneven_work(run: JobRun, lags: Sequence[_Lag]) -> Iterator[Cause]:
 
 def _lags(run: JobRun, explained: Collection[str]) -> Iterator[_Lag]:
     """A kernel ends when its slowest XCC does, so that is the clock to compare."""
+    if run.seconds < SHORT_SECONDS:
+        return
     by_model = defaultdict(list)
-    for gpu in run.gpus if run.seconds >= SHORT_SECONDS else ():
+    limit = min(SLOW_CLOCK_RATIO, 1 - CLOCK_NOISE / math.sqrt(run.seconds))
+    for gpu in run.lasting_gpus:
         if gpu.model and gpu.slowest_xcc_hertz and gpu.gpu not in explained:
             by_model[gpu.model].append(gpu)
     for alike in by_model.values():
@@ -176,7 +184,7 @@ def _lags(run: JobRun, explained: Collection[str]) -> Iterator[_Lag]:
         hertz = median_high(gpu.slowest_xcc_hertz or 0.0 for gpu in peers)
         usual = next(gpu for gpu in peers if gpu.slowest_xcc_hertz == hertz)
         for gpu in loaded:
-            if (own := gpu.slowest_xcc_hertz or 0.0) < SLOW_CLOCK_RATIO * hertz:
+            if (own := gpu.slowest_xcc_hertz or 0.0) < limit * hertz:
                 yield _Lag(gpu, own, hertz, _has_more_work(run, gpu, usual))
 
 
@@ -186,4 +194,4 @@ def _has_more_work(run: JobRun, gpu: GpuFigures, usual: GpuFigures) -> bool:
     if own is None or others is None:
         return (gpu.mean_watts or 0) * SLOW_CLOCK_RATIO > (usual.mean_watts or 0)
     # An array's tasks may each do other work, as may those who share the GPU or its board.
-    return own >= MOSTLY and (others < own * MOSTLY or run.noun == ARRAY)
+    return own >= MOSTLY and (others < own * MOSTLY or run.noun == ARRAY or gpu.shares_power)

@@ -1,23 +1,24 @@
 """What a report on one job or workload has besides its sums: its last seconds, and its faults."""
 
 import contextlib
+import functools
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
 from msgspec.structs import replace
 
-from rocm_exporter._helpers.text import escaped
+from rocm_exporter._helpers.text import clean, escaped
 from rocm_exporter.history.report import ListedEntry
+from rocm_exporter.reports.faults_met import faults_met, may_be_shown
 from rocm_exporter.reports.keys import WORKLOAD
-from rocm_exporter.reports.query import JobFacts, JobFault, UsageQuery, UsageRow
+from rocm_exporter.reports.query import UsageQuery, UsageRow
 from rocm_exporter.store.checkpoints import load_checkpoint, load_job_progress
 from rocm_exporter.store.usage_sums import TENANTS_OF_JOB
 from rocm_exporter.tenants.jobs import Job
+from rocm_exporter.tenants.selection import Selection
 from rocm_exporter.usage.hours import HOUR
 from rocm_exporter.usage.types import gpu_fraction
-
-MAX_FAULTS = 50
 
 # As the exporter would store them: its setting wins over the job's own cluster.
 _ADD_USE = """INSERT INTO unbooked_usage (hour, tenant, gpu, first, last, held, cluster)
@@ -83,32 +84,38 @@ def add_faults(
     """To each row's job. `gpus` are by the job's number."""
     if not (jobs := {row.job for row in rows if row.job}):
         return
-    tenants = f"FROM tenants WHERE {WORKLOAD} = :job" if query.workload else TENANTS_OF_JOB
-    ids = database.execute(f"SELECT container_id {tenants}", {"job": query.subject})
-    own = {container_id for (container_id,) in ids}
-    entries = [
-        entry
-        for entry in _entries_since(database, min(job.start for job in jobs))
-        if not entry.pid or entry.container_id in own  # another tenant's event is not the job's
-    ]
-    if query.workload:
-        entries = [entry for entry in entries if _hit_workload(database, query, entry)]
-    with_faults = {
-        job: replace(job, faults=escaped(_faults(job, gpus.get(job.id, set()), entries)))
-        for job in jobs
-    }
+    own = _own_containers(database, query)
+    since = min(job.start for job in jobs)
+    entries = [entry for entry in _entries_since(database, since) if may_be_shown(entry, own)]
+    had_gpu = functools.partial(_workload_had, database, query) if query.workload else None
+    with_faults = {}
+    for job in jobs:
+        faults = faults_met(job, gpus.get(job.id, set()), entries, had_gpu)
+        with_faults[job] = replace(job, faults=escaped(faults))
     for row in rows:
         row.job = row.job and with_faults[row.job]
 
 
-def _hit_workload(database: sqlite3.Connection, query: UsageQuery, entry: ListedEntry) -> bool:
+def _own_containers(database: sqlite3.Connection, query: UsageQuery) -> set[str]:
+    """By id. A sidecar's are only its own pod's."""
+    tenants = f"FROM tenants WHERE {WORKLOAD} = :job" if query.workload else TENANTS_OF_JOB
+    found = database.execute(
+        f"SELECT container_id, container, pod, namespace {tenants}", {"job": query.subject}
+    )
+    selection = Selection(*clean(query.selection))
+    return {names[0] for names in found if not any(selection) or selection.picks(*escaped(names))}
+
+
+def _workload_had(
+    database: sqlite3.Connection, query: UsageQuery, gpu: str, start: float, end: float
+) -> bool:
     """Unlike a job, a workload comes and goes, and moves from GPU to GPU."""
-    start, end = max(entry.start, query.since), query.until if entry.end is None else entry.end
+    start, end = max(start, query.since), min(end, query.until)
     found = database.execute(
         f"""SELECT 1 FROM usage JOIN tenants ON tenants.id = tenant
         WHERE hour BETWEEN ? AND ? AND hour * {HOUR} + last >= ? AND hour * {HOUR} + first <= ?
             AND gpu = ? AND {WORKLOAD} = ? LIMIT 1""",
-        (start // HOUR, end // HOUR, start, end, entry.gpu, query.workload),
+        (start // HOUR, end // HOUR, start, end, gpu, query.workload),
     )
     return found.fetchone() is not None
 
@@ -122,17 +129,3 @@ def _entries_since(database: sqlite3.Connection, since: float) -> Iterator[Liste
     for (body,) in rows:
         with contextlib.suppress(msgspec.DecodeError, UnicodeError):
             yield msgspec.json.decode(body, type=ListedEntry)
-
-
-def _faults(job: JobFacts, gpus: set[str], entries: Sequence[ListedEntry]) -> tuple[JobFault, ...]:
-    found: dict[tuple[str, str, bool], JobFault] = {}
-    for entry in entries:
-        is_over = entry.end is not None and entry.end < job.start
-        if entry.gpu not in gpus or entry.start > job.end or is_over:
-            continue
-        key = entry.gpu, entry.name, entry.start < job.start  # an old one may happen again
-        known = found.get(key) or JobFault(gpu=entry.gpu, name=entry.name, start=entry.start)
-        found[key] = replace(
-            known, state=known.state or entry.state, is_own=known.is_own or bool(entry.pid)
-        )
-    return tuple(found.values())[:MAX_FAULTS]

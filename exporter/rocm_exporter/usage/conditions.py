@@ -112,6 +112,7 @@ class ConditionMeter:
     def measure(self, loads: Sequence[GpuLoad], deltas: Iterable[UsageDelta]) -> TenantConditions:
         """Call it once for each sample, with the deltas of those loads."""
         devices = {Device(g.address, d.partition): (g, d) for g in loads for d in g.devices}
+        caps = {gpu.board: gpu for gpu in loads if gpu.power_cap_watts}  # one die has its board's
         unseen = {gpu.address for gpu in loads if gpu.uses is None}
         earlier, found = self._evictions, {}
         self._evictions = {key: each for key, each in earlier.items() if key[1].gpu in unseen}
@@ -126,7 +127,8 @@ class ConditionMeter:
             if evicted is not None and delta.method:  # with no queue, an eviction stops nothing
                 own = own.plus(_eviction(evicted, delta))
             if self._has_worked_throughout(delta):
-                own = own.plus(_throttling(gpu, delta)).plus(_clocks(device, delta))
+                own = own.plus(_throttling(gpu, caps.get(gpu.board, gpu), delta))
+                own = own.plus(_clocks(device, delta))
             found[key] = own
         return found
 
@@ -143,12 +145,12 @@ def _eviction(seconds: float, delta: UsageDelta) -> Conditions:
     )
 
 
-def _throttling(gpu: GpuLoad, delta: UsageDelta) -> Conditions:
+def _throttling(gpu: GpuLoad, board: GpuLoad, delta: UsageDelta) -> Conditions:
     if not (ratios := gpu.throttled_ratio):
         return UNMEASURED
     seconds = (delta.end - delta.start) * delta.gpu_fraction
     by_cause = {cause: known_times(ratios.get(cause), seconds) for cause in THROTTLE_CAUSES}
-    cap, default, lowered = gpu.power_cap_watts, gpu.default_power_cap_watts, None
+    cap, default, lowered = board.power_cap_watts, board.default_power_cap_watts, None
     if cap and default:
         lowered = known_times(by_cause["power"], cap < LOWERED_CAP_RATIO * default)
     return Conditions(
