@@ -1,9 +1,10 @@
+import contextlib
 import os
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
-from rocm_exporter.simulator.faults import FAULTS
+from rocm_exporter.simulator.faults import FAULTS, NotOnThisGpuError
 from rocm_exporter.simulator.profiles import PROFILES
 from rocm_exporter.simulator.scene import Scene
 from rocm_exporter.simulator.tree import Tree
@@ -56,6 +57,33 @@ def test_a_fault_that_the_profile_cannot_have():
     with demo("--profile", "radeon", "--fault", "pages_pending") as exporter:
         assert exporter.process.wait(60) == 2
         assert "has no ECC" in exporter.log
+
+
+def test_a_fault_on_a_gpu_that_another_has_removed():
+    with demo(
+        "--profile=radeon",
+        "--fault=unbound",
+        "--fault=gpus_missing",
+        "--fault=unbound",
+        "--fault=unbound",
+    ) as exporter:
+        assert exporter.process.wait(60) == 2
+        assert "--fault unbound: not on 0000:c5:00.0: another fault has removed it" in exporter.log
+
+
+def test_a_desktop_can_lose_its_card_while_its_apu_hangs():
+    with demo("--profile=radeon", "--fault=lost", "--fault=unresponsive") as exporter:
+        exporter.wait(lambda s: [gpu.health.state for gpu in s.gpus] == ["unhealthy"] * 2)
+
+
+@pytest.mark.parametrize("profile", PROFILES)
+def test_every_fault_is_injected_or_refused_with_a_reason(make_node, profile):
+    node = make_node(PROFILES[profile]()[:2])
+    injected = set()
+    for name, inject in FAULTS.items():
+        with contextlib.suppress(NotOnThisGpuError), inject(node, node.gpus[1]):
+            injected.add(name)
+    assert injected >= {"lost", "unresponsive"}
 
 
 def test_tenants_come_go_and_share(lockstep):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import errno
 import logging
 import tempfile
 import time
@@ -31,6 +32,7 @@ NIC_CARDS = {"mi300x": CONNECTX7_ROCE}  # by profile
 LATE_FAULT_SECONDS = 3.0  # most faults show as a change, so they wait for the first samples
 EARLY_FAULTS = ("gpus_missing", "unbound", "pages_pending", "pages_retired")
 RESET_SECONDS = 10.0
+_FOLDER_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EPERM)
 
 
 @click.command()
@@ -89,6 +91,8 @@ def _node_folder() -> Iterator[Path]:
         with tempfile.TemporaryDirectory(prefix="rocm-exporter-") as root:
             yield Path(root)
     except OSError as error:
+        if error.errno not in _FOLDER_ERRORS:
+            raise
         raise click.ClickException(
             f"cannot keep the simulated node in {parent}: {error.strerror or error}; "
             "set TMPDIR to another folder"
@@ -101,7 +105,9 @@ async def _simulate(node: SimulatedNode, faults: Sequence[str], settings: ServeS
     scene = Scene(node)
     scene.advance()
     node.step(30)  # warm
-    jobs = [_inject(node, index, name, settings.interval) for index, name in enumerate(faults)]
+    # With more faults than GPUs, the same one may come to a GPU twice.
+    placed = dict.fromkeys((index % len(node.gpus), name) for index, name in enumerate(faults))
+    jobs = [_inject(node, index, name, settings.interval) for index, name in placed]
     await _serve(node, settings, *jobs, _animate(node, scene, _step_seconds(settings)))
 
 
@@ -161,13 +167,15 @@ async def _animate(node: SimulatedNode, scene: Scene, step_seconds: float) -> No
 
 
 async def _inject(node: SimulatedNode, index: int, name: str, interval: float) -> None:
-    gpu = node.gpus[index % len(node.gpus)]
+    gpu = node.gpus[index]
     if name not in EARLY_FAULTS:
         await asyncio.sleep(LATE_FAULT_SECONDS + interval)
+    if not gpu.on_bus or not gpu.driver:
+        raise SettingsError(f"--fault {name}: not on {gpu.address}: another fault has removed it")
     with contextlib.ExitStack() as stack:
         try:
             stack.enter_context(FAULTS[name](node, gpu))
-        except (NotOnThisGpuError, LookupError) as error:
+        except NotOnThisGpuError as error:
             raise SettingsError(f"--fault {name}: not on {gpu.address}: {error}") from None
         log.info("injected %s into %s", name, gpu.address)
         await (asyncio.sleep(RESET_SECONDS) if name == "reset" else asyncio.Event().wait())
