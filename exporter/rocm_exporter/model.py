@@ -42,6 +42,7 @@ class GpuInfo(Frozen, frozen=True, kw_only=True):
     board: str | None = None  # PCI address of the board's first die
     hive: str | None = None  # id of the XGMI hive
     virtual_function: bool = False
+    apu: bool = False  # it shares its package, and so its power reading, with a CPU
 
 
 class PartitionInfo(Frozen, frozen=True, kw_only=True):
@@ -319,6 +320,8 @@ class Hold(Frozen, frozen=True, kw_only=True):
     held_seconds: float
     start_time: float  # when that started from 0
     has_ended: bool = False  # True for the five minutes that the count outlives the holding
+    held_since: float | None = None  # without a break, whoever shared it and though it hung
+    end_time: float | None = None
 
 
 class Process(Frozen, frozen=True, kw_only=True):

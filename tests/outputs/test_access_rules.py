@@ -254,7 +254,8 @@ def test_withheld_processes_are_not_called_known(lockstep):
     public = public_view(whole)
     assert all(each.processes_known for each in whole.gpus)
     assert [each.address for each in public.gpus if not each.processes_known] == [gpu.address]
-    assert held_and_idle(public) == held_and_idle(whole) != []
+    [idle] = held_and_idle(whole)
+    assert idle.processes and held_and_idle(public) == [replace(idle, processes={})]
 
 
 async def test_usage_is_not_narrowed_for_a_client_that_would_not_say_so(serve, monkeypatch):

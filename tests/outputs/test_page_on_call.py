@@ -202,6 +202,20 @@ def test_a_sidecar_says_whose_view_it_is_and_what_to_check(page, show, bench):
     expect(page.locator(".notice.empty")).to_contain_text("If it should, check --namespace.")
 
 
+def test_a_sidecar_has_the_history_of_its_gpu_that_is_lost_and_acknowledged(page, show, bench):
+    start(bench, "mine")
+    bench.sample()
+    show(bench, namespace="lab")
+    expect(page.locator(".card")).to_have_count(1)
+    inflict(bench, "lost")
+    ack(bench, note="for a neighbour")
+    bench.sample()
+    expect(page.locator(".card")).to_have_count(0)
+    page.locator(".set-aside").get_by_role("link", name="History").click()
+    expect(page.locator("pre")).to_contain_text("unhealthy: lost")
+    expect(page.locator("pre")).not_to_contain_text("neighbour")
+
+
 @pytest.mark.parametrize("path", ["/nodes/7", "/nodes/7/"])
 def test_it_works_under_a_proxys_path(page, bench, path):
     with served(bench) as url, proxy(url, "/nodes/7") as outside:
@@ -374,6 +388,7 @@ def test_a_finding_leads_to_the_runbook_and_the_history_and_can_be_acknowledged(
         re.compile("bad_page_limit.*acknowledged by operator at .*: <img src=x> ticket 41")
     )
     card_of(page, bench.gpu).get_by_role("link", name="History").click()
+    expect(page.locator("pre")).to_contain_text(re.compile(r" UTC\] .*Saved bad pages"))
     for words in (f"Serial: {bench.gpu.serial}", "unhealthy: bad_page_limit", "<img src=x> ticket"):
         expect(page.locator("pre")).to_contain_text(words)
     assert overflowing(page) == []
@@ -406,9 +421,10 @@ def test_a_job_is_listed_while_it_holds_an_idle_gpu_and_after_its_end(page, show
     expect(page.locator(".states")).to_contain_text("1 held and idle")
     bench.node.stop(work.pid)
     hooks.epilog(7)
+    ended = date(bench.wall)
     bench.run(10)
     expect(page.locator(".ended li")).to_have_text(
-        ["Slurm job 7 of adaGPU 0, GPU 1held for at least 2 min"]
+        [f"Slurm job 7 of adaGPU 0, GPU 1held for at least 2 min, until {ended} (10 s ago)"]
     )
     expect(page.locator(".idle")).to_have_count(0)
 

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from msgspec.structs import replace
 
 from rocm_exporter import Snapshot
@@ -10,14 +11,17 @@ from rocm_exporter.health.kernel_messages import classify
 from rocm_exporter.model import Container, Limits
 from rocm_exporter.outputs.http.page.plots import WINDOW_SECONDS, PlotPoints
 from rocm_exporter.pipeline.freshness import aged
+from rocm_exporter.simulator.cards import MI300X
 from rocm_exporter.simulator.faults import FAULTS
+from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.simulator.tenants import pod, slurm_job
 from rocm_exporter.simulator.workloads import Workload, steady
 from rocm_exporter.sources.tenant import TenantFilter
+from rocm_exporter.views.figures import date
 from rocm_exporter.views.names import display_name
 from rocm_exporter.views.node import overview
 from rocm_exporter.views.troubles import events_of
-from tests.support.holders import Kubelet
+from tests.support.holders import Hooks, Kubelet
 
 
 def test_history_is_bounded_and_has_gaps_where_readings_were_withheld(lockstep):
@@ -87,6 +91,18 @@ def test_a_sidecar_with_one_die_in_view_still_marks_its_power(lockstep):
     assert (card.figures[2].scope, card.tenants[0].share.power[0]) == ("both dies", "~")
 
 
+@pytest.mark.parametrize(
+    ("profile", "scopes"), [("radeon", ["", "the package"]), ("mi300a", ["the package"] * 4)]
+)
+def test_an_apus_power_is_marked_as_its_packages(lockstep, profile, scopes):
+    run = lockstep(profile, rocm=None)
+    for gpu in run.node.gpus:
+        run.node.start(Workload(gpu=gpu, cgroup=slurm_job(1), demand=steady(0.5)))
+    cards = overview(run.run(15)).cards
+    assert [card.figures[2].scope for card in cards] == scopes
+    assert [card.tenants[0].share.power[0] == "~" for card in cards] == list(map(bool, scopes))
+
+
 def test_only_a_containers_long_id_is_shortened():
     assert display_name(Container(id="3f" * 32)) == "3f" * 6
     assert display_name(Container(id="pbs_123456789.server")) == "pbs_123456789.server"
@@ -142,6 +158,40 @@ def test_a_pod_that_starts_has_not_ended_and_one_that_ends_is_listed_once(lockst
     assert [(each.name, each.places) for each in later().ended] == [
         ("lab/train/main", {"GPU 0": run.gpu.address})
     ]
+
+
+def test_an_ended_holding_has_its_own_length_though_it_was_shared_or_came_again(lockstep):
+    run = lockstep(boards(MI300X, 1), rocm=None)
+
+    def start(number):
+        return run.node.start(Workload(gpu=run.gpu, cgroup=slurm_job(number), demand=steady(0.1)))
+
+    for number in range(1, 5):
+        start(number)
+    run.run(20)
+    for seconds in (30, 20):
+        work = start(9)
+        run.run(seconds)
+        run.node.stop(work.pid)
+        end = date(run.wall + 2.5)  # it is taken to end half a sample later
+        [ended] = overview(run.run(20)).ended
+        assert ended.detail == f"held for {seconds + 2} s, until {end} (18 s ago)"
+
+
+def test_a_holding_runs_through_a_loss_and_a_restart_and_ends_when_slurm_says(lockstep, new_root):
+    run = lockstep(boards(MI300X, 1), rocm=None, state_dir=str(new_root() / "state"))
+    run.sample()
+    hooks = Hooks(run)
+    hooks.prolog(7, [run.gpu])
+    run.run(20)
+    with FAULTS["lost"](run.node, run.gpu):
+        run.run(20)
+    run.restart_exporter()
+    run.run(40)
+    hooks.epilog(7, seconds_late=20)
+    end = date(run.wall - 20)
+    [ended] = overview(run.run(10)).ended
+    assert ended.detail == f"held for at least 60 s, until {end} (30 s ago)"
 
 
 def test_an_event_keeps_its_key_when_an_older_one_drops_out_or_it_repeats():

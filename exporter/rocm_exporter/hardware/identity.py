@@ -98,6 +98,7 @@ class IdentityReader:
             board=gpu.first_die or gpu.address,
             hive=f"{gpu.hive:x}" if gpu.hive else None,
             virtual_function=gpu.is_virtual_function,
+            apu=device_id == MI300A or _has_north_bridge_rail(gpu.folder),
         )
         return GpuDescription(
             address=gpu.address,
@@ -106,7 +107,6 @@ class IdentityReader:
             firmware=self._firmware,
             binding=gpu.binding,
             has_ecc=has_ecc(gpu.folder),
-            is_apu=device_id == MI300A or _has_north_bridge_rail(gpu.folder),
             may_suspend=read_text(f"{gpu.folder}/power/control") == "auto",
         )
 

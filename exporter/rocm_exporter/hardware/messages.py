@@ -72,7 +72,6 @@ class GpuDescription(WireMessage, frozen=True, kw_only=True):
     firmware: Mapping[str, str] = {}
     binding: int | None = None  # changes when the driver takes the GPU up anew
     has_ecc: bool = False
-    is_apu: bool = False
     may_suspend: bool = False
 
 

@@ -68,7 +68,7 @@ class UserReader:
         if self._gpu.address in scan.unknown_gpus:
             return None
         self._mark(progress.PROCESS_MEMORY)
-        is_apu, before = raw.device.is_apu, (self._unaccounted, self._gtt_used)
+        is_apu, before = raw.device.info.apu, (self._unaccounted, self._gtt_used)
         uses = self._rocm_uses(scan, raw, occupancy)
         self._gtt_used = raw.memory.gtt_used_bytes
         # A client is of interest only once it has memory, and the GPU's totals show that.

@@ -172,7 +172,7 @@ def _hotter_than(
 def temperature_high(gpu: GpuFacts) -> CheckResult:
     limits = gpu.readings.limits.critical_celsius if gpu.readings else {}
     margin = gpu.thresholds.temperature_margin_celsius
-    if not limits and gpu.device.is_apu and gpu.readings:
+    if not limits and gpu.device.info.apu and gpu.readings:
         sensors = gpu.readings.sensors.temperature_celsius
         assumed = dict.fromkeys(sensors, gpu.thresholds.apu_critical_celsius)
         return _hotter_than(gpu, assumed, margin, "assumed")

@@ -95,7 +95,8 @@ class TenantFilter:
 
     def history(self, history: History, view: Snapshot) -> History:
         """That of the GPUs in the tenant's view, with nothing of a neighbour or an operator."""
-        addresses = {gpu.address for gpu in view.gpus}
+        # A lost GPU that is acknowledged is no longer listed.
+        addresses = {gpu.address for gpu in view.gpus} | {each.gpu for each in view.acknowledged}
         boards = {
             board.id: replace(board, last_occupants=self._own(board.last_occupants))
             for board in history.gpus

@@ -14,7 +14,7 @@ from rocm_exporter.tenants.cgroups import HOST
 from rocm_exporter.tenants.devices import Device
 from rocm_exporter.tenants.holders import key_of
 from rocm_exporter.usage.holds import Holdings
-from rocm_exporter.usage.types import UsageDelta, known_sum
+from rocm_exporter.usage.types import HoldSpan, UsageDelta, known_sum
 
 RETENTION_SECONDS = 300  # so that a counter's last increase is scraped
 UNWATCHED_SECONDS = 86400  # on a GPU that cannot be read, where its container may be running still
@@ -39,6 +39,7 @@ class HoldTotal(msgspec.Struct, kw_only=True):
     seen_at: float
     seconds: float = 0.0
     excess: float = 0.0  # of those, what was taken back; a counter cannot fall, so it waits
+    latest: tuple[float, float] | None = None  # the start and end of its last unbroken holding
 
 
 class TotalsState(msgspec.Struct, kw_only=True):
@@ -120,6 +121,7 @@ class UsageTotals:
             for holder, device in holdings.current
             if holder.named
         }
+        self._follow_latest(holdings.spans, current)
         holds = []
         for (key, device), total in list(self._state.holds.items()):
             has_ended = (key, device) not in current
@@ -129,6 +131,7 @@ class UsageTotals:
                 del self._state.holds[key, device]
                 self._holders.pop((key, device), None)
             elif holder := self._holders.get((key, device)):
+                since, until = total.latest or (total.seen_at, total.seen_at)
                 hold = Hold(
                     holder=replace(holder, running=False) if has_ended else holder,
                     gpu=device.gpu,
@@ -136,6 +139,8 @@ class UsageTotals:
                     held_seconds=total.seconds,
                     start_time=total.start_time,
                     has_ended=has_ended,
+                    held_since=wall - (now - since),
+                    end_time=wall - (now - until) if has_ended else None,
                 )
                 holds.append(hold)
         return tuple(holds)
@@ -157,6 +162,20 @@ class UsageTotals:
             if total := totals.get(hold_id):
                 net = gain - total.excess
                 total.seconds, total.excess = total.seconds + max(net, 0.0), max(-net, 0.0)
+
+    def _follow_latest(
+        self, spans: Sequence[HoldSpan], current: Collection[tuple[str, Device]]
+    ) -> None:
+        """What is taken back comes first, since it may be booked anew in the same sample."""
+        for span in sorted(spans, key=lambda span: (span.seconds > 0, span.start)):
+            if not span.holder:
+                continue
+            hold_id = key_of(self._counted_as(span.holder)), span.device
+            # One that holds on has only lost a part to another holder.
+            if (total := self._state.holds.get(hold_id)) and (
+                span.seconds > 0 or (span.seconds < 0 and hold_id not in current)
+            ):
+                total.latest = _with_span(total.latest or (span.start, span.start), span)
 
     def _series_of(self, tenant_id: str, now: float, wall: float) -> str:
         """The id under which the tenant is counted. It opens those series if they are new."""
@@ -213,19 +232,30 @@ class UsageTotals:
             usage=tuple(usage),
         )
 
+    def _counted_as(self, holder: Container) -> Container:
+        if holder.id in self._summed:  # held time without its busy time would pass for idle
+            return OTHER
+        return Container(id=HOST) if holder.id == HOST else holder  # only bills tell users apart
+
     def _touch_hold(
         self, holder: Container, device: Device, now: float, start_time: float
     ) -> tuple[str, Device]:
-        if holder.id in self._summed:  # held time without its busy time would pass for idle
-            holder = OTHER
-        elif holder.id == HOST:  # only bills tell its users apart
-            holder = Container(id=HOST)
+        holder = self._counted_as(holder)
         key = key_of(holder)
         if holder.named:
             self._holders[key, device] = holder
         total = HoldTotal(start_time=start_time, seen_at=now)
         self._state.holds.setdefault((key, device), total).seen_at = now
         return key, device
+
+
+def _with_span(holding: tuple[float, float], span: HoldSpan) -> tuple[float, float]:
+    start, end = holding
+    if span.seconds < 0:
+        return (start, max(start, min(end, span.start))) if span.end >= end else holding
+    if span.start > end:
+        return span.start, span.end
+    return (min(start, span.start), max(end, span.end)) if span.end >= start else holding
 
 
 def _is_recent(total: UsageTotal | HoldTotal, now: float) -> bool:

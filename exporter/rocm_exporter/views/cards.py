@@ -98,6 +98,10 @@ def _unused(gpu: Gpu) -> str:
     return "Not in use" if gpu.processes_known else "Who uses it cannot be told"
 
 
+def _power_scope(gpu: Gpu) -> str:
+    return "the package" if gpu.info.apu else "both dies" if is_one_of_two_dies(gpu) else ""
+
+
 def _figures(gpu: Gpu) -> list[CardFigure]:
     """In the order of `headline`."""
     readings = gpu.readings or Readings()
@@ -106,13 +110,12 @@ def _figures(gpu: Gpu) -> list[CardFigure]:
     power_detail = f"of {watts(cap)}" if cap else ""
     if power is None and gpu.up and gpu.info.board not in (None, gpu.address):
         power_detail = "on the other die"
-    power_scope = "both dies" if power is not None and is_one_of_two_dies(gpu) else ""
     causes = {cause for cause, ratio in readings.throttled_ratio.items() if ratio >= 0.1}
     held_back = "throttled" if causes - {"power", "current"} else "power-capped" if causes else ""
     heat = ABSENT if celsius is None else f"{celsius:.0f} °C"
     return [
         CardFigure("Utilization", percent(load), held_back),
         CardFigure("Memory", size(used), f"of {size(total)}" if total else ""),
-        CardFigure("Power", watts(power), power_detail, power_scope),
+        CardFigure("Power", watts(power), power_detail, "" if power is None else _power_scope(gpu)),
         CardFigure("Temperature", heat, main_sensor(readings)),
     ]

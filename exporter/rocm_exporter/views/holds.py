@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from rocm_exporter.model import Container, Frozen, Hold, Process, Snapshot, Usage
 from rocm_exporter.tenants.holders import key_of
-from rocm_exporter.views.figures import duration, is_resting, now_of, percent
+from rocm_exporter.views.figures import ago, date, duration, is_resting, now_of, percent
 from rocm_exporter.views.names import display_name, place_name
 from rocm_exporter.views.occupants import NAMED_PROCESSES
 from rocm_exporter.views.schedulable import Unit, units_of
@@ -35,7 +35,7 @@ def held_and_idle(snapshot: Snapshot) -> list[HoldView]:
     now, holdings = now_of(snapshot), []
     for hold in snapshot.holds:
         place = hold.gpu, hold.partition
-        if hold.has_ended or place not in idle or now - hold.start_time < SHORTEST_SECONDS:
+        if hold.has_ended or place not in idle or now - _since(hold) < SHORTEST_SECONDS:
             continue
         use, own = uses.get((hold.holder.id, *place)), processes[hold.holder.id, *place]
         # Its counters outlive its processes. A reduced snapshot shows those only by their memory.
@@ -93,8 +93,7 @@ def _holding(
         place_name(snapshot, hold.gpu, hold.partition): hold.gpu if hold.gpu in listed else ""
         for hold in in_order
     }
-    # Those who hold a GPU together get a part each, and the count may start with the exporter.
-    held = f"held for at least {duration(max(hold.held_seconds for hold in holds))}"
+    held = _how_long(snapshot, holds)
     return HoldView(
         key=key,
         name=_with_user(holds[0].holder),
@@ -103,6 +102,23 @@ def _holding(
         processes={process.pid: process.name for process in processes[:NAMED_PROCESSES]},
         more_processes=len(processes[NAMED_PROCESSES:]),
     )
+
+
+def _since(hold: Hold) -> float:
+    return hold.held_since or hold.start_time
+
+
+def _how_long(snapshot: Snapshot, holds: Sequence[Hold]) -> str:
+    """The time that passed, and not `held_seconds`, which is the holder's part of the bill."""
+    if any(hold.has_ended and hold.end_time is None for hold in holds):
+        return "ended"  # an older exporter does not say when
+    now, seconds, end = now_of(snapshot), 0.0, 0.0
+    for since, until in sorted((_since(hold), hold.end_time or now) for hold in holds):
+        seconds, end = seconds + max(until - max(since, end), 0), max(end, until)
+    watched_since = (snapshot.exporter.start_time or now) + snapshot.interval_seconds
+    may_be_older = min(map(_since, holds)) <= watched_since
+    held = f"held for {'at least ' if may_be_older else ''}{duration(seconds)}"
+    return f"{held}, until {date(end)} ({ago(now - end)})" if holds[0].has_ended else held
 
 
 def _with_user(holder: Container) -> str:

@@ -95,7 +95,8 @@ def _share(name: str, use: Usage | Process, gpu: Gpu, *, is_estimate: bool) -> S
         load = f"~{load}" if is_estimate else load
         load = load if use.partition is None else f"{load} of P{use.partition}"
     # A board has one power reading, which is divided among its partitions or dies by their load.
-    shares_a_meter = use.partition is not None or is_one_of_two_dies(gpu)
+    # An APU's has its CPU's power in it.
+    shares_a_meter = use.partition is not None or is_one_of_two_dies(gpu) or gpu.info.apu
     if use.power_watts is not None and (is_estimate or shares_a_meter):
         power = f"~{power}"
     return ShareView(name, load, size(use.memory_used_bytes), power)
