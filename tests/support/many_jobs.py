@@ -30,12 +30,18 @@ INSERT INTO hours
         SELECT {began} / 3600 UNION ALL SELECT hour + 1 FROM c WHERE hour + 1 < {end} / 3600)
     SELECT hour FROM c;
 INSERT INTO usage (hour, tenant, gpu, model, cluster, peak_bytes, first, last, held, watched, busy,
-        joules, estimated_busy, estimated_joules, recorded)
+        joules, estimated_busy, estimated_joules, recorded, throttle_watched_seconds, power_seconds,
+        thermal_seconds, memory_thermal_seconds, vr_thermal_seconds, prochot_seconds,
+        lowered_cap_seconds, lowered_cap_joules, clock_seconds, clock_cycles, slowest_xcc_cycles,
+        eviction_watched_seconds, evicted_seconds, default_cap_watts, memory_size_bytes)
     SELECT hour, id, printf('0000:%02x:00.0', 5 + 30 * gpu), 'AMD Instinct MI300X', 'lab',
         id % 137438953472, first, last, held, held, held * 0.61, held * 427.3 + 0.1, 0, 0,
-        3600 * (id = 0)
+        3600 * (id = 0), worked, worked * 0.53, zero, zero, zero, zero, zero, zero, worked * 0.61,
+        worked * 1159000000.1, worked * 1098000000.1, worked, zero, zero + 750, zero + 206141652992
     FROM (
-        SELECT *, last - first AS held FROM (
+        SELECT *, last - first AS held, CASE WHEN id THEN 0 END AS zero,
+            CASE WHEN id THEN last - first - 0.1 END AS worked
+        FROM (
             SELECT start / 3600 + later.n AS hour, id, (jobs.n + gpu.n) % 8 AS gpu,
                 max(0, start % 3600 - later.n * 3600) AS first,
                 min(3600, start % 3600 + seconds - later.n * 3600) AS last
