@@ -47,7 +47,7 @@ INSERT INTO usage (hour, tenant, gpu, model, cluster, peak_bytes, first, last, h
                 min(3600, start % 3600 + seconds - later.n * 3600) AS last
             FROM jobs CROSS JOIN counting AS later CROSS JOIN counting AS gpu
             WHERE later.n * 3600 < start % 3600 + seconds AND gpu.n < gpus)
-        UNION ALL SELECT hour, 0, n, 0, 3600, 0 FROM hours, counting)
+        UNION ALL SELECT hour, 0, n, 0, 3600, 0, NULL, NULL FROM hours, counting)
     WHERE hour < {end} / 3600 ORDER BY 1, 2, 3;
 """
 
