@@ -7,13 +7,15 @@ import uuid
 import pytest
 
 from rocm_exporter.model import Container, Feature
+from rocm_exporter.reports.causes import WORKLOAD
+from rocm_exporter.reports.explanation import explain
 from rocm_exporter.reports.query import UsageQuery
 from rocm_exporter.simulator import cards, tenants
 from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.tenants.lookup import LookupResult
 from rocm_exporter.tenants.pods import PodMetadata
-from tests.support.billed import HOUR, held_seconds, pod_at_work, rows, work
+from tests.support.billed import HOUR, held_seconds, pod_at_work, rows, usage, work
 from tests.support.holders import Kubelet
 from tests.support.processes import COMMAND
 
@@ -155,3 +157,25 @@ def test_a_workloads_report_has_all_its_pods_and_only_the_faults_that_they_met(b
 def test_a_workload_that_cannot_be_reported_on_is_named(bench, options, status, words):
     done = usage_command(bench, *options)
     assert (done.returncode, words in done.stderr) == (status, True), done.stderr
+
+
+def test_a_workload_is_told_its_own_causes_and_a_sidecar_only_its_pods(bench):
+    gpu = bench.node.gpus[1]
+    tell(bench, pod("first"), pod("second"), pod("third"))
+    pod_at_work(bench, "first", 0)
+    bench.run(20)
+    with FAULTS["ecc_uncorrectable"](bench.node, gpu):  # before any of its pods came there
+        bench.run(40)
+        for name in ("second", "third"):
+            pod_at_work(bench, name, 1)
+        gpu.throttled = {"socket_thm": 0.5}
+        bench.run(20)
+        with FAULTS["page_fault"](bench.node, gpu):  # of the pod "second"
+            bench.run(20)
+
+    def causes(**tenant):
+        answer = usage(bench, by="gpu", workload="lab/train", **tenant)
+        return [cause.kind for cause in explain(answer.job, answer.rows, WORKLOAD).causes]
+
+    assert causes() == ["application_fault", "heat"]
+    assert causes(namespace="lab", pod="third") == ["heat"]

@@ -71,7 +71,7 @@ def footnotes(job: JobFacts, total: UsageRow, explanation: Explanation) -> Itera
     if total.unavailable_gpu_hours:
         yield f"Unavailable, and not charged: {total.unavailable_gpu_hours:.4f} GPU-hours."
     yield from explanation.notes
-    yield from map(_fault, job.faults)
+    yield from dict.fromkeys(map(_fault, job.faults))  # several tasks of an array may meet one
 
 
 def _findings(explanation: Explanation) -> Iterator[str]:
