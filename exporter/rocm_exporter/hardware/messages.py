@@ -38,6 +38,7 @@ class ReadRequest(WireMessage, frozen=True, kw_only=True):
     left_out: frozenset[tuple[str, str]] = frozenset()  # a step, and a GPU or "" for all
     occupancy: str = "containers"  # the setting
     cgroup_patterns: tuple[str, ...] = ()  # the setting
+    command_ancestor: int | None = None  # for `run`, the PID that its command descends from
     refresh_ecc: frozenset[str] = frozenset()
     # GPUs whose reset is open, by the kernel log. None is one that the log did not name.
     resetting: frozenset[str | None] = frozenset()

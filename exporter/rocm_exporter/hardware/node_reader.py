@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from rocm_exporter.hardware import progress
+from rocm_exporter.hardware.command_scan import CommandScanner
 from rocm_exporter.hardware.discovery import (
     Inventory,
     PciGpu,
@@ -47,7 +48,7 @@ class NodeReader:
         self._readers: dict[str, GpuReader] = {}
         self._library: Library | str = ""  # or why there is none
         self._library_retry_at = 0.0
-        self._scanner: ProcessScanner | None = None
+        self._scanner: ProcessScanner | CommandScanner | None = None
         self._scan: ProcessScan | None = None  # of this sample
         self._driver = Driver(None)
         self._refusing: set[str] = set()  # GPUs whose last read met with a reset
@@ -175,7 +176,7 @@ class NodeReader:
             self._scanner = None
             return None
         self._mark(progress.PROCESSES, "")
-        self._scanner = self._scanner or ProcessScanner(request.sysfs, request.procfs)
+        self._scanner = self._scanner or _new_scanner(request)
         gpus = self._inventory.gpus | {a: reader.gpu for a, reader in self._readers.items()}
         # The ids of GPUs that other workers read are wanted too, or they might be any GPU's.
         everyone = with_derived_nodes(request.sysfs, [*gpus.values()], may_ask_mode=lambda _: False)
@@ -203,6 +204,12 @@ class NodeReader:
             for address, other in self._inventory.gpus.items()
             if address in request.resetting or address in self._refusing
         )
+
+
+def _new_scanner(request: ReadRequest) -> ProcessScanner | CommandScanner:
+    if request.command_ancestor is None:
+        return ProcessScanner(request.sysfs, request.procfs)
+    return CommandScanner(request.sysfs, request.procfs, request.command_ancestor)
 
 
 def _in_one_line(error: Exception) -> str:

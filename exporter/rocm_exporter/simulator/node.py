@@ -92,7 +92,9 @@ class SimulatedNode:
         work.pid = work.pid or next(self._pids)
         if all(other.pid != work.pid for other in self.workloads):
             ticks = int(self._uptime() * 100)
-            workloads.add_process(self.tree, work.pid, work.name, work.cgroup, ticks, uid=work.uid)
+            workloads.add_process(
+                self.tree, work.pid, work.name, work.cgroup, ticks, uid=work.uid, parent=work.parent
+            )
         workloads.add_files(self.tree, work, self.kfd_ids.values(), self._kfd_id(work))
         workloads.update_files(self.tree, work, self._kfd_id(work), self._chance)
         self.workloads.append(work)

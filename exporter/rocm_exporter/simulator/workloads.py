@@ -32,6 +32,7 @@ class Workload:
     # A load of 0.2 is a fifth of the CUs all the time, or with this, all of them a fifth of it.
     fills_gpu: bool = False
     pid: int = 0  # 0 takes the next free one
+    parent: int = 1
     evicted_milliseconds: int = 0
     secondary_context: int | None = None  # newer drivers let a process have several
 
@@ -73,10 +74,17 @@ def bursts(load: float, seconds: float, seed: int, duty: float = 0.5) -> Demand:
 
 
 def add_process(
-    tree: Tree, pid: int, name: str, cgroup: str, start_ticks: int = 1, *, uid: int = 0
+    tree: Tree,
+    pid: int,
+    name: str,
+    cgroup: str,
+    start_ticks: int = 1,
+    *,
+    uid: int = 0,
+    parent: int = 1,
 ) -> None:
     status = f"Umask:\t0022\nUid:\t{uid}\t{uid}\t{uid}\t{uid}\nGid:\t100\t100\t100\t100"
-    stat = f"{pid} ({name}) S 1 {pid} {pid} 0 -1 {'0 ' * 13}{start_ticks} 0 0"
+    stat = f"{pid} ({name}) S {parent} {pid} {pid} 0 -1 {'0 ' * 13}{start_ticks} 0 0"
     files = {"comm": name, "cgroup": f"0::{cgroup}", "stat": stat, "status": status}
     tree.write(f"proc/{pid}", files)
     for descriptor in range(3):

@@ -33,7 +33,12 @@ class Supervisor:
     """Owns the worker processes. It tells the policy what they do, and does what it orders."""
 
     def __init__(
-        self, settings: SamplerSettings, on_round: Callable[[Round], None], module: str = MODULE
+        self,
+        settings: SamplerSettings,
+        on_round: Callable[[Round], None],
+        module: str = MODULE,
+        *,
+        command_ancestor: int | None = None,
     ) -> None:
         """`module` is what the workers run."""
         request = ReadRequest(
@@ -44,6 +49,7 @@ class Supervisor:
             rocm_path=settings.rocm_path,
             occupancy=settings.occupancy,
             cgroup_patterns=settings.cgroup_patterns,
+            command_ancestor=command_ancestor,
         )
         self._policy = SupervisionPolicy(request, settings.deadline)
         self._on_round, self._module = on_round, module
