@@ -60,7 +60,7 @@ _CRASHES = 'amdgpu_exporter_errors_total{kind="worker_crash"}'
 _RULE_ERRORS = 'amdgpu_exporter_errors_total{kind="rule_error"}'
 _OVERRIDDEN = 'amdgpu_container_info{namespace="rocm-exporter", exported_namespace="lab"}'
 _OTHER_NODE = 'up{instance="node-2"}'
-_GPUS = "amdgpu_exporter_gpus"
+_GPUS, _PUSHED = "amdgpu_exporter_gpus", "amdgpu_exporter_pushed_gpus"
 _OTHER_GPUS = 'amdgpu_exporter_gpus{instance="node-2"}'
 _KUBERNETES = 'kube_node_status_capacity{job="kube-state-metrics", resource="amd_com_gpu"}'
 _ENDS, _DIES = "1x5 stale", "1x5 0x30"  # a series of a target, and its `up`
@@ -227,6 +227,18 @@ _OUTAGES = (
     Case("AMDGPUExporterAbsent", 18, "No GPU of any node is watched in east",
          _NO_TARGET | {"cluster": "east"}, {**_WEST, **_EAST_DOWN},
          {"one of the cluster's answers": {_in("east", "up", 2): "1"}}),
+    Case("AMDGPUExporterAbsent", 40, "No GPU of any node is watched", _NO_TARGET,
+         {"up": "1x5 _", _PUSHED: "8x5 _", '{__name__="up", job="prometheus"}': "1"},
+         {"its exporters have stopped cleanly": {_PUSHED: "8x4 0 _"},
+          "only nodes with no GPU pushed": {_PUSHED: "0x5 _"},
+          "another node still pushes": {_OTHER_NODE: "1"},
+          "one failed long before the last stopped": {
+              _OTHER_NODE: "1x20 _", f'{_PUSHED}{{instance="node-2"}}': "8x19 0 _"}}),
+    Case("AMDGPUExporterAbsent", 40, "No GPU of any node is watched in east",
+         _NO_TARGET | {"cluster": "east"},
+         {**_WEST, _in("east", "up"): "1x5 _", _in("east", _GPUS): "8x5 _",
+          _in("east", _PUSHED): "8x5 _", _in("east", _PUSHED, 2): "8x5 0 _"},
+         {"its pushing pool has scaled to zero": {_in("east", _PUSHED): "8x4 0 _"}}),
     # It stops sending, so no series is marked as stale.
     Case("AMDGPUExporterAbsent", 25, "No GPU of any node is watched in east",
          _NO_TARGET | {"cluster": "east"},

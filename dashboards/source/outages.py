@@ -10,6 +10,7 @@ CLUSTER = "job, cluster"
 DOWN_WITHOUT_GPUS = "instance:amdgpu_down_without_gpus:info"
 LAST_FINDINGS = "gpu:amdgpu_finding_before_outage:info"
 SAMPLE_AGE = "job:amdgpu_newest_sample_age:seconds"
+PUSHED_GPUS = "job:amdgpu_pushed_gpus:sum"
 
 # Findings that can take the host down before their alert has fired.
 HOST_KILLERS = (
@@ -33,7 +34,9 @@ _KNOWN_CLUSTERS = f"last_over_time({SAMPLE_AGE}[1d])"
 
 # Prometheus marks the series of a removed target as stale at once, so they never grow old. Those of
 # a cluster that stops sending do, for five minutes. A sample may be two minutes old.
-_SILENT = f"{_KNOWN_CLUSTERS} > 150 unless on (cluster) {_ANY_TARGET}"
+_LAST_PUSHED = f"last_over_time({PUSHED_GPUS}[1d])"  # 0 if the exporters stopped cleanly
+_SILENT = f"""{_LAST_PUSHED} > 0
+    or {_KNOWN_CLUSTERS} > 150 unless on (cluster) ({_ANY_TARGET} or {_LAST_PUSHED})"""
 # Another job may label its cluster otherwise, or watch one that never had our exporter.
 _NOT_SCRAPED = f"""{_GPUS_BY_OTHERS} and on (cluster) {_KNOWN_CLUSTERS}
     or {_GPUS_BY_OTHERS} unless on () {WATCHED}"""
@@ -60,4 +63,7 @@ def rules() -> dict[str, str]:
         LAST_FINDINGS: f"{fatal} or {LAST_FINDINGS} and on ({NODE}) up == 0",
         SAMPLE_AGE: f"""time() - max by ({CLUSTER}) (timestamp(up{{cluster!=""}})
             and on ({NODE}) amdgpu_exporter_gpus > 0)""",
+        # Those that vanished stay for longer, so that one clean stop among them hides none.
+        PUSHED_GPUS: f"""sum by ({CLUSTER}) (
+            amdgpu_exporter_pushed_gpus or last_over_time(amdgpu_exporter_pushed_gpus[10m]) > 0)""",
     }

@@ -872,6 +872,128 @@ tests:
 - interval: 1m
   name: AMDGPUExporterAbsent fires
   input_series:
+  - series: up{job="rocm-exporter", instance="node-1"}
+    values: 1x5 _
+  - series: amdgpu_exporter_pushed_gpus{job="rocm-exporter", instance="node-1"}
+    values: 8x5 _
+  - series: '{__name__="up", job="prometheus"}'
+    values: 1x40
+  alert_rule_test:
+  - eval_time: 40m
+    alertname: AMDGPUExporterAbsent
+    exp_alerts:
+    - exp_labels:
+        severity: critical
+      exp_annotations:
+        summary: No GPU of any node is watched
+        description: There are GPUs, and Prometheus has no working target with any in the job rocm-exporter.
+        runbook_url: docs/alerts.md#amdgpuexporterabsent
+- interval: 1m
+  name: AMDGPUExporterAbsent is quiet when its exporters have stopped cleanly
+  input_series:
+  - series: up{job="rocm-exporter", instance="node-1"}
+    values: 1x5 _
+  - series: amdgpu_exporter_pushed_gpus{job="rocm-exporter", instance="node-1"}
+    values: 8x4 0 _
+  - series: '{__name__="up", job="prometheus"}'
+    values: 1x40
+  alert_rule_test:
+  - eval_time: 40m
+    alertname: AMDGPUExporterAbsent
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUExporterAbsent is quiet when only nodes with no GPU pushed
+  input_series:
+  - series: up{job="rocm-exporter", instance="node-1"}
+    values: 1x5 _
+  - series: amdgpu_exporter_pushed_gpus{job="rocm-exporter", instance="node-1"}
+    values: 0x5 _
+  - series: '{__name__="up", job="prometheus"}'
+    values: 1x40
+  alert_rule_test:
+  - eval_time: 40m
+    alertname: AMDGPUExporterAbsent
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUExporterAbsent is quiet when another node still pushes
+  input_series:
+  - series: up{job="rocm-exporter", instance="node-1"}
+    values: 1x5 _
+  - series: amdgpu_exporter_pushed_gpus{job="rocm-exporter", instance="node-1"}
+    values: 8x5 _
+  - series: '{__name__="up", job="prometheus"}'
+    values: 1x40
+  - series: up{job="rocm-exporter", instance="node-2"}
+    values: 1x40
+  alert_rule_test:
+  - eval_time: 40m
+    alertname: AMDGPUExporterAbsent
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUExporterAbsent is quiet when one failed long before the last stopped
+  input_series:
+  - series: up{job="rocm-exporter", instance="node-1"}
+    values: 1x5 _
+  - series: amdgpu_exporter_pushed_gpus{job="rocm-exporter", instance="node-1"}
+    values: 8x5 _
+  - series: '{__name__="up", job="prometheus"}'
+    values: 1x40
+  - series: up{job="rocm-exporter", instance="node-2"}
+    values: 1x20 _
+  - series: amdgpu_exporter_pushed_gpus{job="rocm-exporter", instance="node-2"}
+    values: 8x19 0 _
+  alert_rule_test:
+  - eval_time: 40m
+    alertname: AMDGPUExporterAbsent
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUExporterAbsent fires
+  input_series:
+  - series: up{job="rocm-exporter", cluster="west", instance="node-1"}
+    values: 1x40
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", cluster="west", instance="node-1"}
+    values: 8x40
+  - series: up{job="rocm-exporter", cluster="east", instance="node-1"}
+    values: 1x5 _
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", cluster="east", instance="node-1"}
+    values: 8x5 _
+  - series: amdgpu_exporter_pushed_gpus{job="rocm-exporter", cluster="east", instance="node-1"}
+    values: 8x5 _
+  - series: amdgpu_exporter_pushed_gpus{job="rocm-exporter", cluster="east", instance="node-2"}
+    values: 8x5 0 _
+  alert_rule_test:
+  - eval_time: 40m
+    alertname: AMDGPUExporterAbsent
+    exp_alerts:
+    - exp_labels:
+        cluster: east
+        severity: critical
+      exp_annotations:
+        summary: No GPU of any node is watched in east
+        description: There are GPUs, and Prometheus has no working target with any in the job rocm-exporter.
+        runbook_url: docs/alerts.md#amdgpuexporterabsent
+- interval: 1m
+  name: AMDGPUExporterAbsent is quiet when its pushing pool has scaled to zero
+  input_series:
+  - series: up{job="rocm-exporter", cluster="west", instance="node-1"}
+    values: 1x40
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", cluster="west", instance="node-1"}
+    values: 8x40
+  - series: up{job="rocm-exporter", cluster="east", instance="node-1"}
+    values: 1x5 _
+  - series: amdgpu_exporter_gpus{job="rocm-exporter", cluster="east", instance="node-1"}
+    values: 8x5 _
+  - series: amdgpu_exporter_pushed_gpus{job="rocm-exporter", cluster="east", instance="node-1"}
+    values: 8x4 0 _
+  - series: amdgpu_exporter_pushed_gpus{job="rocm-exporter", cluster="east", instance="node-2"}
+    values: 8x5 0 _
+  alert_rule_test:
+  - eval_time: 40m
+    alertname: AMDGPUExporterAbsent
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUExporterAbsent fires
+  input_series:
   - series: up{job="rocm-exporter", cluster="west", instance="node-1"}
     values: 1x25
   - series: amdgpu_exporter_gpus{job="rocm-exporter", cluster="west", instance="node-1"}

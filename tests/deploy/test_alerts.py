@@ -69,7 +69,7 @@ def test_rules_read_only_metrics_that_exist():
     rules = [rule for group in shipped_groups() for rule in group["rules"]]
     known = {metric.prometheus_name for metric in CATALOGUE} | {r.get("record") for r in rules}
     used = {name for r in rules for name in re.findall(r"[\w:]*amdgpu_[\w:]+", r["expr"])}
-    assert used - known == set()
+    assert used - known == {"amdgpu_exporter_pushed_gpus"}  # which only a push has
 
 
 def read_by_rules(series):

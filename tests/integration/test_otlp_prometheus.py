@@ -75,7 +75,8 @@ def test_with_its_own_names_prometheus_holds_what_a_scrape_gives(lockstep, tmp_p
     def scraped():
         target = {"job": "rocm-exporter", "instance": bench.snapshot.hostname}
         samples = Scrape.of(bench.snapshot).samples
-        series = [("up", {}, 1), *((s.name, s.labels, s.value) for s in samples)]
+        series = [("up", {}, 1), ("amdgpu_exporter_pushed_gpus", {}, 2)]
+        series += [(s.name, s.labels, s.value) for s in samples]
         return {frozenset({"__name__": n, **own, **target}.items()): v for n, own, v in series}
 
     with remote_write.receiving(tmp_path) as prometheus:

@@ -31,6 +31,14 @@ class ScrapeBatcher:
     def __init__(self, metrics: Sequence[Metric] = CATALOGUE, *, is_sidecar: bool = False) -> None:
         self._families = {metric: _family(metric, metric.prometheus_name) for metric in metrics}
         self._families[_UP] = _family(_UP, "up")
+        pushed = Metric(
+            "exporter_pushed_gpus",
+            "",
+            "The GPUs that further pushes will cover, which is 0 at a clean stop.",
+            SeriesSelector((), lambda each: [((), 0 if self.is_stopping else len(each.gpus))]),
+        )
+        self._families[pushed] = _family(pushed, pushed.prometheus_name)
+        self.is_stopping = False
         self._is_sidecar = is_sidecar
         self._subjects = Subjects(keeps_labels=True)
         self._alive: dict[SeriesKey, SeriesPoint] = {}

@@ -51,6 +51,10 @@ class Pusher:
         task = asyncio.create_task(self._run(source))
         try:
             yield
+        except asyncio.CancelledError:  # by a signal, so the rules must not miss this node
+            if isinstance(self._batcher, ScrapeBatcher):
+                self._batcher.is_stopping = True
+            raise
         finally:
             self._stopping.set()
             if not source.snapshot.sequence:
