@@ -100,6 +100,12 @@ ADVICE = {
         "the history, `recurring`, and findings that must outlast a restart",
         "Give `state_dir` a folder with room, that the exporter may write and no other uses.",
     ),
+    "store_history": Advice(
+        "store",
+        "it has been read",
+        "which GPUs are cordoned or `recurring`; schedulers keep out those that they had",
+        "Mend the disk, or restore a backup to another folder.",
+    ),
     "store_records": Advice(
         "store",
         "it has lost nothing",
