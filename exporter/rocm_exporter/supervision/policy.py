@@ -2,7 +2,7 @@
 
 One main worker reads every GPU that behaves. Any other GPU has a worker of its own, so that it
 keeps nobody waiting. An event changes the state, here or in `failures`. Then `dispatch` gives out
-the work that the state calls for. The table in docs/architecture.md lists the cases.
+the work that the state calls for. The table in docs/architecture.md has the main cases.
 
 The NICs have a policy object of their own, to which each NIC is what a GPU is here.
 """
