@@ -1,11 +1,14 @@
 """What the page and `status` are given to show."""
 
+import json
 import re
 
 import pytest
 from msgspec.structs import replace
+from rich.console import Console
 
 from rocm_exporter import Snapshot
+from rocm_exporter.cli.status_lines import render
 from rocm_exporter.health.events import EventHistory
 from rocm_exporter.health.kernel_messages import classify
 from rocm_exporter.model import Container, Limits
@@ -17,11 +20,14 @@ from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.simulator.tenants import pod, slurm_job
 from rocm_exporter.simulator.workloads import Workload, steady
 from rocm_exporter.sources.tenant import TenantFilter
+from rocm_exporter.tenants.selection import Selection
 from rocm_exporter.views.figures import date
 from rocm_exporter.views.names import display_name
 from rocm_exporter.views.node import overview
 from rocm_exporter.views.troubles import events_of
 from tests.support.holders import Hooks, Kubelet
+from tests.support.page import served
+from tests.support.processes import get
 
 
 def test_history_is_bounded_and_has_gaps_where_readings_were_withheld(lockstep):
@@ -101,6 +107,19 @@ def test_an_apus_power_is_marked_as_its_packages(lockstep, profile, scopes):
     cards = overview(run.run(15)).cards
     assert [card.figures[2].scope for card in cards] == scopes
     assert [card.tenants[0].share.power[0] == "~" for card in cards] == list(map(bool, scopes))
+
+
+def test_a_stranger_is_not_told_the_tenant_if_the_metrics_leave_names_out(lockstep):
+    run = lockstep(boards(MI300X, 1), rocm=None)
+    run.sample()
+    with served(run, namespace="lab", exclude_metrics=("amdgpu_container_*",)) as url:
+        for headers, name in (({}, "namespace lab"), ({"Forwarded": "for=_x"}, "one tenant")):
+            assert json.loads(get(f"{url}/page/state", **headers))["node"]["tenant"] == name
+
+
+def test_status_names_the_tenant_too(lockstep):
+    node = overview(lockstep(boards(MI300X, 1), rocm=None).sample(), Selection(container="web"))
+    assert "Only container web" in [line.plain for line in render(Console(), node)]
 
 
 def test_only_a_containers_long_id_is_shortened():
