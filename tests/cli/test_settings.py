@@ -137,7 +137,7 @@ def test_an_empty_file(tmp_path):
         ("version: 2", "version"),
         ("interval: 1\ninterval: 2", "line 2: 'interval' is set twice"),
         ("container_labels: [a.b, a/b]", "label_a_b"),
-        ("interval: 1\n\tsysfs: x", "line 2: not YAML: found a tab"),
+        ("interval: 1\n\tsysfs: x", "line 2: not YAML at '\\t': found a tab"),
         ("interval:\xa01\nsysfs: x", "line 2: not YAML"),
         ("interval: 1\nsysfs:\xa0x\n", "from line 2"),
         ("interval:\xa01", "key: value"),

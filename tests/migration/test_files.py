@@ -210,7 +210,7 @@ UNREADABLE = {
     "huge.yaml": (b"#" * (16 << 20) + b"\n", "larger than 16 MiB"),
     "latin.yaml": (b"a: 1\n# \xe9\n", "line 2: not UTF-8"),
     "binary.yaml": (b"abc: \x01\x02", "control characters"),
-    "tab.yaml": (b"groups:\n\t- name: a", "line 2: not YAML: found character"),
+    "tab.yaml": (b"groups:\n\t- name: a", "line 2: not YAML at '\\t'"),
     "helm.yaml": (b"- alert: A\n  expr: {{ .Values.query }}", "helm template"),
     "joined.yaml": (b"groups: []\ngroups: []", "line 2: 'groups' is set twice"),
     "typo.yaml": (b"- alert: A\n  exp: up\n  for: 1m", "the rule A has no text as its `expr`"),
@@ -263,12 +263,29 @@ def test_the_exit_status(tmp_path):
     assert [run(*paths).return_value for paths in statuses] == [0, 1, 2, 2]
 
 
+def test_an_alert_fails_the_run_until_it_is_rewritten(tmp_path):
+    path = rule_file(tmp_path / "r.yaml", {"alert": "Hot", "expr": "gpu_edge_temperature > 85"})
+    runs = [[path], [path, "--gpu=MI250X"], [path, "--write", tmp_path / "new"], [tmp_path / "new"]]
+    assert [run(*arguments).return_value for arguments in runs] == [1, 0, 0, 0]
+
+
+def test_each_format_opens_with_the_gpus_and_lists_the_doubtful_alerts(tmp_path):
+    slow = {"alert": "Slow", "expr": "DCGM_FI_DEV_SM_CLOCK < 1400"}
+    stuck = {"alert": "Stuck", "expr": f"DCGM_FI_DEV_SM_CLOCK < 1500 and {UTIL} > 80"}
+    path = rule_file(tmp_path / "r.yaml", slow, stuck)
+    assert [*report(path).items()][:2] == [("gpus", {"mi300x": "MI300X"}), ("gpus_assumed", True)]
+    text = run(path, "--gpu=mi300x", "--gpu=mi250x", "--gpu=mi300x").stdout
+    assert text.startswith("Judged for: MI300X (--gpu mi300x), MI250X (--gpu mi250x).\n")
+    assert re.search(r"on a healthy GPU:\n  Slow \S+\n\n.*partitioned.*\n  Stuck \S+\n\n", text)
+
+
 def test_the_report_opens_with_the_score_and_the_silent_alerts():
     done = run_command("migrate", EXAMPLE)
     lines = done.stdout.replace(str(EXAMPLE), "FILE").splitlines()
     assert (done.returncode, done.stderr) == (1, "")
-    assert lines[:6] == [
-        "Readiness: 75 % of the GPU queries work, once rewritten.",
+    assert lines[:7] == [
+        "Judged for: MI300X (--gpu mi300x). None was named; give yours with --gpu.",
+        "Readiness: 50 % of the GPU queries work as they are, and 75 % once rewritten.",
         "  2 as it is, 1 mechanical, 1 blocked; 1 unrelated",
         "",
         "Alerts that would go silent on AMD nodes:",

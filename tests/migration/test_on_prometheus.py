@@ -18,7 +18,8 @@ import pytest
 
 from rocm_exporter.metrics.compat.amd_peer import AMD
 from rocm_exporter.metrics.compat.dcgm_peer import DCGM
-from rocm_exporter.migration import grafana, names, promql
+from rocm_exporter.migration import grafana, names, promql, rewrite
+from rocm_exporter.migration.scalars import edited
 from rocm_exporter.simulator import cards
 from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.node import SimulatedNode
@@ -135,11 +136,31 @@ def test_we_invent_no_family_and_account_for_each_of_amds():
 @needs_captures
 def test_the_peers_own_queries_find_data_unless_they_are_blockers(fleet, tmp_path):
     queries = [row["query"] for row in rows("amd-exporter-queries.tsv") + rows("dcgm-queries.tsv")]
-    entries = report(dashboard(tmp_path / "d.json", *queries))["queries"]
-    assert {entry["verdict"] for entry in entries} == {"as_is", "blocker"}
-    for entry in entries:
-        query = as_grafana_sends(entry["query"]).replace(" or vector(0)", "")
-        assert bool(on_amd(fleet, query)) == (entry["verdict"] == "as_is"), query
+    path = dashboard(tmp_path / "d.json", *queries)
+    wrong = []
+    # The node with one job is an MI250X too.
+    for profile, hosts in (("mi300x", 'hostname="mi300x"'), ("mi250x", 'hostname!~".*mi300x|"')):
+        entries = report(path, "--gpu", profile)["queries"]
+        assert {entry["verdict"] for entry in entries} == {"as_is", "mechanical", "blocker"}
+        for entry in entries:
+            before, after = (
+                finds_series(fleet, entry.get(key, entry["query"]), hosts)
+                for key in ("query", "rewritten")
+            )
+            expected = entry["verdict"] == "as_is", entry["verdict"] != "blocker"
+            if (before, after) != expected:
+                wrong.append(f"{profile}: {entry['query']}: {entry['why']}")
+    assert not wrong, "\n".join(wrong)
+
+
+def finds_series(fleet, query, hosts):
+    query = as_grafana_sends(query).replace(" or vector(0)", "")
+    edits = [
+        edit
+        for selector in promql.parse(query).selectors.values()
+        for edit in rewrite._with_matcher(selector, hosts)
+    ]
+    return bool(fleet.query(edited(query, edits)))
 
 
 def test_a_served_name_is_on_the_demo_or_says_when_it_is_absent(fleet):

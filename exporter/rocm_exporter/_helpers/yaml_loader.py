@@ -63,6 +63,7 @@ class YamlLoader:
         budget: ValueBudget,
         line_of: Callable[[Any], int] = lambda mark: mark.line + 1,
     ) -> None:
+        self._text = text
         self._events: Iterator[yaml.Event] = yaml.parse(text, yaml.CBaseLoader)
         self._make_value, self._budget, self._line_of = make_value, budget, line_of
         self._anchors: dict[str | None, tuple[object, int]] = {}  # each with its size in values
@@ -75,7 +76,9 @@ class YamlLoader:
                     document = self._node(next(self._events), depth=0, in_braces=False)
                     yield self._line_of(event.start_mark), document
         except yaml.MarkedYAMLError as error:
-            cause = f"not YAML: {error.problem}"
+            found = self._text[error.problem_mark.index :][:1] if error.problem_mark else ""
+            unseen = "" if found.isprintable() else f" at {found!r}"
+            cause = f"not YAML{unseen}: {error.problem}"
             if error.context and error.context_mark:  # the mistake is often there
                 cause += f", {error.context} from line {self._line_of(error.context_mark)}"
             raise self._error(error.problem_mark, cause) from None

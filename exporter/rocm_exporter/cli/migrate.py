@@ -10,12 +10,21 @@ import click
 import msgspec
 
 from rocm_exporter._helpers.text import clean
+from rocm_exporter.migration.profiles import DEFAULT_PROFILE, profiles_named
+from rocm_exporter.simulator.profiles import PROFILES
 
 READY, BLOCKED, INCOMPLETE = 0, 1, 2
 
 
 @click.command()
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=Path)
+@click.option(
+    "--gpu",
+    "gpu_names",
+    type=click.Choice(list(PROFILES), case_sensitive=False),
+    multiple=True,
+    help=f"A model of GPU that you run. Give it once for each.  [default: {DEFAULT_PROFILE}]",
+)
 @click.option(
     "--format", "form", type=click.Choice(["text", "json"]), default="text", show_default=True
 )
@@ -34,13 +43,17 @@ READY, BLOCKED, INCOMPLETE = 0, 1, 2
     help="A label that your scrape adds to our series. Give it once for each.",
 )
 def migrate(
-    paths: Sequence[Path], form: str, folder: Path | None, target_labels: Sequence[str]
+    paths: Sequence[Path],
+    gpu_names: Sequence[str],
+    form: str,
+    folder: Path | None,
+    target_labels: Sequence[str],
 ) -> int:
     """Say which of your dashboards and alerts will work.
 
     PATH is a Grafana dashboard, a Prometheus rule file, a Kubernetes manifest with either, or a
-    folder of them. None is changed. It exits 1 if there is a blocker, or else 2 if a file cannot
-    be read.
+    folder of them. None is changed. It exits 1 if there is a blocker or an alert that is yet to be
+    rewritten, or else 2 if a file cannot be read.
     """
     if not importlib.util.find_spec("promql_parser"):
         raise click.UsageError("migrate: install rocm-exporter with its `migrate` extra")
@@ -56,9 +69,11 @@ def migrate(
     if not read:
         raise click.UsageError(f"found no file whose name ends in {', '.join(SUFFIXES)}")
     files = [file for file in read if file.queries]
-    checker = QueryChecker((query for file in files for query in file.queries), target_labels)
+    gpus = profiles_named(gpu_names or [DEFAULT_PROFILE])
+    checker = QueryChecker([query for file in files for query in file.queries], gpus, target_labels)
     judged = {query: checker.check(query) for file in files for query in file.queries}
-    found = report([(file, judged[query]) for file in files for query in file.queries], read)
+    entries = [(file, judged[query]) for file in files for query in file.queries]
+    found = report(entries, read, gpus, gpus_assumed=not gpu_names)
     if form == "json":
         click.echo(json.dumps(msgspec.to_builtins(found), indent=2))  # it escapes what is no UTF-8
     else:
@@ -68,6 +83,7 @@ def migrate(
             write_copies(files, judged, paths, folder)
         except (WriteError, OSError) as error:
             raise click.UsageError(f"--write: {error}") from None
-    if found.counts[QueryVerdict.BLOCKER]:
+    waits = any(e.goes_silent and e.verdict is QueryVerdict.MECHANICAL for e in found.queries)
+    if found.counts[QueryVerdict.BLOCKER] or (waits and not folder):
         return BLOCKED
     return INCOMPLETE if found.unreadable or not files else READY

@@ -8,9 +8,17 @@ import promql_parser as tree
 
 from rocm_exporter.metrics.compat.dcgm_peer import PARTITION, WORKLOAD
 from rocm_exporter.migration.needs import Needs, Purpose, dropping, less, needing, only
-from rocm_exporter.migration.outcome import Outcome, blocked, noted
+from rocm_exporter.migration.outcome import Outcome, blocked
 
 _KEEP_LEFT = ("and", "unless")
+_PARTITION_AND_BOARD = (
+    "One side is each partition's and one is the board's, so no series pair up on a partitioned "
+    "GPU. Join with `on (instance, gpu)`."
+)
+_SEVERAL_PARTITIONS = (
+    f"A partitioned GPU has several series, so the join fails unless it is also on `{PARTITION}`, "
+    "or has `group_left` or `group_right`."
+)
 
 
 class Many(Enum):
@@ -52,22 +60,19 @@ class Join(NamedTuple):
         self, sign: str, left: Collection[str] | None, right: Collection[str] | None
     ) -> Outcome:
         """Each side is given by its uneven labels, or by None if its series are not ours."""
-        if self.on is not None:
-            ones = {Many.NEITHER: (left, right), Many.LEFT: (right,), Many.RIGHT: (left,)}[
-                self.many
-            ]
-            has_several = PARTITION not in self.on and any(PARTITION in (s or ()) for s in ones)
-            why = f"It fails if a GPU is partitioned, unless it also joins on `{PARTITION}`."
-            return noted(why) if has_several and sign not in _KEEP_LEFT else Outcome()
-        if left is None or right is None:
-            return Outcome()
-        unequal = ({*left} ^ {*right}) - {*self.ignoring}
-        if unequal & WORKLOAD:
-            return blocked(
-                "One side has the workload's labels and the other has not, so no series pair up. "
-                "Name the labels with `on(...)`."
-            )
-        why = (
-            "It finds nothing on a partitioned GPU: one side is each partition's, one the board's."
-        )
-        return noted(why) if unequal else Outcome()
+        if left is not None and right is not None:
+            unequal = {*left} ^ {*right}
+            keys = unequal - {*self.ignoring} if self.on is None else unequal & {*self.on}
+            if PARTITION in keys:
+                return blocked(_PARTITION_AND_BOARD)
+            if keys and self.on is None:
+                has = "the workload's labels" if keys & WORKLOAD else f"the label `{min(keys)}`"
+                return blocked(
+                    f"One side has {has} and the other has not, so no series pair up. "
+                    "Name the labels with `on(...)`."
+                )
+        ones = {Many.NEITHER: (left, right), Many.LEFT: (right,), Many.RIGHT: (left,)}[self.many]
+        is_left_out = PARTITION in self.ignoring if self.on is None else PARTITION not in self.on
+        if is_left_out and sign not in _KEEP_LEFT and any(PARTITION in (s or ()) for s in ones):
+            return blocked(_SEVERAL_PARTITIONS)
+        return Outcome()

@@ -45,15 +45,15 @@ def _of_value(matcher: Matcher | None, peer: Peer) -> Outcome:
         if matcher.label not in values.labels or (values.ours and _has(matcher, values.ours)):
             continue
         if _has(matcher, values.theirs):
-            return blocked(f"`{_written(matcher)}` matches none of our series. {values.why}")
+            return blocked(f"`{written(matcher)}` matches none of our series. {values.why}")
         if values.ours and UNKNOWN not in matcher.value:
-            return noted(f"Check `{_written(matcher)}`. {values.why}")
+            return noted(f"Check `{written(matcher)}`. {values.why}")
     return Outcome()
 
 
 def _of_target_label(need: Need) -> Outcome:
     if need.matcher and _names_values(need.matcher) and UNKNOWN not in need.matcher.value:
-        return noted(f"Your scrape must give our targets `{_written(need.matcher)}`.")
+        return noted(f"Your scrape must give our targets `{written(need.matcher)}`.")
     if need.label in ("job", "instance") or need.purpose is Purpose.SHOWS:
         return Outcome()
     return noted(f"Your scrape must give our targets the label `{need.label}`.")
@@ -64,8 +64,8 @@ def _of_missing(need: Need, gap: LabelGap | None, is_nearby: bool) -> Outcome:
     if need.purpose is Purpose.SHOWS:
         return noted(f"{missing}, so a legend or an alert shows nothing for it.")
     leaves_out_faults = gap and gap.tells_the_value and matcher and matcher.value != ".*"
-    if matcher and _accepts_none(matcher) and not leaves_out_faults:
-        return noted(f"{missing}, so `{_written(matcher)}` lets every series pass.")
+    if matcher and accepts_none(matcher) and not leaves_out_faults:
+        return noted(f"{missing}, so `{written(matcher)}` lets every series pass.")
     if not gap and is_nearby and need.purpose is Purpose.GROUPS:
         return Outcome()  # it is there for another of the query's metrics
     if not gap:
@@ -87,7 +87,7 @@ def _names_values(matcher: Matcher) -> bool:
     return matcher.operator in ("=", "=~") and not _ONLY_SIGNS.fullmatch(matcher.value)
 
 
-def _accepts_none(matcher: Matcher) -> bool:
+def accepts_none(matcher: Matcher) -> bool:
     """Whether a series that lacks the label passes. A variable's value is taken not to be empty.
 
     The user's pattern is never run, since Python's engine can take for ever on one.
@@ -100,5 +100,5 @@ def _accepts_none(matcher: Matcher) -> bool:
     return takes_empty != matcher.operator.startswith("!")
 
 
-def _written(matcher: Matcher) -> str:
+def written(matcher: Matcher) -> str:
     return shown(f'{matcher.label}{matcher.operator}"{matcher.value}"')

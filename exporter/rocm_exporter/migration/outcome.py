@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from rocm_exporter.metrics.compat.dcgm_peer import PARTITION, WORKLOAD
 from rocm_exporter.migration.names import ServedMetric
 from rocm_exporter.migration.promql import VectorSelector
 
@@ -20,17 +19,16 @@ class SelectorUse(NamedTuple):
     def is_changed(self) -> bool:
         return self.is_zero or self.served.is_stand_in
 
-    @property
-    def uneven_labels(self) -> frozenset[str]:
-        """Those that some of our families have and others lack, which upsets a join."""
-        peer, metric = self.served.peer, self.served.metric
-        labels = WORKLOAD.intersection(metric.selector.labels)
-        return labels | {PARTITION} if metric.name in peer.by_partition else labels
-
 
 @dataclass(frozen=True)
 class Outcome:
     blockers: tuple[str, ...] = ()
+    # Three kinds of blocker, which do no harm where another part of the query does the work.
+    never_true: tuple[str, ...] = ()
+    has_other_sensor: tuple[str, ...] = ()  # the query also names the one that the GPU has
+    other_gpus: tuple[str, ...] = ()  # it is meant for another model, or for partitions
+    false_alarms: tuple[str, ...] = ()  # why it is true of a healthy GPU
+    if_partitioned: tuple[str, ...] = ()  # what would block it, were the team's GPUs partitioned
     changes: tuple[str, ...] = ()  # why it, or a rule that it uses, must be rewritten
     notes: tuple[str, ...] = ()
     idle_parts: tuple[str, ...] = ()  # why a part finds nothing, though another part does
@@ -47,6 +45,9 @@ class Outcome:
     @property
     def finds_series(self) -> bool:
         return bool(self.routes) and not self.blockers
+
+    def is_blocked_only_by(self, reasons: Iterable[str]) -> bool:
+        return bool(self.blockers) and {*self.blockers} <= {*reasons}
 
     def in_another_query(self) -> "Outcome":
         return replace(self, uses=(), renamed_labels=())

@@ -68,6 +68,16 @@ class Matcher(NamedTuple):
     operator: str
     value: str
 
+    def accepts(self, value: str) -> bool:
+        """True unless it plainly does not. A pattern is never run, as that can take for ever."""
+        is_pattern = "~" in self.operator
+        text = re.sub(r"^\((.*)\)$", r"\1", self.value.strip("^$")) if is_pattern else self.value
+        if UNKNOWN in text or (is_pattern and not re.fullmatch(r"[\w|-]*", text)):
+            return True
+        return (value in (text.split("|") if is_pattern else [text])) != self.operator.startswith(
+            "!"
+        )
+
 
 @dataclass(eq=False)
 class FunctionCall:
@@ -94,6 +104,7 @@ class ParsedQuery(NamedTuple):
     text: str
     tree: promql_parser.Expr
     selectors: dict[str, VectorSelector]  # by their names in the tree
+    sensors_beside: frozenset[str] = frozenset()  # in its panel, or in rules for the same series
 
 
 def tokens_of(text: str) -> list[Token]:
@@ -165,6 +176,8 @@ class _Scan:
                 raise ParseError(f"it has more than {MAX_OPERATIONS} operations")
             if token.kind == "word":
                 self._word(token)
+            elif token.text == "@":
+                self._time()
             elif token.text == "{":
                 self._selector([token, *self._through("}")])
             elif token.text == "(":
@@ -190,7 +203,8 @@ class _Scan:
         elif following in ("(", "by", "without"):
             self._named = FunctionCall(word, token.start)
         elif word[0] in "0123456789." or (_VARIABLE.fullmatch(token.text) and not is_selected):
-            self._replace(token, _VARIABLE.sub("1", token.text))
+            # NaN is a number of which nothing is known, so no threshold is judged.
+            self._replace(token, "NaN" if _VARIABLE.search(token.text) else token.text)
         else:
             self._selector([token, *(self._through("}") if following == "{" else ())])
 

@@ -42,6 +42,7 @@ class QueryContext:
     variables: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # those with set values
     shown_labels: frozenset[str] = frozenset()  # in its legend or its annotations
     added_labels: Mapping[str, str] = field(default_factory=dict)  # by its rule
+    panel: object = None  # the same for all the queries of one panel
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,6 +123,8 @@ def _within(node: DocumentNode, outer: QueryContext) -> QueryContext:
         texts = [*_texts(node, "annotations").values(), *_texts(node, "labels").values()]
         shown = _IN_ANNOTATION.findall(" ".join(texts))
         setting = replace(setting, shown_labels=frozenset(shown))
+    if "targets" in node or "queries" in node:
+        setting = replace(setting, panel=object())
     if legend := _text(node, "legendFormat"):
         setting = replace(setting, shown_labels=frozenset(_IN_LEGEND.findall(legend)))
     if plugin := _plugin(node):

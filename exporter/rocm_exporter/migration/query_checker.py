@@ -1,7 +1,7 @@
 """Gives a query its verdict."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -11,7 +11,15 @@ from rocm_exporter.migration import grafana
 from rocm_exporter.migration.labels import TARGET_LABELS
 from rocm_exporter.migration.needs import Need, Needs, Purpose, needing
 from rocm_exporter.migration.outcome import Outcome, blocked, noted, total
-from rocm_exporter.migration.promql import MAX_LENGTH, OnlyVariablesError, ParseError, parse
+from rocm_exporter.migration.presence import sensors_in
+from rocm_exporter.migration.profiles import PARTITIONED, GpuProfile, profiles_named
+from rocm_exporter.migration.promql import (
+    MAX_LENGTH,
+    OnlyVariablesError,
+    ParsedQuery,
+    ParseError,
+    parse,
+)
 from rocm_exporter.migration.queries import FoundQuery, QueryKind
 from rocm_exporter.migration.rewrite import NotMechanicalError, rewrite
 from rocm_exporter.migration.scalars import Edit, edited, shifted
@@ -46,14 +54,26 @@ class CheckedQuery(NamedTuple):
 
 
 class QueryChecker:
-    def __init__(self, queries: Iterable[FoundQuery], target_labels: Collection[str] = ()) -> None:
+    def __init__(
+        self,
+        queries: Sequence[FoundQuery],
+        gpus: Sequence[GpuProfile],
+        target_labels: Collection[str] = (),
+    ) -> None:
         """`queries` are all of the team's, since any may use another file's recording rule."""
-        rules = defaultdict(list)
+        self._sensors: dict[object, frozenset[str]] = defaultdict(frozenset)
+        for query in queries:
+            self._sensors[_group_of(query)] |= sensors_in(query.scalar.value[:MAX_LENGTH])
+        rules: dict[str, list[RecordingRule]] = {}
         for query in queries:
             if query.setting.kind is QueryKind.RECORDING:
-                rule = RecordingRule(query.scalar.value, query.setting.added_labels)
-                rules[query.setting.name].append(rule)
-        self._tracer = Tracer(dict(rules), (*TARGET_LABELS, *target_labels))
+                beside = self._sensors[_group_of(query)]
+                rule = RecordingRule(query.scalar.value, query.setting.added_labels, beside)
+                rules.setdefault(query.setting.name, []).append(rule)
+        labels = (*TARGET_LABELS, *target_labels)
+        self._tracers = [Tracer(rules, labels, gpu) for gpu in gpus]
+        unnamed = {PARTITIONED.get(gpu.name, gpu.name) for gpu in gpus} - {g.name for g in gpus}
+        self._if_partitioned = [Tracer(rules, labels, gpu) for gpu in profiles_named(unnamed)]
 
     def check(self, query: FoundQuery) -> CheckedQuery:
         setting, text = query.setting, query.scalar.value
@@ -80,30 +100,48 @@ class QueryChecker:
         expansions = grafana.expansions(promql, query.setting.variables)
         if len(expansions) > grafana.MAX_EXPANSIONS:
             return blocked(f"Its variables have more than {grafana.MAX_EXPANSIONS} values.")
-        return total(self._outcome(expansion, needs) for expansion in expansions)
+        return total(self._outcome(expansion, query, needs) for expansion in expansions)
 
-    def _outcome(self, promql: str, needs: Needs) -> Outcome:
+    def _outcome(self, promql: str, query: FoundQuery, needs: Needs) -> Outcome:
         try:
             parsed = parse(promql)
         except OnlyVariablesError:
             return blocked("Its metric is in a variable with no set values.")
         except ParseError as error:
             why = f"It cannot be parsed as PromQL: {error}."
-            return blocked(why) if self._tracer.may_be_about_gpus(promql) else noted(why)
-        outcome = self._tracer.trace(parsed, needs)
+            return blocked(why) if self._tracers[0].may_be_about_gpus(promql) else noted(why)
+        outcome = self._trace(parsed, query, needs)
         return outcome + noted(_COUNTED_TWICE) if _has_both_routes(outcome) else outcome
+
+    def _trace(self, parsed: ParsedQuery, query: FoundQuery, needs: Needs) -> Outcome:
+        """It must work on each of the team's GPUs that it is meant for, and on at least one."""
+        parsed = parsed._replace(sensors_beside=self._sensors[_group_of(query)])
+        outcomes = [tracer.trace(parsed, needs) for tracer in self._tracers]
+        outcome = total([each for each in outcomes if not each.other_gpus] or outcomes)
+        for tracer in self._if_partitioned if outcome.finds_series else ():
+            if not (found := tracer.trace(parsed, needs)).other_gpus:
+                outcome += Outcome(if_partitioned=found.blockers)
+        return outcome
 
     def _edits(self, inner: grafana.Unwrapped, query: FoundQuery, needs: Needs) -> list[Edit]:
         """They are made in the text as it was typed, and count only if they leave nothing to do."""
         try:
             parsed = parse(inner.promql)
-            edits = rewrite(parsed, self._tracer.trace(parsed, needs), inner.is_selector)
+            edits = rewrite(parsed, self._trace(parsed, query, needs), inner.is_selector)
         except ParseError:
             edits = []
         left = self._with_each_value(edited(inner.promql, edits), query, needs)
         if left.blockers or left.renamed_labels or any(use.is_changed for use in left.uses):
             raise NotMechanicalError("It must be changed by hand, in the query or in a variable.")
         return edits
+
+
+def _group_of(query: FoundQuery) -> object:
+    """Queries that make up one picture, or one recorded series, may each be for one model."""
+    setting = query.setting
+    if setting.kind is QueryKind.RECORDING:
+        return setting.name, frozenset(setting.added_labels.items())
+    return setting.panel or query
 
 
 def _has_both_routes(outcome: Outcome) -> bool:

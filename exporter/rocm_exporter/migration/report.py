@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from rocm_exporter.migration.files import QueryFile
+from rocm_exporter.migration.profiles import GpuProfile
 from rocm_exporter.migration.queries import QueryKind
 from rocm_exporter.migration.query_checker import CheckedQuery, QueryVerdict
 
@@ -22,6 +23,8 @@ class QueryReport(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
     routes: tuple[str, ...]
     rewritten: str | None = None
     is_partial: bool = False  # a part of it finds nothing
+    is_silent_on_partitions: bool = False  # though it works on the GPUs that were named
+    false_alarms: tuple[str, ...] = ()  # why an alert fires on a healthy GPU
 
     @property
     def goes_silent(self) -> bool:
@@ -36,6 +39,8 @@ class FileProblem(msgspec.Struct, frozen=True):
 
 
 class MigrationReport(msgspec.Struct, frozen=True, kw_only=True):
+    gpus: dict[str, str]  # each profile that it was judged for, and its model
+    gpus_assumed: bool  # none was named
     readiness_percent: int | None  # None if no query is about GPUs
     counts: dict[QueryVerdict, int]
     amd_prefixes: list[str]
@@ -46,12 +51,17 @@ class MigrationReport(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def report(
-    judged: Sequence[tuple[QueryFile, CheckedQuery]], read: Sequence[QueryFile]
+    judged: Sequence[tuple[QueryFile, CheckedQuery]],
+    read: Sequence[QueryFile],
+    gpus: Sequence[GpuProfile],
+    gpus_assumed: bool,
 ) -> MigrationReport:
     counts = Counter(each.verdict for _, each in judged)
     ready = counts[QueryVerdict.AS_IS] + counts[QueryVerdict.MECHANICAL]
     related = ready + counts[QueryVerdict.BLOCKER]
     return MigrationReport(
+        gpus={gpu.name: gpu.title.partition(" ")[2] for gpu in gpus},
+        gpus_assumed=gpus_assumed,
         readiness_percent=100 * ready // related if related else None,  # so 100 means all
         counts={verdict: counts[verdict] for verdict in QueryVerdict},
         amd_prefixes=_sorted(each.outcome.prefixes for _, each in judged),
@@ -65,7 +75,14 @@ def report(
 def _entry(file: QueryFile, judged: CheckedQuery) -> QueryReport:
     query, outcome, verdict = judged.query, judged.outcome, judged.verdict
     scrape = f"Scrape {' and '.join(f'`{route}`' for route in sorted(outcome.routes))}."
-    notes = (*(f"A part finds nothing: {why}" for why in outcome.idle_parts), *outcome.notes)
+    is_live_alert = query.setting.kind is QueryKind.ALERT and not outcome.blockers
+    false_alarms = outcome.false_alarms if is_live_alert else ()
+    notes = (
+        *false_alarms,
+        *(f"A part finds nothing: {why}" for why in outcome.idle_parts),
+        *(f"If you partition: {why}" for why in outcome.if_partitioned),
+        *outcome.notes,
+    )
     reasons = {
         QueryVerdict.AS_IS: (scrape, *notes),
         QueryVerdict.MECHANICAL: (*outcome.changes, scrape, *notes),
@@ -84,6 +101,8 @@ def _entry(file: QueryFile, judged: CheckedQuery) -> QueryReport:
         routes=() if verdict is QueryVerdict.BLOCKER else tuple(sorted(outcome.routes)),
         rewritten=judged.rewritten if verdict is QueryVerdict.MECHANICAL else None,
         is_partial=bool(outcome.idle_parts),
+        is_silent_on_partitions=is_live_alert and bool(outcome.if_partitioned),
+        false_alarms=false_alarms,
     )
 
 

@@ -34,20 +34,21 @@ def lines(report: MigrationReport) -> Iterator[str]:
 
 def _summary(report: MigrationReport) -> Iterator[str]:
     counts = report.counts
+    models = ", ".join(f"{model} (--gpu {name})" for name, model in report.gpus.items())
+    yield f"Judged for: {models}." + " None was named; give yours with --gpu." * report.gpus_assumed
     if report.readiness_percent is None:
         yield "Readiness: no query is about GPUs."
     else:
-        yield f"Readiness: {report.readiness_percent} % of the GPU queries work, once rewritten."
+        related = sum(counts[verdict] for verdict in _TITLES)
+        yield (
+            f"Readiness: {100 * counts[QueryVerdict.AS_IS] // related} % of the GPU queries work "
+            f"as they are, and {report.readiness_percent} % once rewritten."
+        )
     yield (
         f"  {counts[QueryVerdict.AS_IS]} as it is, {counts[QueryVerdict.MECHANICAL]} mechanical, "
         f"{counts[QueryVerdict.BLOCKER]} blocked; {counts[QueryVerdict.UNRELATED]} unrelated"
     )
-    silent = [
-        f"{entry.name} ({entry.file}:{entry.line}): {_SILENT[entry.verdict]}"
-        for entry in report.queries
-        if entry.goes_silent
-    ]
-    yield from _section("Alerts that would go silent on AMD nodes:", silent)
+    yield from _alert_sections(report.queries)
     unreadable = [f"{problem.file}: {problem.why}" for problem in report.unreadable]
     yield from _section("Could not be read, and are not counted:", unreadable)
     yield from _section("No queries were found in:", report.without_queries)
@@ -58,6 +59,18 @@ def _summary(report: MigrationReport) -> Iterator[str]:
     if len(report.amd_prefixes) > 1:
         prefixes = [prefix or "(none)" for prefix in report.amd_prefixes]
         yield from _section("An exporter has one `amd_prefix`, and these are in use:", prefixes)
+
+
+def _alert_sections(entries: Sequence[QueryReport]) -> Iterator[str]:
+    def named(entry: QueryReport) -> str:
+        return f"{entry.name} ({entry.file}:{entry.line})"
+
+    silent = [f"{named(e)}: {_SILENT[e.verdict]}" for e in entries if e.goes_silent]
+    yield from _section("Alerts that would go silent on AMD nodes:", silent)
+    noisy = [named(entry) for entry in entries if entry.false_alarms]
+    yield from _section("Alerts that would fire on a healthy GPU:", noisy)
+    whole_only = [named(entry) for entry in entries if entry.is_silent_on_partitions]
+    yield from _section("Alerts that would stop working if you partitioned the GPUs:", whole_only)
 
 
 def _section(title: str, rows: Sequence[str]) -> Iterator[str]:

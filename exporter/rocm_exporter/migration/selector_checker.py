@@ -4,15 +4,15 @@ import re
 from collections.abc import Collection
 from fnmatch import fnmatchcase
 
-from rocm_exporter.metrics.compat import xid
 from rocm_exporter.metrics.compat.amd_peer import AMD
-from rocm_exporter.metrics.compat.dcgm_peer import DCGM, OUR_DEVICES, RESERVED_MEMORY, WORKLOAD
+from rocm_exporter.metrics.compat.dcgm_peer import DCGM, OUR_DEVICES, RESERVED_MEMORY
 from rocm_exporter.metrics.compat.peer import Peer
-from rocm_exporter.migration import names
+from rocm_exporter.migration import names, presence
 from rocm_exporter.migration.labels import KnownLabels, check_label
 from rocm_exporter.migration.names import MissingMetric, ServedMetric
-from rocm_exporter.migration.needs import Needs, Purpose
+from rocm_exporter.migration.needs import Needs
 from rocm_exporter.migration.outcome import Outcome, SelectorUse, blocked, noted, total
+from rocm_exporter.migration.profiles import OTHER_SENSORS, GpuProfile
 from rocm_exporter.migration.promql import UNKNOWN, ParsedQuery, VectorSelector
 
 _MEMORY_TOTAL = "DCGM_FI_DEV_FB_TOTAL"
@@ -22,7 +22,10 @@ _NVIDIA_RESOURCE = re.compile(r"^(?!.*amd).*nvidia.com.gpu")
 
 
 class SelectorChecker:
-    def __init__(self, query: ParsedQuery, needs: Needs, target_labels: Collection[str]) -> None:
+    def __init__(
+        self, query: ParsedQuery, needs: Needs, target_labels: Collection[str], gpu: GpuProfile
+    ) -> None:
+        self._gpu = gpu
         self._query, self._needs, self._target_labels = query, needs, target_labels
 
     def check(self, selector: VectorSelector, but: Collection[str] = ()) -> Outcome:
@@ -47,17 +50,47 @@ class SelectorChecker:
             served = ServedMetric(DCGM, DCGM.metrics[_MEMORY_TOTAL])
             change = f"`{name}` is 0 here, since the driver's own memory counts as used."
             use = SelectorUse(selector, served, is_zero=True)
-            return Outcome(changes=(change,), uses=(use,)) + self._of_served(served)
+            found = self._of_served(served) + presence.check_presence(
+                served, self._needs, self._gpu
+            )
+            return Outcome(changes=(change,), uses=(use,)) + found
         match names.meaning(name):
             case MissingMetric(why, routes):
                 return Outcome(blockers=(why,), routes=routes)
             case ServedMetric() as served:
-                change = f"`{served.metric.name}` stands in for `{name}`."
-                changes = (change,) if served.is_stand_in else ()
-                return Outcome(
-                    uses=(SelectorUse(selector, served),), changes=changes
-                ) + self._of_served(served)
+                return self._on_gpu(selector, name, served)
         return self._of_other_program(selector)
+
+    def _on_gpu(self, selector: VectorSelector, name: str, served: ServedMetric) -> Outcome:
+        gpu, needs = self._gpu, self._needs
+        lack = presence.check_presence(served, needs, gpu)
+        other = presence.other_sensor(served, needs, gpu)
+        if other and (covered := self._with_both_sensors(selector, other, lack)):
+            return covered
+        if (left_out := presence.check_selected_gpus(served, needs, gpu)).blockers:
+            return self._of_served(served) + left_out
+        change = f"`{served.metric.name}` stands in for `{name}`."
+        if other:
+            _, difference = OTHER_SENSORS[served.metric.name]
+            change = f"{lack.blockers[0]} `{other.metric.name}` stands in, and {difference}."
+            served, lack = other, Outcome()
+        use = SelectorUse(selector, served)
+        found = Outcome(uses=(use,), changes=(change,) * served.is_stand_in)
+        return found + self._of_served(served) + lack
+
+    def _with_both_sensors(
+        self, selector: VectorSelector, other: ServedMetric, lack: Outcome
+    ) -> Outcome | None:
+        """Where the team already asks for the other sensor, a rewrite would count it twice."""
+        sensor = other.metric.name
+        if any(name.endswith(sensor) for name in names.listed_by(selector) or ()):
+            return Outcome()
+        if sensor in presence.sensors_in(self._query.text):
+            return lack + Outcome(has_other_sensor=lack.blockers, routes=other.routes)
+        if sensor in self._query.sensors_beside:
+            note = f"{lack.blockers[0]} The query beside it has `{sensor}` instead."
+            return Outcome(notes=(note,), routes=other.routes)
+        return None
 
     def _of_other_program(self, selector: VectorSelector) -> Outcome:
         """Its metric is no GPU exporter's, but its labels may still leave our nodes out."""
@@ -74,13 +107,20 @@ class SelectorChecker:
         if not (names.SOUNDS_LIKE_GPU.search(glob) or (glob.isupper() and any(theirs))):
             return self._of_any_metric()
         pattern = names.shown(glob.replace("*", ".*"))
-        found = names.served_matching(glob)
+        found = [name for name in names.served_matching(glob) if self._has_series(name)]
         if not found:
-            return blocked(f"The pattern `{pattern}` matches no name that we serve.")
+            title = self._gpu.title
+            return blocked(f"The pattern `{pattern}` matches no name that we serve for {title}.")
         some = ", ".join(f"`{names.shown(name)}`" for name in found[:5])
         rest = f" and {len(found) - 5} more" if found[5:] else ""
         note = noted(f"The pattern `{pattern}` finds only {some}{rest}.")
         return note + self._of_name(selector, found[0])
+
+    def _has_series(self, name: str) -> bool:
+        served = names.meaning(name)
+        return isinstance(served, ServedMetric) and not (
+            presence.check_presence(served, self._needs, self._gpu).blockers
+        )
 
     def _of_any_metric(self) -> Outcome:
         for peer in names.PEERS:
@@ -95,16 +135,11 @@ class SelectorChecker:
             notes.append("The prefix in the dashboard's variable must be our `amd_prefix`.")
         elif served.prefix:
             notes.append(f"Set `amd_prefix: {served.prefix}`.")
-        if peer is DCGM and metric.name not in peer.by_partition and self._needs_workload(served):
-            notes.append(f"`{metric.name}` is the board's, so on partitions it names no workload.")
         prefixes = (served.prefix,) if peer is AMD and UNKNOWN not in served.prefix else ()
         found = Outcome(notes=tuple(notes), prefixes=prefixes)
+        is_joined = any(n in DCGM.by_partition or n not in DCGM.metrics for n in self._names())
+        found += presence.check_workload(served, self._needs, self._gpu, is_joined)
         return found + self._of_labels(peer, metric.selector.labels)
-
-    def _needs_workload(self, served: ServedMetric) -> bool:
-        asked = {need.label for need in self._needs if need.purpose is not Purpose.SHOWS}
-        ours = {served.peer.renamed_labels.get(label, label) for label in asked}
-        return bool(ours & WORKLOAD & {*served.metric.selector.labels})
 
     def _of_labels(self, peer: Peer, served: Collection[str]) -> Outcome:
         nearby = peer.labels.union(*(other.labels for other in self._peers()))
@@ -126,7 +161,3 @@ class SelectorChecker:
 def is_for_nvidia_only(selector: VectorSelector) -> bool:
     """As a rewrite leaves the selector that it has given a twin."""
     return ("device", "!~", OUR_DEVICES) in selector.matchers
-
-
-def is_xid(outcome: Outcome) -> bool:
-    return [use.served.metric.name for use in outcome.uses] == [xid.NAME]

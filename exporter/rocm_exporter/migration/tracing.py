@@ -11,47 +11,48 @@ from typing import NamedTuple
 
 import promql_parser as tree
 
-from rocm_exporter.migration import names
-from rocm_exporter.migration.flow import COMPARISONS, XID_VALUES, Flow, compared_xids, either
+from rocm_exporter.metrics.compat.dcgm_peer import PARTITION, WORKLOAD
+from rocm_exporter.migration import functions, names, presence
+from rocm_exporter.migration.flow import Flow, both, compared, either, unless
 from rocm_exporter.migration.joins import Join
 from rocm_exporter.migration.needs import Need, Needs, Purpose, dropping, less, needing, only
 from rocm_exporter.migration.outcome import Outcome, blocked, total
+from rocm_exporter.migration.profiles import SUBJECT_LABELS, GpuProfile
 from rocm_exporter.migration.promql import (
-    UNKNOWN,
     ParsedQuery,
     ParseError,
     VectorSelector,
     parse,
     tokens_of,
 )
-from rocm_exporter.migration.selector_checker import SelectorChecker, is_for_nvidia_only, is_xid
+from rocm_exporter.migration.selector_checker import SelectorChecker, is_for_nvidia_only
+from rocm_exporter.migration.values import COMPARISONS, Values
 
 MAX_RULES_FOLLOWED = 300  # for one query; rules can ask each other for ever more labels
-_KEEP_SERIES = ("topk", "bottomk", "limitk", "limit_ratio")
-_KEEP_VALUES = ("max", "min", *_KEEP_SERIES, "max_over_time", "min_over_time", "last_over_time")
 _DROP_LABELS = ("scalar", "absent", "absent_over_time")
 
 
 class RecordingRule(NamedTuple):
     query: str
     added_labels: Mapping[str, str]
+    sensors_beside: frozenset[str]
 
     def can_match(self, needs: Needs) -> bool:
         """As far as its own labels tell."""
-        for label, operator, value in filter(None, (need.matcher for need in needs)):
-            choices = value.split("|") if "~" in operator else [value]
-            is_plain = UNKNOWN not in value and ("~" not in operator or _is_list_of_words(value))
-            is_known = label in self.added_labels and is_plain
-            if is_known and (self.added_labels[label] in choices) == operator.startswith("!"):
-                return False
-        return True
+        matchers, labels = filter(None, (need.matcher for need in needs)), self.added_labels
+        return all(m.accepts(labels[m.label]) for m in matchers if m.label in labels)
 
 
 class Tracer:
+    """Judges for one model of GPU."""
+
     def __init__(
-        self, rules: Mapping[str, Sequence[RecordingRule]], target_labels: Collection[str]
+        self,
+        rules: Mapping[str, Sequence[RecordingRule]],
+        target_labels: Collection[str],
+        gpu: GpuProfile,
     ) -> None:
-        self._rules, self._target_labels = rules, target_labels
+        self._rules, self._target_labels, self._gpu = rules, target_labels, gpu
         self._followed: dict[tuple[str, Needs], Flow] = {}
         self._following: set[str] = set()
         self._allowance = 0
@@ -59,10 +60,11 @@ class Tracer:
     def trace(self, query: ParsedQuery, needs: Needs) -> Outcome:
         self._allowance = MAX_RULES_FOLLOWED
         try:
-            return self._flow(query, query.tree, needs).outcome
+            flow = self._flow(query, query.tree, needs)
         except RecursionError:
             self._following.clear()
             return blocked("It is nested too deeply to judge, with the rules that it uses.")
+        return flow.outcome + Outcome(false_alarms=flow.false_alarms)
 
     def may_be_about_gpus(self, text: str) -> bool:
         """For a query that cannot be parsed."""
@@ -82,8 +84,13 @@ class Tracer:
                 return self._selector(query, query.selectors[node.name], needs)
             case tree.MatrixSelector():
                 return self._flow(query, node.vector_selector, needs)
-            case tree.ParenExpr() | tree.SubqueryExpr() | tree.UnaryExpr():
+            case tree.NumberLiteral():
+                return Flow(values=Values.of_number(node.val))
+            case tree.ParenExpr() | tree.SubqueryExpr():
                 return self._flow(query, node.expr, needs)
+            case tree.UnaryExpr():
+                flow = self._flow(query, node.expr, needs)
+                return flow._replace(values=flow.values.combined("*", Values.of_number(-1)))
             case tree.AggregateExpr():
                 return self._aggregate(query, node, needs)
             case tree.Call():
@@ -94,16 +101,24 @@ class Tracer:
 
     def _selector(self, query: ParsedQuery, selector: VectorSelector, needs: Needs) -> Flow:
         if is_for_nvidia_only(selector):
-            return Flow()
+            return Flow(is_nvidias=True)
         needs |= {Need(m.label, Purpose.SELECTS, m) for m in selector.matchers}
         if self._is_recorded(selector.name):
             return self._recorded(selector.name, needs)
         listed = [name for name in names.listed_by(selector) or () if self._is_recorded(name)]
-        checker = SelectorChecker(query, needs, self._target_labels)
+        checker = SelectorChecker(query, needs, self._target_labels, self._gpu)
         outcome = checker.check(selector, but=listed)
         outcome += total(self._recorded(name, needs).outcome for name in listed)
-        labels = outcome.uses[0].uneven_labels if outcome.uses else None
-        return Flow(outcome, labels, XID_VALUES if is_xid(outcome) else None)
+        is_info = selector.name.endswith(("_info", "_labels"))  # always 1, for joins to multiply by
+        unrecorded = Values.of_number(1) if is_info else Values()
+        if not outcome.uses:
+            return Flow(outcome, values=unrecorded)
+        use = outcome.uses[0]
+        series = [each.values for each in presence.series_of(use.served, needs, self._gpu)]
+        is_one_metric = not (listed or outcome.uses[1:] or "." in selector.name_pattern)
+        values = functools.reduce(Values.united, series) if series and is_one_metric else unrecorded
+        labels = presence.uneven_labels(use.served, self._gpu)
+        return Flow(outcome, labels, Values.of_number(0) if use.is_zero else values)
 
     def _is_recorded(self, name: str) -> bool:
         is_free = name in self._rules and name not in self._following
@@ -126,7 +141,7 @@ class Tracer:
 
     def _rule(self, name: str, rule: RecordingRule, needs: Needs) -> Flow:
         try:
-            query = parse(rule.query)
+            query = parse(rule.query)._replace(sensors_beside=rule.sensors_beside)
         except ParseError:
             why = f"The rule for `{name}` cannot be parsed."
             return Flow(blocked(why) if self.may_be_about_gpus(rule.query) else Outcome())
@@ -148,30 +163,39 @@ class Tracer:
             passed = less(needs, named) | dropping(named)
         else:
             passed = only(needs, named) | needing(named, Purpose.GROUPS)
-        flow = self._flow(query, node.expr, passed | needs if function in _KEEP_SERIES else passed)
+        flow = self._flow(
+            query, node.expr, passed | needs if function in functions.KEEP_SERIES else passed
+        )
         labels = flow.labels
-        if labels is not None and function not in _KEEP_SERIES:
+        if labels is not None and function not in functions.KEEP_SERIES:
             labels = labels.difference(named) if is_without else labels.intersection(named)
         parameter = self._flow(query, node.param, frozenset()) if node.param else Flow()
-        xids = flow.xids if function in _KEEP_VALUES else None
-        return Flow(flow.outcome + parameter.outcome, labels, xids, flow.is_condition)
+        is_one_series = not is_without and functions.names_one_gpu(named)
+        is_one_series &= flow.labels is not None and not flow.labels - WORKLOAD - {*named}
+        is_plain = function == "sum" and is_one_series
+        values = flow.values if is_plain else functions.applied(function, flow.values)
+        return flow._replace(outcome=flow.outcome + parameter.outcome, labels=labels, values=values)
 
     def _call(self, query: ParsedQuery, node: tree.Call, needs: Needs) -> Flow:
         function, arguments = node.func.name, node.args
-        if function in _DROP_LABELS:
+        keeps_labels = function not in _DROP_LABELS
+        if not keeps_labels:
             needs = frozenset()
         elif function in ("label_replace", "label_join"):
             made, _, *rest = [getattr(each, "val", "") for each in arguments[1:]]
+            keeps_labels = made not in (*WORKLOAD, PARTITION, *SUBJECT_LABELS)
             sources = filter(None, rest[:1] if function == "label_replace" else rest)
             wanted = [need.purpose for need in needs if need.label == made]
             needs = less(needs, [made]) | {Need(s, purpose) for s in sources for purpose in wanted}
         flows = [self._flow(query, argument, needs) for argument in arguments]
-        main = next((flow for flow in flows if flow.labels is not None), Flow())
-        return Flow(
-            total(flow.outcome for flow in flows),
-            None if function in _DROP_LABELS else main.labels,
-            main.xids if function in _KEEP_VALUES else None,
-            function.startswith("absent") or any(flow.is_condition for flow in flows),
+        main = next((flow for flow in flows if flow.outcome.routes or flow.is_nvidias), Flow())
+        is_absent = function.startswith("absent")
+        return main._replace(
+            outcome=total(flow.outcome for flow in flows),
+            labels=main.labels if keeps_labels else None,
+            values=functions.called(node, main.values),
+            is_condition=is_absent or any(flow.is_condition for flow in flows),
+            true_when=frozenset() if is_absent else main.true_when,
         )
 
     def _binary(self, query: ParsedQuery, node: tree.BinaryExpr, needs: Needs) -> Flow:
@@ -181,20 +205,21 @@ class Tracer:
         right = self._flow(query, node.rhs, right_needs)
         if sign == "or":
             return either(left, right)
-        if sign == "unless":
-            right = right.excluding_nothing()
-        compared, pairing = (
-            compared_xids(node, left, right),
-            join.check(sign, left.labels, right.labels),
-        )
         labels = right.labels if left.labels is None else left.labels
-        return Flow(
-            left.outcome + right.outcome + pairing + compared.outcome,
-            labels if join == Join() else None,  # which are left after a named join is not followed
-            compared.xids,
-            sign in COMPARISONS or left.is_condition or right.is_condition,
+        if join != Join():  # which are left after a named join is followed only where it is plain
+            labels = left.labels if sign in ("and", "unless") else None
+        if sign in COMPARISONS:
+            gives_bool = bool(node.modifier and node.modifier.return_bool)
+            flow = compared(sign, left, right, gives_bool, self._gpu)
+        elif sign == "unless":
+            flow = unless(left, right)
+        else:
+            flow = both(left, right)
+            if sign != "and":
+                flow = flow._replace(values=left.values.combined(sign, right.values))
+        pairing = join.check(sign, left.labels, right.labels)
+        return flow._replace(
+            outcome=flow.outcome + pairing,
+            labels=labels,
+            is_nvidias=left.is_nvidias and not right.outcome.routes,
         )
-
-
-def _is_list_of_words(pattern: str) -> bool:
-    return bool(re.fullmatch(r"[\w|-]*", pattern))
