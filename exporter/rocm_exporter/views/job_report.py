@@ -35,7 +35,7 @@ def job_reports(report: UsageReport, job_id: str) -> Iterator[str]:
         facts = (f"{name} {value}" for name in names if (value := getattr(job, name)))
         title = f"{explanation.noun.title()} {job_id} on {nodes_in_words(report, job.nodes)}"
         yield ", ".join([title, *facts])
-        yield f"from {_date(job.start)} until {_date(job.end)}"
+        yield f"from {local_date(job.start)} until {local_date(job.end)}"
         yield ""
         yield from explained(job, [*rows, priced_total(rows, report.prices)], explanation)
     yield from cautions(report)
@@ -44,7 +44,7 @@ def job_reports(report: UsageReport, job_id: str) -> Iterator[str]:
 
 def explained(job: JobFacts, rows: Sequence[UsageRow], explanation: Explanation) -> Iterator[str]:
     """All of a report but its heading. `rows` are those that were explained, and their total."""
-    yield from _findings(explanation)
+    yield from findings(explanation)
     yield ""
     yield from aligned(gpu_table(rows, explanation))
     yield ""
@@ -74,7 +74,7 @@ def footnotes(job: JobFacts, total: UsageRow, explanation: Explanation) -> Itera
     yield from dict.fromkeys(map(_fault, job.faults))  # several tasks of an array may meet one
 
 
-def _findings(explanation: Explanation) -> Iterator[str]:
+def findings(explanation: Explanation) -> Iterator[str]:
     if not explanation.causes:
         yield explanation.summary
     for index, cause in enumerate(explanation.causes):
@@ -118,9 +118,9 @@ def _percent(ratio: float | None) -> str:
 
 
 def _fault(fault: JobFault) -> str:
-    return f"Fault on {fault.place}: {fault.name}, from {_date(fault.start)}"
+    return f"Fault on {fault.place}: {fault.name}, from {local_date(fault.start)}"
 
 
-def _date(unix_time: float) -> str:
+def local_date(unix_time: float) -> str:
     local = datetime.datetime.fromtimestamp(unix_time, datetime.UTC).astimezone()
     return local.strftime("%Y-%m-%d %H:%M:%S %Z")
