@@ -192,20 +192,17 @@ def test_a_partition_stays_an_eighth_after_a_reboot_as_a_whole_gpu(bench, hooks)
 
 
 @pytest.mark.parametrize("is_exporter_first", [False, True])
-@pytest.mark.parametrize("last_hook_after", [0, 4 * HOUR])
 @pytest.mark.parametrize(
-    ("off_seconds", "noticed_after"), [(8 * HOUR, 300), (8 * HOUR, 7 * HOUR), (120, 150)]
+    ("off_seconds", "noticed_after", "billed_beyond"),
+    [(8 * HOUR, 0, 0), (8 * HOUR, 300, 300), (120, 150, 120)],
 )
 def test_an_epilog_after_a_power_failure(
-    bench, hooks, off_seconds, noticed_after, last_hook_after, is_exporter_first
+    bench, hooks, off_seconds, noticed_after, billed_beyond, is_exporter_first
 ):
-    """The controller may have lost power too, so only another hook shows that the node was on."""
+    """Nothing on the node knows when it failed, but it was before Slurm's end and the boot."""
     bench.close_store()
     hooks.prolog(7, [0])
-    hooks.prolog(8, [1])
-    bench.node.step(last_hook_after)
-    hooks.epilog(8)
-    bench.node.step(5 * HOUR - last_hook_after)
+    bench.node.step(5 * HOUR)
     end = bench.wall + noticed_after
     bench.reboot(off_seconds)
     if is_exporter_first:
@@ -213,7 +210,7 @@ def test_an_epilog_after_a_power_failure(
     for _ in range(2):
         hooks.epilog(7, seconds_late=bench.wall - end)
         bench.run(20)
-    assert held_seconds(bench).get("job_7", 0) == last_hook_after
+    assert held_seconds(bench) == {"job_7": 5 * HOUR + billed_beyond}
 
 
 @pytest.mark.parametrize("is_exporter_first", [False, True])

@@ -38,14 +38,12 @@ def record(
         if hook == "prolog":
             job = at_prolog(job_env, devices, last, now, is_prompt=is_prompt)
         elif last and last.job.boot != now.boot and last.job.slurm_start == job_env.start:
-            known = notes.watched_until(state_folder), notes.last_hooks(state_folder)
-            job = after_reboot(job_env, last, *known)
+            job = after_reboot(job_env, last, now, notes.watched_until(state_folder))
         else:
             job = at_epilog(job_env, devices, last, now)
         if job:
             files.add(job)
             if dropped := files.drop_oldest():
                 warn(f"{dropped} old records were dropped, since no exporter has collected them")
-    notes.note_hook(state_folder, now.boot, now.at)
     if present and hook == "prolog":
         notes.note_gpus(state_folder, now.boot, present)

@@ -14,7 +14,7 @@ from rocm_exporter.model import Frozen
 from rocm_exporter.slurm import job_files
 
 DRI = "/dev/dri"
-GPUS_FILE, WATCHED_FILE, HOOKS_FILE = "jobs-gpus.json", "jobs-watched.json", "jobs-hooks.json"
+GPUS_FILE, WATCHED_FILE = "jobs-gpus.json", "jobs-watched.json"
 LOOK_SECONDS = 10
 MAX_BOOTS = 8
 
@@ -62,15 +62,6 @@ def watched_until(state_folder: Path) -> dict[str, float]:
     return _read(state_folder, WATCHED_FILE, dict[str, float]) or {}
 
 
-def last_hooks(state_folder: Path) -> dict[str, float]:
-    """By boot: a hook ran then, so the node was still on."""
-    return _read(state_folder, HOOKS_FILE, dict[str, float]) or {}
-
-
-def note_hook(state_folder: Path, boot: str, at: float) -> None:
-    _note_time(state_folder, HOOKS_FILE, boot, at)
-
-
 class NoteKeeper:
     """The exporter's part. It writes only when the GPUs change, or a job has started."""
 
@@ -84,7 +75,8 @@ class NoteKeeper:
         """`latest_start_at` is of the jobs that are running."""
         if latest_start_at is not None and latest_start_at > self._watched_until:
             self._watched_until = latest_start_at
-            _note_time(self._folder, WATCHED_FILE, self._boot, latest_start_at)
+            boots = watched_until(self._folder) | {self._boot: latest_start_at}
+            _write(self._folder, WATCHED_FILE, dict(list(boots.items())[-MAX_BOOTS:]))
         if now - self._looked_at >= LOOK_SECONDS:
             self._look_at_gpus(now)
             self._looked_at = now
@@ -98,11 +90,6 @@ class NoteKeeper:
         }
         self._fingerprint, self._gpus = fingerprint, present_gpus(self._sysfs, now)
         note_gpus(self._folder, self._boot, before | self._gpus)
-
-
-def _note_time(state_folder: Path, name: str, boot: str, at: float) -> None:
-    boots = (_read(state_folder, name, dict[str, float]) or {}) | {boot: at}
-    _write(state_folder, name, dict(list(boots.items())[-MAX_BOOTS:]))
 
 
 def _read(state_folder: Path, name: str, kind: type[T]) -> T | None:

@@ -51,20 +51,18 @@ def at_prolog(
 
 
 def after_reboot(
-    job_env: JobEnvironment,
-    last: JobRecord,
-    watched_until: Mapping[str, float],
-    last_hooks: Mapping[str, float],
+    job_env: JobEnvironment, last: JobRecord, now: HookTime, watched_until: Mapping[str, float]
 ) -> Job | None:
     """The epilog of a job that ended with an earlier boot. None if there is nothing to record.
 
-    Slurm ends it only once it misses the node, which is hours later if the controller was off too.
-    So it is held until that boot's last hook, or by an exporter that saw it, until its last sample.
+    Slurm ends it only once it misses the node. An exporter that saw the job knows better when the
+    node went down, and books it until then.
     """
     job = last.job
     if job.has_ended or job.start_at <= watched_until.get(job.boot, -1):
         return None
-    end_at = min(job.start_at + (job_env.end or 0) - job.slurm_start, last_hooks.get(job.boot, 0))
+    booted = now.wall - now.at
+    end_at = job.start_at + min(job_env.end or 0, booted) - job.slurm_start
     end_at = max(job.held_until_at, min(end_at, job.limit_at or end_at))
     ended = replace(job, held_until_at=end_at, has_ended=True, has_epilog=True)
     return _rest(ended, job) if last.is_booked else ended
