@@ -19,7 +19,8 @@ def read_yaml(path: str) -> dict[str, Any]:
     except UnreadableError as error:
         raise SettingsError(f"{path}: {error}") from None
     if documents[1:]:
-        raise SettingsError(f"{path}: line {documents[1][0]}: expected a single document")
+        mark, _ = documents[1]
+        raise SettingsError(f"{path}: line {mark.line + 1}: expected a single document")
     document = (documents[0][1] if documents else None) or {}
     if not isinstance(document, dict):
         raise SettingsError(f"{path}: expected lines of `key: value`")

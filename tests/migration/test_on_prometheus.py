@@ -196,6 +196,14 @@ def test_a_rewrite_finds_our_series_and_gives_the_nvidia_node_what_it_had(fleet,
     assert len(fleet.query(f"abs({entries[-1]['rewritten']} - DCGM_FI_DEV_FB_TOTAL) < 1")) == 17
 
 
+def test_in_a_mixed_fleet_each_gpu_gives_its_own_sensor_once(fleet, tmp_path):
+    # Eight MI300X, and nine MI250X dies with four stacks each, of which five have a power figure.
+    counts = {"gpu_edge_temperature": 17, "gpu_hbm_temperature": 44, "gpu_package_power": 13}
+    path = dashboard(tmp_path / "d.json", *counts)
+    entries = report(path, "--gpu=mi300x", "--gpu=mi250x")["queries"]
+    assert {e["query"]: len(fleet.query(e["rewritten"])) for e in entries} == counts
+
+
 def test_a_blocker_finds_nothing(fleet, tmp_path):
     queries = [
         f"{XID} == 95",

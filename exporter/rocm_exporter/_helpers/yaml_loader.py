@@ -68,13 +68,14 @@ class YamlLoader:
         self._make_value, self._budget, self._line_of = make_value, budget, line_of
         self._anchors: dict[str | None, tuple[object, int]] = {}  # each with its size in values
 
-    def documents(self) -> Iterator[tuple[int, object]]:
-        """Each with the line at which it starts."""
+    def documents(self) -> Iterator[tuple[Any, object]]:
+        """Each with the parser's mark of its start."""
         try:
             for event in self._events:
                 if isinstance(event, yaml.DocumentStartEvent):
+                    self._budget.spend(1)
                     document = self._node(next(self._events), depth=0, in_braces=False)
-                    yield self._line_of(event.start_mark), document
+                    yield event.start_mark, document
         except yaml.MarkedYAMLError as error:
             found = self._text[error.problem_mark.index :][:1] if error.problem_mark else ""
             unseen = "" if found.isprintable() else f" at {found!r}"

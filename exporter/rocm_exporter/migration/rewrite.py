@@ -12,6 +12,7 @@ RELABEL_INSTEAD = (
     "Give our series that label when you scrape them, and say so with `--target-label`. "
     "See docs/migration.md."
 )
+_IN_A_VARIABLE = f"This kind of variable cannot rename it. {RELABEL_INSTEAD}"
 _ODD_NAME = "Its name is written in a way that cannot be rewritten."
 
 
@@ -40,19 +41,26 @@ def rewrite(query: ParsedQuery, outcome: Outcome, must_stay_a_selector: bool) ->
             continue
         if not use.selector.name:
             raise NotMechanicalError("A selector with no single name cannot be rewritten.")
-        if use.served.peer is not DCGM and not (renames and must_stay_a_selector):
-            edits += _for_amd(query.text, use, renames, is_for_some, must_stay_a_selector)
-            continue
-        # Listing both names would also take in the NVIDIA nodes that have the stand-in.
-        is_only_ours = use.served.metric.name == xid.NAME
-        if not (renames or use.is_zero) and (is_only_ours or must_stay_a_selector):
-            both = f'__name__=~"{use.selector.name}|{use.served.metric.name}"'
-            edits += _with_name_matcher(use.selector, both)
-        elif must_stay_a_selector:
-            raise NotMechanicalError(f"This kind of variable cannot rename it. {RELABEL_INSTEAD}")
+        if renames and must_stay_a_selector:
+            raise NotMechanicalError(_IN_A_VARIABLE)
+        if use.served.peer is DCGM:
+            edits += _for_dcgm(query.text, use, renames, must_stay_a_selector)
         else:
-            edits += _with_twin(query.text, use, renames)
+            edits += _for_amd(query.text, use, renames, is_for_some, must_stay_a_selector)
     return edits
+
+
+def _for_dcgm(
+    text: str, use: SelectorUse, renames: Mapping[str, str], is_selector: bool
+) -> list[Edit]:
+    # Listing both names would also take in the NVIDIA nodes that have the stand-in.
+    is_only_ours = use.served.metric.name == xid.NAME
+    if not (renames or use.is_zero) and (is_only_ours or is_selector):
+        both = f'__name__=~"{use.selector.name}|{use.served.metric.name}"'
+        return _with_name_matcher(use.selector, both)
+    if is_selector:
+        raise NotMechanicalError(_IN_A_VARIABLE)
+    return _with_twin(text, use, renames)
 
 
 def _for_amd(

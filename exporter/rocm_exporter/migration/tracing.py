@@ -170,9 +170,9 @@ class Tracer:
         if labels is not None and function not in functions.KEEP_SERIES:
             labels = labels.difference(named) if is_without else labels.intersection(named)
         parameter = self._flow(query, node.param, frozenset()) if node.param else Flow()
-        is_one_series = not is_without and functions.names_one_gpu(named)
-        is_one_series &= flow.labels is not None and not flow.labels - WORKLOAD - {*named}
-        is_plain = function == "sum" and is_one_series
+        merges_none = flow.labels is not None and flow.labels - WORKLOAD <= {*named}
+        is_per_gpu = merges_none and not is_without and functions.names_one_gpu(named)
+        is_plain = function == "sum" and is_per_gpu
         values = flow.values if is_plain else functions.applied(function, flow.values)
         return flow._replace(outcome=flow.outcome + parameter.outcome, labels=labels, values=values)
 
