@@ -330,10 +330,54 @@ groups:
       summary: '{{ $labels.instance }}: has fewer GPUs than expected'
       description: The node has fewer GPUs on its PCI bus than `--expect-gpus`. This catches a GPU that was gone before the exporter started. Each die of an MI250X counts as a GPU, and so does a GPU that vfio-pci holds. Partitions do not count. Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.
       runbook_url: docs/runbook.md#gpus_missing
+  - alert: AMDGPUNicDown
+    expr: max without (action) (amdgpu_nic_health_finding{job="rocm-exporter", reason="nic_down"})
+    for: 2m
+    keep_firing_for: 5m
+    labels:
+      severity: '{{ if eq $labels.state "unhealthy" }}critical{{ else }}warning{{ end }}'
+      action: check_link
+    annotations:
+      summary: '{{ $labels.instance }}, NIC {{ $labels.nic }} port {{ $labels.port }}: link down'
+      description: A port of an RDMA NIC has worked, in this boot or an earlier one, and has now been down for `sustain_seconds`. Jobs that span nodes fail or slow down. If its state is INIT, the link is there, so check the subnet manager. If the NIC has left the PCI bus, reseat it. Check the NIC's cable, its transceivers and its port on the switch.
+      runbook_url: docs/runbook.md#nic_down
+  - alert: AMDGPUNicFlapping
+    expr: max without (action) (amdgpu_nic_health_finding{job="rocm-exporter", reason="nic_flapping"}) unless on (job, cluster, instance, nic, port) amdgpu_nic_health_finding{job="rocm-exporter", reason=~"nic_down"}
+    for: 2m
+    keep_firing_for: 5m
+    labels:
+      severity: '{{ if eq $labels.state "unhealthy" }}critical{{ else }}warning{{ end }}'
+      action: check_link
+    annotations:
+      summary: '{{ $labels.instance }}, NIC {{ $labels.nic }} port {{ $labels.port }}: link keeps dropping'
+      description: A port of an RDMA NIC has lost its link more often than `nic_flaps_per_hour` allows. Each loss can stall or end a job that spans nodes. Check the NIC's cable, its transceivers and its port on the switch.
+      runbook_url: docs/runbook.md#nic_flapping
+  - alert: AMDGPUNicSlow
+    expr: max without (action) (amdgpu_nic_health_finding{job="rocm-exporter", reason="nic_slow"}) unless on (job, cluster, instance, nic, port) amdgpu_nic_health_finding{job="rocm-exporter", reason=~"nic_down|nic_flapping"}
+    for: 10m
+    keep_firing_for: 5m
+    labels:
+      severity: '{{ if eq $labels.state "unhealthy" }}critical{{ else }}warning{{ end }}'
+      action: check_link
+    annotations:
+      summary: '{{ $labels.instance }}, NIC {{ $labels.nic }} port {{ $labels.port }}: slower than its like'
+      description: A port of an RDMA NIC runs at a lower speed than the node's other cards of its model. A collective call goes at the pace of its slowest link. Check the NIC's cable, its transceivers and its port on the switch.
+      runbook_url: docs/runbook.md#nic_slow
+  - alert: AMDGPUNicErrors
+    expr: max without (action) (amdgpu_nic_health_finding{job="rocm-exporter", reason="nic_errors"}) unless on (job, cluster, instance, nic, port) amdgpu_nic_health_finding{job="rocm-exporter", reason=~"nic_down|nic_flapping"}
+    for: 15m
+    keep_firing_for: 5m
+    labels:
+      severity: '{{ if eq $labels.state "unhealthy" }}critical{{ else }}warning{{ end }}'
+      action: check_link
+    annotations:
+      summary: '{{ $labels.instance }}, NIC {{ $labels.nic }} port {{ $labels.port }}: many link errors'
+      description: A port of an RDMA NIC gets damaged data more often than `nic_errors_per_hour` allows, or has counted a new burst of errors. An old count that does not rise is not a fault. Check the NIC's cable, its transceivers and its port on the switch.
+      runbook_url: docs/runbook.md#nic_errors
 - name: amdgpu-use-and-exporter
   rules:
   - alert: AMDGPUDisappeared
-    expr: max_over_time(amdgpu_exporter_gpus{job="rocm-exporter"}[6h]) - amdgpu_exporter_gpus{job="rocm-exporter"} > 0 and on (job, cluster, instance) up{job="rocm-exporter"} unless on (job, cluster, instance) amdgpu_node_health_finding{job="rocm-exporter"} unless on (job, cluster, instance) amdgpu_health_acknowledged{hw_id="", job="rocm-exporter", reason="lost"}
+    expr: max_over_time(amdgpu_exporter_gpus{job="rocm-exporter"}[6h]) - amdgpu_exporter_gpus{job="rocm-exporter"} > 0 and on (job, cluster, instance) up{job="rocm-exporter"} unless on (job, cluster, instance) amdgpu_node_health_finding{job="rocm-exporter", reason="gpus_missing"} unless on (job, cluster, instance) amdgpu_health_acknowledged{hw_id="", job="rocm-exporter", reason="lost"}
     for: 15m
     keep_firing_for: 5m
     labels:
@@ -412,6 +456,16 @@ groups:
       summary: '{{ $labels.instance }}: the kernel log cannot be read'
       description: Resets, ring timeouts and queue hangs of the node's GPUs go unseen.
       runbook_url: docs/alerts.md#amdgpukernellogunread
+  - alert: AMDGPUNicUnread
+    expr: amdgpu_exporter_feature_up{job="rocm-exporter", feature="nics"} == 0
+    for: 15m
+    keep_firing_for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.instance }}: a NIC cannot be read'
+      description: Its firmware may be stuck, and its faults go unseen. The exporter's log names it.
+      runbook_url: docs/alerts.md#amdgpunicunread
   - alert: AMDGPUHistoryNotKept
     expr: amdgpu_exporter_feature_up{job="rocm-exporter", feature="store"} == 0 and on (job, cluster, instance) amdgpu_exporter_gpus{job="rocm-exporter"} > 0
     for: 15m

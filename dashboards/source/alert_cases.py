@@ -1,12 +1,13 @@
 """For each alert, series that fire it and near misses that must not, as tests for promtool."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from dashboards.source import alerts
 from dashboards.source.alerts import LAST_READ
 from dashboards.source.promql import JOB, scoped
-from rocm_exporter.health.rules import CORDONED, RULES, advice
+from rocm_exporter.health.rules import CORDONED, NIC_RULES, RULES, advice
 
 Series = Mapping[str, str]  # in promtool's notation, a value a minute; a bare value is held
 TARGET = {"job": JOB, "instance": "node-1"}
@@ -24,7 +25,7 @@ class Case(NamedTuple):
     details: str = ""  # that follow the description
 
 
-_RULES = {rule.reason: rule for rule in (*RULES, CORDONED)}
+_RULES = {rule.reason: rule for rule in (*RULES, *NIC_RULES, CORDONED)}
 
 
 def _finding(reason: str, gpu: str = A, action: str = "") -> str:
@@ -51,6 +52,25 @@ def _faults() -> Iterator[Case]:
             minute = int(fault.hold[:-1]) + 1 if fault.hold.endswith("m") else 2
             found = {_finding(reason): "1"}
             yield Case(f"AMDGPU{fault.name}", minute, summary, labels, found, misses)
+
+
+def _nic_finding(reason: str, nic: str = "mlx5_0", state: str = "degraded") -> str:
+    labels = f'nic="{nic}", port="1", reason="{reason}", state="{state}", action="check_link"'
+    return f"amdgpu_nic_health_finding{{{labels}}}"
+
+
+def _nic_faults() -> Iterator[Case]:
+    for (reason, fault), state in itertools.product(
+        alerts.NIC_FAULTS.items(), ("degraded", "unhealthy")
+    ):
+        own = _nic_finding(reason, state=state)
+        misses = {"it passes at once": {own: "1 stale"}}
+        misses |= {f"it has {other}": {_nic_finding(other): "1"} for other in fault.on_port}
+        series = {own: "1"} | {_nic_finding(other, "mlx5_1"): "1" for other in fault.on_port}
+        summary = f"node-1, NIC mlx5_0 port 1: {fault.words}"
+        labels = {"nic": "mlx5_0", "port": "1", "reason": reason, "state": state}
+        minute, quiet = int(fault.hold[:-1]) + 1, misses if state == "degraded" else {}
+        yield Case(f"AMDGPU{fault.name}", minute, summary, labels, series, quiet)
 
 
 _POD = ', namespace="lab", pod="notebook"'
@@ -293,6 +313,7 @@ CASES = (
           _info(): "1", _info(B): "1", _info("0000:41:00.0"): "1"}, {},
          details=" Serial: s05, s23."),
     *_faults(),
+    *_nic_faults(),
     Case("AMDGPUUnresponsive", 4, f"node-1, GPUs {A} {B}: reads hang", {"reason": "unresponsive"},
          {_finding("unresponsive", B): "1", _finding("unresponsive", A): "1"}, {}),
     Case("AMDGPUTemperatureCritical", 2, f"node-1, GPU {A}: about to power off from heat",
@@ -359,6 +380,8 @@ CASES = (
     Case("AMDGPUKernelLogUnread", 16, "node-1: the kernel log cannot be read",
          {"feature": "kernel_log"}, {_feature("kernel_log"): "0", "amdgpu_exporter_gpus": "8"},
          {"it is read": {_feature("kernel_log"): "1"}}),
+    Case("AMDGPUNicUnread", 16, "node-1: a NIC cannot be read", {"feature": "nics"},
+         {_feature("nics"): "0"}, {"its driver is reloaded": {_feature("nics"): "0x3 1x15"}}),
     Case("AMDGPUHistoryNotKept", 16, "node-1: the store does not work",
          {"feature": "store"}, {_feature("store"): "0", "amdgpu_exporter_gpus": "8"},
          {"it works": {_feature("store"): "1"}}),

@@ -25,7 +25,7 @@ from dashboards.source.outages import (
 )
 from dashboards.source.promql import GPU, JOB, NODE, query_of
 from dashboards.source.use import BY_UNIT, HOLDERS
-from rocm_exporter.health.rules import ACTIONS, GPUS_MISSING, RULES, Rule, advice
+from rocm_exporter.health.rules import ACTIONS, GPUS_MISSING, NIC_RULES, RULES, Rule, advice
 from rocm_exporter.model import UNHEALTHY
 
 DOCS = "docs"  # the base of the runbook links, until someone says where the docs are published
@@ -43,6 +43,7 @@ class Fault(NamedTuple):
     words: str
     on_gpu: tuple[str, ...] = ()  # explaining findings of the same GPU
     on_node: tuple[str, ...] = ()  # of any GPU of the node
+    on_port: tuple[str, ...] = ()  # of the same port of a NIC
 
 
 # Each of these can take a whole hive with it, and already has its node drained.
@@ -91,6 +92,14 @@ FAULTS: dict[str, Fault | None] = {
     "no_data": Fault("NoData", "10m", "cannot be read", on_node=_DOWN),
 }  # fmt: skip
 
+_UNSTEADY = ("nic_down", "nic_flapping")
+NIC_FAULTS = {
+    "nic_down": Fault("NicDown", "2m", "link down"),
+    "nic_flapping": Fault("NicFlapping", "2m", "link keeps dropping", on_port=("nic_down",)),
+    "nic_slow": Fault("NicSlow", "10m", "slower than its like", on_port=_UNSTEADY),
+    "nic_errors": Fault("NicErrors", "15m", "many link errors", on_port=_UNSTEADY),
+}  # fmt: skip
+
 _HAS_GPUS = f"on ({NODE}) amdgpu_exporter_gpus > 0"
 _IS_TARGET = f"on ({NODE}) up"  # and not a push under OpenTelemetry's names, which lacks findings
 _SICK_NODE = f'on ({NODE}) amdgpu_health_finding{{state="{UNHEALTHY}", reason!="cordoned"}}'
@@ -108,7 +117,7 @@ OTHERS = (
           NODE_WORDS + ": {{ $value }} fewer GPUs than earlier",
           "The node has come back with fewer GPUs than it had in the last six hours.",
           f"""max_over_time(amdgpu_exporter_gpus[6h]) - amdgpu_exporter_gpus > 0 and {_IS_TARGET}
-              unless on ({NODE}) amdgpu_node_health_finding
+              unless on ({NODE}) amdgpu_node_health_finding{{reason="{GPUS_MISSING.reason}"}}
               unless on ({NODE}) amdgpu_health_acknowledged{{reason="lost"}}"""),
     Alert("AMDGPUMemoryNearlyFull", "info", "15m",
           GPU_WORDS + ": VRAM is {{ $value | humanizePercentage }} full"
@@ -148,6 +157,10 @@ OTHERS = (
           NODE_WORDS + ": the kernel log cannot be read",
           "Resets, ring timeouts and queue hangs of the node's GPUs go unseen.",
           f'amdgpu_exporter_feature_up{{feature="kernel_log"}} == 0 and {_HAS_GPUS}'),
+    Alert("AMDGPUNicUnread", "warning", "15m",
+          NODE_WORDS + ": a NIC cannot be read",
+          "Its firmware may be stuck, and its faults go unseen. The exporter's log names it.",
+          'amdgpu_exporter_feature_up{feature="nics"} == 0'),
     Alert("AMDGPUHistoryNotKept", "warning", "15m",
           NODE_WORDS + ": the store does not work",
           "A restart would forget the faults of the node's GPUs. The exporter's log says why.",
@@ -235,6 +248,22 @@ def _of_fault(rule: Rule, fault: Fault) -> Alert:
     )
 
 
+def _of_nic_fault(rule: Rule, fault: Fault) -> Alert:
+    found = f'max without (action) (amdgpu_nic_health_finding{{reason="{rule.reason}"}})'
+    if fault.on_port:
+        explaining = f'amdgpu_nic_health_finding{{reason=~"{"|".join(fault.on_port)}"}}'
+        found += f" unless on ({NODE}, nic, port) {explaining}"
+    return Alert(
+        f"AMDGPU{fault.name}",
+        SEVERITY_BY_STATE,
+        fault.hold,
+        NODE_WORDS + ", NIC {{ $labels.nic }} port {{ $labels.port }}: " + fault.words,
+        f"{rule.meaning} {ACTIONS[rule.action]}",
+        found,
+        rule.action,
+    )
+
+
 _MISSING = Alert(
     "AMDGPUMissing",
     "critical",
@@ -266,6 +295,7 @@ def groups(docs: str = DOCS) -> list[dict[str, Any]]:
 
     health = {r.reason: _of_fault(r, fault) for r in RULES if (fault := FAULTS[r.reason])}
     health[GPUS_MISSING.reason] = _MISSING
+    health |= {rule.reason: _of_nic_fault(rule, NIC_FAULTS[rule.reason]) for rule in NIC_RULES}
     return [
         {
             "name": "amdgpu-health",

@@ -2528,6 +2528,321 @@ tests:
     alertname: AMDGPUNoData
     exp_alerts: []
 - interval: 1m
+  name: AMDGPUNicDown fires
+  input_series:
+  - series: amdgpu_nic_health_finding{job="rocm-exporter", instance="node-1", nic="mlx5_0", port="1", reason="nic_down", state="degraded", action="check_link"}
+    values: 1x3
+  alert_rule_test:
+  - eval_time: 3m
+    alertname: AMDGPUNicDown
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        nic: mlx5_0
+        port: '1'
+        reason: nic_down
+        state: degraded
+        severity: warning
+        action: check_link
+      exp_annotations:
+        summary: 'node-1, NIC mlx5_0 port 1: link down'
+        description: A port of an RDMA NIC has worked, in this boot or an earlier one, and has now been down for `sustain_seconds`. Jobs that span nodes fail or slow down. If its state is INIT, the link is there, so check the subnet manager. If the NIC has left the PCI bus, reseat it. Check the NIC's cable, its transceivers and its port on the switch.
+        runbook_url: docs/runbook.md#nic_down
+- interval: 1m
+  name: AMDGPUNicDown is quiet when it passes at once
+  input_series:
+  - series: amdgpu_nic_health_finding{job="rocm-exporter", instance="node-1", nic="mlx5_0", port="1", reason="nic_down", state="degraded", action="check_link"}
+    values: 1 stale
+  alert_rule_test:
+  - eval_time: 3m
+    alertname: AMDGPUNicDown
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUNicDown fires
+  input_series:
+  - series: amdgpu_nic_health_finding{job="rocm-exporter", instance="node-1", nic="mlx5_0", port="1", reason="nic_down", state="unhealthy", action="check_link"}
+    values: 1x3
+  alert_rule_test:
+  - eval_time: 3m
+    alertname: AMDGPUNicDown
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        nic: mlx5_0
+        port: '1'
+        reason: nic_down
+        state: unhealthy
+        severity: critical
+        action: check_link
+      exp_annotations:
+        summary: 'node-1, NIC mlx5_0 port 1: link down'
+        description: A port of an RDMA NIC has worked, in this boot or an earlier one, and has now been down for `sustain_seconds`. Jobs that span nodes fail or slow down. If its state is INIT, the link is there, so check the subnet manager. If the NIC has left the PCI bus, reseat it. Check the NIC's cable, its transceivers and its port on the switch.
+        runbook_url: docs/runbook.md#nic_down
+- interval: 1m
+  name: AMDGPUNicFlapping fires
+  input_series:
+  - series: amdgpu_nic_health_finding{job="rocm-exporter", instance="node-1", nic="mlx5_0", port="1", reason="nic_flapping", state="degraded", action="check_link"}
+    values: 1x3
+  - series: amdgpu_nic_health_finding{job="rocm-exporter", instance="node-1", nic="mlx5_1", port="1", reason="nic_down", state="degraded", action="check_link"}
+    values: 1x3
+  alert_rule_test:
+  - eval_time: 3m
+    alertname: AMDGPUNicFlapping
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        nic: mlx5_0
+        port: '1'
+        reason: nic_flapping
+        state: degraded
+        severity: warning
+        action: check_link
+      exp_annotations:
+        summary: 'node-1, NIC mlx5_0 port 1: link keeps dropping'
+        description: A port of an RDMA NIC has lost its link more often than `nic_flaps_per_hour` allows. Each loss can stall or end a job that spans nodes. Check the NIC's cable, its transceivers and its port on the switch.
+        runbook_url: docs/runbook.md#nic_flapping
+- interval: 1m
+  name: AMDGPUNicFlapping is quiet when it passes at once
+  input_series:
+  - series: amdgpu_nic_health_finding{job="rocm-exporter", instance="node-1", nic="mlx5_0", port="1", reason="nic_flapping", state="degraded", action="check_link"}
+    values: 1 stale
+  - series: amdgpu_nic_health_finding{job="rocm-exporter", instance="node-1", nic="mlx5_1", port="1", reason="nic_down", state="degraded", action="check_link"}
+    values: 1x3
+  alert_rule_test:
+  - eval_time: 3m
+    alertname: AMDGPUNicFlapping
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUNicFlapping is quiet when it has nic_down
+  input_series:
+  - series: amdgpu_nic_health_finding{job="rocm-exporter", instance="node-1", nic="mlx5_0", port="1", reason="nic_flapping", state="degraded", action="check_link"}
+    values: 1x3
+  - series: amdgpu_nic_health_finding{job="rocm-exporter", instance="node-1", nic="mlx5_1", port="1", reason="nic_down", state="degraded", action="check_link"}
+    values: 1x3
+  - series: amdgpu_nic_health_finding{job="rocm-exporter", instance="node-1", nic="mlx5_0", port="1", reason="nic_down", state="degraded", action="check_link"}
+    values: 1x3
+  alert_rule_test:
+  - eval_time: 3m
+    alertname: AMDGPUNicFlapping
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUNicFlapping fires
+  input_series:
+  - series: amdgpu_nic_health_finding{job="rocm-exporter", instance="node-1", nic="mlx5_0", port="1", reason="nic_flapping", state="unhealthy", action="check_link"}
+    values: 1x3
+  - series: amdgpu_nic_health_finding{job="rocm-exporter", instance="node-1", nic="mlx5_1", port="1", reason="nic_down", state="degraded", action="check_link"}
+    values: 1x3
+  alert_rule_test:
+  - eval_time: 3m
+    alertname: AMDGPUNicFlapping
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        nic: mlx5_0
+        port: '1'
+        reason: nic_flapping
+        state: unhealthy
+        severity: critical
+        action: check_link
+      exp_annotations:
+        summary: 'node-1, NIC mlx5_0 port 1: link keeps dropping'
+        description: A port of an RDMA NIC has lost its link more often than `nic_flaps_per_hour` allows. Each loss can stall or end a job that spans nodes. Check the NIC's cable, its transceivers and its port on the switch.
+        runbook_url: docs/runbook.md#nic_flapping
+- interval: 1m
+  name: AMDGPUNicSlow fires
+  input_series:
+  - series: amdgpu_nic_health_finding{job="rocm-exporter", instance="node-1", nic="mlx5_0", port="1", reason="nic_slow", state="degraded", action="check_link"}
+    values: 1x11
+  - series: amdgpu_nic_health_finding{job="rocm-exporter", instance="node-1", nic="mlx5_1", port="1", reason="nic_down", state="degraded", action="check_link"}
+    values: 1x11
+  - series: amdgpu_nic_health_finding{job="rocm-exporter", instance="node-1", nic="mlx5_1", port="1", reason="nic_flapping", state="degraded", action="check_link"}
+    values: 1x11
+  alert_rule_test:
+  - eval_time: 11m
+    alertname: AMDGPUNicSlow
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        nic: mlx5_0
+        port: '1'
+        reason: nic_slow
+        state: degraded
+        severity: warning
+        action: check_link
+      exp_annotations:
+        summary: 'node-1, NIC mlx5_0 port 1: slower than its like'
+        description: A port of an RDMA NIC runs at a lower speed than the node's other cards of its model. A collective call goes at the pace of its slowest link. Check the NIC's cable, its transceivers and its port on the switch.
+        runbook_url: docs/runbook.md#nic_slow
+- interval: 1m
+  name: AMDGPUNicSlow is quiet when it passes at once
+  input_series:
+  - series: amdgpu_nic_health_finding{job="rocm-exporter", instance="node-1", nic="mlx5_0", port="1", reason="nic_slow", state="degraded", action="check_link"}
+    values: 1 stale
+  - series: amdgpu_nic_health_finding{job="rocm-exporter", instance="node-1", nic="mlx5_1", port="1", reason="nic_down", state="degraded", action="check_link"}
+    values: 1x11
+  - series: amdgpu_nic_health_finding{job="rocm-exporter", instance="node-1", nic="mlx5_1", port="1", reason="nic_flapping", state="degraded", action="check_link"}
+    values: 1x11
+  alert_rule_test:
+  - eval_time: 11m
+    alertname: AMDGPUNicSlow
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUNicSlow is quiet when it has nic_down
+  input_series:
+  - series: amdgpu_nic_health_finding{job="rocm-exporter", instance="node-1", nic="mlx5_0", port="1", reason="nic_slow", state="degraded", action="check_link"}
+    values: 1x11
+  - series: amdgpu_nic_health_finding{job="rocm-exporter", instance="node-1", nic="mlx5_1", port="1", reason="nic_down", state="degraded", action="check_link"}
+    values: 1x11
+  - series: amdgpu_nic_health_finding{job="rocm-exporter", instance="node-1", nic="mlx5_1", port="1", reason="nic_flapping", state="degraded", action="check_link"}
+    values: 1x11
+  - series: amdgpu_nic_health_finding{job="rocm-exporter", instance="node-1", nic="mlx5_0", port="1", reason="nic_down", state="degraded", action="check_link"}
+    values: 1x11
+  alert_rule_test:
+  - eval_time: 11m
+    alertname: AMDGPUNicSlow
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUNicSlow is quiet when it has nic_flapping
+  input_series:
+  - series: amdgpu_nic_health_finding{job="rocm-exporter", instance="node-1", nic="mlx5_0", port="1", reason="nic_slow", state="degraded", action="check_link"}
+    values: 1x11
+  - series: amdgpu_nic_health_finding{job="rocm-exporter", instance="node-1", nic="mlx5_1", port="1", reason="nic_down", state="degraded", action="check_link"}
+    values: 1x11
+  - series: amdgpu_nic_health_finding{job="rocm-exporter", instance="node-1", nic="mlx5_1", port="1", reason="nic_flapping", state="degraded", action="check_link"}
+    values: 1x11
+  - series: amdgpu_nic_health_finding{job="rocm-exporter", instance="node-1", nic="mlx5_0", port="1", reason="nic_flapping", state="degraded", action="check_link"}
+    values: 1x11
+  alert_rule_test:
+  - eval_time: 11m
+    alertname: AMDGPUNicSlow
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUNicSlow fires
+  input_series:
+  - series: amdgpu_nic_health_finding{job="rocm-exporter", instance="node-1", nic="mlx5_0", port="1", reason="nic_slow", state="unhealthy", action="check_link"}
+    values: 1x11
+  - series: amdgpu_nic_health_finding{job="rocm-exporter", instance="node-1", nic="mlx5_1", port="1", reason="nic_down", state="degraded", action="check_link"}
+    values: 1x11
+  - series: amdgpu_nic_health_finding{job="rocm-exporter", instance="node-1", nic="mlx5_1", port="1", reason="nic_flapping", state="degraded", action="check_link"}
+    values: 1x11
+  alert_rule_test:
+  - eval_time: 11m
+    alertname: AMDGPUNicSlow
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        nic: mlx5_0
+        port: '1'
+        reason: nic_slow
+        state: unhealthy
+        severity: critical
+        action: check_link
+      exp_annotations:
+        summary: 'node-1, NIC mlx5_0 port 1: slower than its like'
+        description: A port of an RDMA NIC runs at a lower speed than the node's other cards of its model. A collective call goes at the pace of its slowest link. Check the NIC's cable, its transceivers and its port on the switch.
+        runbook_url: docs/runbook.md#nic_slow
+- interval: 1m
+  name: AMDGPUNicErrors fires
+  input_series:
+  - series: amdgpu_nic_health_finding{job="rocm-exporter", instance="node-1", nic="mlx5_0", port="1", reason="nic_errors", state="degraded", action="check_link"}
+    values: 1x16
+  - series: amdgpu_nic_health_finding{job="rocm-exporter", instance="node-1", nic="mlx5_1", port="1", reason="nic_down", state="degraded", action="check_link"}
+    values: 1x16
+  - series: amdgpu_nic_health_finding{job="rocm-exporter", instance="node-1", nic="mlx5_1", port="1", reason="nic_flapping", state="degraded", action="check_link"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUNicErrors
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        nic: mlx5_0
+        port: '1'
+        reason: nic_errors
+        state: degraded
+        severity: warning
+        action: check_link
+      exp_annotations:
+        summary: 'node-1, NIC mlx5_0 port 1: many link errors'
+        description: A port of an RDMA NIC gets damaged data more often than `nic_errors_per_hour` allows, or has counted a new burst of errors. An old count that does not rise is not a fault. Check the NIC's cable, its transceivers and its port on the switch.
+        runbook_url: docs/runbook.md#nic_errors
+- interval: 1m
+  name: AMDGPUNicErrors is quiet when it passes at once
+  input_series:
+  - series: amdgpu_nic_health_finding{job="rocm-exporter", instance="node-1", nic="mlx5_0", port="1", reason="nic_errors", state="degraded", action="check_link"}
+    values: 1 stale
+  - series: amdgpu_nic_health_finding{job="rocm-exporter", instance="node-1", nic="mlx5_1", port="1", reason="nic_down", state="degraded", action="check_link"}
+    values: 1x16
+  - series: amdgpu_nic_health_finding{job="rocm-exporter", instance="node-1", nic="mlx5_1", port="1", reason="nic_flapping", state="degraded", action="check_link"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUNicErrors
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUNicErrors is quiet when it has nic_down
+  input_series:
+  - series: amdgpu_nic_health_finding{job="rocm-exporter", instance="node-1", nic="mlx5_0", port="1", reason="nic_errors", state="degraded", action="check_link"}
+    values: 1x16
+  - series: amdgpu_nic_health_finding{job="rocm-exporter", instance="node-1", nic="mlx5_1", port="1", reason="nic_down", state="degraded", action="check_link"}
+    values: 1x16
+  - series: amdgpu_nic_health_finding{job="rocm-exporter", instance="node-1", nic="mlx5_1", port="1", reason="nic_flapping", state="degraded", action="check_link"}
+    values: 1x16
+  - series: amdgpu_nic_health_finding{job="rocm-exporter", instance="node-1", nic="mlx5_0", port="1", reason="nic_down", state="degraded", action="check_link"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUNicErrors
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUNicErrors is quiet when it has nic_flapping
+  input_series:
+  - series: amdgpu_nic_health_finding{job="rocm-exporter", instance="node-1", nic="mlx5_0", port="1", reason="nic_errors", state="degraded", action="check_link"}
+    values: 1x16
+  - series: amdgpu_nic_health_finding{job="rocm-exporter", instance="node-1", nic="mlx5_1", port="1", reason="nic_down", state="degraded", action="check_link"}
+    values: 1x16
+  - series: amdgpu_nic_health_finding{job="rocm-exporter", instance="node-1", nic="mlx5_1", port="1", reason="nic_flapping", state="degraded", action="check_link"}
+    values: 1x16
+  - series: amdgpu_nic_health_finding{job="rocm-exporter", instance="node-1", nic="mlx5_0", port="1", reason="nic_flapping", state="degraded", action="check_link"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUNicErrors
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUNicErrors fires
+  input_series:
+  - series: amdgpu_nic_health_finding{job="rocm-exporter", instance="node-1", nic="mlx5_0", port="1", reason="nic_errors", state="unhealthy", action="check_link"}
+    values: 1x16
+  - series: amdgpu_nic_health_finding{job="rocm-exporter", instance="node-1", nic="mlx5_1", port="1", reason="nic_down", state="degraded", action="check_link"}
+    values: 1x16
+  - series: amdgpu_nic_health_finding{job="rocm-exporter", instance="node-1", nic="mlx5_1", port="1", reason="nic_flapping", state="degraded", action="check_link"}
+    values: 1x16
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUNicErrors
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        nic: mlx5_0
+        port: '1'
+        reason: nic_errors
+        state: unhealthy
+        severity: critical
+        action: check_link
+      exp_annotations:
+        summary: 'node-1, NIC mlx5_0 port 1: many link errors'
+        description: A port of an RDMA NIC gets damaged data more often than `nic_errors_per_hour` allows, or has counted a new burst of errors. An old count that does not rise is not a fault. Check the NIC's cable, its transceivers and its port on the switch.
+        runbook_url: docs/runbook.md#nic_errors
+- interval: 1m
   name: AMDGPUUnresponsive fires
   input_series:
   - series: amdgpu_health_finding{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", reason="unresponsive", action="reset"}
@@ -3056,6 +3371,33 @@ tests:
   alert_rule_test:
   - eval_time: 16m
     alertname: AMDGPUKernelLogUnread
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUNicUnread fires
+  input_series:
+  - series: amdgpu_exporter_feature_up{job="rocm-exporter", instance="node-1", feature="nics"}
+    values: '0x16'
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUNicUnread
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        feature: nics
+        severity: warning
+      exp_annotations:
+        summary: 'node-1: a NIC cannot be read'
+        description: Its firmware may be stuck, and its faults go unseen. The exporter's log names it.
+        runbook_url: docs/alerts.md#amdgpunicunread
+- interval: 1m
+  name: AMDGPUNicUnread is quiet when its driver is reloaded
+  input_series:
+  - series: amdgpu_exporter_feature_up{job="rocm-exporter", instance="node-1", feature="nics"}
+    values: 0x3 1x15
+  alert_rule_test:
+  - eval_time: 16m
+    alertname: AMDGPUNicUnread
     exp_alerts: []
 - interval: 1m
   name: AMDGPUHistoryNotKept fires

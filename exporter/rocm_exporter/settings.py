@@ -35,7 +35,7 @@ FaultReason = Literal[
     "firmware_unresponsive", "ecc_deferred", "hardware_error", "ecc_correctable_rate",
     "pages_pending", "pages_retired", "temperature_high", "thermal_throttling", "pcie_width",
     "pcie_error", "pcie_replays", "xgmi_link_down", "reset", "hive_reset", "ring_timeout",
-    "queue_hang", "gpus_missing",
+    "queue_hang", "gpus_missing", "nic_down", "nic_flapping", "nic_slow", "nic_errors",
 ]  # fmt: skip
 
 
@@ -43,8 +43,8 @@ class Thresholds(Section, frozen=True, kw_only=True):
     unhealthy: Annotated[
         tuple[FaultReason, ...],
         about(
-            "Reasons of [findings](runbook.md#findings) that make a GPU unhealthy at this site, "
-            "and not only degraded, such as `[xgmi_link_down, pcie_width]`."
+            "Reasons of [findings](runbook.md#findings) that count as unhealthy at this site, "
+            "and not only degraded, such as `[xgmi_link_down, nic_down]`."
         ),
     ] = ()
     uncorrectable_errors: Annotated[
@@ -62,6 +62,16 @@ class Thresholds(Section, frozen=True, kw_only=True):
     pcie_replays_per_hour: Annotated[
         int, about("How many new PCIe replays a healthy link may have in an hour.", ge=0)
     ] = 500
+    nic_flaps_per_hour: Annotated[
+        int, about("How often a healthy NIC's port may lose its link in an hour.", ge=0)
+    ] = 2  # reseating a cable costs one or two
+    nic_errors_per_hour: Annotated[
+        int,
+        about("How many new errors of one kind a healthy NIC's link may have in an hour.", ge=0),
+    ] = 120
+    nic_bring_up_seconds: Annotated[
+        float, about("How long after a boot the NICs' links may take to settle.", ge=0, le=DAY)
+    ] = 600.0
     apu_critical_celsius: Annotated[
         float,
         about("The critical temperature to assume for an APU, which reports none.", gt=0, le=200),

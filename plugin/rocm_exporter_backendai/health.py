@@ -42,8 +42,9 @@ def judge(snapshot: Snapshot, slots: Slots, notes: Iterable[str] = ()) -> Plugin
             reasons = ", ".join(finding.reason for finding in health.findings)
             problems.append(f"{address} is {health.state}" + (f" ({reasons})" if reasons else ""))
     for finding in snapshot.node_findings:
-        details[f"node.{finding.reason}"] = _describe(finding)
-        problems.append(f"the node is {finding.state} ({finding.reason})")
+        port = finding.nic and f"{finding.nic}:{finding.port}"
+        details[f"{port or 'node'}.{finding.reason}"] = _describe(finding)
+        problems.append(f"{port or 'the node'} is {finding.state} ({finding.reason})")
 
     states = {health.state for health in healths.values()}
     summary = "; ".join([*problems, *notes]) or None

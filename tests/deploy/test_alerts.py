@@ -8,7 +8,7 @@ import yaml
 
 from dashboards.generate import files
 from dashboards.source.hints import CAP_SHARE, CLOCK_SHARE, POWER_SHARE, VERSIONS
-from rocm_exporter.health.rules import GPUS_MISSING, RULES
+from rocm_exporter.health.rules import BY_REASON
 from rocm_exporter.metrics.catalogue import CATALOGUE
 from rocm_exporter.simulator.cards import MI300X
 from rocm_exporter.simulator.faults import FAULTS
@@ -58,7 +58,7 @@ def test_each_alert_is_shown_firing_and_quiet():
 
 
 def test_each_runbook_link_has_its_entry():
-    reasons = {rule.reason for rule in (*RULES, GPUS_MISSING)}  # the runbook is made from these
+    reasons = BY_REASON.keys() - {"cordoned"}  # the runbook is made from these
     headings = re.findall(r"^### (\w+)$", (CHECKOUT / "docs/alerts.md").read_text(), re.MULTILINE)
     entries = {f"docs/runbook.md#{reason}" for reason in reasons - {"hive_reset"}}
     entries |= {f"docs/alerts.md#{heading.lower()}" for heading in headings}

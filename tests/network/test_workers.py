@@ -10,7 +10,8 @@ from rocm_exporter import Sampler
 from rocm_exporter.network.supervisor import MODULE
 from rocm_exporter.simulator import cards, nics
 from rocm_exporter.simulator.profiles import boards
-from tests.support.processes import children
+from tests.support.one_shot import run_on
+from tests.support.processes import COMMAND, Exporter, children
 from tests.support.waiting import until
 
 FAST = {"source": "sysfs", "interval": 0.5, "deadline": 1}
@@ -74,3 +75,17 @@ def test_the_worker_imports_little():
     modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     heavy = {"asyncio", "logging", "rocm_exporter.settings", "rocm_exporter.hardware.library"}
     assert MODULE in modules and not heavy.intersection(modules)
+
+
+def test_the_demo_has_nics_and_their_faults():
+    with Exporter([COMMAND, "demo", "--interval", "0.5", "--fault", "nic_down"]) as exporter:
+        snapshot = exporter.wait(lambda snapshot: snapshot.node_findings)
+    assert [(each.nic, each.reason) for each in snapshot.node_findings] == [("mlx5_0", "nic_down")]
+    assert sum(nic.readings.link_up for nic in snapshot.nics) == 7
+    assert snapshot.nics[1].readings.transmit_bytes > 0
+
+
+def test_a_command_that_reads_once_waits_for_the_nics(make_node):
+    node = make_node(boards(cards.MI300X, 1), nic_card=nics.POLLARA)
+    said = run_on(node, "status", rocm=None, source="sysfs").stdout
+    assert "ionic_0 up healthy 400 Gb/s" in " ".join(said.split())

@@ -49,4 +49,7 @@ def test_every_row_yields_a_series_on_some_profile(lockstep, make_node, tmp_path
     bench = lockstep(boards(MI355X, 1), rocm=None, state_dir=str(tmp_path), nic_card=CONNECTX7)
     inflict(bench, "ring_timeout")
     ack(bench)
+    unseen = silent(unseen, bench.sample())
+    bench.node.nics[0].set_link(up=False)
+    bench.run(120, 60)
     assert [metric.name for metric in silent(unseen, bench.sample())] == []

@@ -7,11 +7,12 @@ from rocm_exporter.cli.operator import local_node, say_what_keeps_it_out, sign
 from rocm_exporter.cli.options import setting_flags
 from rocm_exporter.history.report import Acknowledgement, HistoryError
 from rocm_exporter.store.acknowledge import acknowledge
+from rocm_exporter.views.history import subject_of
 
 
 @click.command()
-@click.argument("gpu")
-@click.option("--reason", help="The finding. Without it, each that the GPU has now.")
+@click.argument("gpu", metavar="GPU|NIC")
+@click.option("--reason", help="The finding. Without it, each that it has now.")
 @click.option("--in-service", is_flag=True, help="Also let the GPU get work in spite of it.")
 @click.option("--note", default="", help="Why, for whoever looks next.")
 @click.option("--for", "duration", metavar="DURATION", help="Only for so long, as 2h or 7d.")
@@ -28,8 +29,8 @@ def ack(
 ) -> None:
     """Silence a finding's alert, until it occurs again.
 
-    GPU is an address, a serial or an index. An unhealthy GPU stays out of service, unless you give
-    --in-service.
+    GPU is an address, a serial or an index, and NIC is a name, as mlx5_0, or an address. What is
+    unhealthy stays out of service, unless you give --in-service.
     """
     if undo and in_service:
         raise click.UsageError("--in-service cannot go with --undo")
@@ -40,8 +41,8 @@ def ack(
         node, wanted = local_node("ack", flags), reason and reason.strip().lower()
         entries = acknowledge(node.folder, gpu, wanted, given, node.boot_id, node.on_bus)
         for entry in entries:
-            click.echo(clean(f"{entry.gpu}: {entry.name} {outcome}"))
+            click.echo(clean(f"{subject_of(entry)}: {entry.name} {outcome}"))
         if not undo:
-            say_what_keeps_it_out(node, entries[0].board, entries[0].gpu)
+            say_what_keeps_it_out(node, entries[0].board, entries[0].gpu or "the node")
     except HistoryError as error:
         raise click.ClickException(str(error)) from None

@@ -28,6 +28,7 @@ from rocm_exporter.model import (
     Snapshot,
 )
 from rocm_exporter.settings import SettingsError
+from rocm_exporter.views.nics import subject_of_node_finding
 from rocm_exporter.views.occupants import acknowledged_by, last_used_by, signed
 from rocm_exporter.views.schedulable import Service, lacks_history, service_of, without_cordons
 
@@ -120,6 +121,8 @@ def judge(snapshot: Snapshot, expected_gpus: int | None, needs_history: bool = T
     if snapshot.sequence and not judged and len(snapshot.gpus) < (expected_gpus or 0):
         states.add(UNHEALTHY)
         summary += f"; {expected_gpus} expected"
+    if of_nics := [finding for finding in snapshot.node_findings if finding.nic]:
+        summary += "; " + ", ".join(f"{finding.nic} {finding.reason}" for finding in of_nics)
     if snapshot.acknowledged:
         summary += f"; {len(snapshot.acknowledged)} acknowledged"
     if needs_history and lacks_history(snapshot):
@@ -156,12 +159,17 @@ def _alerting_states(snapshot: Snapshot) -> set[str]:
             states.add(DEGRADED)
         if any(f.silenced and f.reason == LOST for f in health.findings):
             quiet.add(GPUS_MISSING.reason)
-    return states | {f.state for f in snapshot.node_findings if f.reason not in quiet}
+    for finding in snapshot.node_findings:
+        if not finding.silenced and finding.reason not in quiet:
+            states.add(finding.state)
+        elif finding.silenced and finding.state == UNHEALTHY:
+            states.add(DEGRADED)
+    return states
 
 
 def _lines(report: CheckReport) -> list[str]:
     lines = [f"GPU {VERDICTS[report.alert_state][0]}: {report.summary}"]
-    findings = [("node", finding) for finding in report.node_findings]
+    findings = [(subject_of_node_finding(finding), finding) for finding in report.node_findings]
     findings += [(gpu, f) for gpu, health in report.gpus.items() for f in health.findings]
     for subject, finding in findings:
         what = f"{finding.state} ({finding.reason}): {finding.evidence}"
@@ -172,7 +180,8 @@ def _lines(report: CheckReport) -> list[str]:
         if health.cordon:
             lines.append(f"{gpu} was {signed('cordoned', health.cordon)}")
     for given in report.acknowledged:
-        lines.append(f"{given.gpu} ({given.finding.reason}) was {acknowledged_by(given)}")
+        subject = given.gpu or subject_of_node_finding(given.finding)
+        lines.append(f"{subject} ({given.finding.reason}) was {acknowledged_by(given)}")
     if report.reduced:
         lines.append(report.reduced.note)
     return [line.replace("|", " ") for line in lines]  # to Nagios, it starts the performance data

@@ -7,6 +7,7 @@ import logging
 import tempfile
 import time
 from collections.abc import Coroutine, Iterator, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import click
@@ -19,6 +20,8 @@ from rocm_exporter.cli.options import load_settings, setting_flags
 from rocm_exporter.cli.serve import run_exporter, run_until_signalled
 from rocm_exporter.settings import ServeSettings, SettingsError
 from rocm_exporter.simulator.faults import FAULTS, NotOnThisGpuError
+from rocm_exporter.simulator.gpu import SimulatedGpu
+from rocm_exporter.simulator.nic_faults import NIC_FAULTS
 from rocm_exporter.simulator.nics import CONNECTX7_ROCE
 from rocm_exporter.simulator.node import SimulatedNode
 from rocm_exporter.simulator.profiles import PROFILES
@@ -27,7 +30,12 @@ from rocm_exporter.simulator.tenants import serve_docker_api
 
 log = logging.getLogger(__name__)
 
-DEFAULTS = {"listen": "127.0.0.1:9477", "interval": 2.0, "health": {"sustain_seconds": 5.0}}
+DEFAULTS = {
+    "listen": "127.0.0.1:9477",
+    "interval": 2.0,
+    "health": {"sustain_seconds": 5.0, "nic_bring_up_seconds": 0.0},
+}
+FAULT_NAMES = [*FAULTS, *NIC_FAULTS]
 NIC_CARDS = {"mi300x": CONNECTX7_ROCE}  # by profile
 LATE_FAULT_SECONDS = 3.0  # most faults show as a change, so they wait for the first samples
 EARLY_FAULTS = ("gpus_missing", "unbound", "pages_pending", "pages_retired")
@@ -40,10 +48,11 @@ _FOLDER_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EA
 @click.option(
     "--fault",
     "faults",
-    type=click.Choice(list(FAULTS)),
+    type=click.Choice(FAULT_NAMES),
     metavar="NAME",
     multiple=True,
-    help=f"Give a GPU a fault; each further one goes to the next GPU. One of: {', '.join(FAULTS)}.",
+    help="Give a GPU or its NIC a fault; each further one goes to the next GPU. "
+    f"One of: {', '.join(FAULT_NAMES)}.",
 )
 @click.option(
     "--replay",
@@ -174,8 +183,16 @@ async def _inject(node: SimulatedNode, index: int, name: str, interval: float) -
         raise SettingsError(f"--fault {name}: not on {gpu.address}: another fault has removed it")
     with contextlib.ExitStack() as stack:
         try:
-            stack.enter_context(FAULTS[name](node, gpu))
+            stack.enter_context(_fault(node, gpu, name))
         except NotOnThisGpuError as error:
             raise SettingsError(f"--fault {name}: not on {gpu.address}: {error}") from None
         log.info("injected %s into %s", name, gpu.address)
         await (asyncio.sleep(RESET_SECONDS) if name == "reset" else asyncio.Event().wait())
+
+
+def _fault(node: SimulatedNode, gpu: SimulatedGpu, name: str) -> AbstractContextManager[None]:
+    if name in FAULTS:
+        return FAULTS[name](node, gpu)
+    if not (nic := next((nic for nic in node.nics if nic.gpu is gpu), None)):
+        raise NotOnThisGpuError("this profile has no NICs")
+    return NIC_FAULTS[name](node, nic)

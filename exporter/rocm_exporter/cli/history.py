@@ -16,14 +16,14 @@ from rocm_exporter.views.history import listing, ticket
 
 
 @click.command()
-@click.argument("gpu", required=False)
+@click.argument("gpu", metavar="[GPU|NIC]", required=False)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @setting_flags("state_dir", "url")
 def history(gpu: str | None, as_json: bool, **flags: str | None) -> None:
     """List past findings and events.
 
     GPU is an address, a serial or an index. With one, it prints that board's record, ready for a
-    vendor's ticket.
+    vendor's ticket. With a NIC's name, as mlx5_0, it lists that NIC's findings.
     """
     if flags["state_dir"] and flags["url"] is None:  # the flag outranks a url in the config
         flags["url"] = OFF

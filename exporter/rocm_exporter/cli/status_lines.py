@@ -15,6 +15,7 @@ from rocm_exporter.views.tenants import ShareView
 STYLES = {HEALTHY: "green", DEGRADED: "bold yellow", UNHEALTHY: "bold red"}
 COLUMNS = "{:>3}  {:<12}  {:<9} {:>5} {:>9} {:>9} {:>7}{:1}{:>6}  "
 SHARE_COLUMNS = "{:>3} {:>4} {:>11} {:>9} {:>7}  "
+NIC_COLUMNS = "{:<{width}}  {:<7} {:<9} {:>9} {:>9} {:>9}  "
 SHOWN_EVENTS = 10
 
 
@@ -33,6 +34,7 @@ def render(console: Console, node: Overview) -> Iterator[Text]:
         _findings(console, node),
         _tenants(console, node),
         _partitions(node),
+        _nics(console, node),
         _holdings(console, "HELD AND IDLE", node.idle),
         _holdings(console, "ENDED IN THE LAST 5 MINUTES", node.ended),
         _events(console, node),
@@ -119,6 +121,22 @@ def _partitions(node: Overview) -> Iterator[Text]:
         loads = {partition.index: partition.utilization for partition in card.partitions}
         cells = "".join(f"{loads.get(index, ''):>6}" for index in indexes)
         yield plain(f"{card.index:>3}  {card.mode:<9}{cells}".rstrip())
+
+
+def _nics(console: Console, node: Overview) -> Iterator[Text]:
+    if not node.nics:
+        return
+    width = max(len(name) for name in ("NIC", *(nic.name for nic in node.nics)))
+    headings = ("NIC", "LINK", "HEALTH", "SPEED", "SENDS", "RECEIVES")
+    yield Text(NIC_COLUMNS.format(*headings, width=width) + "KIND", "dim")
+    for nic in node.nics:
+        cells = nic.name, nic.link, nic.state, nic.speed, nic.transmit, nic.receive
+        row = plain(NIC_COLUMNS.format(*cells, width=width))
+        if nic.state in STYLES:
+            row.highlight_words([nic.state], STYLES[nic.state])
+        last = plain(nic.detail)
+        last.truncate(max(console.width - len(row), 8), overflow="ellipsis")
+        yield row + last
 
 
 def _holdings(console: Console, title: str, holdings: Sequence[HoldView]) -> Iterator[Text]:

@@ -21,7 +21,10 @@ def diagnose(snapshot: Snapshot) -> Iterator[Diagnosis]:
         yield Diagnosis(NOTE, "access", snapshot.reduced.note)
     yield from _features(snapshot)
     for finding in snapshot.node_findings:
-        yield _from_finding("node", "", finding, "the GPUs that are gone")
+        if finding.nic:
+            yield _from_finding("NICs", "", finding, "")
+        else:
+            yield _from_finding("node", "", finding, "the GPUs that are gone")
     has_library = bool(snapshot.exporter.library_version)
     each = [(g.address, found) for g in snapshot.gpus for found in _gpu(g, has_library=has_library)]
     yield from for_gpus(each, len(snapshot.gpus))

@@ -90,8 +90,8 @@ class HealthMonitor:
             if gpu.active or (verdict is not None and verdict is not NO_DATA):
                 # A resumed fault stays until the GPU has been looked at.
                 verdict = NO_DATA if verdict is None and not gpu.was_read else verdict
-                self._apply(symptoms, rule, verdict, gpu.now, wall)
-        return _faults(symptoms, self._thresholds.unhealthy)
+                apply_verdict(symptoms, rule, verdict, self._thresholds, gpu.now, wall)
+        return faults_in(symptoms, self._thresholds.unhealthy)
 
     def check_node(
         self, gpus: Sequence[GpuFacts], gpus_of_other_drivers: int, now: float, wall: float
@@ -99,33 +99,35 @@ class HealthMonitor:
         present = gpus_of_other_drivers + len([g for g in gpus if g.status is not ReadStatus.LOST])
         words = f"{present} of the {self._expected_gpus} expected GPUs are on the bus"
         verdict = Evidence(words) if present < self._expected_gpus else None
-        self._apply(self._node_symptoms, GPUS_MISSING, verdict, now, wall)
-        return _faults(self._node_symptoms, self._thresholds.unhealthy)
-
-    def _apply(
-        self,
-        symptoms: dict[str, Symptom],
-        rule: Rule,
-        verdict: CheckResult,
-        now: float,
-        wall: float,
-    ) -> None:
-        symptom = symptoms.get(rule.reason)
-        if isinstance(verdict, Evidence):
-            if not symptom:
-                began_at = now if verdict.since is None else verdict.since
-                symptom = symptoms[rule.reason] = Symptom(began_at, wall - (now - began_at), now)
-            symptom.seen_at = now
-            if now - symptom.began_at >= self._thresholds.sustain_seconds or not rule.sustained:
-                symptom.evidence = verdict.words
-                symptom.extent, symptom.line = verdict.extent, verdict.line
-        elif symptom:
-            is_gone = now - symptom.seen_at >= self._thresholds.recovery_seconds
-            if symptom.evidence is None or (verdict is None and (is_gone or not rule.lingers)):
-                del symptoms[rule.reason]
+        apply_verdict(self._node_symptoms, GPUS_MISSING, verdict, self._thresholds, now, wall)
+        return faults_in(self._node_symptoms, self._thresholds.unhealthy)
 
 
-def _faults(symptoms: dict[str, Symptom], unhealthy: Collection[str]) -> list[Fault]:
+def apply_verdict(
+    symptoms: dict[str, Symptom],
+    rule: Rule,
+    verdict: CheckResult,
+    thresholds: Thresholds,
+    now: float,
+    wall: float,
+) -> None:
+    """Begins, confirms or ends the rule's symptom."""
+    symptom = symptoms.get(rule.reason)
+    if isinstance(verdict, Evidence):
+        if not symptom:
+            began_at = now if verdict.since is None else verdict.since
+            symptom = symptoms[rule.reason] = Symptom(began_at, wall - (now - began_at), now)
+        symptom.seen_at = now
+        if now - symptom.began_at >= thresholds.sustain_seconds or not rule.sustained:
+            symptom.evidence = verdict.words
+            symptom.extent, symptom.line = verdict.extent, verdict.line
+    elif symptom:
+        is_gone = now - symptom.seen_at >= thresholds.recovery_seconds
+        if symptom.evidence is None or (verdict is None and (is_gone or not rule.lingers)):
+            del symptoms[rule.reason]
+
+
+def faults_in(symptoms: dict[str, Symptom], unhealthy: Collection[str]) -> list[Fault]:
     """`unhealthy` has the reasons that the site counts as such."""
     faults = []
     for reason, symptom in symptoms.items():

@@ -11,6 +11,7 @@ ACTIONS = {
     "watch": "Nothing to do now. Look into it if it comes back.",
     "check_application": "Find the workload that was running; the hardware is probably sound.",
     "check_cooling": "Check fans, airflow, coolant and inlet temperature.",
+    "check_link": "Check the NIC's cable, its transceivers and its port on the switch.",
     "reset": "Drain the GPU, or its whole XGMI hive, and run "
     "`amd-smi reset --gpureset --gpu ADDRESS`.",
     "reboot": "Drain the node, save `dmesg` and the ECC counts, which a reboot erases, and reboot.",
@@ -265,4 +266,33 @@ CORDONED = Rule(
     "with `rocm-exporter cordon ADDRESS --undo`, or when the cordon's time is up",
     None,
 )
-BY_REASON = {rule.reason: rule for rule in (*RULES, GPUS_MISSING, CORDONED)}
+NIC_DOWN, NIC_FLAPPING, NIC_SLOW, NIC_ERRORS = NIC_RULES = (
+    Rule(
+        "nic_down", DEGRADED, "check_link",
+        "A port of an RDMA NIC has worked, in this boot or an earlier one, and has now been down "
+        "for `sustain_seconds`. Jobs that span nodes fail or slow down. If its state is INIT, the "
+        "link is there, so check the subnet manager. If the NIC has left the PCI bus, reseat it.",
+        "once the link has been up for `recovery_seconds`", None,
+        sustained=True, lingers=True, outlasts_reboot=True,
+    ),
+    Rule(
+        "nic_flapping", DEGRADED, "check_link",
+        "A port of an RDMA NIC has lost its link more often than `nic_flaps_per_hour` allows. Each "
+        "loss can stall or end a job that spans nodes.",
+        AFTER_RATE, None,
+    ),
+    Rule(
+        "nic_slow", DEGRADED, "check_link",
+        "A port of an RDMA NIC runs at a lower speed than the node's other cards of its model. A "
+        "collective call goes at the pace of its slowest link.",
+        "once it has been as fast as the others for `recovery_seconds`", None,
+        sustained=True, lingers=True, outlasts_reboot=True,
+    ),
+    Rule(
+        "nic_errors", DEGRADED, "check_link",
+        "A port of an RDMA NIC gets damaged data more often than `nic_errors_per_hour` allows, or "
+        "has counted a new burst of errors. An old count that does not rise is not a fault.",
+        AFTER_RATE, None,
+    ),
+)  # fmt: skip
+BY_REASON = {rule.reason: rule for rule in (*RULES, GPUS_MISSING, *NIC_RULES, CORDONED)}

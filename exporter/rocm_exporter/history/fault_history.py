@@ -1,13 +1,14 @@
 """Sets each sample's faults against the past: when they began, how often, and who has seen them."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from rocm_exporter.hardware.messages import GpuDescription
 from rocm_exporter.health.events import EventHistory, LoggedEvent
 from rocm_exporter.health.facts import GpuFacts
-from rocm_exporter.health.monitor import Fault
+from rocm_exporter.health.monitor import Fault, Symptom
+from rocm_exporter.health.nics import KnownPort, NicFault
 from rocm_exporter.health.rules import BY_REASON, RECURRING
 from rocm_exporter.history.blame import LOST
 from rocm_exporter.history.boards import BoardRegistry
@@ -21,6 +22,7 @@ from rocm_exporter.history.findings import (
 from rocm_exporter.history.incidents import IncidentCounter, find_evidence_of_losses
 from rocm_exporter.history.journal import Journal
 from rocm_exporter.history.machine import MachineCheck
+from rocm_exporter.history.nics import lasting_faults, track_nic_faults
 from rocm_exporter.history.numbering import Numbering
 from rocm_exporter.history.occupants import OccupantTracker
 from rocm_exporter.history.records import (
@@ -45,6 +47,8 @@ class HealthSample(NamedTuple):
     gpus: Sequence[GpuFacts]
     faults: Mapping[str, Sequence[Fault]]  # by address
     node_faults: Sequence[Fault]
+    nic_faults: Sequence[NicFault]
+    nics: Mapping[str, KnownPort]
     node_read: bool
     hostname: str
     indexes: Mapping[str, int]  # by address, of every board
@@ -81,7 +85,7 @@ class FaultHistory:
         self._recorder = FindingRecorder(self._journal, events, occupants, settings.interval)
         self._incidents = IncidentCounter(stored.boot_id, settings.health.incident_seconds)
         self._log_stamp = self._earlier_stamp = earlier.log_stamp if earlier else -1
-        self._has_taken_events = False
+        self._has_taken_events = self._has_changed_machine = False
         self._cordons: Sequence[CordonRecord] = ()
         self._matched_for: object = None  # the inputs of the last `match_boards`
         self._changes: HistoryChanges | None = None
@@ -111,6 +115,14 @@ class FaultHistory:
         board = self._boards.by_address.get(address)
         return board.last_occupants if board else ()
 
+    def nic_symptoms(self, now: float) -> Iterator[tuple[str, str, Symptom]]:
+        return lasting_faults(self._journal, now)
+
+    def take_change_of_machine(self) -> bool:
+        """True once, if no board has shown that the last boot was this machine's."""
+        has_changed, self._has_changed_machine = self._has_changed_machine, False
+        return has_changed
+
     def take_changes(self) -> HistoryChanges | None:
         changes, self._changes = self._changes, None
         return changes
@@ -130,6 +142,8 @@ class FaultHistory:
                 for board in foreign:
                     registry.retire(board)
                 registry.settle(seen, on_bus, wall)
+            if is_complete and not self._timeline.is_same_boot:
+                self._has_changed_machine |= bool(foreign or self._machine.unconfirmed)
             for address, board in before.items():
                 if registry.by_address.get(address) is not board:
                     self._occupants.forget(address)
@@ -164,6 +178,9 @@ class FaultHistory:
         if sample.node_read:
             node_faults = [self._recorder.note(None, fault, now) for fault in sample.node_faults]
             self._journal.close(self._journal.open_of(None) if not node_faults else (), wall)
+        of_nics = track_nic_faults(sample.nic_faults, self._journal, self._recorder, now)
+        node_faults += [tracked for tracked in of_nics if not tracked.is_waived]
+        acknowledged += acknowledged_in(of_nics, None)
         self._prepare_changes(sample, healths.keys(), now)
         return HealthReview(
             healths, tuple(tracked.finding for tracked in node_faults), tuple(acknowledged)
@@ -268,6 +285,7 @@ class FaultHistory:
             machine=self._machine.machine,
             unconfirmed_boards=self._machine.unconfirmed,
             index_holders=dict(self._numbering.holders),
+            nics=sample.nics,
         )
         self._changes = HistoryChanges(
             boot=boot, boards=(*boards.values(), *self._replaced), entries=entries

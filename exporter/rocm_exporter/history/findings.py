@@ -68,8 +68,10 @@ class FindingRecorder:
         self._interval = interval
         self._quoting: dict[int, _QuoteWindow] = {}  # by entry
 
-    def note(self, board: BoardRecord | None, fault: Fault, now: TimelinePoint) -> TrackedFault:
-        entry, change = self._journal.note_fault(board, fault, now)
+    def note(
+        self, board: BoardRecord | None, fault: Fault, now: TimelinePoint, port_key: str = ""
+    ) -> TrackedFault:
+        entry, change = self._journal.note_fault(board, fault, now, port_key)
         if board and change is FindingChange.BEGAN:
             entry.workloads = self.workloads_at(entry.start, board)
         if board and change is not FindingChange.NONE:
@@ -136,12 +138,12 @@ def cordoned(health: Health, record: CordonRecord) -> Health:
 
 
 def acknowledged_in(
-    tracked_faults: Sequence[TrackedFault], board: BoardRecord
+    tracked_faults: Sequence[TrackedFault], board: BoardRecord | None
 ) -> list[Acknowledged]:
     return [
         Acknowledged(
-            gpu=board.address,
-            serial=board.info.serial,
+            gpu=board.address if board else "",
+            serial=board.info.serial if board else None,
             finding=fault.finding,
             by=given.by,
             note=given.note,

@@ -27,27 +27,31 @@ class Journal:
     def __init__(self, stored: StoredHistory) -> None:
         self._boot = stored.boot_id
         self._ids = itertools.count(stored.last_entry_id + 1)
-        self._open: dict[int | None, dict[str, HistoryEntry]] = {}  # by board, then reason
+        # By board or NIC's port, then by reason.
+        self._open: dict[int | str | None, dict[str, HistoryEntry]] = {}
         self._lines: dict[int, int] = {}  # by open entry, the order of its line in this run
         self._storms: dict[
             _StormKey, tuple[HistoryEntry, float]
         ] = {}  # with the time of the last event
         self._changed: dict[int, HistoryEntry] = {}
         for entry in stored.open_entries:
-            self._open.setdefault(entry.board, {})[entry.name] = entry
+            self._open.setdefault(entry.port_key or entry.board, {})[entry.name] = entry
 
     def open_of(self, board: BoardRecord | None) -> list[HistoryEntry]:
         return list(self._open.get(board.id if board else None, {}).values())
 
+    def open_of_nics(self) -> list[HistoryEntry]:
+        return [e for entries in self._open.values() for e in entries.values() if e.port_key]
+
     def note_fault(
-        self, board: BoardRecord | None, fault: Fault, now: TimelinePoint
+        self, board: BoardRecord | None, fault: Fault, now: TimelinePoint, port_key: str
     ) -> tuple[HistoryEntry, FindingChange]:
         finding, line = fault.finding, fault.line
-        entries = self._open.setdefault(board.id if board else None, {})
+        entries = self._open.setdefault(board.id if board else port_key or None, {})
         if not (entry := entries.get(finding.reason)):
             began = now.back_to(fault.began_at)._replace(time=finding.since)
             entry = self._new(FINDING, finding.reason, board, began, finding.evidence)
-            entry.state, entry.action = finding.state, finding.action
+            entry.state, entry.action, entry.port_key = finding.state, finding.action, port_key
             entries[finding.reason], change = entry, FindingChange.BEGAN
         elif self._has_come_again(entry, fault):
             entry.count += 1
@@ -65,7 +69,7 @@ class Journal:
     def close(self, entries: Iterable[HistoryEntry], time: float) -> None:
         for entry in entries:
             entry.end = max(time, entry.start)  # the clock may have been set back
-            del self._open[entry.board][entry.name]
+            del self._open[entry.port_key or entry.board][entry.name]
             self._lines.pop(entry.id, None)
             self.touch(entry)
 

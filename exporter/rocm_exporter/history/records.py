@@ -8,6 +8,7 @@ from collections.abc import Mapping
 
 import msgspec
 
+from rocm_exporter.health.nics import KnownPort
 from rocm_exporter.history.report import Acknowledgement, CordonRecord, ListedBoard, ListedEntry
 from rocm_exporter.model import Frozen, PartitionInfo
 
@@ -17,6 +18,7 @@ class HistoryEntry(ListedEntry, kw_only=True):
     # Its evidence's greatest extent and latest line. What passes them is a new occurrence.
     extent: int = 0
     line_stamp: int = 0
+    port_key: str = ""  # of a NIC's finding: the port, among the boot record's `nics`
 
 
 class CountedFault(Frozen, frozen=True, kw_only=True):
@@ -66,6 +68,7 @@ class BootRecord(Frozen, frozen=True, kw_only=True):
     # The last boot's boards, for as long as none of them has shown that this is the same machine.
     unconfirmed_boards: frozenset[int] = frozenset()
     index_holders: Mapping[int, int] = {}  # the board that last had each index
+    nics: Mapping[str, KnownPort] = {}  # by the NIC's identity and the port's number
 
 
 class PastEvent(Frozen, frozen=True, kw_only=True):

@@ -71,6 +71,21 @@ class ListedBoard(msgspec.Struct, kw_only=True):
     last_occupants: tuple[Occupant, ...] = ()
 
 
+class ListedNic(msgspec.Struct, frozen=True, kw_only=True):
+    """The port that a finding is about, as it was last seen while that lasted."""
+
+    name: str
+    port: int = 1
+    address: str | None = None
+    gpus: tuple[str, ...] = ()  # the addresses of those that it is nearest to; empty if not known
+
+    def is_named(self, name: str) -> bool:
+        """As mlx5_0, as mlx5_0:1 for one of its ports, or by its address."""
+        wanted = name.strip()
+        is_address = self.address in (wanted.lower(), f"0000:{wanted.lower()}")
+        return is_address or wanted in (self.name, f"{self.name}:{self.port}")
+
+
 class ListedEntry(msgspec.Struct, kw_only=True):
     """A finding from its start to its end, or an event. A storm of one event is one entry."""
 
@@ -80,6 +95,7 @@ class ListedEntry(msgspec.Struct, kw_only=True):
     board: int | None = None  # None for the node's own
     gpu: str | None = None  # the board's address at the time
     serial: str | None = None
+    nic: ListedNic | None = None
     boot: str  # the kernel's id of the boot in which it began
     start: float
     end: float | None = None  # None while a finding lasts

@@ -168,14 +168,22 @@ def findings(own: Sequence[Finding]) -> Iterator[Series]:
 
 @_labelled("gpu", "reason", "state")
 def acknowledged(snapshot: Snapshot) -> Iterator[Series]:
-    for given in snapshot.acknowledged:
-        yield (given.gpu, given.finding.reason, given.finding.state), 1
+    """Several NICs may have one reason, here and in `node_findings`."""
+    labels = {(a.gpu, a.finding.reason, a.finding.state): 1 for a in snapshot.acknowledged}
+    yield from labels.items()
 
 
 @_labelled("reason", "state", "action")
 def node_findings(snapshot: Snapshot) -> Iterator[Series]:
-    for finding in snapshot.node_findings:
-        yield (finding.reason, finding.state, finding.action), 1
+    labels = {(f.reason, f.state, f.action): 1 for f in snapshot.node_findings if not f.silenced}
+    yield from labels.items()
+
+
+@_labelled("nic", "port", "reason", "state", "action")
+def nic_findings(snapshot: Snapshot) -> Iterator[Series]:
+    for found in snapshot.node_findings:
+        if found.nic and not found.silenced:
+            yield (found.nic, text(found.port), found.reason, found.state, found.action), 1
 
 
 @_labelled("version", "library_version", "simulated")

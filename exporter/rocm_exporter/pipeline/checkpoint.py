@@ -11,6 +11,7 @@ import msgspec
 
 from rocm_exporter.health.events import LoggedLine
 from rocm_exporter.health.monitor import MonitorState
+from rocm_exporter.health.nics import PortState
 from rocm_exporter.pipeline.counters import CounterState
 from rocm_exporter.pipeline.nics import PortTotals
 from rocm_exporter.pipeline.tracker import StatusState
@@ -31,6 +32,7 @@ class HealthState(msgspec.Struct, kw_only=True):
     statuses: dict[str, StatusState] = {}
     monitor: dict[str, MonitorState] = {}
     lines: dict[str, Mapping[str, LoggedLine]] = {}  # the kernel log's latest of each kind
+    nics: dict[str, PortState] = {}  # by port
 
 
 class Checkpoint(msgspec.Struct, kw_only=True):

@@ -2,11 +2,12 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
-from rocm_exporter._helpers.error_counts import PIPELINE, ErrorCounts
+from rocm_exporter._helpers.error_counts import PIPELINE, RULE, ErrorCounts
 from rocm_exporter.hardware.messages import GpuDescription
 from rocm_exporter.health.events import EventHistory
 from rocm_exporter.health.facts import GpuFacts, joined_in_hives
 from rocm_exporter.health.monitor import HealthMonitor, health_of
+from rocm_exporter.health.nics import NetworkFacts, NicFault, NicMonitor
 from rocm_exporter.history.fault_history import FaultHistory, HealthReview, HealthSample
 from rocm_exporter.history.occupants import OccupantTracker
 from rocm_exporter.history.records import HistoryChanges, OperatorRecords, StoredHistory
@@ -16,7 +17,7 @@ from rocm_exporter.settings import SamplerSettings
 
 
 class HealthStage:
-    """Owns the health monitor, who was on each GPU, and, once the store is read, the history."""
+    """Owns the health monitors, who was on each GPU, and, once the store is read, the history."""
 
     def __init__(
         self,
@@ -30,6 +31,7 @@ class HealthStage:
         self._settings, self._hostname, self._state = settings, hostname, state
         self._events, self._errors = events, errors
         self._monitor = HealthMonitor(state.monitor, settings.health, settings.expect_gpus, errors)
+        self._nic_monitor = NicMonitor(state.nics, settings.health)
         self._history: FaultHistory | None = None
 
     @property
@@ -50,6 +52,8 @@ class HealthStage:
             self._history = FaultHistory(
                 stored, self._settings, self._events, self.occupants, now, wall
             )
+            if self._settings.nics and stored.last_boot:
+                self._nic_monitor.remember(stored.last_boot.nics, self._history.nic_symptoms(now))
         self._history.take_from_operators(given)
 
     def resume(self, earlier: HealthState, gap_seconds: float, now: float) -> None:
@@ -60,6 +64,8 @@ class HealthStage:
             own.last_success_at = own.last_success_at or status.last_success_at
         for address, monitored in earlier.monitor.items():
             state.monitor.setdefault(address, monitored.after_restart(gap_seconds, now))
+        if self._settings.nics:
+            self._nic_monitor.resume(earlier.nics)
         self._events.restore(earlier.lines)
         state.lines |= {address: self._events.latest(address) for address in earlier.lines}
 
@@ -77,6 +83,7 @@ class HealthStage:
     def review(
         self,
         gpus: Sequence[GpuFacts],
+        network: NetworkFacts,
         indexes: Mapping[str, int],
         released: int,
         node_read: bool,
@@ -85,19 +92,34 @@ class HealthStage:
     ) -> HealthReview:
         """`released` counts the GPUs that other drivers hold."""
         self._state.lines |= {gpu.device.address: gpu.logged for gpu in gpus if gpu.logged}
+        nic_faults = self._check_nics(network, now, wall)
         with joined_in_hives(gpus):
             faults = {gpu.device.address: self._monitor.check(gpu, wall) for gpu in gpus}
             node_faults = self._monitor.check_node(gpus, released, now, wall)
             if self._history:
                 with self._errors.containing(PIPELINE, "the history"):
                     sample = HealthSample(
-                        gpus, faults, node_faults, node_read, self._hostname, indexes
+                        gpus=gpus,
+                        faults=faults,
+                        node_faults=node_faults,
+                        nic_faults=nic_faults,
+                        nics=self._nic_monitor.known,
+                        node_read=node_read,
+                        hostname=self._hostname,
+                        indexes=indexes,
                     )
                     return self._history.review(sample, now, wall)
         return HealthReview(
             {address: health_of([f.finding for f in own]) for address, own in faults.items()},
-            tuple(fault.finding for fault in node_faults),
+            tuple(fault.finding for fault in (*node_faults, *(n.fault for n in nic_faults))),
         )
+
+    def _check_nics(self, network: NetworkFacts, now: float, wall: float) -> list[NicFault]:
+        with self._errors.containing(RULE, "the NICs' health rules"):
+            if self._history and self._history.take_change_of_machine():
+                self._nic_monitor.forget_remembered()
+            self._nic_monitor.check(network, now, wall)
+        return list(self._nic_monitor.faults(network.ports))
 
     def last_occupants(self, address: str) -> tuple[Occupant, ...]:
         remembered = self._history.last_occupants(address) if self._history else ()

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import msgspec
 
 from rocm_exporter.hardware.messages import LINK_UP, NicCount, RawNic, RawNode, RawPort
+from rocm_exporter.health.nics import NetworkFacts, PortFacts
 from rocm_exporter.model import FRESH_INTERVALS, Feature, Nic, NicInfo, NicReadings
 from rocm_exporter.network.counter_files import CONGESTION, ETHERNET_LINK, RECEIVE, TRANSMIT
 from rocm_exporter.network.ports import SLOW_SECONDS
@@ -53,9 +54,11 @@ class PortTracker:
         self.nic, self.port, self.totals = nic, port, totals
         self.read_at = self.errors_read_at = -math.inf  # of the last that succeeded
         self._interval = interval
+        self._errors_last = FRESH_INTERVALS * max(SLOW_SECONDS, interval)  # in seconds
         self._readings = NicReadings()
         self._traffic: dict[str, int] = {}
         self._errors: dict[str, int] = {}
+        self._least_errors: dict[str, int] = {}  # with the counters that have stuck
 
     def observe(self, nic: RawNic, port: RawPort) -> None:
         self.nic, self.port = nic, port
@@ -65,9 +68,8 @@ class PortTracker:
             self.totals.note_source(nic.device.binding, port)
         if port.errors is not None:
             self._errors, self.errors_read_at = self.totals.follow(port.errors), nic.read_at
-        elif nic.read_at - self.errors_read_at > FRESH_INTERVALS * max(
-            SLOW_SECONDS, self._interval
-        ):
+            self._least_errors = {kind: self.totals.counts[kind].total for kind in port.errors}
+        elif nic.read_at - self.errors_read_at > self._errors_last:
             self._errors = {}
         traffic = self.totals.follow(port.traffic)
         self._readings = NicReadings(
@@ -82,12 +84,20 @@ class PortTracker:
         )
         self._traffic, self.read_at = traffic, nic.read_at
 
-    def is_fresh(self, now: float) -> bool:
-        is_recent = now - self.read_at <= FRESH_INTERVALS * self._interval
-        return is_recent and self.port.state is not None
+    def facts(self, now: float) -> PortFacts:
+        device, port = self.nic.device, self.port
+        is_fresh = bool(port.state) and now - self.read_at <= FRESH_INTERVALS * self._interval
+        return PortFacts(
+            nic=self._as_served(now, is_fresh),
+            model=f"{device.driver} {self.nic.model} {port.link_layer}",
+            binding=device.binding,
+            state=port.state if is_fresh else None,
+            counts=self._least_errors,
+            counted_at=self.errors_read_at,
+        )
 
-    def as_served(self, now: float) -> Nic:
-        device, port, is_fresh = self.nic.device, self.port, self.is_fresh(now)
+    def _as_served(self, now: float, is_fresh: bool) -> Nic:
+        device, port = self.nic.device, self.port
         return Nic(
             name=device.name,
             port=port.number,
@@ -119,6 +129,7 @@ class NicStage:
         self._interval, self._totals = interval, totals
         self._trackers: dict[str, PortTracker] = {}  # by the NIC's identity and the port's number
         self._node: RawNode | None = None  # the last reading
+        self._read: set[str] = set()  # the paths of the listed NICs that have answered
         self.last_round: Round | None = None
 
     def resume(self, earlier: Mapping[str, PortTotals]) -> None:
@@ -136,10 +147,14 @@ class NicStage:
                     totals = self._totals.setdefault(key, PortTotals(nic.device.binding))
                     self._trackers[key] = PortTracker(nic, port, totals, self._interval)
                 self._trackers[key].observe(nic, port)
+        self._read = {*self._read, *outcome.reading.read_seconds} & set(outcome.reading.bound)
         self._drop_unlisted(outcome.reading)
 
-    def nics(self, now: float) -> tuple[Nic, ...]:
-        return tuple(tracker.as_served(now) for _, tracker in sorted(self._trackers.items()))
+    def facts(self, now: float) -> NetworkFacts:
+        ports = {key: tracker.facts(now) for key, tracker in sorted(self._trackers.items())}
+        node = self._node or RawNode()
+        is_complete = node.pci_addresses and self._read.issuperset(node.bound)
+        return NetworkFacts(ports, node.pci_addresses if is_complete else None)
 
     @property
     def features(self) -> dict[str, Feature]:

@@ -136,7 +136,10 @@ class Pipeline:
 
         facts = [self._facts(t, t.device.address in fresh, now) for t in trackers]
         indexes = self._indexes(node)
-        review = self._health.review(facts, indexes, len(node.released), self._node_read, now, wall)
+        network = self._nics.facts(now)
+        review = self._health.review(
+            facts, network, indexes, len(node.released), self._node_read, now, wall
+        )
         gpus = tuple(
             replace(self._gpu(self._trackers[address], indexes[address], now, wall), health=health)
             for address, health in review.healths.items()
@@ -153,7 +156,7 @@ class Pipeline:
             simulated=self._settings.simulated,
             node_read=self._node_read,
             gpus=gpus,
-            nics=self._nics.nics(now),
+            nics=tuple(port.nic for port in network.ports.values()),
             nics_pending=self._settings.nics and not self._nics.last_round,
             containers=containers,
             allocations=usage.allocations,

@@ -30,7 +30,11 @@ def describe(gpus: Mapping[str, Health], node_findings: Sequence[Finding], simul
         for finding in health.findings
         if finding.state == health.state == UNHEALTHY
     ]
-    faults += [(f.reason, f.action) for f in node_findings if f.state == UNHEALTHY]
+    faults += [
+        (f"{f.nic} {f.reason}" if f.nic else f.reason, f.action)
+        for f in node_findings
+        if f.state == UNHEALTHY
+    ]
     if not faults:  # our own --expect-gpus, which the exporter at --url has no finding for
         faults = [(GPUS_MISSING.reason, GPUS_MISSING.action)]
     worst = most_severe(action for _, action in faults)
@@ -47,7 +51,7 @@ def is_ours(reason: str) -> bool:
 
 def may_need_the_store(reason: str) -> bool:
     """Whether it names a fault that only the store shows, or leaves some unnamed."""
-    return bool(re.search(r"\b(cordoned|recurring|more); action: ", reason))
+    return bool(re.search(r"\b(cordoned|recurring|nic_\w+|more); action: ", reason))
 
 
 def put_before(ours: str, old: str) -> str:

@@ -18,11 +18,15 @@ class _LoggedFinding(NamedTuple):
     serial: str | None = None
     given: Acknowledged | None = None
 
+    @property
+    def key(self) -> object:
+        return self.gpu, self.finding.nic, self.finding.port, self.finding.reason
+
 
 class ChangeLog:
     def __init__(self) -> None:
         self._states: _States = {}
-        self._findings: dict[tuple[str | None, str], _LoggedFinding] = {}  # by GPU and reason
+        self._findings: dict[object, _LoggedFinding] = {}  # by key
 
     def note(self, snapshot: Snapshot) -> None:
         states = dict(_states(snapshot))
@@ -32,7 +36,7 @@ class ChangeLog:
                 log.log(level, "%s %s", subject, words)
         self._states |= states
 
-        findings = {(seen.gpu, seen.finding.reason): seen for seen in _findings(snapshot)}
+        findings = {seen.key: seen for seen in _findings(snapshot)}
         for key, seen in findings.items():
             if change := _change(self._findings.get(key), seen):
                 _log_change(change, seen, snapshot)
@@ -43,7 +47,7 @@ class ChangeLog:
 
 
 def _findings(snapshot: Snapshot) -> Iterator[_LoggedFinding]:
-    yield from map(_LoggedFinding, snapshot.node_findings)
+    yield from (_LoggedFinding(each) for each in snapshot.node_findings if not each.silenced)
     for gpu in snapshot.gpus:
         yield from (
             _LoggedFinding(each, gpu.address, gpu.info.serial)
@@ -51,7 +55,8 @@ def _findings(snapshot: Snapshot) -> Iterator[_LoggedFinding]:
             if not each.silenced
         )
     yield from (
-        _LoggedFinding(each.finding, each.gpu, each.serial, each) for each in snapshot.acknowledged
+        _LoggedFinding(each.finding, each.gpu or None, each.serial, each)
+        for each in snapshot.acknowledged
     )
 
 
@@ -65,7 +70,8 @@ def _change(before: _LoggedFinding | None, seen: _LoggedFinding) -> str | None:
 
 
 def _log_change(change: str, seen: _LoggedFinding, snapshot: Snapshot) -> None:
-    finding, subject, level = seen.finding, seen.gpu or "the node", logging.INFO
+    finding, level = seen.finding, logging.INFO
+    subject = seen.gpu or finding.nic or "the node"
     fields = {
         "event": f"finding_{change}",
         "hostname": snapshot.hostname,
@@ -78,6 +84,8 @@ def _log_change(change: str, seen: _LoggedFinding, snapshot: Snapshot) -> None:
         "evidence": finding.evidence,
         "since": finding.since,
     }
+    if finding.nic:
+        fields |= {"nic": finding.nic, "port": finding.port}
     if change == "cleared":
         words = f"{subject}: {finding.reason} has cleared"
     elif given := seen.given:

@@ -16,6 +16,9 @@ class HealthKeywords(TypedDict, total=False):
     correctable_errors_per_hour: int
     retired_pages: int
     pcie_replays_per_hour: int
+    nic_flaps_per_hour: int
+    nic_errors_per_hour: int
+    nic_bring_up_seconds: float
     apu_critical_celsius: float
     temperature_margin_celsius: float
     temperature_hysteresis_celsius: float

@@ -1,5 +1,6 @@
 """Writes acknowledgements. The exporter sees them in the file, so it needs no route that writes."""
 
+import sqlite3
 from collections.abc import Collection
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from rocm_exporter.history.records import HistoryEntry
 from rocm_exporter.history.report import (
     Acknowledgement,
     HistoryError,
+    NoSuchGpuError,
     board_named,
     is_in_force,
 )
@@ -22,23 +24,18 @@ from rocm_exporter.store.replacing import changing
 
 def acknowledge(
     folder: Path,
-    gpu: str,
+    name: str,
     reason: str | None,
     given: Acknowledgement,
     boot_id: str,
     on_bus: Collection[str],
 ) -> list[HistoryEntry]:
-    """Applies it to the GPU's finding of that reason, or to each that it has. Returns those."""
+    """Applies it to the GPU's or NIC's finding of that reason, or to each. Returns those."""
     if reason == CORDONED.reason:
         raise HistoryError("a cordon raises no alert; to end it, use `cordon --undo`")
     path = folder / FILE_NAME
     with reading(path) as database:
-        boards, open_entries = queries.load_boards(database), queries.load_open_entries(database)
-        board = board_named(gpu, boards)
-        if gpu.strip() == str(board.index):
-            sick = {entry.board for entry in open_entries if entry.board}
-            check_named_by_index(database, board, boards, sick, boot_id, on_bus)
-        entries = [e for e in open_entries if e.board == board.id]
+        subject, entries = _findings_of(database, name, boot_id, on_bus)
         latest = queries.load_acknowledgements(database)
     if given.is_undo:
         entries = [
@@ -46,14 +43,32 @@ def acknowledge(
         ]
     what = "acknowledged finding" if given.is_undo else "finding"
     if not entries:
-        raise HistoryError(f"{board.address} has no {what}")
+        raise HistoryError(f"{subject} has no {what}")
     chosen = [entry for entry in entries if reason in (None, entry.name)]
     if not chosen:
         names = ", ".join(entry.name for entry in entries)
-        raise HistoryError(f"{board.address} has no {what} {reason!r:.80}; it has {names}")
+        raise HistoryError(f"{subject} has no {what} {reason!r:.80}; it has {names}")
     rows = [(e.id, msgspec.json.encode(replace(given, count=e.count)).decode()) for e in chosen]
     with changing(path) as database:
         if not given.in_service and not given.is_undo:
             check_format(database, path, "would put the GPU back in service")
         database.executemany("INSERT INTO acknowledgements (entry, body) VALUES (?, ?)", rows)
-    return [replace(entry, gpu=board.address) for entry in chosen]
+    return chosen
+
+
+def _findings_of(
+    database: sqlite3.Connection, name: str, boot_id: str, on_bus: Collection[str]
+) -> tuple[str, list[HistoryEntry]]:
+    """What to call the GPU or NIC of that name, and its open entries."""
+    boards, entries = queries.load_boards(database), queries.load_open_entries(database)
+    try:
+        board = board_named(name, boards)
+    except NoSuchGpuError:
+        own = [entry for entry in entries if entry.nic and entry.nic.is_named(name)]
+        if not (own or queries.has_nic(database, name)):
+            raise
+        return name.strip(), own
+    if name.strip() == str(board.index):
+        sick = {entry.board for entry in entries if entry.board}
+        check_named_by_index(database, board, boards, sick, boot_id, on_bus)
+    return board.address, [replace(e, gpu=board.address) for e in entries if e.board == board.id]

@@ -25,6 +25,8 @@ from rocm_exporter.history.report import (
     History,
     ListedBoard,
     ListedEntry,
+    ListedNic,
+    NoSuchGpuError,
     board_named,
     boards_under,
 )
@@ -96,8 +98,31 @@ def load_operator_records(database: sqlite3.Connection) -> OperatorRecords:
     return OperatorRecords(load_acknowledgements(database), tuple(reversed(latest.values())))
 
 
-def read_history(folder: Path, gpu: str | None, limit: int | None = None) -> History:
-    """A limit leaves out events before findings, and the oldest first. Raises HistoryError."""
+def has_nic(database: sqlite3.Connection, name: str) -> bool:
+    ports = boot.nics.values() if (boot := last_boot(database)) else ()
+    return any(
+        ListedNic(name=p.name, port=p.number, address=p.address).is_named(name) for p in ports
+    )
+
+
+def read_history(folder: Path, name: str | None, limit: int | None = None) -> History:
+    """Of the GPU or NIC of that name, or of the node. Raises HistoryError.
+
+    A limit leaves out events before findings, and the oldest first.
+    """
+    try:
+        return _read_history(folder, name, limit)
+    except NoSuchGpuError:
+        whole, wanted = _read_history(folder, None, limit), name or ""
+        entries = [entry for entry in whole.entries if entry.nic and entry.nic.is_named(wanted)]
+        with reading(folder / FILE_NAME) as database:
+            is_known = has_nic(database, wanted)
+        if not (entries or is_known):
+            raise
+        return msgspec.structs.replace(whole, gpus=[], entries=entries, cordons=[])
+
+
+def _read_history(folder: Path, gpu: str | None, limit: int | None) -> History:
     with reading(folder / FILE_NAME) as database:
         rows = database.execute("SELECT body FROM boards ORDER BY id")
         boards = [msgspec.json.decode(body, type=ListedBoard) for (body,) in rows]

@@ -11,6 +11,7 @@ from rocm_exporter.history.report import (
     ListedEntry,
 )
 from rocm_exporter.views.figures import date
+from rocm_exporter.views.nics import port_name
 from rocm_exporter.views.occupants import acknowledged_by, describe, signed
 
 COLUMNS = "{:<19}  {:<19}  {:<8}  {:<12}  {}"
@@ -25,12 +26,19 @@ def listing(history: History) -> Iterator[str]:
         start, end = _time(entry.start), "ongoing" if entry.end is None else _time(entry.end)
         serial = f", serial {entry.serial}" if entry.serial else ""
         boot = entry.boot[:BOOT_ID_LENGTH] or "-"
-        yield COLUMNS.format(start, end, boot, entry.gpu or "node", _what(entry) + serial)
+        yield COLUMNS.format(start, end, boot, subject_of(entry), _what(entry) + serial)
         yield from (f"    {line}" for line in _details(entry))
     yield from _ending(history)
 
 
+def subject_of(entry: ListedEntry) -> str:
+    return port_name(entry.nic.name, entry.nic.port) if entry.nic else entry.gpu or "node"
+
+
 def ticket(history: History) -> Iterator[str]:
+    if not history.gpus:  # it is a NIC's
+        yield from listing(history)
+        return
     [board] = history.gpus
     yield from _heading("GPU fault record", history)
     for name, text in _particulars(board).items():
@@ -100,6 +108,8 @@ def _details(entry: ListedEntry) -> Iterator[str]:
         yield entry.message
     if entry.pid:
         yield f"by: {entry.process or 'process'} pid {entry.pid}"
+    if entry.nic and entry.nic.gpus:
+        yield f"nearest to GPU {', '.join(entry.nic.gpus)}"
     if entry.workloads:
         yield f"on the GPU: {'; '.join(map(describe, entry.workloads))}"
     yield from map(_acknowledgement, entry.acknowledgements)

@@ -9,6 +9,7 @@ from rocm_exporter.views.cards import GpuCard, cards_of
 from rocm_exporter.views.figures import ago, counted, date, now_of, percent, size, watts
 from rocm_exporter.views.holds import HoldView, ended, held_and_idle
 from rocm_exporter.views.names import tenant_name
+from rocm_exporter.views.nics import NicRow, nic_rows
 from rocm_exporter.views.tenants import METHODS
 from rocm_exporter.views.troubles import (
     EventView,
@@ -43,6 +44,7 @@ class Overview(Frozen, frozen=True, kw_only=True):
     totals: dict[str, str]
     notices: list[Notice]
     cards: list[GpuCard]
+    nics: list[NicRow]
     methods: dict[str, str]  # the meaning of each that a card names
     findings: list[FindingView]
     acknowledged: list[FindingView]
@@ -65,6 +67,7 @@ def overview(snapshot: Snapshot, tenant: Selection | None = None) -> Overview:
         totals=_totals(snapshot.gpus),
         notices=list(_notices(snapshot, tenant)),
         cards=cards,
+        nics=nic_rows(snapshot),
         methods={name: meaning for name, meaning in METHODS.items() if name in methods},
         findings=findings_of(snapshot),
         acknowledged=acknowledged_of(snapshot),

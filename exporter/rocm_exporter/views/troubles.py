@@ -16,6 +16,7 @@ from rocm_exporter.model import (
 )
 from rocm_exporter.views.figures import When, now_of, when
 from rocm_exporter.views.names import display_name, place_name
+from rocm_exporter.views.nics import subject_of_node_finding
 from rocm_exporter.views.occupants import acknowledged_by, signed
 
 WORST_FIRST = (UNHEALTHY, DEGRADED, UNKNOWN, HEALTHY)
@@ -93,7 +94,7 @@ def events_of(snapshot: Snapshot) -> list[EventView]:
 
 
 def _problem(snapshot: Snapshot, address: str, finding: Finding) -> FindingView:
-    name = place_name(snapshot, address) if address else "node"
+    name = place_name(snapshot, address) if address else subject_of_node_finding(finding)
     return FindingView(
         gpu=address,
         subject=f"{name} ({address})" if address and name != address else name,

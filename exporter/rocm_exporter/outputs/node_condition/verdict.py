@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from rocm_exporter.health.rules import most_severe
 from rocm_exporter.model import UNHEALTHY, Finding, Snapshot
+from rocm_exporter.views.nics import subject_of_node_finding
 from rocm_exporter.views.schedulable import Service, lacks_history, service_of, without_cordons
 
 MAX_MESSAGE_LENGTH = 1024  # events.k8s.io's limit for the text of an Event
@@ -60,7 +61,10 @@ def _verdict(snapshot: Snapshot) -> NodeVerdict:
 def _faults(snapshot: Snapshot) -> dict[str, list[Finding]]:
     """The findings that take something out of service, by subject."""
     subjects = {f"GPU {gpu}": list(own.findings) for gpu, own in service_of(snapshot).items()}
-    subjects["Node"] = [finding for finding in snapshot.node_findings if finding.state == UNHEALTHY]
+    for finding in snapshot.node_findings:
+        if finding.state == UNHEALTHY:
+            subject = subject_of_node_finding(finding) if finding.nic else "Node"
+            subjects.setdefault(subject, []).append(finding)
     return {subject: findings for subject, findings in subjects.items() if findings}
 
 
