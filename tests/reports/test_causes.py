@@ -4,8 +4,9 @@ import random
 
 import pytest
 
-from rocm_exporter.simulator import cards, kernels
+from rocm_exporter.simulator import cards, kernels, nics
 from rocm_exporter.simulator.faults import FAULTS
+from rocm_exporter.simulator.nic_faults import NIC_FAULTS
 from rocm_exporter.simulator.profiles import PROFILES, boards
 from rocm_exporter.simulator.workloads import wave
 from tests.reports.job_scenes import GIB, STEP, causes_of, explanation_of, slow_down
@@ -204,11 +205,41 @@ def test_a_loss_that_is_seen_just_after_the_job_died_of_it_is_named(job_node):
         assert list(causes_of(explanation_of(node.run(20)))) == ["gpu_failed"]
 
 
+def networked(job_node, name, card=cards.MI300X):
+    """Its NICs are left to settle, as they are after a boot."""
+    return job_node(boards(card, 4), name, nic_card=nics.CONNECTX7_ROCE).run(40)
+
+
+@pytest.mark.parametrize("fault", NIC_FAULTS)
+def test_a_nics_fault_is_named_and_the_waiting_is_not_the_users(job_node, usage, fault):
+    sound, node = networked(job_node, "a"), networked(job_node, "b")
+    for each in (sound, node):
+        each.start(0.5, 0.5)
+    own = node.bench.node.nics[1]
+    with NIC_FAULTS[fault](node.bench.node, own):
+        found = explanation_of(sound.run(90), node.run(90))
+    assert causes_of(found) == {"network": ("operator", f"b/{own.name}")}
+    assert (found.stands_out.node, found.stands_out.gpu) == ("b", None)
+    said = usage(f"--state-dir={node.bench.settings.state_dir}", "--job=7", form="table").out
+    assert f"Fault on {own.name}: {fault}," in said
+
+
+def test_any_nic_counts_in_a_guest_and_old_flapping_is_in_doubt(job_node):
+    node = networked(job_node, "guest", cards.MI300X_VF)
+    nic = node.bench.node.nics[3]
+    with NIC_FAULTS["nic_flapping"](node.bench.node, nic):
+        node.run(90)
+    node.run(STEP).start(1.0)
+    found = explanation_of(node.run(40))
+    assert causes_of(found) == {"network": ("operator", nic.name)}
+    assert "It may have stopped by then." in found.causes[0].evidence[0]
+
+
 def mixed_node(job_node, chance, name, card, cap):
     """Returns it with the job's process on each GPU. Job 8 is a neighbour, with its own trouble."""
     gpus = boards(card, 2, partitions=chance.choice([1, 1, 2]))
     gpus[0].lowered_cap_watts = cap
-    node, works = job_node(gpus, name, seed=chance.randrange(1000)), []
+    node, works = job_node(gpus, name, seed=chance.randrange(1000), nic_card=nics.CONNECTX7), []
     for index, gpu in enumerate(gpus):
         own = chance.randrange(gpu.partitions)
         load = wave(chance.uniform(0.9, 1), 0.08, chance.uniform(20, 90), chance.random())
@@ -224,7 +255,7 @@ def mixed_node(job_node, chance, name, card, cap):
 
 
 @pytest.mark.parametrize("seed", range(4))
-@pytest.mark.parametrize("kind", ["heat", "power_cap", "eviction", "slow_gpu", None])
+@pytest.mark.parametrize("kind", ["heat", "power_cap", "eviction", "slow_gpu", "network", None])
 def test_a_cause_is_named_alone_amid_noise_partitions_neighbours_and_restarts(job_node, kind, seed):
     chance = random.Random(f"{kind} {seed}")
     node, works = mixed_node(
@@ -235,6 +266,8 @@ def test_a_cause_is_named_alone_amid_noise_partitions_neighbours_and_restarts(jo
         node.gpus[0].throttled[chance.choice(["socket_thm", "hbm_thm", "prochot"])] = 0.4
     elif kind == "eviction":
         node.evict(works[0], chance.uniform(0.2, 0.6))
+    elif kind == "network":
+        node.bench.node.nics[0].per_second["link_downs"] = chance.uniform(0.15, 0.4)
     if kind in ("heat", "slow_gpu"):
         slow_down(node.gpus[0], chance.randrange(900, 1600))
     for each in (node, other):
@@ -244,6 +277,7 @@ def test_a_cause_is_named_alone_amid_noise_partitions_neighbours_and_restarts(jo
             each.bench.restart_exporter()
         each.run(50)
     found = explanation_of(node, other)
-    assert causes_of(found) == ({kind: ("operator", f"a/{FIRST}")} if kind else {})
-    assert (found.stands_out and found.stands_out.gpu) == (kind and f"a/{FIRST}")
+    place = node.bench.node.nics[0].name if kind == "network" else FIRST
+    assert causes_of(found) == ({kind: ("operator", f"a/{place}")} if kind else {})
+    assert (found.stands_out and found.stands_out.node) == (kind and "a")
     assert (found.verdict, found.unmeasured) == ("found" if kind else "none", ())

@@ -3,8 +3,10 @@
 import msgspec
 import pytest
 
+from rocm_exporter.history.report import ListedEntry, ListedNic
 from rocm_exporter.model import Container
-from rocm_exporter.reports.query import UsageQuery
+from rocm_exporter.reports.faults_met import faults_met
+from rocm_exporter.reports.query import JobFacts, UsageQuery
 from rocm_exporter.simulator import cards
 from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.profiles import boards
@@ -159,3 +161,15 @@ def test_a_neighbours_page_fault_is_not_the_jobs(job_node):
         node.run(20)
     assert (report_of(node).job.faults, causes_of(explanation_of(node))) == ((), {})
     assert list(causes_of(explanation_of(node, job="8"))) == ["application_fault"]
+
+
+def test_only_the_nics_of_its_own_gpus_count():
+    def down(name, *gpus):
+        nic = ListedNic(name=name, port=2, gpus=gpus)
+        return ListedEntry(
+            id=1, kind="finding", name="nic_down", boot="", start=5, message="", nic=nic
+        )
+
+    entries = down("near", "own", "other"), down("far", "other"), down("unpaired")
+    faults = faults_met(JobFacts(start=0, end=10), ["own"], entries, None)
+    assert [fault.place for fault in faults] == ["near:2", "unpaired:2"]

@@ -42,6 +42,7 @@ _OF_NICS = {
     "nic_slow": "ran slower than the node's other ports",
     "nic_errors": "had rising errors",
 }
+_OF_THE_LAST_HOUR = ("nic_flapping", "nic_errors", "pcie_replays")  # the finding outlasts the fault
 
 
 def fault_causes(run: JobRun) -> Iterator[Cause]:
@@ -108,7 +109,7 @@ def _network(run: JobRun, faults: Sequence[JobFault]) -> Cause:
     return Cause(
         kind=NETWORK,
         owner=OPERATOR,
-        summary=f"The RDMA network had a fault at the {run.noun}'s GPUs.",
+        summary=f"A NIC that serves the {run.noun}'s GPUs had a fault.",
         evidence=_evidence(run, faults, _OF_NICS),
         advice="That stalls or ends work across nodes. Check the cable and the switch's port.",
         nics=_places(faults),
@@ -138,11 +139,9 @@ def _places(faults: Sequence[JobFault]) -> tuple[str, ...]:
 
 def _evidence(run: JobRun, faults: Sequence[JobFault], words: Mapping[str, str]) -> tuple[str, ...]:
     def when(fault: JobFault) -> str:
-        minutes = (fault.start - run.facts.start) // 60
-        return (
-            f"since before the {run.noun} came"
-            if _is_earlier(run, fault)
-            else f"in minute {minutes + 1:.0f}"
-        )
+        if not _is_earlier(run, fault):
+            return f"in minute {(fault.start - run.facts.start) // 60 + 1:.0f}"
+        doubt = ". It may have stopped by then" if fault.name in _OF_THE_LAST_HOUR else ""
+        return f"since before the {run.noun} came{doubt}"
 
     return first_few(f"{fault.place} {words[fault.name]}, {when(fault)}." for fault in faults)

@@ -6,12 +6,12 @@ from collections.abc import Callable, Collection, Iterable
 from msgspec.structs import replace
 
 from rocm_exporter.health.kernel_messages import WORKLOAD_EVENTS
-from rocm_exporter.history.report import ListedEntry
+from rocm_exporter.history.report import ListedEntry, ListedNic
 from rocm_exporter.reports.query import JobFacts, JobFault
 
 MAX_FAULTS = 50
 # A job dies of one of these at once, and only a later sample finds it.
-_FOUND_LATE = ("lost", "unresponsive", "firmware_frozen", "ecc_uncorrectable")
+_FOUND_LATE = ("lost", "unresponsive", "firmware_frozen", "ecc_uncorrectable", "nic_down")
 _LATE_SECONDS = 15
 
 HadGpu = Callable[[str, float, float], bool]  # whether it had that GPU between those times
@@ -42,6 +42,7 @@ def faults_met(
             continue
         fault = JobFault(
             gpu=entry.gpu or "",
+            nic=_port_name(entry.nic) if entry.nic else "",
             name=entry.name,
             start=entry.start,
             is_earlier=not any(was_there(gpu, start, entry.start) for gpu in met_on),
@@ -55,4 +56,12 @@ def faults_met(
 
 
 def _gpus_of(entry: ListedEntry, gpus: Collection[str]) -> list[str]:
+    """Those that it touches. If a NIC's nearest GPUs are not known, any GPU may use it."""
+    if entry.nic:
+        return [gpu for gpu in gpus if gpu in entry.nic.gpus or not entry.nic.gpus]
     return [gpu for gpu in gpus if gpu == entry.gpu]
+
+
+def _port_name(nic: ListedNic) -> str:
+    """As RCCL writes it."""
+    return nic.name if nic.port == 1 else f"{nic.name}:{nic.port}"
