@@ -65,6 +65,7 @@ class Pipeline:
         self._nics = NicStage(settings.interval, self._checkpoint.nics)
         self._jobs = JobTracker("", JobProgress())
         self._unsaved_hours, self._has_store = HourlyUsage(), False
+        self.latest_hours = HourlyUsage()  # what the last update added
         self._health = HealthStage(
             settings, self._hostname, events, errors, self._checkpoint.health
         )
@@ -260,6 +261,7 @@ class Pipeline:
         devices = (t.device for t in trackers if t.up or t.device.address not in self._given_up)
         gpus = [Gpu(address=d.address, info=d.info, partitions=d.partitions) for d in devices]
         usage = self._usage.update(loads, gpus if self._node_read else None, self._jobs, now, wall)
+        self.latest_hours = usage.hours
         if self._settings.state_dir != OFF:
             self._unsaved_hours.merge(usage.hours)
             if not self._has_store:
