@@ -1,4 +1,4 @@
-.PHONY: test-fast test-floors test-guest test-kills test-long test-months test-mutations
+.PHONY: test-fast test-fleets test-floors test-guest test-kills test-long test-months test-mutations
 FAST_TESTS := tests/test_docs.py tests/test_layout.py tests/released tests/kubernetes \
 	tests/pipeline tests/reports tests/tenants tests/usage \
 	$(addprefix tests/health/test_,kernel_faults.py kernel_log.py) \
@@ -35,3 +35,6 @@ test-mutations: components
 
 test-months: .venv/installed
 	MONTHS=1000 $(BIN)/python -m tests.support.loopback $(BIN)/pytest -q tests/usage/test_random_months.py
+
+test-fleets: components
+	FLEETS=100 $(BIN)/python -m tests.support.loopback $(BIN)/pytest -q tests/fleet/test_random_fleets.py

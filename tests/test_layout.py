@@ -12,8 +12,8 @@ PACKAGE = CHECKOUT / "exporter/rocm_exporter"
 # Each may import only those before it. The table in docs/architecture.md has the same order.
 LAYERS = """
     _helpers model settings settings_parser settings_file tenants hardware supervision network usage
-    health history pipeline slurm reports store kubernetes sources views metrics outputs embedding
-    migration simulator capture doctor cli
+    health history pipeline slurm reports store kubernetes sources views metrics outputs fleet
+    embedding migration simulator capture doctor cli
 """.split()  # noqa: SIM905 - a list would take a line for each
 
 

@@ -354,6 +354,25 @@ class ServeSettings(SamplerSettings, frozen=True, kw_only=True):
             "opentelemetry|prometheus",
         ),
     ] = "opentelemetry"
+    fleet_url: Annotated[
+        str | None,
+        about(
+            "Send this node's usage and faults to the [fleet service](fleet.md) at this URL.",
+            "--fleet-url",
+            "URL",
+        ),
+    ] = None
+    fleet_token_file: Annotated[
+        str | None, about("A file that holds that service's token for nodes.")
+    ] = None
+    fleet_interval: Annotated[
+        float, about("The time between two sends to that service.", ge=0.1, le=3600)
+    ] = 60.0
+    fleet_ca_file: Annotated[
+        str | None, about("The CA certificate to trust for that service, instead of the system's.")
+    ] = None
+    fleet_cert_file: Annotated[str | None, about("A client certificate to show it.")] = None
+    fleet_key_file: Annotated[str | None, about("The key of that certificate.")] = None
     url: Annotated[
         str | None,
         about("Read from the exporter at this URL, instead of from the GPUs.", "--url", "URL"),

@@ -14,7 +14,7 @@ from rocm_exporter.settings import AUTO, OFF, Section, SettingsError
 # These take `off`. Turned on, each has its default.
 SWITCHED = ("kmsg", "docker_socket", "kubelet_logs", "kubelet_socket", "listen", "state_dir")
 # These are off until they are given a place.
-OFF_BY_DEFAULT = ("device_plugin_socket", "url")
+OFF_BY_DEFAULT = ("device_plugin_socket", "url", "fleet_url")
 
 S = TypeVar("S", bound=Section)
 
@@ -125,7 +125,7 @@ def convert(values: Mapping[str, object], section: type[S]) -> S:
 
 
 def _is_duration(key: str) -> bool:
-    return key in ("interval", "deadline") or key.endswith("_seconds")
+    return key in ("interval", "deadline", "fleet_interval") or key.endswith("_seconds")
 
 
 @functools.cache

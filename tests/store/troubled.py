@@ -13,7 +13,8 @@ from pathlib import Path
 
 from rocm_exporter.settings import SamplerSettings
 from rocm_exporter.store import checks
-from rocm_exporter.store.database import PAGE_BYTES
+from rocm_exporter.store.database import FILE_NAME, PAGE_BYTES, reading
+from rocm_exporter.store.usage_parts import parts_of
 from tests.store import small
 from tests.support.lockstep import SteppedStore
 
@@ -49,8 +50,16 @@ def run(source, folder, first_bad=-1, bad_calls=1, tries=3):
 
 
 def rows_but_losses(folder):
-    rows = small.rows_of(folder)
-    return {row for row in rows if row[0] != "losses"}, sum(row[0] == "losses" for row in rows)
+    """A failure begins a new run, so who wrote a row may differ. Its parts still add up to it."""
+    with reading(folder / FILE_NAME) as database:
+        owners = database.execute("SELECT run, hour FROM run_hours").fetchall()
+        parts = sum(part.row.use.held for each in owners for _, part in parts_of(database, *each))
+        [held] = database.execute("SELECT total(held) FROM usage").fetchone()
+        assert not owners or abs(parts - held) < 1e-6
+    rows, ends = small.rows_of(folder), {"usage": -1, "entries": -2}
+    passed_over = ("losses", "runs", "run_hours", "usage_parts")
+    records = {row[: ends.get(row[0])] for row in rows if row[0] not in passed_over}
+    return records, sum(row[0] == "losses" for row in rows)
 
 
 def fail_each(source, folder):

@@ -21,6 +21,7 @@ from rocm_exporter.pipeline.stored import StoredState
 from rocm_exporter.settings import SamplerSettings
 from rocm_exporter.store import checkpoints, queries, writes
 from rocm_exporter.store.database import MIGRATIONS
+from rocm_exporter.store.runs import RunKeeper
 from rocm_exporter.store.unknown_time import unknown_gpu_hours
 from rocm_exporter.supervision.events import Round
 from rocm_exporter.tenants.devices import Device
@@ -91,6 +92,7 @@ class Player:
                 checkpoints.load_job_progress(self.database),
                 queries.load_operator_records(self.database),
             )
+            runs = RunKeeper(boot, "")
             for time in run.samples:
                 now, wall = time - self.month.boots[run.boot], self.wall(time)
                 there = [t for t in self.month.tenants if t.start < time < t.end]
@@ -99,7 +101,7 @@ class Player:
                 self.check_counters(pipeline.update(self.read(there, time, now), now, wall))
                 if time == run.samples[-1] or int(time / self.month.interval) % 8 == 0:
                     update = pipeline.to_store(now, wall)
-                    writes.write(self.database, writes.WriteBatch.of(*update))
+                    writes.write(self.database, writes.WriteBatch.of(*update), runs)
                     self.booked |= update.usage.finished_jobs
             assert not errors.by_kind
 

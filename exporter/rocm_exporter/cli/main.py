@@ -22,6 +22,7 @@ COMMANDS = (
     "cordon",
     "usage",
     "store",
+    "fleet",
     "doctor",
     "slurm",
     "migrate",

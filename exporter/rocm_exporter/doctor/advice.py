@@ -145,6 +145,13 @@ ADVICE = {
         "the workloads and labels of new pods",
         "Check the service account's rights, and that the pod can reach the API server.",
     ),
+    "fleet": Advice(
+        "fleet service",
+        "it takes this node's records",
+        "this node's latest usage and faults there; they wait in the store",
+        "Check that the service at `fleet_url` runs, and that `fleet_token_file` has its token "
+        "for nodes.",
+    ),
     "otlp": Advice(
         "OTLP",
         "pushes arrive",

@@ -27,6 +27,7 @@ from rocm_exporter.tenants.names import Lookups
 
 if TYPE_CHECKING:
     from rocm_exporter.sources.store_client import StoreClient
+    from rocm_exporter.store.thread import StoreThread
 
 EXTRA_SAMPLE_SECONDS = 2.0  # at least this between the samples that kernel log lines ask for
 
@@ -129,3 +130,8 @@ class ReadOnlySampler(Sampler):
     """For a command that may run beside the exporter. It reads the store, and writes nothing."""
 
     _keeps_state = False
+
+
+def store_of(sampler: Sampler) -> "StoreThread | None":
+    """None until it runs. It is no attribute, since a `Sampler`'s are promised to users."""
+    return sampler._store.thread if sampler._store else None

@@ -14,6 +14,7 @@ class Link(enum.StrEnum):
 
     DEVICE_PLUGIN = "device_plugin"
     DEVICE_TAINTS = "device_taints"
+    FLEET = "fleet"
     NODE_CONDITION = "node_condition"
     OTLP = "otlp"
     REMOTE = "remote"

@@ -69,25 +69,25 @@ class StoreClient:
                 loop.call_soon_threadsafe(on_change)
 
         self._unknown_since: float | None = None
-        self._thread = StoreThread(settings, Access.KEEP if keeps else Access.READ, notify)
+        self.thread = StoreThread(settings, Access.KEEP if keeps else Access.READ, notify)
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        self._thread.start()
+        self.thread.start()
         try:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(OPENING_SECONDS):
                     await self._tried.wait()
             yield
         finally:
-            await asyncio.to_thread(self._thread.stop, CLOSING_SECONDS)
+            await asyncio.to_thread(self.thread.stop, CLOSING_SECONDS)
 
     def restore(self, pipeline: Pipeline, now: float, wall: float) -> None:
-        if stored := self._thread.stored:
+        if stored := self.thread.stored:
             pipeline.restore(stored, now, wall)
 
     def update(self, pipeline: Pipeline, outcome: Round, now: float, wall: float) -> Snapshot:
-        thread = self._thread
+        thread = self.thread
         is_awaited, stored = thread.is_awaited, thread.stored
         if stored:
             pipeline.restore(stored, now, wall)
@@ -107,7 +107,7 @@ class StoreClient:
         )
 
     async def usage(self, query: UsageQuery) -> NodeUsage:
-        folder, stored = self._folder(), self._thread.stored
+        folder, stored = self._folder(), self.thread.stored
         read = functools.partial(
             read_usage,
             folder,
@@ -117,14 +117,14 @@ class StoreClient:
             give_up_at=time.monotonic() + USAGE_SECONDS,
         )
         usage = await self._usage_reader.read(folder, read)
-        unwritten = self._thread.unwritten_in((query.since, query.until))
+        unwritten = self.thread.unwritten_in((query.since, query.until))
         if not stored:
             unwritten.append("its exporter has not opened the store, and so records nothing")
         return replace(usage, missing=[*usage.missing, *unwritten])
 
     def _without_history(self, gpu: Gpu, is_awaited: bool, wall: float) -> Gpu:
         """A board that keeps failing, or is cordoned, looks fit for work without its history."""
-        reasons = self._thread.out_of_service.get(gpu.address)
+        reasons = self.thread.out_of_service.get(gpu.address)
         if gpu.health.state not in (HEALTHY, DEGRADED) or not (is_awaited or reasons):
             return gpu
         words = "the store, which has its past faults, has not been read"
@@ -135,6 +135,6 @@ class StoreClient:
         return replace(gpu, health=Health(state=UNKNOWN, findings=(*gpu.health.findings, unread)))
 
     def _folder(self) -> Path:
-        if not self._thread.folder:
+        if not self.thread.folder:
             raise NoHistoryError
-        return self._thread.folder
+        return self.thread.folder

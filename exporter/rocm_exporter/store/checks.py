@@ -20,6 +20,7 @@ from rocm_exporter.store.database import (
     reading,
     tables_of_format,
 )
+from rocm_exporter.store.runs import RunRecord
 
 PAUSE_SECONDS = 0.05  # between the two tries
 REQUEST = "check-requested"  # an empty file in the state folder
@@ -31,6 +32,7 @@ HISTORY_TABLES = (
     "acknowledgements",
     "cordons",
     "losses",
+    "runs",
 )
 _BODIES = {
     "boards": BoardRecord,
@@ -38,6 +40,7 @@ _BODIES = {
     "acknowledgements": Acknowledgement,
     "cordons": CordonRecord,
     "losses": Loss,
+    "runs": RunRecord,
 }
 _CHECKS_ONE_TABLE = (3, 33)  # an older SQLite, as RHEL 8's, checks the whole file instead
 

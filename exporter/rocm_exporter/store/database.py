@@ -102,6 +102,33 @@ MIGRATIONS = (
     ALTER TABLE usage ADD COLUMN evicted_seconds REAL;
     ALTER TABLE usage ADD COLUMN default_cap_watts INTEGER;
     ALTER TABLE usage ADD COLUMN memory_size_bytes INTEGER;
+    -- The rest says who wrote what, for the fleet service; see runs.py and usage_parts.py.
+    ALTER TABLE usage ADD COLUMN revision INTEGER;
+    ALTER TABLE entries ADD COLUMN run INTEGER;
+    ALTER TABLE entries ADD COLUMN revision INTEGER;
+    CREATE INDEX entries_by_revision ON entries (run, revision);
+    CREATE TABLE runs (
+        id INTEGER PRIMARY KEY,
+        revision INTEGER NOT NULL, until REAL NOT NULL,
+        dropped_revision INTEGER NOT NULL, dropped_until REAL NOT NULL,
+        body TEXT NOT NULL
+    );
+    CREATE TABLE run_hours (
+        hour INTEGER, run INTEGER, first_revision INTEGER NOT NULL, revision INTEGER NOT NULL,
+        PRIMARY KEY (hour, run)
+    ) WITHOUT ROWID;
+    CREATE TABLE usage_parts (
+        hour INTEGER, run INTEGER, tenant INTEGER, gpu TEXT, revision INTEGER,
+        model TEXT, cluster TEXT, peak_bytes INTEGER, first REAL, last REAL,
+        held REAL, watched REAL, busy REAL, joules REAL, estimated_busy REAL,
+        estimated_joules REAL, recorded REAL, unavailable REAL, free REAL,
+        throttle_watched_seconds REAL, power_seconds REAL, thermal_seconds REAL,
+        memory_thermal_seconds REAL, vr_thermal_seconds REAL, prochot_seconds REAL,
+        lowered_cap_seconds REAL, lowered_cap_joules REAL, clock_seconds REAL, clock_cycles REAL,
+        slowest_xcc_cycles REAL, eviction_watched_seconds REAL, evicted_seconds REAL,
+        default_cap_watts INTEGER, memory_size_bytes INTEGER,
+        PRIMARY KEY (hour, run, tenant, gpu)
+    ) WITHOUT ROWID;
     """,
 )
 _FIRST_LARGE_FORMAT = 2  # a file of an earlier one has no usage

@@ -24,6 +24,7 @@ from rocm_exporter.store.checkpoints import (
 from rocm_exporter.store.cordons import reasons_by_address
 from rocm_exporter.store.database import FILE_NAME, DamagedStoreError, explaining
 from rocm_exporter.store.filesystems import unfitness
+from rocm_exporter.store.runs import RunKeeper
 from rocm_exporter.store.salvage import salvage
 from rocm_exporter.store.unwritten import UnwrittenMark
 
@@ -44,6 +45,8 @@ class LockedStore:
         self.long_work: str | None = None  # what it is doing, if that may take minutes
         self.unwritten: UnwrittenMark | None = None  # once the lock is ours
         self.has_jobs = False  # Slurm's hooks have run here
+        self.run_id: str | None = None  # of the latest write
+        self._runs = RunKeeper(boot_id, machine_id)
         self._job_reader = JobReader(folder, sysfs, boot_id)
         self._notes = NoteKeeper(folder, sysfs, boot_id)
         self._folder, self._path = folder, folder / FILE_NAME
@@ -102,7 +105,7 @@ class LockedStore:
             with self._at_long_work("converted to a new format"):
                 backups.copy_old_format(path)
                 self._open = database.open_for_writing(path), path.stat()
-        self._data_version = None
+        self._data_version, self._runs = None, RunKeeper(self._boot_id, self._machine_id)
         return True
 
     def has_written(self, batch: writes.WriteBatch) -> bool:
@@ -124,8 +127,8 @@ class LockedStore:
         """All of it or none."""
         with self._closing_on_failure():
             if batch.boot or batch.checkpoint:
-                writes.write(self._connection, batch)
-                self._signs_of_damage = 0
+                writes.write(self._connection, batch, self._runs)
+                self._signs_of_damage, self.run_id = 0, self._runs.id
             if batch.dropped:
                 self._data_version = None
 

@@ -17,7 +17,7 @@ from rocm_exporter.store.unwritten import HourRange, marked_hours
 from rocm_exporter.usage.hours import HOUR
 
 NAMED_PERIODS = 3
-_UNREADABLE_JOB = "job-record-"  # with the record's key, the id of its loss
+UNREADABLE_JOB = "job-record-"  # with the record's key, the id of its loss
 
 Period = tuple[float, float]
 
@@ -87,19 +87,19 @@ def of_unwritten(hours: HourRange) -> Loss:
 
 def note_unreadable_jobs(database: sqlite3.Connection, jobs: JobReader) -> bool:
     """Returns whether that is news. A loss goes if its record is read after all."""
-    rows = database.execute(f"SELECT id FROM losses WHERE id GLOB '{_UNREADABLE_JOB}*'")
-    noted, now = {name.removeprefix(_UNREADABLE_JOB) for (name,) in rows}, time.time()
+    rows = database.execute(f"SELECT id FROM losses WHERE id GLOB '{UNREADABLE_JOB}*'")
+    noted, now = {name.removeprefix(UNREADABLE_JOB) for (name,) in rows}, time.time()
     mended = [key for key in noted if jobs.has_read(key)]
     new = {key: start for key, start in jobs.unreadable.items() if key not in noted}
     for key in mended:
-        database.execute("DELETE FROM losses WHERE id = ?", (_UNREADABLE_JOB + key,))
+        database.execute("DELETE FROM losses WHERE id = ?", (UNREADABLE_JOB + key,))
     for key, start in new.items():
         periods = ((start, max(now, start + 1)),)
         message = (
             f"the record of Slurm job {key.partition('-')[0]} cannot be read, "
             f"so its time {in_words(periods)} may not be billed"
         )
-        record(database, Loss(id=_UNREADABLE_JOB + key, time=now, message=message, periods=periods))
+        record(database, Loss(id=UNREADABLE_JOB + key, time=now, message=message, periods=periods))
     return bool(mended or new)
 
 

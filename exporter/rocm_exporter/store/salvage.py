@@ -31,6 +31,7 @@ _LAST_HOUR = 1 << 26  # in the year 9625; a later one is damage
 _NUMBER = (int, float)
 _TYPES: dict[str, tuple[type, ...]] = {"INTEGER": _NUMBER, "REAL": _NUMBER, "TEXT": (str,)}
 _UNDECLARED_TYPES = {"name": (str,), "seq": (int,)}  # of sqlite_sequence
+_UNSENT = "what a fleet service has not been sent yet"
 _CONTENTS = {
     "node": "what the exporter knew at its last stop",
     "boards": "boards' records",
@@ -38,9 +39,14 @@ _CONTENTS = {
     "acknowledgements": "acknowledgements",
     "cordons": "cordons",
     "losses": "notes of earlier losses",
+    "runs": _UNSENT,
+    "run_hours": _UNSENT,
+    "usage_parts": _UNSENT,
 }
 # Their harm to bills is none, or is worked out. Any other table's loss may touch any bill.
-_UNDERSTOOD = {*HISTORY_TABLES, "hours", "tenants", "usage"} - {"losses"}
+_UNDERSTOOD = {*HISTORY_TABLES, "hours", "tenants", "usage", "run_hours", "usage_parts"} - {
+    "losses"
+}
 
 
 @dataclass
@@ -178,11 +184,11 @@ def _loss(database: sqlite3.Connection, gaps: dict[str, list[_RowRun]], kept: Pa
         hours += nameless
         if nameless:
             parts.append(f"tenants' names {losses.in_words(losses.periods_of(nameless))}")
-    parts += [
+    parts += dict.fromkeys(
         _CONTENTS.get(name, f"the table {name}")
         for name in gaps
         if name in _CONTENTS or name not in _UNDERSTOOD
-    ]
+    )
     harm = f"may lack some of: {'; '.join(parts)}" if parts else "lacks nothing"
     message = f"the store is damaged, and what can be read {harm}"
     if kept:

@@ -49,6 +49,7 @@ class StoreThread:
     ) -> None:
         self.folder: Path | None = None
         self.stored: StoredState | None = None
+        self.news = 0  # counts the findings and operators' records that the store has taken
         self._settings, self._access = settings, access
         self._on_change, self._clock = on_change, clock
         self._file: LockedStore | None = None
@@ -86,6 +87,11 @@ class StoreThread:
         if self._file and self._file.unfitness and not self._settings.simulated:
             features["store_disk"] = Feature(False, self._file.unfitness)
         return features
+
+    @property
+    def run_id(self) -> str | None:
+        """None until this exporter has written to the store."""
+        return self._file.run_id if self._file else None
 
     @property
     def is_awaited(self) -> bool:
@@ -153,6 +159,7 @@ class StoreThread:
             self._mark_unwritten()
             self._busy_since = None
             if self._read_changes() or is_first:
+                self.news += 1
                 self._on_change()
             if is_last or not self._feature or self._access is Access.READ:
                 break
@@ -227,6 +234,7 @@ class StoreThread:
                 self._unconfirmed, self._waiting = self._waiting, WriteBatch()
         file.write(batch := self._unconfirmed)
         self._unconfirmed = WriteBatch()
+        self.news += batch.has_findings
         file.tidy(batch)
         if size >= CROWDED_JOURNAL_BYTES:
             why = "a program keeps reading the store, and its journal is full, so records wait"

@@ -5,10 +5,10 @@ import hashlib
 import sqlite3
 from collections import defaultdict
 
-from msgspec.structs import astuple
-
-from rocm_exporter.usage.conditions import CONDITIONS, MAXIMA
-from rocm_exporter.usage.hours import DESCRIBED, Adoption, HourlyUsage, TenantColumns, UsageSums
+from rocm_exporter.store.runs import OpenRun, note_dropped_hour
+from rocm_exporter.store.usage_parts import add_parts, move_parts
+from rocm_exporter.store.usage_rows import ADDED_UP, COLUMNS, MARKS, StoredUse
+from rocm_exporter.usage.hours import DESCRIBED, Adoption, HourlyUsage, TenantColumns
 from rocm_exporter.usage.timeline import NOBODY
 
 KEEP_HOURS = 400 * 24
@@ -27,29 +27,14 @@ _ADD_TENANT = f"""
 _CURRENT_ROW = """SELECT latest.id, latest.workload_kind, latest.workload, latest.labels
     FROM tenants AS own JOIN tenants AS latest ON latest.id = coalesce(own.relabelled_as, own.id)
     WHERE own.id = ?"""
-_FIGURES = (*UsageSums._fields, *CONDITIONS)
-_COLUMNS = f"gpu, model, cluster, peak_bytes, first, last, {', '.join(_FIGURES)}"
-# A condition is NULL only if it is in both.
-_COMBINED = {n: f"max({n}, excluded.{n})" for n in MAXIMA}
-_WITH_CONDITIONS = ", ".join(
-    f"{n} = coalesce({_COMBINED.get(n, f'{n} + excluded.{n}')}, {n}, excluded.{n})"
-    for n in CONDITIONS
-)
-_OR_ADD = f"""ON CONFLICT (hour, tenant, gpu) DO UPDATE SET
-    model = coalesce(nullif(excluded.model, ''), model),
-    cluster = coalesce(nullif(excluded.cluster, ''), cluster),
-    peak_bytes = max(peak_bytes, excluded.peak_bytes),
-    first = min(first, excluded.first),
-    last = max(last, excluded.last),
-    {", ".join(f"{name} = {name} + excluded.{name}" for name in UsageSums._fields)},
-    {_WITH_CONDITIONS}"""
-_ADD_USE = f"""INSERT INTO usage (hour, tenant, {_COLUMNS})
-    VALUES (?, ?, ?, ?, ?, ?, ?, ?{", ?" * len(_FIGURES)}) {_OR_ADD}"""
+_OR_ADD = f"ON CONFLICT (hour, tenant, gpu) DO UPDATE SET {ADDED_UP}"
+_ADD_USE = f"""INSERT INTO usage (revision, hour, tenant, {COLUMNS})
+    VALUES (?, ?, ?, {MARKS}) {_OR_ADD}"""
 _FORMER_ROWS = """usage WHERE tenant = :former
     AND hour IN (SELECT hour FROM hours WHERE hour BETWEEN :first AND :last)"""
 _ADOPT = (
-    f"""INSERT INTO usage (hour, tenant, {_COLUMNS})
-        SELECT hour, :tenant, {_COLUMNS} FROM {_FORMER_ROWS} {_OR_ADD}""",
+    f"""INSERT INTO usage (hour, tenant, {COLUMNS})
+        SELECT hour, :tenant, {COLUMNS} FROM {_FORMER_ROWS} {_OR_ADD}""",
     f"DELETE FROM {_FORMER_ROWS}",
     "UPDATE tenants SET first_hour = min(first_hour, :first) WHERE id = :tenant",
     "DELETE FROM tenants WHERE id = :former AND first_hour >= :first AND last_hour <= :last",
@@ -68,30 +53,19 @@ def tenant_id(identity: str) -> int:
     return int.from_bytes(hashlib.blake2b(padded.encode(), digest_size=8).digest()) >> 1
 
 
-def add_hours(database: sqlite3.Connection, hours: HourlyUsage) -> None:
+def add_hours(database: sqlite3.Connection, hours: HourlyUsage, run: OpenRun | None = None) -> None:
+    """With no run, they are part of the store's past."""
     ids = {NOBODY: 0, **_add_tenants(database, hours)}
-    database.executemany(
-        _ADD_USE,
-        (
-            (
-                hour,
-                ids[identity],
-                gpu,
-                hours.models.get(gpu, ""),
-                hours.cluster_of(identity),
-                row.peak_bytes,
-                row.first,
-                row.last,
-                *row.use,
-                *astuple(row.conditions),
-            )
-            for (hour, identity, gpu), row in hours.rows.items()
-        ),
-    )
+    rows = [
+        StoredUse(hour, ids[who], gpu, hours.models.get(gpu, ""), hours.cluster_of(who), row)
+        for (hour, who, gpu), row in hours.rows.items()
+    ]
+    revisions = add_parts(database, run, rows) if run else {}
+    database.executemany(_ADD_USE, ((revisions.get(row[:3]), *row.values) for row in rows))
     database.executemany("INSERT OR IGNORE INTO hours VALUES (?)", {key[:1] for key in hours.rows})
     database.executemany(_ADD_GPU_COUNT, hours.gpu_counts.items())
     for adoption in hours.adoptions:
-        _adopt(database, adoption)
+        _adopt(database, adoption, run)
 
 
 def _add_tenants(database: sqlite3.Connection, hours: HourlyUsage) -> dict[str, int]:
@@ -123,13 +97,17 @@ def _id_as_described(database: sqlite3.Connection, identity: str, names: TenantC
     return new_id
 
 
-def _adopt(database: sqlite3.Connection, adoption: Adoption) -> None:
+def _adopt(database: sqlite3.Connection, adoption: Adoption, run: OpenRun | None) -> None:
     ids = tenant_id(adoption.former), tenant_id(adoption.identity)
     if len(database.execute("SELECT 1 FROM tenants WHERE id IN (?, ?)", ids).fetchall()) == len(
         ids
     ):
         values = {"former": ids[0], "tenant": ids[1]}
         values |= {"first": adoption.first_hour, "last": adoption.last_hour}
+        if run:
+            hours = database.execute(f"SELECT DISTINCT hour FROM {_FORMER_ROWS}", values)
+            for (hour,) in hours.fetchall():
+                move_parts(database, run, hour, *ids)
         for statement in _ADOPT:
             database.execute(statement, values)
 
@@ -143,5 +121,6 @@ def drop_oldest_hour(database: sqlite3.Connection, used_bytes: int) -> None:
             "AND last_hour <= ?1",
             (oldest,),
         )
-        database.execute("DELETE FROM usage WHERE hour = ?", (oldest,))
-        database.execute("DELETE FROM hours WHERE hour = ?", (oldest,))
+        note_dropped_hour(database, oldest)
+        for table in ("usage", "usage_parts", "run_hours", "hours"):
+            database.execute(f"DELETE FROM {table} WHERE hour = ?", (oldest,))

@@ -3,18 +3,19 @@
 import functools
 import sqlite3
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
 
-from rocm_exporter.history.records import HistoryChanges
+from rocm_exporter.history.records import BoardRecord, BootRecord, HistoryChanges
 from rocm_exporter.history.report import EVENT, FINDING, Loss
 from rocm_exporter.pipeline.stored import UsageBatch
 from rocm_exporter.settings import DAY
 from rocm_exporter.store import losses
 from rocm_exporter.store.checkpoints import CHECKPOINT, JOB_PROGRESS
 from rocm_exporter.store.database import transaction
+from rocm_exporter.store.runs import OpenRun, RunKeeper, SampleSpan, note_dropped
 from rocm_exporter.store.usage_writes import add_hours, drop_oldest_hour
 from rocm_exporter.usage.hours import HourlyUsage
 
@@ -24,10 +25,9 @@ MAX_WAITING_ENTRIES = 5000
 MAX_WAITING_ROWS = 20_000  # each is one tenant's hour on one GPU
 # A reader keeps the journal from being emptied. Past the first size only findings are written.
 CROWDED_JOURNAL_BYTES, FULL_JOURNAL_BYTES = 3 << 20, 15 << 18
-_DELETE_OLDEST_TENTH = """
-    DELETE FROM entries WHERE id IN (
-        SELECT id FROM entries WHERE board IS ? AND kind = ? AND name = ? AND end_steady IS NOT NULL
-        ORDER BY id LIMIT ? / 10 + 1)"""
+_OLDEST_TENTH = """id IN (
+    SELECT id FROM entries WHERE board IS ? AND kind = ? AND name = ? AND end_steady IS NOT NULL
+    ORDER BY id LIMIT ? / 10 + 1)"""
 
 
 class EntryRow(NamedTuple):
@@ -75,6 +75,7 @@ class WriteBatch(NamedTuple):
     hours: HourlyUsage = HourlyUsage()  # to be added
     finished_jobs: frozenset[str] = frozenset()
     dropped: DroppedRows | None = None
+    samples: SampleSpan | None = None  # None if there is nothing to write
 
     @property
     def has_findings(self) -> bool:
@@ -84,7 +85,12 @@ class WriteBatch(NamedTuple):
     def of(cls, changes: HistoryChanges | None, usage: UsageBatch | None = None) -> "WriteBatch":
         batch = cls()
         if usage:
+            saved = usage.checkpoint
+            boot_time = saved.clock.to_wall or saved.saved_time - saved.saved_at
             batch = cls(
+                samples=SampleSpan(
+                    boot_time + saved.saved_at, boot_time + saved.saved_at, boot_time
+                ),
                 checkpoint=msgspec.msgpack.encode(usage.checkpoint),
                 job_progress=_json(usage.job_progress),
                 hours=usage.hours,
@@ -96,7 +102,9 @@ class WriteBatch(NamedTuple):
         for e in changes.entries:
             end_steady = None if e.end is None else boot.saved_steady
             entries[e.id] = EntryRow(e.id, e.board, e.kind, e.name, e.end, end_steady, _json(e))
+        span = SampleSpan(boot.saved_time, boot.saved_time, boot.saved_time - boot.saved_at)
         return batch._replace(
+            samples=batch.samples or span,
             boot=_json(boot),
             time=boot.saved_time,
             steady=boot.saved_steady,
@@ -125,7 +133,11 @@ class WriteBatch(NamedTuple):
                 gone = [key[0] for key in before - hours.rows.keys()]
                 drops.append(DroppedRows(time.time(), usage_rows=len(gone), hours=frozenset(gone)))
         latest = later if later.checkpoint else self
+        samples = later.samples or self.samples
+        if self.samples and samples:
+            samples = samples._replace(first=self.samples.first)
         return (later if later.boot else self)._replace(
+            samples=samples,
             boards={**self.boards, **later.boards},
             entries=entries,
             checkpoint=latest.checkpoint,
@@ -139,15 +151,21 @@ class WriteBatch(NamedTuple):
         """The part that a new file would need again: all but hours, and entries that have ended."""
         lasting = {number: row for number, row in self.entries.items() if row.end_time is None}
         return self._replace(
-            entries=lasting, hours=HourlyUsage(), finished_jobs=frozenset(), dropped=None
+            entries=lasting,
+            hours=HourlyUsage(cluster=self.hours.cluster),
+            finished_jobs=frozenset(),
+            dropped=None,
+            samples=self.samples and self.samples._replace(first=self.samples.last),
         )
 
 
-def write(database: sqlite3.Connection, batch: WriteBatch) -> None:
+def write(database: sqlite3.Connection, batch: WriteBatch, runs: RunKeeper) -> None:
+    assert batch.samples
     # Use comes with every sample, and is synced with the history: at least once a minute.
     is_urgent = batch.boot or batch.finished_jobs
     database.execute(f"PRAGMA synchronous = {'FULL' if is_urgent else 'NORMAL'}")
     with transaction(database):
+        run = runs.begin(database, batch.samples, batch.hours.cluster)
         records = (
             ("boot", batch.boot),
             (CHECKPOINT, batch.checkpoint),
@@ -157,34 +175,43 @@ def write(database: sqlite3.Connection, batch: WriteBatch) -> None:
             "INSERT INTO node VALUES (?, ?) ON CONFLICT (key) DO UPDATE SET body = excluded.body",
             [(key, body) for key, body in records if body],
         )
-        add_hours(database, batch.hours)
+        add_hours(database, batch.hours, run)
         if batch.dropped:
             losses.record(database, batch.dropped.as_loss())
         if batch.boot:
-            _write_history(database, batch)
+            boards = (msgspec.json.decode(b, type=BoardRecord) for b in batch.boards.values())
+            runs.describe(database, msgspec.json.decode(batch.boot, type=BootRecord), boards)
+            _write_history(database, batch, run)
             drop_oldest_hour(database, _used_bytes(database))
+        runs.finish(database, run, batch.samples)
 
 
-def _write_history(database: sqlite3.Connection, batch: WriteBatch) -> None:
+def _write_history(database: sqlite3.Connection, batch: WriteBatch, run: OpenRun) -> None:
     database.executemany("REPLACE INTO boards VALUES (?, ?)", batch.boards.items())
     # A REPLACE would take the entry's acknowledgements with it.
     database.executemany(
-        "INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET "
-        "end_time = excluded.end_time, end_steady = excluded.end_steady, body = excluded.body",
-        batch.entries.values(),
+        "INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET "
+        "end_time = excluded.end_time, end_steady = excluded.end_steady, body = excluded.body, "
+        "run = excluded.run, revision = excluded.revision",
+        ((*row, run.live.run, run.live.next()) for row in batch.entries.values()),
     )
     # Old by both clocks, since either can be wrong after a reboot. An open finding always stays.
-    database.execute(
-        "DELETE FROM entries WHERE end_steady < ? AND end_time < ?",
-        (batch.steady - KEEP_SECONDS, batch.time - KEEP_SECONDS),
-    )
+    limits = batch.steady - KEEP_SECONDS, batch.time - KEEP_SECONDS
+    _drop_entries(database, "end_steady < ? AND end_time < ?", limits)
     while batch.entries and _bytes_of_entries(database) > MAX_BYTES:
         # The commonest entry makes room, so that a storm of page faults pushes out nothing else.
         commonest = database.execute(
             "SELECT board, kind, name, count(*) FROM entries GROUP BY 1, 2, 3 ORDER BY 4 DESC"
         ).fetchone()
-        if not database.execute(_DELETE_OLDEST_TENTH, commonest).rowcount:
+        if not _drop_entries(database, _OLDEST_TENTH, commonest):
             return
+
+
+def _drop_entries(database: sqlite3.Connection, condition: str, values: Sequence[object]) -> int:
+    """Returns how many. They are dated 0, since no bill lacks anything for them."""
+    drops = database.execute(f"SELECT revision, 0, run FROM entries WHERE {condition}", values)
+    note_dropped(database, drops.fetchall())
+    return database.execute(f"DELETE FROM entries WHERE {condition}", values).rowcount
 
 
 def _bytes_of_entries(database: sqlite3.Connection) -> float:

@@ -29,7 +29,7 @@ GRANTED = {
 }
 
 CALLER = ContextVar("caller", default=STRANGER)  # of the request that is being answered
-_CHALLENGES = [
+CHALLENGES = [
     ("WWW-Authenticate", 'Bearer realm="rocm-exporter"'),
     ("WWW-Authenticate", 'Basic realm="rocm-exporter"'),  # so that a browser asks for it
 ]
@@ -90,12 +90,12 @@ class Gate:
         if route in self._public and route not in REDUCED_FOR_STRANGERS:
             return STRANGER
         if self._token and is_bearer(authorization):
-            raise web.HTTPUnauthorized(headers=_CHALLENGES, text="the token is wrong\n")
+            raise web.HTTPUnauthorized(headers=CHALLENGES, text="the token is wrong\n")
         caller = await self._callers.identify(request, look_for_pod=route in GRANTED[Role.POD])
         if caller == OPERATOR or route in GRANTED[caller.role]:
             return caller
         if route in self._public:
             return STRANGER
         if self._token:
-            raise web.HTTPUnauthorized(headers=_CHALLENGES, text=f"{_SEND_THE_TOKEN}\n")
+            raise web.HTTPUnauthorized(headers=CHALLENGES, text=f"{_SEND_THE_TOKEN}\n")
         raise web.HTTPForbidden(text=f"{_HAS_NO_TOKEN}\n")

@@ -36,12 +36,25 @@ class Guard:
 
     async def authenticates(self, request: web.Request) -> bool:
         """False if it has no credentials and needs none. Raises the refusal if it needs some."""
-        policy = self._policy
-        _check_certificate(request, policy)
-        users, given = policy.config.basic_auth_users, request.headers.get("Authorization", "")
-        if users and not await self._passwords.accepts(users, given, request.remote):
+        self.check_certificate(request)
+        if (has_users := self.has_users) and not await self.knows_password(request):
             raise web.HTTPUnauthorized(headers=CHALLENGE, text="wrong user or password\n")
-        return bool(users or request.get_extra_info("peercert"))
+        return bool(has_users or request.get_extra_info("peercert"))
+
+    async def knows_password(self, request: web.Request) -> bool:
+        users, given = (
+            self._policy.config.basic_auth_users,
+            request.headers.get("Authorization", ""),
+        )
+        return bool(users) and await self._passwords.accepts(users, given, request.remote)
+
+    def check_certificate(self, request: web.Request) -> None:
+        """Raises the refusal if it lacks one that it needs."""
+        _check_certificate(request, self._policy)
+
+    @property
+    def has_users(self) -> bool:
+        return bool(self._policy.config.basic_auth_users)
 
     async def _finish(self, request: web.Request, response: web.StreamResponse) -> None:
         for name, value in self._policy.config.http_server_config.headers.items():

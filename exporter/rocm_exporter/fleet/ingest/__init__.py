@@ -1,0 +1,1 @@
+"""Takes a node's batch into the database. Start at `batches.py`."""

@@ -1,0 +1,79 @@
+"""Takes one batch, within one transaction, and makes its receipt."""
+
+from rocm_exporter.fleet.database.transaction import Transaction
+from rocm_exporter.fleet.ingest import gaps, history
+from rocm_exporter.fleet.ingest.records import RecordReader, column_text
+from rocm_exporter.fleet.ingest.runs import KnownRun, lock_runs, save_runs
+from rocm_exporter.fleet.ingest.usage import take_usage
+from rocm_exporter.fleet.protocol import Batch, Receipt, RunChanges
+
+# A batch of an earlier run may come late, and must not say goodbye for the present one.
+_NOTE_CONTACT = """UPDATE nodes SET run = :run, name = :name, cluster = :cluster,
+        simulated = :simulated, version = :version, send_interval = :interval,
+        has_backlog = :has_backlog, last_contact = :now, goodbye_time = :goodbye_time,
+        retired_time = NULL, booked_until = greatest(booked_until, :booked_until)
+    WHERE id = :node AND coalesce(run, 0) <= :run"""
+_NOTE_BOOKED = "UPDATE nodes SET booked_until = :until WHERE id = :node AND booked_until < :until"
+
+
+async def take_batch(transaction: Transaction, batch: Batch, now: float) -> Receipt:
+    """Taking it twice changes nothing. `now` is the service's time."""
+    runs, reader = await lock_runs(transaction, batch), RecordReader()
+    own, changed = runs[batch.run], {}
+    await gaps.note_unsent_drops(transaction, runs.values())
+    for changes in batch.changes:
+        if (run := runs[changes.run]).revision == changes.after <= changes.revision:
+            await _take_changes(transaction, run, changes, reader)
+            changed[run.id] = run
+    has_forgotten = own.sequence < batch.follows
+    if batch.sequence > own.sequence and not has_forgotten:
+        own.sequence, changed[own.id] = batch.sequence, own
+        await history.take_boards(transaction, own, batch, reader)
+        await history.take_operator_records(transaction, own, batch, reader)
+        await gaps.take_gaps(transaction, own, batch, reader)
+        has_all = all(run.revision >= run.sent.revision for run in runs.values())
+        await _note_contact(transaction, own, batch, now, has_all and not batch.status.has_backlog)
+    await save_runs(transaction, list(changed.values()))
+    await transaction.execute_many(
+        _NOTE_BOOKED,
+        [
+            {"node": run.node, "until": run.booked_until}
+            for run in changed.values()
+            if run is not own
+        ],
+    )
+    return Receipt(
+        revisions={key: run.revision for key, run in runs.items()},
+        has_forgotten=has_forgotten,
+        refused=reader.refused,
+    )
+
+
+async def _take_changes(
+    transaction: Transaction, run: KnownRun, changes: RunChanges, reader: RecordReader
+) -> None:
+    await take_usage(transaction, run, changes, reader)
+    await history.take_entries(transaction, run, changes, reader)
+    run.revision = changes.revision
+    if run.revision >= run.sent.revision:
+        run.booked_until = max(run.booked_until, run.sent.until)
+
+
+async def _note_contact(
+    transaction: Transaction, run: KnownRun, batch: Batch, now: float, has_all: bool
+) -> None:
+    record, status = run.sent.record, batch.status
+    await transaction.execute(
+        _NOTE_CONTACT,
+        node=run.node,
+        run=run.id,
+        name=column_text(record.hostname),
+        cluster=column_text(record.cluster),
+        simulated=record.simulated,
+        version=column_text(status.version),
+        interval=status.interval,
+        has_backlog=not has_all,
+        now=now,
+        goodbye_time=now if status.is_stopping and has_all else None,
+        booked_until=run.booked_until,
+    )

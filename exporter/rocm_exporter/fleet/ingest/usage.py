@@ -1,0 +1,148 @@
+"""Takes a run's rows of use, and keeps the daily sums right."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from rocm_exporter.fleet.database.transaction import Transaction, insert_into, overwriting
+from rocm_exporter.fleet.ingest.records import RecordReader, column_text
+from rocm_exporter.fleet.ingest.runs import KnownRun
+from rocm_exporter.fleet.ingest.tenants import KnownTenant, UsageGroup, add_groups, save_tenants
+from rocm_exporter.fleet.protocol import RunChanges, SentUse, key_of
+from rocm_exporter.store.usage_rows import FIGURE_COLUMNS, SUM_COLUMNS, StoredUse
+from rocm_exporter.usage.conditions import CONDITIONS
+from rocm_exporter.usage.hours import HOUR
+
+DAY_HOURS = 24
+
+_KEY, _CHANGING = ("hour", "run", "tenant", "gpu"), ("usage_group", *FIGURE_COLUMNS)
+_SAVE_ROW = f"""{insert_into("usage_hours", (*_KEY, *_CHANGING))}
+    ON CONFLICT ({", ".join(_KEY)}) {overwriting(_CHANGING)}"""
+_ONE_ROW = " AND ".join(f"{name} = :{name}" for name in _KEY)
+_ROWS_OF_TENANT = """SELECT hour, run, gpu, usage_groups.cluster, model
+    FROM usage_hours JOIN usage_groups ON usage_groups.id = usage_group
+    WHERE hour IN (:hours) AND run IN (:runs) AND tenant = :tenant"""
+_DAYS_OF_NODE = """SELECT DISTINCT run, day FROM usage_days
+    WHERE day BETWEEN :first AND :last AND run IN (SELECT id FROM runs WHERE node = :node)"""
+_OF_DAY = {
+    "peak_bytes": "max(peak_bytes)",
+    "first_time": f"min(CAST(hour AS bigint) * {HOUR} + first)",
+    "last_time": f"max(CAST(hour AS bigint) * {HOUR} + last)",
+    **{name: f"sum({name})" for name in SUM_COLUMNS},
+    "idle": "sum(greatest(0, watched - greatest(0, busy)))",
+}
+# Summing again cannot drift, as adding differences would, and a run's day has few rows.
+_SUM_DAY = f"""INSERT INTO usage_days (day, run, usage_group, {", ".join(_OF_DAY)})
+    SELECT CAST(:day AS integer), run, usage_group, {", ".join(_OF_DAY.values())}
+    FROM usage_hours WHERE hour IN (:hours) AND run = :run GROUP BY run, usage_group
+    ON CONFLICT (day, run, usage_group) {overwriting(list(_OF_DAY))} RETURNING usage_group"""
+_DROP_EMPTIED_GROUPS = """DELETE FROM usage_days
+    WHERE day = :day AND run = :run AND NOT (usage_group IN (:groups))"""
+
+_RunDay = tuple[int, int]
+
+
+async def take_usage(
+    transaction: Transaction, run: KnownRun, changes: RunChanges, reader: RecordReader
+) -> None:
+    rows = [_stored(sent) for sent, _ in reader.each(changes.usage, SentUse)]
+    if changes.digests:
+        own_hours = await _claim_hours(transaction, run, changes.digests)
+        rows = [row for row in rows if row.hour in own_hours]
+    if not rows:
+        return
+    latest = max(row.hour * HOUR + row.row.last for row in rows)
+    run.booked_until = max(run.booked_until, min(latest, run.sent.until))
+    tenants = await save_tenants(transaction, run, changes, rows, reader)
+    days = {(run.id, row.hour // DAY_HOURS) for row in rows}
+    for tenant in tenants.values():
+        if tenant.is_regrouped:
+            days |= await _regroup(transaction, run.node, tenant)
+    await _save_rows(transaction, run, list(_counted(rows, run.counts_from)), tenants)
+    for number, day in sorted(days):
+        hours = list(range(day * DAY_HOURS, (day + 1) * DAY_HOURS))
+        groups = [
+            group
+            for (group,) in await transaction.fetch(_SUM_DAY, day=day, run=number, hours=hours)
+        ]
+        await transaction.execute(_DROP_EMPTIED_GROUPS, day=day, run=number, groups=groups)
+
+
+def _stored(sent: SentUse) -> StoredUse:
+    """An older node has fewer figures, and a newer one more."""
+    sums = [*sent.sums, *[None] * len(SUM_COLUMNS)][: len(SUM_COLUMNS)]
+    conditions = [*sent.conditions, *[None] * len(CONDITIONS)][: len(CONDITIONS)]
+    texts = map(column_text, (sent.gpu, sent.model, sent.cluster))
+    span = sent.first, sent.last
+    return StoredUse.of(
+        (sent.hour, sent.tenant, *texts, sent.peak_bytes, *span, *sums, *conditions)
+    )
+
+
+def _counted(rows: Iterable[StoredUse], since: float | None) -> Iterator[StoredUse]:
+    for row in rows:
+        if counted := row if since is None else row.divided_at(since)[1]:
+            yield counted
+
+
+async def _save_rows(
+    transaction: Transaction,
+    run: KnownRun,
+    rows: Sequence[StoredUse],
+    tenants: dict[int, KnownTenant],
+) -> None:
+    """A row whose use has all been taken back goes. Of a key that comes twice, the last counts."""
+    groups = {}
+    for row in rows:
+        names = tenants[row.tenant].names if row.tenant else None
+        groups[row] = UsageGroup.of(names, row.cluster, row.model)
+    ids = await add_groups(transaction, set(groups.values()))
+    saved, emptied = [], []
+    for row in {row[:3]: row for row in rows}.values():
+        tenant = tenants[row.tenant].id if row.tenant else 0
+        values = dict(zip(_KEY, (row.hour, run.id, tenant, row.gpu), strict=True))
+        if row.is_empty:
+            emptied.append(values)
+        else:
+            saved.append(
+                values | dict(zip(_CHANGING, (ids[groups[row]], *row.figures), strict=True))
+            )
+    await transaction.execute_many(_SAVE_ROW, saved)
+    await transaction.execute_many(f"DELETE FROM usage_hours WHERE {_ONE_ROW}", emptied)
+
+
+async def _regroup(transaction: Transaction, node: int, tenant: KnownTenant) -> set[_RunDay]:
+    """Names that come late apply to the use before them, as they do on the node."""
+    first, last = tenant.first_hour // DAY_HOURS, tenant.last_hour // DAY_HOURS
+    found = await transaction.fetch(_DAYS_OF_NODE, node=node, first=first, last=last)
+    days = {day for _, day in found}
+    hours = [day * DAY_HOURS + hour for day in days for hour in range(DAY_HOURS)]
+    runs = list({run for run, _ in found})
+    rows = await transaction.fetch(_ROWS_OF_TENANT, hours=hours, runs=runs, tenant=tenant.id)
+    groups = [UsageGroup.of(tenant.names, row["cluster"], row["model"]) for row in rows]
+    ids = await add_groups(transaction, set(groups))
+    await transaction.execute_many(
+        f"UPDATE usage_hours SET usage_group = :group WHERE {_ONE_ROW}",
+        [
+            {"hour": hour, "run": run, "tenant": tenant.id, "gpu": gpu, "group": ids[group]}
+            for (hour, run, gpu, _, _), group in zip(rows, groups, strict=True)
+        ],
+    )
+    return {(row["run"], row["hour"] // DAY_HOURS) for row in rows}
+
+
+async def _claim_hours(
+    transaction: Transaction, run: KnownRun, digests: dict[int, int]
+) -> set[int]:
+    """Of a past. An hour counts for the first to send that content, or that hour of that store."""
+    claims = {hour: {digest, key_of(run.node, run.store, hour)} for hour, digest in digests.items()}
+    keys = sorted(set[int]().union(*claims.values()))
+    await transaction.execute_many(
+        "INSERT INTO past_hours VALUES (:digest, :run) ON CONFLICT DO NOTHING",
+        [{"digest": key, "run": run.id} for key in keys],
+    )
+    own = await transaction.fetch(
+        "SELECT digest FROM past_hours WHERE digest IN (:keys) AND run = :run",
+        keys=keys,
+        run=run.id,
+    )
+    won = {digest for (digest,) in own}
+    return {hour for hour, wanted in claims.items() if wanted <= won}

@@ -1,0 +1,1 @@
+"""The service's process and its routes. Start at `app.py`."""

@@ -1,0 +1,1 @@
+from tests.support.fleet import database, fleet, postgres  # noqa: F401 - they are fixtures
