@@ -184,11 +184,18 @@ class RawPort(WireMessage, frozen=True, kw_only=True):
     errors: Mapping[str, NicCount] | None = None  # with congestion; None if not read this time
 
 
+class GpuPath(WireMessage, frozen=True):
+    """The way from a NIC to a GPU."""
+
+    kind: str
+    most_bytes_per_second: float
+
+
 class RawNic(WireMessage, frozen=True, kw_only=True):
     device: NicDescription
     firmware: str | None = None
     model: str = ""  # its ids, which are the same for cards of one kind
-    gpus: Mapping[str, str] = {}  # as the snapshot has them
+    paths: Mapping[str, GpuPath] = {}  # by GPU, where that is known
     ports: tuple[RawPort, ...] = ()
     read_at: float
     read_seconds: float = 0.0

@@ -148,6 +148,9 @@ SECTIONS: dict[str, tuple[Metric, ...]] = {
     "NICs": (
         Metric("nic_info", "1", "The details of one port of an RDMA NIC, as labels.",
                series.nic_info),
+        Metric("gpu_nic_info", "1",
+               "A GPU and one of its nearest NICs. A GPU has none where that is unknown.",
+               series.gpu_nic_info),
         Metric("nic_link_up", "1", "Whether the port can carry traffic.", of_nic("link_up")),
         Metric("nic_speed_bytes_per_second", "By/s",
                "Speed of the port's link in each direction, while it is up.",

@@ -105,6 +105,13 @@ def nic_info(info: NicInfo) -> Iterator[Series]:
     yield (*own, "true" if info.virtual_function else ""), 1
 
 
+@_labelled("gpu", "nic", "path")
+def gpu_nic_info(snapshot: Snapshot) -> Iterator[Series]:
+    pairs = {(gpu, nic.name): path for nic in snapshot.nics for gpu, path in nic.gpus.items()}
+    for (gpu, nic), path in sorted(pairs.items()):
+        yield (gpu, nic, path), 1
+
+
 @GPUS.spreading("partitions", "partition", "render_node", "compute_units")
 def partition_info(partitions: Sequence[PartitionInfo]) -> Iterator[Series]:
     for part in partitions:

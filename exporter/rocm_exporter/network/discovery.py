@@ -9,7 +9,7 @@ from rocm_exporter.hardware.messages import NicDescription
 
 RDMA, SLINGSHOT = CLASSES = ("infiniband", "cxi")  # in /sys/class
 MAX_VIRTUAL_FUNCTIONS = 64  # with more, none is read: each costs its firmware's time
-_PCI_ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
+PCI_ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 
 
 def list_nics(sysfs: str) -> dict[str, int]:
@@ -36,7 +36,7 @@ def _describe(
 ) -> NicDescription:
     device = os.path.realpath(f"{sysfs}/class/{path}/device")
     parent, driver = os.path.basename(device), f"{device}/driver"
-    address = parent if _PCI_ADDRESS.fullmatch(parent) else None
+    address = parent if PCI_ADDRESS.fullmatch(parent) else None
     return NicDescription(
         path=path,
         identity=address if address and address not in taken else path,

@@ -5,10 +5,11 @@ import time
 from collections.abc import Callable
 
 from rocm_exporter.hardware import progress
-from rocm_exporter.hardware.files import list_names, read_text
-from rocm_exporter.hardware.messages import NicDescription, RawNic, RawNode, ReadRequest
+from rocm_exporter.hardware.files import list_inodes, list_names, read_text
+from rocm_exporter.hardware.messages import GpuPath, NicDescription, RawNic, RawNode, ReadRequest
 from rocm_exporter.hardware.progress import Mark
 from rocm_exporter.network.discovery import SLINGSHOT, describe_nics, list_nics
+from rocm_exporter.network.pairing import gpu_places, paths_from, place_of
 from rocm_exporter.network.ports import SLOW_SECONDS, PortReader, RdmaPort, SlingshotPort
 
 MAX_MLX5_PORTS = 2  # in switchdev mode it has many, and all but the first stand for other functions
@@ -19,6 +20,7 @@ class NicReader:
 
     def __init__(self, sysfs: str, device: NicDescription) -> None:
         self.device = device
+        self.paths: dict[str, GpuPath] = {}
         self._sysfs, self._folder = sysfs, f"{sysfs}/class/{device.path}"
         self._ports: list[PortReader] = []
         self._firmware: str | None = None
@@ -42,6 +44,7 @@ class NicReader:
             device=self.device,
             firmware=self._firmware,
             model=self._model,
+            paths=self.paths,
             ports=ports,
             read_at=now,
             read_seconds=clock() - now,
@@ -66,6 +69,7 @@ class NetworkReader:
         self._readers: dict[str, NicReader] = {}  # by path
         self._bus: frozenset[str] = frozenset()
         self._bus_at = -math.inf
+        self._gpu_bindings: dict[str, int] | None = None  # when the paths were found
 
     def read(self, request: ReadRequest) -> RawNode:
         self._mark(progress.NIC_DISCOVERY, "")
@@ -94,7 +98,17 @@ class NetworkReader:
                 kept = known.get(device.path)
                 is_same = kept and kept.device == device
                 self._readers[device.path] = kept if kept and is_same else NicReader(sysfs, device)
-            self._listed, self._bus_at = listed, -math.inf
+            self._listed, self._bus_at, self._gpu_bindings = listed, -math.inf, None
         if self._clock() - self._bus_at >= SLOW_SECONDS:
             self._bus = frozenset(list_names(f"{sysfs}/bus/pci/devices"))
             self._bus_at = self._clock()
+            if (bindings := list_inodes(f"{sysfs}/bus/pci/drivers/amdgpu")) != self._gpu_bindings:
+                self._gpu_bindings = bindings
+                self._find_paths(sysfs)
+
+    def _find_paths(self, sysfs: str) -> None:
+        """A host's virtual function is left out, since it shares a port that has its own paths."""
+        gpus = gpu_places(sysfs)
+        for reader in self._readers.values():
+            if (address := reader.device.address) and not reader.device.virtual_function:
+                reader.paths = paths_from(place_of(sysfs, address), gpus)

@@ -9,11 +9,13 @@ from rocm_exporter.hardware.messages import LINK_UP, NicCount, RawNic, RawNode, 
 from rocm_exporter.health.nics import NetworkFacts, PortFacts
 from rocm_exporter.model import FRESH_INTERVALS, Feature, Nic, NicInfo, NicReadings
 from rocm_exporter.network.counter_files import CONGESTION, ETHERNET_LINK, RECEIVE, TRANSMIT
+from rocm_exporter.network.pairing import nearest
 from rocm_exporter.network.ports import SLOW_SECONDS
 from rocm_exporter.pipeline.totals import RawCount
 from rocm_exporter.supervision.events import Round
 
 WRAP = 2**32
+UNKNOWN_SPEED = 10e9 / 8  # what RCCL takes it for
 
 
 class PortTotals(msgspec.Struct):
@@ -22,6 +24,7 @@ class PortTotals(msgspec.Struct):
     binding: int
     netdev: str | None = None
     counts: dict[str, RawCount] = {}  # by kind
+    best_speed: float | None = None  # None until it has been up, so that a fault moves no pair
 
     def follow(self, counts: Mapping[str, NicCount]) -> dict[str, int]:
         """Returns the totals that are true. A counter that has stuck gives none."""
@@ -64,6 +67,9 @@ class PortTracker:
         self.nic, self.port = nic, port
         if port.state is None:
             return
+        if port.state == LINK_UP:
+            speed = port.speed_bytes_per_second or UNKNOWN_SPEED
+            self.totals.best_speed = max(speed, self.totals.best_speed or 0)
         if port.errors is not None or nic.device.virtual_function:
             self.totals.note_source(nic.device.binding, port)
         if port.errors is not None:
@@ -84,11 +90,11 @@ class PortTracker:
         )
         self._traffic, self.read_at = traffic, nic.read_at
 
-    def facts(self, now: float) -> PortFacts:
+    def facts(self, now: float, gpus: Mapping[str, str]) -> PortFacts:
         device, port = self.nic.device, self.port
         is_fresh = bool(port.state) and now - self.read_at <= FRESH_INTERVALS * self._interval
         return PortFacts(
-            nic=self._as_served(now, is_fresh),
+            nic=self._as_served(now, is_fresh, gpus),
             model=f"{device.driver} {self.nic.model} {port.link_layer}",
             binding=device.binding,
             state=port.state if is_fresh else None,
@@ -96,7 +102,7 @@ class PortTracker:
             counted_at=self.errors_read_at,
         )
 
-    def _as_served(self, now: float, is_fresh: bool) -> Nic:
+    def _as_served(self, now: float, is_fresh: bool, gpus: Mapping[str, str]) -> Nic:
         device, port = self.nic.device, self.port
         return Nic(
             name=device.name,
@@ -109,7 +115,7 @@ class PortTracker:
                 netdev=port.netdev,
                 virtual_function=device.virtual_function,
             ),
-            gpus=self.nic.gpus,
+            gpus=gpus,
             readings=self._readings if is_fresh else None,
             age_seconds=max(0.0, now - self.read_at) if is_fresh else None,
         )
@@ -151,7 +157,12 @@ class NicStage:
         self._drop_unlisted(outcome.reading)
 
     def facts(self, now: float) -> NetworkFacts:
-        ports = {key: tracker.facts(now) for key, tracker in sorted(self._trackers.items())}
+        trackers = sorted(self._trackers.items())
+        pairs = nearest(
+            {key: each.totals.best_speed for key, each in trackers if each.totals.best_speed},
+            {key: each.nic.paths for key, each in trackers},
+        )
+        ports = {key: each.facts(now, pairs.get(key, {})) for key, each in trackers}
         node = self._node or RawNode()
         is_complete = node.pci_addresses and self._read.issuperset(node.bound)
         return NetworkFacts(ports, node.pci_addresses if is_complete else None)
