@@ -234,10 +234,15 @@ def test_flapping_outlasts_a_restart(settled):
 
 def test_a_nic_that_a_reboot_loses_is_not_confused_with_the_heir_to_its_name(settled):
     bench = settled(count=2, has_store=True)
-    bench.run(90)
     lost, heir = bench.node.nics
-    lost.on_bus, heir.name = False, lost.name
+    late = nics.in_slot(MANAGEMENT, 9)  # whose driver loads after the exporter: it is no new card
+    bench.node.replug_nic(late)
+    bench.run(90)
+    lost.on_bus, heir.name, late.is_listed = False, lost.name, False
     bench.reboot()
+    bench.sample()
+    late.is_listed = True
+    bench.node.replug_nic(late)
     assert found_in(bench, 720) == {(lost.address, "nic_down")}
     assert [entry.name for entry in silence(bench, lost.address)] == ["nic_down"]
 

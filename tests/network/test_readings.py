@@ -8,6 +8,7 @@ import pytest
 
 from rocm_exporter.model import Snapshot
 from rocm_exporter.network import ports
+from rocm_exporter.outputs.otlp.batches import Batcher
 from rocm_exporter.pipeline.freshness import aged
 from rocm_exporter.simulator import nics
 from rocm_exporter.sources.public import public_view
@@ -184,3 +185,13 @@ def test_json_and_a_strangers_view_have_all_of_the_metrics(fabric):
     snapshot = fabric().run(10)
     decoded = msgspec.json.decode(msgspec.json.encode(public_view(snapshot)), type=Snapshot)
     assert Scrape.of(decoded).samples == Scrape.of(snapshot).samples
+
+
+def test_otlp_pushes_what_a_nic_has_sent_since_the_last_push(fabric):
+    bench, sent = fabric(count=1), []
+    batcher = Batcher(bench.wall, delta=True)
+    for _ in range(3):
+        batch = batcher.batch(bench.sample(), bench.wall)
+        batcher.delivered(batch)
+        sent += [each.value for each in batch.entries if each.family.name == "amdgpu.nic.transmit"]
+    assert sent == [0, 62.5e9, 62.5e9]

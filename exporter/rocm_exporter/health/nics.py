@@ -62,6 +62,10 @@ class KnownPort(msgspec.Struct, frozen=True, kw_only=True):
     is_fabric: bool = False  # and no management NIC
     best_speed: float = 0.0
 
+    @property
+    def is_judged(self) -> bool:
+        return self.was_up and self.is_fabric
+
 
 class PortState(msgspec.Struct):
     """It is part of the checkpoint. Times are on the monotonic clock."""
@@ -133,7 +137,7 @@ class NicMonitor:
         for key, port in ports.items():
             alike = [p for p in ports.values() if p.model == port.model and p is not port]
             state = self._follow(key, port, alike, now)
-            if state.known.was_up and state.known.is_fabric:
+            if state.known.is_judged:
                 for rule, verdict in self._verdicts(state, port, alike, now):
                     self._apply(state, rule, verdict, now, wall)
         if network.pci_addresses is not None:
@@ -229,12 +233,10 @@ class NicMonitor:
         has_moved = state.binding is None and any(
             other.known.address and not other.is_remembered for other in states
         )
-        if not known.address or not (known.was_up and known.is_fabric):
-            del self._states[key]
-        elif known.address in bus:
+        if known.address in bus:
             if now - state.unlisted_since >= UNLISTED_SECONDS:
                 state.symptoms.clear()
-        elif has_moved:
+        elif has_moved or not (known.address and known.is_judged):
             del self._states[key]
         elif now >= self._thresholds.nic_bring_up_seconds:
             verdict = Evidence(f"was up, and {known.address} has left the PCI bus")

@@ -1,14 +1,16 @@
 """Turns counts that the hardware may start again into totals that never fall."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+import msgspec
 
 # A count that stood still does not truly leap by so much, back to its old value.
 TOO_MANY_AT_ONCE = 100
 
 
-@dataclass
-class RawCount:
+class RawCount(msgspec.Struct, array_like=True):
+    """The checkpoint has one for each count of each NIC, so its fields go without their names."""
+
     total: int
     believed: int  # the raw count that `total` stands for
     is_doubted: bool = False  # one read has been lower
