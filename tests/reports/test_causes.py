@@ -215,13 +215,13 @@ def test_a_nics_fault_is_named_and_the_waiting_is_not_the_users(job_node, usage,
     sound, node = networked(job_node, "a"), networked(job_node, "b")
     for each in (sound, node):
         each.start(0.5, 0.5)
-    own = node.bench.node.nics[1]
-    with NIC_FAULTS[fault](node.bench.node, own):
+    own, others = node.bench.node.nics[1], node.bench.node.nics[3]
+    with NIC_FAULTS[fault](node.bench.node, own), NIC_FAULTS[fault](node.bench.node, others):
         found = explanation_of(sound.run(90), node.run(90))
     assert causes_of(found) == {"network": ("operator", f"b/{own.name}")}
     assert (found.stands_out.node, found.stands_out.gpu) == ("b", None)
     said = usage(f"--state-dir={node.bench.settings.state_dir}", "--job=7", form="table").out
-    assert f"Fault on {own.name}: {fault}," in said
+    assert (f"Fault on {own.name}: {fault}," in said, others.name in said) == (True, False)
 
 
 def test_any_nic_counts_in_a_guest_and_old_flapping_is_in_doubt(job_node):
