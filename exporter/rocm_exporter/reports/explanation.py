@@ -115,10 +115,9 @@ def _which(run: JobRun, gpus: Sequence[GpuFigures]) -> str:
     if len(gpus) <= MAX_NAMED:
         return " and ".join(gpu.gpu for gpu in gpus)
     nodes = sorted({run.node_of(gpu.gpu) for gpu in gpus})
-    where = (
-        f" on {' and '.join(nodes)}" if len(nodes) <= MAX_NAMED < len(run.facts.nodes) + 1 else ""
-    )
-    return f"{len(gpus)} GPUs{where}"
+    if len(run.facts.nodes) > 1 and len(nodes) <= MAX_NAMED:
+        return f"{len(gpus)} GPUs on {' and '.join(nodes)}"
+    return f"{len(gpus)} GPUs"
 
 
 def _outliers(run: JobRun, causes: Sequence[Cause]) -> Iterator[Outlier]:
