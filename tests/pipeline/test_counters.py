@@ -317,3 +317,14 @@ def test_a_sample_counts_once_however_many_rounds_it_takes(lockstep):
     assert [snapshot.sequence for snapshot in snapshots] == [1, 2, 3, 4]
     assert [snapshot.exporter.samples for snapshot in snapshots] == [1, 1, 1, 2]
     assert [snapshot.gpus[0].read_errors for snapshot in snapshots] == [1, 1, 1, 2]
+
+
+@pytest.mark.parametrize("reset_seconds", [10, 20, 40])
+def test_a_reset_is_not_busy_time_however_short(lockstep, reset_seconds):
+    bench = lockstep(boards(cards.MI300X, 1), rocm=None, interval=10)
+    bench.node.start(Workload(gpu=bench.gpu, demand=steady(1.0)))
+    bench.run(30)
+    before = bench.scrape().value("busy_seconds_total")
+    with FAULTS["reset"](bench.node, bench.gpu):
+        bench.run(reset_seconds)
+    assert bench.scrape().value("busy_seconds_total") - before <= 10.01

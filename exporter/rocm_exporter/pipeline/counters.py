@@ -98,10 +98,11 @@ class GpuCounters:
             self._has_energy = sensors.power_watts is not None
             busy, held_back = self._add_busy(raw), self._throttling.add(self._last, raw)
             self._last = raw
-        elif raw.status is ReadStatus.ASLEEP:
-            self._last = None
-            for meter in self._busy.values():
+        elif raw.status is not ReadStatus.RESTING:
+            for meter in self._busy.values():  # a gap, which the loads on either side do not fill
                 meter.step(raw.read_at, None, None)
+        if raw.status is ReadStatus.ASLEEP:
+            self._last = None
         self._follow_ecc(raw.slow)
 
         readings = Readings(
