@@ -14,6 +14,7 @@ from rocm_exporter.cli.one_snapshot import READING_FLAGS, NoSnapshotError, take_
 from rocm_exporter.cli.options import load_settings, setting_flags
 from rocm_exporter.cli.terminal import hanging, plain, show
 from rocm_exporter.doctor.advice import ADVICE, NOTE, OK, PROBLEM, Diagnosis
+from rocm_exporter.doctor.collectives import diagnose_collectives
 from rocm_exporter.doctor.local import diagnose_locally
 from rocm_exporter.doctor.node import diagnose
 from rocm_exporter.doctor.tables import compare_decoders
@@ -42,6 +43,7 @@ def doctor(capture: Path | None, **flags: str | None) -> None:
             check_vacant(capture)
         snapshot = take_snapshot(settings, with_names=True)
         found = list(diagnose(snapshot))
+        found += diagnose_collectives(snapshot, settings, is_remote=bool(settings.url))
         if not settings.url:
             found += compare_decoders(snapshot, settings)
             found += diagnose_locally(snapshot, settings.sysfs)

@@ -12,13 +12,15 @@ VEGA_INNER_PORT = AMD_CPU, 0x1471
 AER_TYPES = ("correctable", "nonfatal", "fatal")
 _AER_TOTAL = re.compile(rb"^TOTAL_ERR_[A-Z]+ ([0-9]{1,18})$", re.MULTILINE)
 
+PcieLink = tuple[int | None, float | None]  # its lanes, and the transfers per second of each
+
 
 class SysfsGpu:
     """The GPU's power state, its memory and its PCIe link."""
 
     def __init__(self, folder: str) -> None:
         self._folder = folder
-        self._port = _outer_port(folder)
+        self._port = outer_port(folder)
         self._files = KeptFiles(folder)
         devices = [folder]
         while devices[-1] != os.path.dirname(self._port):
@@ -38,12 +40,11 @@ class SysfsGpu:
     def memory_bytes(self, name: str) -> int | None:
         return parse_count(self._files.read(f"mem_info_{name}"))
 
-    def link(self) -> tuple[int | None, float | None]:
-        """The lanes of the link to the slot, and the transfers per second of each."""
-        port = self._port
-        return _lanes(f"{port}/current_link_width"), _transfers(f"{port}/current_link_speed")
+    def link(self) -> PcieLink:
+        """That to the slot."""
+        return read_link(self._port, "current")
 
-    def best_link(self) -> tuple[int | None, float | None]:
+    def best_link(self) -> PcieLink:
         """The most that both the card and its slot have."""
         ends = (self._port, os.path.dirname(self._port))
         lanes = [n for end in ends if (n := _lanes(f"{end}/max_link_width"))]
@@ -70,7 +71,7 @@ class SysfsGpu:
             return False
 
 
-def _outer_port(folder: str) -> str:
+def outer_port(folder: str) -> str:
     """A card may have a PCIe switch of its own, whose outer port has the link to the slot.
 
     As amdgpu_device_cache_switch_state in the kernel tells it, and Vega's besides.
@@ -80,6 +81,11 @@ def _outer_port(folder: str) -> str:
     vendor, device = read_hex(f"{inner}/vendor"), read_hex(f"{inner}/device")
     is_own = vendor == AMD or (vendor, device) == VEGA_INNER_PORT
     return outer if is_own and read_hex(f"{outer}/vendor") in (AMD, AMD_CPU) else folder
+
+
+def read_link(folder: str, kind: str) -> PcieLink:
+    """`kind` is "current" or "max". This wakes the device."""
+    return _lanes(f"{folder}/{kind}_link_width"), _transfers(f"{folder}/{kind}_link_speed")
 
 
 def _aer(device: KeptFiles) -> dict[str, int]:
