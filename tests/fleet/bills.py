@@ -25,3 +25,10 @@ def stored(node, figure="held", by="container_id"):
             f"SELECT {by}, sum({figure}) FROM usage JOIN tenants ON tenants.id = tenant GROUP BY 1"
         )
         return {name: total for name, total in database.execute(sql) if abs(total) > 1e-6}
+
+
+def by_group(fleet, key):
+    """The held seconds, from the daily sums alone."""
+    rows = "usage_days JOIN usage_groups ON usage_groups.id = usage_group"
+    found = fleet.query(f'SELECT "{key}", sum(held) FROM {rows} GROUP BY 1')
+    return {name: total for name, total in found if abs(total) > 1e-6}

@@ -99,6 +99,10 @@ class Fleet:
 
     def start(self):
         self.call(self._running.enter_async_context(serving_fleet(self.settings, lambda: self.now)))
+        self.start_reading()
+
+    def start_reading(self):
+        """For `query`, while the service is another process."""
         self.db = self.call(self._running.enter_async_context(opened(self.database)))
 
     def stop(self):

@@ -6,6 +6,7 @@ Times are Unix time, and names are raw.
 """
 
 import hashlib
+import re
 import zlib
 from typing import Annotated
 
@@ -27,6 +28,8 @@ Key = Annotated[int, Meta(ge=0, le=(1 << 63) - 1)]
 Records = Annotated[list[Raw], Meta(max_length=MAX_RECORDS)]
 _Figure = Annotated[float, Meta(ge=-1e18, le=1e18)]
 _Second = Annotated[float, Meta(ge=-1, le=3601)]  # of an hour
+# The decoder refuses a whole text for one lone surrogate. The first group is what stays as it is.
+_ESCAPES = re.compile(rb"(?i)(\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\u(d[89a-f]\w\w)")
 
 
 class BadBatchError(ValueError):
@@ -113,6 +116,8 @@ class Batch(msgspec.Struct, kw_only=True):
     changes: Annotated[list[RunChanges], Meta(max_length=MAX_RUNS)] = []
     # The rest is small, and is known by its content. It is sent once in a run, and as it changes.
     boards: Records = []  # of BoardRecord
+    # Of SentEntry. A clone ends its copies of these, and may be the first to send their run.
+    open_findings: Records = []
     acknowledgements: Records = []  # of SentAcknowledgement
     cordons: Records = []  # of CordonRecord
     gpu_counts: Records = []  # each is a time, and how many GPUs the node has had since
@@ -138,13 +143,15 @@ def key_of(*parts: object) -> int:
 
 def board_key(board: BoardRecord) -> int:
     """Of one store's record of a board. Its id alone is given again after a restore."""
-    return key_of(board.id, board.first_seen)
+    return key_of(str(board.id), board.first_seen)
 
 
 def entry_key(entry: HistoryEntry) -> int:
     """A store that was wiped or restored finds an event again in the log, at nearly that time."""
     start = f"{entry.start:.0f}" if entry.kind == EVENT else entry.start
-    return key_of(entry.boot, entry.kind, entry.name, entry.gpu, entry.port_key, entry.pid, start)
+    return key_of(
+        entry.boot, entry.kind, entry.name, entry.gpu, entry.port_key, str(entry.pid), start
+    )
 
 
 def pack(batch: Batch) -> bytes:
@@ -162,6 +169,7 @@ def unpack(body: bytes) -> Batch:
         raise LargeBatchError
     if not inflater.eof:
         raise BadBatchError("the batch is cut short")
+    text = _ESCAPES.sub(lambda found: found[1] or b"<U+%s>" % found[2].upper(), text)
     try:
         version = msgspec.json.decode(text, type=_OfAnyVersion).version
         batch = msgspec.json.decode(text, type=Batch) if version == VERSION else None

@@ -33,7 +33,7 @@ from rocm_exporter.store.database import (
 from rocm_exporter.tenants.jobs import Job
 
 KEEP_OLD_FORMAT_SECONDS = 30 * DAY  # for a rollback
-_RESTORE = "restore-"  # begins the id of a restore's loss
+RESTORE = "restore-"  # begins the id of a restore's loss
 
 
 class NewerRecordsError(HistoryError):
@@ -148,7 +148,7 @@ def _ends_of_restores(path: Path) -> list[float]:
     """A store that was itself restored has lacked records past its last write."""
     with reading(path) as database:
         found = losses.load(database, path.parent)
-    return [end for loss in found if loss.id.startswith(_RESTORE) for _, end in loss.periods]
+    return [end for loss in found if loss.id.startswith(RESTORE) for _, end in loss.periods]
 
 
 def _loss(since: float, until: float) -> Loss:
@@ -156,7 +156,7 @@ def _loss(since: float, until: float) -> Loss:
     periods, now = ((since, until),), time.time()
     message = "the store was restored from a backup, and lacks records "
     return Loss(
-        id=f"{_RESTORE}{time.time_ns()}",
+        id=f"{RESTORE}{time.time_ns()}",
         time=now,
         message=message + losses.in_words(periods),
         periods=periods,

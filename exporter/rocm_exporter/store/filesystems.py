@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+TEMPORARY_PREFIX = "rocm-exporter-queue-"  # of a folder that is not meant to last
 _IN_MEMORY = {"tmpfs", "ramfs", "rootfs", "devtmpfs"}
 _ON_A_NETWORK = {
     *("nfs", "nfs4", "cifs", "smb3", "ceph", "lustre", "gpfs", "beegfs", "wekafs"),
@@ -19,7 +20,7 @@ def unfitness(folder: Path, mounts: Path = Path("/proc/self/mountinfo")) -> str 
     number = f"{os.major(device)}:{os.minor(device)}"
     kinds = (line.partition(" - ")[2].split()[0] for line in lines if line.split()[2] == number)
     kind = next(kinds, None)
-    if kind in _IN_MEMORY:
+    if kind in _IN_MEMORY and not folder.name.startswith(TEMPORARY_PREFIX):
         risk = f"in memory ({kind}), so a reboot erases every bill and fault"
     elif kind in _ON_A_NETWORK:
         risk = f"on a network file system ({kind}), where use from a second host damages the store"

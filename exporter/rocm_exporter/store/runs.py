@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from rocm_exporter.history.records import BoardRecord, BootRecord
 from rocm_exporter.model import Frozen
 from rocm_exporter.store.checkpoints import load_job_progress
+from rocm_exporter.usage.clock import EARLIEST_TIME
 from rocm_exporter.usage.hours import HOUR
 
 KEPT_RUNS = 10_000  # past these, one goes when its records have gone
@@ -187,7 +188,7 @@ def _add_past(database: sqlite3.Connection, cluster: str) -> None:
     past = RunRecord(
         id=secrets.token_hex(16),
         kind=RunKind.PAST,
-        start=hours[0] * HOUR if hours else boot.saved_time,
+        start=next((hour * HOUR for hour in hours if hour * HOUR > EARLIEST_TIME), boot.saved_time),
         boot=boot.id,
         boot_time=boot.saved_time - boot.saved_at,
         hostname=boot.hostname,

@@ -11,14 +11,14 @@ from rocm_exporter.fleet.protocol import Batch, Receipt, RunChanges
 _NOTE_CONTACT = """UPDATE nodes SET run = :run, name = :name, cluster = :cluster,
         simulated = :simulated, version = :version, send_interval = :interval,
         has_backlog = :has_backlog, last_contact = :now, goodbye_time = :goodbye_time,
-        retired_time = NULL, booked_until = greatest(booked_until, :booked_until)
+        retired_time = NULL, booked_until = coalesce(:booked_until, booked_until)
     WHERE id = :node AND coalesce(run, 0) <= :run"""
 _NOTE_BOOKED = "UPDATE nodes SET booked_until = :until WHERE id = :node AND booked_until < :until"
 
 
 async def take_batch(transaction: Transaction, batch: Batch, now: float) -> Receipt:
     """Taking it twice changes nothing. `now` is the service's time."""
-    runs, reader = await lock_runs(transaction, batch), RecordReader()
+    runs, reader = await lock_runs(transaction, batch, now), RecordReader()
     own, changed = runs[batch.run], {}
     await gaps.note_unsent_drops(transaction, runs.values())
     for changes in batch.changes:
@@ -29,6 +29,7 @@ async def take_batch(transaction: Transaction, batch: Batch, now: float) -> Rece
     if batch.sequence > own.sequence and not has_forgotten:
         own.sequence, changed[own.id] = batch.sequence, own
         await history.take_boards(transaction, own, batch, reader)
+        await history.take_open_findings(transaction, own, batch, reader)
         await history.take_operator_records(transaction, own, batch, reader)
         await gaps.take_gaps(transaction, own, batch, reader)
         has_all = all(run.revision >= run.sent.revision for run in runs.values())
@@ -56,7 +57,7 @@ async def _take_changes(
     await history.take_entries(transaction, run, changes, reader)
     run.revision = changes.revision
     if run.revision >= run.sent.revision:
-        run.booked_until = max(run.booked_until, run.sent.until)
+        run.booked_until = run.sent.until
 
 
 async def _note_contact(
@@ -75,5 +76,5 @@ async def _note_contact(
         has_backlog=not has_all,
         now=now,
         goodbye_time=now if status.is_stopping and has_all else None,
-        booked_until=run.booked_until,
+        booked_until=run.booked_until or None,
     )

@@ -12,6 +12,7 @@ from rocm_exporter.fleet.ingest.records import RecordReader, column_text
 from rocm_exporter.fleet.ingest.runs import KnownRun
 from rocm_exporter.fleet.protocol import (
     Batch,
+    Records,
     RunChanges,
     SentAcknowledgement,
     SentEntry,
@@ -26,10 +27,12 @@ MAX_COUNT = 1 << 62
 
 _OF_ENTRY = ("run", "state", "end_time", "count", "body")
 _ENTRY_COLUMNS = ("key", "node", "board", "serial", "gpu", "kind", "name", "start_time", *_OF_ENTRY)
+_IS_A_CLONES = "entries.node != (SELECT node FROM runs WHERE id = entries.run)"
+_SAVE_OWN_ENTRY = f"""{insert_into("entries", _ENTRY_COLUMNS)}
+    ON CONFLICT (key) {overwriting(_OF_ENTRY)} WHERE entries.node = :sender"""
 # A clone ends its copy of a finding that lasts on the original. A restored store ends one again.
-_SAVE_ENTRY = f"""{insert_into("entries", _ENTRY_COLUMNS)}
-    ON CONFLICT (key) {overwriting(_OF_ENTRY)}
-    WHERE entries.node = :sender AND (entries.run = excluded.run OR entries.run < excluded.run AND (
+_SAVE_ENTRY = f"""{_SAVE_OWN_ENTRY} AND ({_IS_A_CLONES} OR entries.run = excluded.run
+    OR entries.run < excluded.run AND (
         entries.end_time IS NULL OR excluded.end_time IS NULL OR entries.count < excluded.count))"""
 _OF_BOARD = ("run", "serial", "unique_id", "address", "model", "replaced", "last_seen", "body")
 _SAVE_BOARD = f"""{insert_into("boards", ("node", "key", "first_seen", *_OF_BOARD))}
@@ -46,10 +49,24 @@ _ADD_CORDON = f"{insert_into('cordons', _CORDON_COLUMNS)} ON CONFLICT DO NOTHING
 async def take_entries(
     transaction: Transaction, run: KnownRun, changes: RunChanges, reader: RecordReader
 ) -> None:
+    rows = await _entry_rows(transaction, run, changes.entries, reader)
+    await transaction.execute_many(_SAVE_ENTRY, rows)
+
+
+async def take_open_findings(
+    transaction: Transaction, run: KnownRun, batch: Batch, reader: RecordReader
+) -> None:
+    rows = await _entry_rows(transaction, run, batch.open_findings, reader)
+    await transaction.execute_many(f"{_SAVE_OWN_ENTRY} AND {_IS_A_CLONES}", rows)
+
+
+async def _entry_rows(
+    transaction: Transaction, run: KnownRun, records: Records, reader: RecordReader
+) -> list[SqlValues]:
     """An entry belongs to the node in whose boot it began."""
     entries = [
         (sent.board, *found)
-        for sent, _ in reader.each(changes.entries, SentEntry)
+        for sent, _ in reader.each(records, SentEntry)
         for found in reader.each([sent.body], HistoryEntry)
     ]
     nodes = {}
@@ -59,7 +76,7 @@ async def take_entries(
             boots=list(boots),
         )
         nodes = {boot: node for boot, node in found if boot}
-    rows = [
+    return [
         {
             "key": entry_key(entry),
             "node": nodes.get(column_text(entry.boot), run.node),
@@ -77,7 +94,6 @@ async def take_entries(
         }
         for board, entry, body in entries
     ]
-    await transaction.execute_many(_SAVE_ENTRY, rows)
 
 
 async def take_boards(

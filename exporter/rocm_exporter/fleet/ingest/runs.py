@@ -9,6 +9,7 @@ from rocm_exporter.fleet.database.transaction import FetchedRow, Transaction, in
 from rocm_exporter.fleet.ingest.records import column_text
 from rocm_exporter.fleet.protocol import Batch, SentRun
 from rocm_exporter.store.runs import RunKind, RunRecord
+from rocm_exporter.usage.clock import EARLIEST_TIME
 
 SAME_TIME_SECONDS = 0.001
 
@@ -21,9 +22,11 @@ _RELATED_RUNS = """SELECT node, key, name, cluster, boot, machine, boards FROM r
         UNION SELECT max(id) FROM runs WHERE name = :name GROUP BY node, boards = '[]')
     ORDER BY id DESC"""
 _ADD_NODE = """INSERT INTO nodes (name, cluster, simulated, cloned_from, first_time, booked_until)
-    VALUES (:name, :cluster, :simulated, :origin, :start_time, 0) RETURNING id"""
-_BOOKED_BEFORE = f"""SELECT max(booked_until) FROM runs
-    WHERE node = :node AND kind != '{RunKind.CATCH_UP}' AND start_time < :start"""
+    VALUES (:name, :cluster, :simulated, :origin, :first_time, 0) RETURNING id"""
+_NOTE_FIRST_TIME = "UPDATE nodes SET first_time = :time WHERE id = :node AND first_time > :time"
+# Of the latest run, and not the greatest of all, which a clock that was once wrong would set.
+_BOOKED_BEFORE = f"""SELECT booked_until FROM runs WHERE node = :node AND booked_until > 0
+    AND kind != '{RunKind.CATCH_UP}' AND start_time < :time ORDER BY start_time DESC LIMIT 1"""
 _PARENT_COUNTS_FROM = """SELECT max(catch_up.counts_from) FROM runs JOIN runs AS catch_up
     ON catch_up.node = runs.node AND catch_up.start_time = runs.start_time
     WHERE runs.key = :parent"""
@@ -54,13 +57,15 @@ class _Kinship(NamedTuple):
     same_name: bool
 
 
-async def lock_runs(transaction: Transaction, batch: Batch) -> dict[str, KnownRun]:
+async def lock_runs(transaction: Transaction, batch: Batch, now: float) -> dict[str, KnownRun]:
     """By key. It adds those that are new."""
     sent = {column_text(each.record.id): each for each in batch.runs}
     rows = {key: rest for key, *rest in await transaction.fetch(_LOCK_RUNS, keys=list(sent))}
     for key, each in sent.items():
         if key not in rows:
-            rows[key] = list(await _add_run(transaction, each.record, column_text(batch.store)))
+            rows[key] = list(
+                await _add_run(transaction, each.record, column_text(batch.store), now)
+            )
     return {each.record.id: KnownRun(each, *rows[key]) for key, each in sent.items()}
 
 
@@ -68,7 +73,12 @@ async def save_runs(transaction: Transaction, runs: Sequence[KnownRun]) -> None:
     await transaction.execute_many(_SAVE_RUN, [vars(run) for run in runs])
 
 
-async def _add_run(transaction: Transaction, run: RunRecord, store: str) -> FetchedRow:
+async def booked_before(transaction: Transaction, node: int, time: float) -> float:
+    """Until when the service has the usage of the node's runs that began before that time."""
+    return await transaction.fetch_value(_BOOKED_BEFORE, node=node, time=time) or 0.0
+
+
+async def _add_run(transaction: Transaction, run: RunRecord, store: str, now: float) -> FetchedRow:
     row = {
         "key": column_text(run.id),
         "store": store,
@@ -84,17 +94,13 @@ async def _add_run(transaction: Transaction, run: RunRecord, store: str) -> Fetc
     related = await transaction.fetch(_RELATED_RUNS, **row, parent=parent)
     alike = _alike(run, related)
     origin = next((each["node"] for each in related if each["key"] == parent), None)
+    first_time = run.start if run.start > EARLIEST_TIME else now
     if alike:
         node = max(alike, key=alike.__getitem__)
-        await transaction.execute(
-            "UPDATE nodes SET first_time = :start WHERE id = :node AND first_time > :start",
-            node=node,
-            start=run.start,
-        )
+        await transaction.execute(_NOTE_FIRST_TIME, node=node, time=first_time)
     else:
-        node = await transaction.fetch_value(
-            _ADD_NODE, **row, simulated=run.simulated, origin=origin
-        )
+        new = {"simulated": run.simulated, "origin": origin, "first_time": first_time}
+        node = await transaction.fetch_value(_ADD_NODE, **row, **new)
     counts_from = None
     if run.kind is RunKind.CATCH_UP:
         counts_from = await _counts_from(
@@ -145,9 +151,9 @@ async def _counts_from(
     forgotten, and may do so many runs later, as when a long job's epilog comes. A clone books the
     end of what ran on the machine that it was copied from.
     """
-    booked = await transaction.fetch_value(_BOOKED_BEFORE, node=node, start=run.start) or 0.0
-    if is_clone:
-        return max(booked, run.boot_time)
+    booked = await booked_before(transaction, node, run.start)
+    if is_clone:  # if it was up before the copy was made, its own time cannot be told apart
+        return max(booked, run.boot_time) if run.boot_time > run.resumed_from else run.start
     if booked > run.resumed_from + SAME_TIME_SECONDS:
         return booked
     inherited: float | None = await transaction.fetch_value(

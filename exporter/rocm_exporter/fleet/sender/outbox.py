@@ -20,6 +20,7 @@ from rocm_exporter.fleet.protocol import (
     Receipt,
     SenderStatus,
     SentAcknowledgement,
+    SentEntry,
     SentRun,
     board_key,
     entry_key,
@@ -35,6 +36,7 @@ from rocm_exporter.store.runs import StoredRun, load_runs
 LAST_SEEN_SECONDS = 3600  # a board is sent this often if nothing else of it changes
 SENT_LOSSES = 200  # the latest
 
+_OPEN_FINDINGS = "SELECT id, board, CAST(body AS BLOB) FROM entries WHERE end_steady IS NULL"
 _ACKNOWLEDGEMENTS = """SELECT CAST(entries.body AS BLOB), CAST(given.body AS BLOB)
     FROM acknowledgements AS given JOIN entries ON entries.id = entry ORDER BY given.id"""
 
@@ -148,6 +150,9 @@ def _small_records(
         seen = (board.last_seen or 0) // LAST_SEEN_SECONDS
         lasting = replace(board, last_seen=seen, last_occupants=(), incident=None)
         yield "boards", board if is_stopping else lasting, board
+    board_keys = {board.id: board_key(board) for board in boards}
+    for number, owner, body in database.execute(_OPEN_FINDINGS):
+        yield "open_findings", number, SentEntry(board_keys.get(owner), Raw(body))
     for (body,) in database.execute("SELECT CAST(body AS BLOB) FROM cordons ORDER BY id"):
         yield "cordons", Raw(body), Raw(body)
     for entry, body in database.execute(_ACKNOWLEDGEMENTS):

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from rocm_exporter.settings import ServeSettings, SettingsError
 from rocm_exporter.store.database import folder_of
+from rocm_exporter.store.filesystems import TEMPORARY_PREFIX
 
 # A container whose root is read-only can still write to the second.
 _PLACES = (None, "/dev/shm")
@@ -32,6 +33,6 @@ def _temporary_folder() -> tempfile.TemporaryDirectory[str]:
     for place in _PLACES:
         with contextlib.suppress(OSError):
             return tempfile.TemporaryDirectory(
-                prefix="rocm-exporter-", dir=place, ignore_cleanup_errors=True
+                prefix=TEMPORARY_PREFIX, dir=place, ignore_cleanup_errors=True
             )
     raise SettingsError("fleet_url: needs a state_dir, or a temporary folder that can be written")
