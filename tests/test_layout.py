@@ -13,7 +13,7 @@ PACKAGE = CHECKOUT / "exporter/rocm_exporter"
 LAYERS = """
     _helpers model settings settings_parser settings_file tenants hardware supervision network usage
     health history pipeline slurm reports store kubernetes sources views metrics outputs fleet
-    embedding migration simulator capture doctor cli
+    run embedding migration simulator capture doctor cli
 """.split()  # noqa: SIM905 - a list would take a line for each
 
 

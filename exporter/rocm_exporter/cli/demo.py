@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from rocm_exporter.capture.format import CaptureError, load
 from rocm_exporter.capture.replay import Replay
+from rocm_exporter.cli.demo_run import run_training
 from rocm_exporter.cli.options import load_settings, setting_flags
 from rocm_exporter.cli.serve import run_exporter, run_until_signalled
 from rocm_exporter.settings import ServeSettings, SettingsError
@@ -60,6 +61,10 @@ _FOLDER_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EA
     metavar="FILE",
     help="Serve the node that `doctor --capture` saved, instead of a profile.",
 )
+@click.option(
+    "--run", "runs", is_flag=True, help="Serve nothing, and try `run` on a simulated job of 30 s."
+)
+@click.option("--report", metavar="FILE.html", help="With --run, also write the report to a file.")
 @setting_flags(
     "listen",
     "interval",
@@ -70,11 +75,26 @@ _FOLDER_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EA
     "log_format",
     defaults=DEFAULTS,
 )
-def demo(profile: str, faults: Sequence[str], replay: Path | None, **flags: str | None) -> None:
+def demo(
+    profile: str,
+    faults: Sequence[str],
+    replay: Path | None,
+    runs: bool,
+    report: str | None,
+    **flags: str | None,
+) -> None:
     """Serve a simulated node. It needs no GPU and no root."""
     chose_profile = click.get_current_context().get_parameter_source("profile")
     if replay and (faults or chose_profile is not ParameterSource.DEFAULT):
         raise click.UsageError("--replay cannot go with --profile or --fault")
+    if report is not None and not runs:
+        raise click.UsageError("--report needs --run")
+    if runs:
+        if replay or faults or any(flags.values()):
+            raise click.UsageError("--run goes only with --profile and --report")
+        with _node_folder() as root:
+            node = SimulatedNode(root, PROFILES[profile](), nic_card=NIC_CARDS.get(profile))
+            raise click.exceptions.Exit(run_training(node, report))
     settings = replace(load_settings(flags, DEFAULTS), url=None)
 
     async def run() -> None:

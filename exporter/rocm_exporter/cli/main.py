@@ -15,6 +15,7 @@ from rocm_exporter.settings import SettingsError
 COMMANDS = (
     "serve",
     "demo",
+    "run",
     "status",
     "check",
     "history",

@@ -1,7 +1,6 @@
 """The sampler: reads the node at an even pace, and publishes snapshots."""
 
 import asyncio
-import functools
 import os
 import time
 from typing import TYPE_CHECKING, Unpack
@@ -13,6 +12,7 @@ from rocm_exporter.health.events import LONGEST_RESET_SECONDS, EventHistory
 from rocm_exporter.health.kernel_log import KernelLog
 from rocm_exporter.history.report import History
 from rocm_exporter.kubernetes.account import account_of
+from rocm_exporter.model import Snapshot
 from rocm_exporter.network.supervisor import NicSupervisor
 from rocm_exporter.pipeline.pipeline import Pipeline
 from rocm_exporter.reports.query import NodeUsage, UsageQuery
@@ -44,6 +44,7 @@ class Sampler(Source):
     """
 
     _keeps_state = True
+    _command_ancestor: int | None = None  # for `run`, the PID that its command descends from
 
     def __init__(self, **settings: Unpack[SamplerKeywords]) -> None:
         self._settings = validate(settings, SamplerSettings)
@@ -74,12 +75,11 @@ class Sampler(Source):
         settings, store = self._settings, self._store
         lookups, events, errors = Lookups(settings), EventHistory(), self._status.errors
         pipeline, changes = Pipeline(settings, lookups, events, errors), ChangeLog()
-        update = functools.partial(store.update, pipeline) if store else pipeline.update
         kernel_log = KernelLog(settings.kmsg, events, self._want_ecc, errors)
 
         def publish(outcome: Round) -> None:
             with errors.containing(PIPELINE, "the making of a snapshot"):
-                snapshot = escaped(update(outcome, time.monotonic(), time.time()))
+                snapshot = escaped(self._update(pipeline, outcome, time.monotonic(), time.time()))
                 self._publish(snapshot)
                 changes.note(snapshot)
 
@@ -89,7 +89,7 @@ class Sampler(Source):
                 if self._latest.nics_pending:  # whoever wants one snapshot is waiting for them
                     self._urgent.ring()
 
-        supervisor = Supervisor(settings, publish)
+        supervisor = Supervisor(settings, publish, command_ancestor=self._command_ancestor)
         async with asyncio.TaskGroup() as tasks:
             for job in (*lookups.jobs(), kernel_log.follow(), supervisor.run()):
                 tasks.create_task(job)
@@ -104,6 +104,11 @@ class Sampler(Source):
             if settings.nics:
                 tasks.create_task(NicSupervisor(settings, take_nics).run(first_tick))
             await self._keep_pace(supervisor, events, first_tick)
+
+    def _update(self, pipeline: Pipeline, outcome: Round, now: float, wall: float) -> Snapshot:
+        if self._store:
+            return self._store.update(pipeline, outcome, now, wall)
+        return pipeline.update(outcome, now, wall)
 
     async def _keep_pace(
         self, supervisor: Supervisor, events: EventHistory, first_tick: float
