@@ -82,6 +82,30 @@ def test_a_clone_is_billed_only_for_its_own_rows(usage, serving, tmp_path, name,
     assert (found.status, found.column()) == (0, {"old": old, "new": 0.5, "(none)": 4})
 
 
+@pytest.mark.parametrize("since", ["2025-01", "2025-11-10T12:00"])
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_tenant_that_ran_as_the_image_was_made_counts_once(
+    usage, serving, lockstep, tmp_path, restarts, since
+):
+    def start(name, time):
+        bench = lockstep(boards(cards.MI300X, 1), rocm=None, state_dir=str(tmp_path / name))
+        bench.clock_error = time - bench.wall
+        bench.run(10)
+        pod_at_work(bench, name)
+        bench.run(180)
+        return bench
+
+    original = start("original", NOON)
+    shutil.copytree(tmp_path / "original", tmp_path / "clone")
+    if restarts:
+        original.restart_exporter()
+    original.run(180)
+    start("clone", NOON + 600)
+    urls = serving(tmp_path / "clone"), serving(tmp_path / "original")
+    found = usage(*urls, "--by=pod", f"--since={since}").column()
+    assert found == pytest.approx({"lab/original": 0.1, "lab/clone": 0.05}, abs=0.002)
+
+
 def test_a_clone_of_a_real_exporters_folder(usage, serving, lockstep, tmp_path, monkeypatch):
     def run(name, tenant, seconds):
         monkeypatch.setenv("NODE_NAME", name)

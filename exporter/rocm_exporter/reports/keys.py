@@ -46,7 +46,13 @@ ANY_LABEL = "label:NAME"
 _LABEL = re.compile(r"label:([\w./:@+-]{1,317})", re.ASCII)  # nothing that SQL would need quoted
 # One stored row. Users are not offered it: it tells which rows two answers have in common.
 RECORD = "record"
-_RECORD = "hour || '/' || tenant || '/' || gpu"
+# It ends with the runs that have written to the row; see store/usage_parts.py.
+_RECORD = """hour || '/' || tenant || '/' || gpu || '/' || coalesce((
+    SELECT group_concat(run_id, '+') FROM run_hours AS own JOIN live_runs USING (run)
+    WHERE own.hour = usage.hour AND (
+        NOT EXISTS (SELECT 1 FROM usage_parts WHERE hour = own.hour)
+        OR EXISTS (SELECT 1 FROM usage_parts AS part WHERE (part.hour, part.run, part.tenant,
+            part.gpu) = (own.hour, own.run, usage.tenant, usage.gpu)))), '')"""
 
 
 def sql_of(key: str) -> str:

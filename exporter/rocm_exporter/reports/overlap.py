@@ -4,6 +4,7 @@ One node may have two addresses, its sidecars may show the same tenant, and the 
 all have the rows that the image had. All of those answer with the same store's id.
 """
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -40,11 +41,11 @@ def without_overlap(answers: Answers) -> Iterator[NodeUsage]:
     """Takes answers whose last key is RECORD, and gives one without that key for each node."""
     for copies in _stores(answers):
         earlier: set[tuple[object, ...]] = set()
-        for addresses in copies:
+        found = [{r.keys: r for each in copy for r in answers[each].rows} for copy in copies]
+        for addresses, rows in zip(copies, _without_beginnings(found), strict=True):
             node = answers[addresses[0]]
-            rows = {row.keys: row for address in addresses for row in answers[address].rows}
-            own = _not_inherited(list(rows.values()), earlier)
-            earlier.update(_figures(row) for row in rows.values())
+            own = _not_inherited(rows, earlier)
+            earlier.update(map(_figures, rows))
             nobodys = (row for row in own if row.keys[-1].split("/")[1:2] == ["0"])
             yield replace(
                 node,
@@ -72,6 +73,27 @@ def _needed(addresses: list[str], answers: Answers, query: UsageQuery) -> list[s
             return [address]
         by_filters.setdefault(address if answer.filters is None else tuple(answer.filters), address)
     return list(by_filters.values())
+
+
+def _without_beginnings(copies: list[dict[tuple[str, ...], UsageRow]]) -> list[list[UsageRow]]:
+    """A tenant that ran as the image was made has only the beginning of that row in a clone.
+
+    Of the rows whose runs all wrote to another copy's as well, the fullest is kept.
+    """
+    kept: list[list[UsageRow]] = [[] for _ in copies]
+    by_record = defaultdict(list)
+    for own, rows in zip(kept, copies, strict=True):
+        for row in rows.values():
+            parts = re.split("[/+]", row.keys[-1])  # the hour, the tenant, the GPU, and its runs
+            by_record[tuple(parts[:3])].append((set(parts[3:]) - {""}, row, own))
+    for alike in by_record.values():
+        fuller: list[set[str]] = []
+        alike.sort(key=lambda each: (-len(each[0]), -each[1].energy_kwh, -each[1].held_gpu_hours))
+        for runs, row, own in alike:
+            if not runs or not any(runs <= other for other in fuller):
+                own.append(row)
+                fuller.append(runs)
+    return kept
 
 
 def _not_inherited(rows: list[UsageRow], earlier: set[tuple[object, ...]]) -> list[UsageRow]:

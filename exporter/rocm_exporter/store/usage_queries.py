@@ -12,6 +12,7 @@ from rocm_exporter.reports.query import NodeUsage, UsageQuery
 from rocm_exporter.reports.rows import one_owners, summed
 from rocm_exporter.store import job_queries, losses, queries
 from rocm_exporter.store.database import FILE_NAME, reading
+from rocm_exporter.store.runs import RunKind, load_runs
 from rocm_exporter.store.unknown_time import unknown_gpu_hours
 from rocm_exporter.store.usage_sums import PART, SUMS, PageReader, row_of
 from rocm_exporter.tenants.jobs import Job
@@ -69,10 +70,17 @@ def _period(usage: NodeUsage, query: UsageQuery) -> tuple[float, float]:
 
 
 def _first_record(database: sqlite3.Connection, query: UsageQuery) -> str:
-    """If two copies of a store have rows of the period in common, they have this one."""
+    """If two copies of a store have rows of the period in common, they have this run or row."""
     hour = int(query.since // HOUR)
     if not database.execute("SELECT 1 FROM hours WHERE hour <= ? LIMIT 1", (hour,)).fetchone():
         return ""  # the copies may each have dropped other hours
+    [number] = database.execute(
+        "SELECT min(run) FROM run_hours WHERE hour = (SELECT min(hour) FROM usage WHERE hour >= ?)",
+        (hour,),
+    ).fetchone()
+    for run in load_runs(database, number, 1) if number else ():
+        if run.record.kind is not RunKind.PAST:  # which each copy names anew
+            return run.record.id
     row = database.execute(
         "SELECT hour, tenant, gpu, first, last, joules FROM usage "
         "WHERE hour = (SELECT min(hour) FROM usage WHERE hour >= ?) "

@@ -15,9 +15,10 @@ from typing import Any, NamedTuple
 from rocm_exporter._helpers.text import clean, escaped
 from rocm_exporter.history.report import HistoryError
 from rocm_exporter.reports.days import Calendar
-from rocm_exporter.reports.keys import NONE, WORKLOAD, sql_of, words_of
+from rocm_exporter.reports.keys import NONE, RECORD, WORKLOAD, sql_of, words_of
 from rocm_exporter.reports.query import FIGURES, JobFacts, UsageQuery, UsageRow
 from rocm_exporter.store import queries
+from rocm_exporter.store.runs import RunKind, load_runs
 from rocm_exporter.tenants.selection import Selection
 from rocm_exporter.usage.conditions import CONDITIONS, MAXIMA, UNMEASURED, conditions_of
 from rocm_exporter.usage.hours import HOUR
@@ -129,6 +130,8 @@ class PageReader:
         _add_functions(database, query)
         if "model" in (*query.keys, *query.where):
             _add_board_models(database)
+        if RECORD in (*query.keys, *query.where):
+            _add_live_runs(database)
 
     def read(self, unbooked: tuple[float, float] | None = None) -> UsagePage:
         """`unbooked` is the start and the end of what the tables of unbooked time have."""
@@ -306,3 +309,11 @@ def _add_board_models(database: sqlite3.Connection) -> None:
         database.execute(
             "REPLACE INTO board_models VALUES (?, ?, ?)", (board.address, hour, board.info.model)
         )
+
+
+def _add_live_runs(database: sqlite3.Connection) -> None:
+    database.execute("CREATE TEMP TABLE live_runs (run INTEGER PRIMARY KEY, run_id TEXT)")
+    live = [run for run in load_runs(database) if run.record.kind is RunKind.LIVE]
+    database.executemany(
+        "INSERT INTO live_runs VALUES (?, ?)", ((run.number, run.record.id[:16]) for run in live)
+    )
