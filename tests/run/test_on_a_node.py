@@ -101,6 +101,13 @@ def test_with_nothing_to_plot_an_earlier_report_stays(tmp_path):
     assert (tmp_path / "r.html").read_text() == "earlier"
 
 
+def test_a_report_to_standard_output_follows_the_commands_own(tmp_path):
+    with (tmp_path / "log").open("w") as log:
+        command = [COMMAND, "run", "--report", "/dev/stdout", "echo", "ran"]
+        subprocess.run(command, env=variables(sysfs=tmp_path), stdout=log, check=True)
+    assert (tmp_path / "log").read_text().startswith("ran\n<!doctype html>")
+
+
 def test_a_file_that_is_read_only_is_refused(tmp_path):
     (tmp_path / "r.html").touch(0o444)
     command = [*UNPRIVILEGED, COMMAND, "run", "--report", tmp_path / "r.html", "echo", "ran"]

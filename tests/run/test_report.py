@@ -49,6 +49,13 @@ def test_a_fault_is_named_only_on_its_own_gpus(run, fault, cause):
             assert causes(run) == [cause]
 
 
+def test_eviction_is_named(run):
+    for _ in range(8):
+        run.node.workloads[0].evicted_milliseconds += 2500
+        run.sample()
+    assert causes(run) == ["The driver kept the command off a GPU, by eviction."]
+
+
 def test_a_port_that_goes_down_is_named(run):
     with NIC_FAULTS["nic_down"](run.node, run.node.nics[0]):
         run.sample(20)

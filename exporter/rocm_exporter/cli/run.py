@@ -43,7 +43,7 @@ class RunCommand(CommandWithOwnRefusal):
 @click.option(
     "--interval", metavar="SECONDS", default="1", help="The time between two samples. [default: 1]"
 )
-@click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
+@click.argument("command", nargs=-1, required=True, metavar="[--] COMMAND...")
 def run(report: str | None, interval: str, command: Sequence[str]) -> NoReturn:
     """Run a command, and report how it used the GPUs.
 

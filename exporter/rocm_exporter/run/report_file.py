@@ -15,7 +15,7 @@ class ReportTarget:
     def __init__(self, name: str, rank: Rank | None) -> None:
         if os.path.isdir(name) or os.path.basename(name) in ("", ".", ".."):
             raise OSError(errno.EISDIR, "expected the name of a file")
-        self._is_stream = os.path.exists(name) and not os.path.isfile(name)  # as /dev/stdout is
+        self._is_stream = _is_stream(name)
         if rank and not self._is_stream:
             stem, suffix = os.path.splitext(name)
             name = f"{stem}.{rank.number}{suffix}"
@@ -32,12 +32,13 @@ class ReportTarget:
 
     @property
     def exists(self) -> bool:
-        return self._path.is_file()
+        return not self._is_stream and self._path.is_file()
 
     def write(self, content: bytes) -> None:
         """Raises OSError, and then leaves an earlier file as it was."""
         if self._is_stream:
-            self._path.write_bytes(content)
+            with self._path.open("ab") as stream:
+                stream.write(content)
             return
         try:
             self._write_draft(content)
@@ -54,3 +55,11 @@ class ReportTarget:
     def _drop_draft(self) -> None:
         with contextlib.suppress(OSError):
             self._draft.unlink()
+
+
+def _is_stream(name: str) -> bool:
+    """A device, a pipe, or the file that the command's own output goes to, as /dev/stdout may."""
+    if not os.path.exists(name):
+        return False
+    is_output = any(os.path.samestat(os.stat(name), os.fstat(each)) for each in (1, 2))
+    return is_output or not os.path.isfile(name)
