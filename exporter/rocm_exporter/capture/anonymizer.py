@@ -16,6 +16,8 @@ _KEPT_IN_CGROUPS = re.compile(
     re.VERBOSE,
 )
 _CGROUP_WORD = re.compile(r"pod[0-9a-f_-]{32,36}|[0-9a-f]{8}-[0-9a-f-]{27}|[^\W_]+")
+# udev may name a netdev after its MAC, as enx0c42a1000001, and a NIC after its GUID.
+_ADDRESS_IN_NAME = re.compile(r"(?<=[a-z]x)[0-9a-f]{12,}")
 _STAT_FIELDS = 21  # after the name, to just past the start time; the rest are addresses
 
 
@@ -28,6 +30,9 @@ class Anonymizer:
 
     def uuid(self, real: str) -> str:
         return real and str(uuid.UUID(int=self._number("uuid", real)))
+
+    def path(self, real: str) -> str:
+        return _ADDRESS_IN_NAME.sub(lambda m: f"{self._number('address', m[0]):04x}", real)
 
     def file(self, path: str, text: str) -> str:
         name = path.rpartition("/")[2]
@@ -45,6 +50,8 @@ class Anonymizer:
             return f"{pid} (process-{pid}) {' '.join(fields[:_STAT_FIELDS])}\n"
         if name == "cgroup":
             return re.sub(r"/.*", lambda m: _CGROUP_WORD.sub(self._cgroup_word, m[0]), text)
+        if "/ndevs/" in path:
+            return self.path(text)
         if "/fdinfo/" in path:
             return "".join(re.findall(r"(?m)^(?:drm|amd)-(?!client-name).*\n", text))
         return text

@@ -7,13 +7,18 @@ import re
 import time
 from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import product
 
 import msgspec
 
 from rocm_exporter.hardware.discovery import AMD, PciGpu, discover, with_derived_nodes
 from rocm_exporter.hardware.files import list_names, read_bytes, read_hex, read_text
+from rocm_exporter.hardware.messages import NicDescription
 from rocm_exporter.hardware.sensor_files import Hwmon, SensorFiles
 from rocm_exporter.hardware.sysfs import SysfsGpu
+from rocm_exporter.network import counter_files
+from rocm_exporter.network.discovery import describe_nics, list_nics
+from rocm_exporter.network.pairing import place_of
 
 # Takes a path in the capture, what is known of it, and its content, target or error.
 ReportFile = Callable[[str, str, bytes], None]
@@ -42,6 +47,11 @@ _SENSORS = """max_link_* current_link_* ras/features ras/gpu_vram_bad_pages
     board/*_power board/*_power_limit pp_dpm_sclk ras/*_err_count ras/aca_*"""
 _KFD_PROCESS = """queues queues/*/gpuid vram_* stats_*/evicted_ms
     context_*/queues/*/gpuid context_*/vram_* context_*/stats_*/evicted_ms"""
+_PCI_IDS = "vendor device subsystem_vendor subsystem_device"
+# No file of a NIC that has a GUID, a MAC or a GID is among these.
+_NIC_FUNCTION = "numa_node driver physfn sfnum net/* properties/link properties/speed"
+_NIC_PORT = "link_layer state rate gid_attrs/ndevs/0"
+MAX_NIC_PORTS = 4  # of one device. In switchdev mode it has hundreds, which the exporter skips.
 
 
 class ReadLimits(msgspec.Struct):
@@ -49,6 +59,7 @@ class ReadLimits(msgspec.Struct):
 
     spared_gpus: list[str]  # a reset may be open in their hives
     reads_occupancy: bool
+    reads_nics: bool
 
 
 class Copier:
@@ -66,10 +77,12 @@ class Copier:
         ]
         everyone = {*map(str, pids), *list_names(f"{self._sysfs}/{_KFD}/proc")}
         gpus = discover(self._sysfs).gpus
+        listed = list_nics(self._sysfs) if self._limits.reads_nics else {}
         return [
             self._node,
             partial(self._processes, sorted(everyone)),
             *(partial(self._device, address, gpus.get(address)) for address in ours),
+            *(partial(self._nic, nic) for nic in describe_nics(self._sysfs, listed)),
         ]
 
     def _node(self) -> None:
@@ -90,7 +103,7 @@ class Copier:
         if_asleep = partial(_if_asleep, folder)
         bridge = os.path.dirname(folder)
         while os.path.exists(f"{bridge}/vendor"):
-            self._copy(bridge, "vendor device aer_dev_*")
+            self._copy(bridge, f"{_PCI_IDS} aer_dev_*")
             self._copy(bridge, "max_link_* current_link_*", if_asleep)
             bridge = os.path.dirname(bridge)
         self._copy(folder, _SENSORS, if_asleep)
@@ -122,6 +135,40 @@ class Copier:
         if reason := _if_asleep(gpu.folder):
             return reason
         return None if SensorFiles(Hwmon(gpu.folder)).answers() else "its sensors did not answer"
+
+    def _nic(self, nic: NicDescription) -> None:
+        folder = os.path.realpath(f"{self._sysfs}/class/{nic.path}")
+        function = os.path.realpath(f"{folder}/device")
+        self._copy(f"{self._sysfs}/class", glob.escape(nic.path))
+        if nic.address:
+            self._copy(f"{self._sysfs}/bus/pci/devices", nic.address)
+            for each in place_of(self._sysfs, nic.address).chain:
+                self._copy(each, _PCI_IDS)
+        self._copy(folder, "device fw_ver board_id ports/*")
+        self._copy(function, _NIC_FUNCTION)
+        ports = sorted(glob.glob(f"{glob.escape(folder)}/ports/*"), key=lambda p: (len(p), p))
+        del ports[MAX_NIC_PORTS:]
+        netdevs = set(list_names(f"{function}/net"))
+        for port in ports:
+            self._copy(port, _NIC_PORT)
+            netdevs.add(read_text(f"{port}/gid_attrs/ndevs/0") or "")
+        for netdev in filter(None, netdevs):
+            self._copy(f"{self._sysfs}/class/net", glob.escape(netdev))
+            own = os.path.realpath(f"{self._sysfs}/class/net/{netdev}")
+            self._counters([own], counter_files.ETHERNET_LINK)
+        if not nic.virtual_function:
+            self._counters(ports, counter_files.RDMA_TRANSPORT, counter_files.INFINIBAND_LINK)
+            self._counters([function], counter_files.SLINGSHOT_ERRORS)
+        for pause in (PAUSE_SECONDS, 0):
+            self._counters(ports, counter_files.RDMA_TRAFFIC)
+            self._counters([function], counter_files.SLINGSHOT_TRAFFIC)
+            time.sleep(pause)
+
+    def _counters(self, folders: list[str], *tables: counter_files.CounterTable) -> None:
+        for folder, table in product(folders, tables):
+            for source in counter_files.sources_in(folder, table).values():
+                for path in source.files:
+                    self._copy_one(path, lambda: None)
 
     def _processes(self, pids: Iterable[str]) -> None:
         drm_files = []

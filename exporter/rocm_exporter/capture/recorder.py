@@ -27,6 +27,7 @@ from rocm_exporter.model import Container, Snapshot
 from rocm_exporter.settings import SamplerSettings
 
 LOG_LINES = 2000  # the last ones that tell of a fault
+_RISING = re.compile("/fdinfo/|counters/|/telemetry/")  # a replay goes on from two reads of these
 
 
 def record(settings: SamplerSettings, snapshot: Snapshot) -> Capture:
@@ -35,7 +36,9 @@ def record(settings: SamplerSettings, snapshot: Snapshot) -> Capture:
     pids = sorted({process.pid for process in snapshot.processes})
     events = EventHistory()
     capture.kernel_log = asyncio.run(_FaultLines(settings.kmsg, events).so_far())
-    limits = files.ReadLimits(_spared_gpus(snapshot, events), settings.occupancy != "off")
+    limits = files.ReadLimits(
+        _spared_gpus(snapshot, events), settings.occupancy != "off", settings.nics
+    )
     copying = CopyFiles(settings.sysfs, settings.procfs, pids, limits)
     timeout = files.PAUSE_SECONDS + settings.deadline
     copied = run_probe(copying, timeout)
@@ -68,6 +71,7 @@ def _spared_gpus(snapshot: Snapshot, events: EventHistory) -> list[str]:
 
 
 def _add(capture: Capture, anonymizer: Anonymizer, path: str, kind: str, content: bytes) -> None:
+    path = anonymizer.path(path)
     if path in capture.hung:
         capture.hung.remove(path)
     if kind == files.READING:
@@ -79,7 +83,7 @@ def _add(capture: Capture, anonymizer: Anonymizer, path: str, kind: str, content
             capture.earlier_binary_files[path] = capture.binary_files[path]
         capture.binary_files[path] = content
     elif kind == files.FILE:
-        if "/fdinfo/" in path and path in capture.files:
+        if _RISING.search(path) and path in capture.files:
             capture.earlier_files[path] = capture.files[path]
         capture.files[path] = anonymizer.file(path, content.decode(errors="replace"))
     else:
@@ -88,7 +92,7 @@ def _add(capture: Capture, anonymizer: Anonymizer, path: str, kind: str, content
             files.LINK: capture.links,
             files.DESCRIPTOR: capture.descriptors,
         }
-        tables[kind][path] = content.decode()
+        tables[kind][path] = anonymizer.path(content.decode())
 
 
 def _containers(snapshot: Snapshot, anonymizer: Anonymizer) -> Iterator[CapturedNames]:

@@ -14,7 +14,8 @@ from rocm_exporter.settings import OFF
 from rocm_exporter.simulator.node import SimulatedNode
 from rocm_exporter.simulator.tree import Tree
 
-_ENGINE_TIME = re.compile(r"(?m)^(drm-engine-\w+:[ \t]+)(\d{1,19})(?= ns)")
+# An engine's time in DRM's fdinfo, or all of a NIC's counter. Slingshot adds @ and the time.
+_COUNT = re.compile(r"(?m)^(drm-engine-\w+:[ \t]+|)(\d{1,19})(?= ns|@|$)")
 
 
 class Replay:
@@ -64,14 +65,14 @@ class Replay:
                 self._tree.write(folder, {name: _later(text, earlier, seconds).encode()})
 
 
-def _later(fdinfo: str, a_second_before: str, seconds: float) -> str:
-    before = dict(_ENGINE_TIME.findall(a_second_before))
+def _later(text: str, a_second_before: str, seconds: float) -> str:
+    before = dict(_COUNT.findall(a_second_before))
 
     def risen(line: re.Match[str]) -> str:
         gained = max(0, int(line[2]) - int(before.get(line[1]) or line[2]))
         return f"{line[1]}{int(line[2]) + round(gained * seconds)}"
 
-    return _ENGINE_TIME.sub(risen, fdinfo)
+    return _COUNT.sub(risen, text)
 
 
 def _unpack(capture: Capture, tree: Tree) -> None:
