@@ -22,6 +22,7 @@ class NicRow(Frozen, frozen=True, kw_only=True):
     transmit: str
     receive: str
     detail: str  # its link layer and netdev
+    gpus: dict[str, str]  # the names of those that it is nearest to, with their addresses
 
 
 def port_name(nic: str, port: int | None) -> str:
@@ -52,6 +53,7 @@ def _row(snapshot: Snapshot, nic: Nic) -> NicRow:
         transmit=_gigabits(readings.transmit_bytes_per_second if readings else None),
         receive=_gigabits(readings.receive_bytes_per_second if readings else None),
         detail=", ".join(filter(None, details)),
+        gpus={f"GPU {g.info.index}": g.address for g in snapshot.gpus if g.address in nic.gpus},
     )
 
 

@@ -25,7 +25,7 @@ function runbookLink(reason) {
 function finding(found, node) {
   const { gpu, reason, acknowledgement } = found;
   const state = acknowledgement ? "acknowledged" : found.state;
-  return el("li", { class: `finding ${state}`, "data-key": `${gpu} ${reason}` },
+  return el("li", { class: `finding ${state}`, "data-key": `${gpu || found.subject} ${reason}` },
     el("div", "title",
       badge(state), el("b", "", reason), el("span", "", found.subject), time(found.since),
       found.is_silenced && !acknowledgement && acknowledgedLink()),
@@ -71,6 +71,23 @@ function event(happening) {
   );
 }
 
+function nic({ name, link, state, speed, transmit, receive, detail, gpus }) {
+  const isUp = link === "up";
+  return el("li", { class: "nic", "data-key": name },
+    el("b", "", name),
+    el("span", "link", state && badge(state), state !== link && ` ${isUp ? speed : link}`),
+    el("span", "traffic", isUp && `sends ${transmit}, receives ${receive}`),
+    el("span", "places", Object.entries(gpus).map(place)),
+    el("span", "detail", detail),
+  );
+}
+
+function nics({ nics: ports }) {
+  const isPaired = ports.some(({ gpus }) => Object.keys(gpus).length);
+  const title = `RDMA NICs${isPaired ? ", with their nearest GPUs" : " (nearest GPUs unknown)"}`;
+  return table("nics", title, ports.map(nic));
+}
+
 const section = (name, title, items) =>
   items.length && el("section", { class: name, id: name }, el("h2", "", title), el("ul", "", items));
 
@@ -103,6 +120,7 @@ function view({ node, plots }) {
     el("div", "notices", node.notices.map(notice)),
     section("findings", "Findings", findings(node.findings)),
     el("div", "cards", node.cards.map((gpu) => card(gpu, node, plots))),
+    nics(node),
     section("set-aside", "Acknowledged findings", findings(node.acknowledged)),
     table("idle", "Held and idle", node.idle.map(holding)),
     table("ended", "Ended in the last 5 minutes", node.ended.map(holding)),
