@@ -571,14 +571,14 @@ groups:
       description: It slows down earlier than the others. This may be wrong if it is capped on purpose, as for its rack's power.{{ with printf "group by (serial) (amdgpu_info{job='rocm-exporter',instance=%[1]q,cluster=%[2]q,gpu=~%[3]q,serial!=''})" $labels.instance $labels.cluster (or $labels.gpu ".*") (or $labels.partition ".*") | query }} Serial:{{ range $i, $_ := sortByLabel "serial" . }}{{ if $i }},{{ end }} {{ .Labels.serial }}{{ end }}.{{ end }}{{ with printf "topk(10, group by (namespace, pod, container, container_id) (last_over_time(holder:amdgpu_held:info{job='rocm-exporter',instance=%[1]q,cluster=%[2]q,gpu=~%[3]q,partition=~%[4]q}[15m])))" $labels.instance $labels.cluster (or $labels.gpu ".*") (or $labels.partition ".*") | query }} Lately on it:{{ range $i, $_ := sortByLabel "container_id" . }}{{ if $i }},{{ end }} {{ if .Labels.pod }}{{ .Labels.namespace }}/{{ .Labels.pod }}{{ else }}{{ or .Labels.container .Labels.container_id }}{{ end }}{{ end }}.{{ end }}
       runbook_url: docs/alerts.md#amdgpupowercaplow
   - alert: AMDGPUJobSeemsHung
-    expr: max without (gpu) (holder:amdgpu_busy_power:ratio_to_cap{job="rocm-exporter"}) < 0.35 and max without (gpu) (holder:amdgpu_busy_seconds:rate10m{job="rocm-exporter"} > 0.95)
+    expr: max without (gpu) (holder:amdgpu_busy_power:ratio_to_cap{job="rocm-exporter"}) < 0.35 and max without (gpu) (holder:amdgpu_busy_seconds:rate10m{job="rocm-exporter"} > 0.95) unless on (job, cluster, instance, container_id) (holder:amdgpu_busy_seconds:rate10m{job="rocm-exporter"} and on (job, cluster, instance, gpu) (amdgpu_gpu_nic_info{hw_id="", job="rocm-exporter"} and on (job, cluster, instance, nic) nic:amdgpu_transmit_bytes:rate10m{job="rocm-exporter"}) or holder:amdgpu_busy_seconds:rate10m{job="rocm-exporter"} and on (job, cluster, instance) (nic:amdgpu_transmit_bytes:rate10m{job="rocm-exporter"} unless on (job, cluster, instance) amdgpu_gpu_nic_info{hw_id="", job="rocm-exporter"}))
     for: 30m
     keep_firing_for: 5m
     labels:
       severity: info
     annotations:
       summary: '{{ $labels.instance }}: {{ if $labels.pod }}{{ $labels.namespace }}/{{ $labels.pod }}{{ else }}{{ or $labels.container $labels.container_id }}{{ end }} keeps its GPUs busy, on little power'
-      description: GPUs that wait in a collective call look so. This may be wrong for work that mostly waits for memory or the network, and for firmware that shows an idle GPU as busy.
+      description: GPUs that wait in a collective call look so, and no RDMA leaves their NICs. This may be wrong for work that mostly waits for memory or TCP, and for firmware that shows an idle GPU as busy.
       runbook_url: docs/alerts.md#amdgpujobseemshung
   - alert: AMDGPUFirmwareMixed
     expr: group by (job, cluster, instance) (count by (job, cluster, instance, model, device_id, component) (instance:amdgpu_gpus_by_version:count{job="rocm-exporter"}) > 1)

@@ -137,6 +137,8 @@ groups:
     expr: (amdgpu_power_cap_watts{hw_id="", job="rocm-exporter"} > 0) * on (job, cluster, instance, gpu) group_left (model, device_id) gpu:amdgpu_model:info{job="rocm-exporter"} / on (job, cluster, model, device_id) group_left () quantile by (job, cluster, model, device_id) (0.5, (amdgpu_power_cap_watts{hw_id="", job="rocm-exporter"} > 0) * on (job, cluster, instance, gpu) group_left (model, device_id) gpu:amdgpu_model:info{job="rocm-exporter"})
   - record: holder:amdgpu_busy_power:ratio_to_cap
     expr: holder:amdgpu_busy_seconds:rate10m{job="rocm-exporter"} ^ 0 * on (job, cluster, instance, gpu) group_left () (rate(amdgpu_energy_joules_total{hw_id="", job="rocm-exporter"}[10m]) / on (job, cluster, instance, gpu) (amdgpu_power_cap_watts{hw_id="", job="rocm-exporter"} > 0))
+  - record: nic:amdgpu_transmit_bytes:rate10m
+    expr: sum by (job, cluster, instance, nic) (rate(amdgpu_nic_transmit_bytes_total{job="rocm-exporter"}[10m])) > 1e6
   - record: instance:amdgpu_gpus_by_kind:count
     expr: count without (gpu, index, uuid, serial, part_number, gfx_target, compute_units, numa_node, render_node, compute_partition, memory_partition, board, hive, simulated) (amdgpu_info{hw_id="", job="rocm-exporter"})
   - record: instance:amdgpu_gpus_by_version:count

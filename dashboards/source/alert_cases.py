@@ -150,6 +150,29 @@ def _acknowledged(reason: str, gpu: str = A) -> str:
 
 
 _FULL_TIME = "0+60x70"
+
+
+def _sent(nic: int) -> str:
+    return f'amdgpu_nic_transmit_bytes_total{{nic="mlx5_{nic}", port="1"}}'
+
+
+_TRAFFIC = "0+6e10x70"
+_PAIRS = {
+    _at("gpu_nic_info", gpu, f', nic="mlx5_{nic}", path="PXB"'): "1"
+    for nic, gpu in enumerate((A, B, "0000:99:00.0"))
+}
+
+
+def _hung(network: Series, misses: Mapping[str, Series]) -> Case:
+    series = dict(network)
+    for gpu in (A, B):
+        series[_busy(gpu)] = _FULL_TIME
+        series[_at("power_cap_watts", gpu)] = "750"
+        series[_at("energy_joules_total", gpu)] = f"0+{190 * 60}x70"
+    summary = "node-1: job_7 keeps its GPUs busy, on little power"
+    return Case("AMDGPUJobSeemsHung", 45, summary, _OWNED, series, misses)
+
+
 _HINTS = (
     Case("AMDGPUStraggler", 30,
          f"node-1, GPU {A}: runs at 59.46% of the clock of the other GPUs of job_7",
@@ -178,12 +201,14 @@ _HINTS = (
          {"both are capped": {_at("power_cap_watts", B): "400"},
           "the other is of another model": {_info(B): "_", _info(B, model="MI355X"): "1"}},
          details=" Serial: s05."),
-    Case("AMDGPUJobSeemsHung", 45, "node-1: job_7 keeps its GPUs busy, on little power", _OWNED,
-         {**{_busy(gpu): _FULL_TIME for gpu in (A, B)},
-          **{_at("power_cap_watts", gpu): "750" for gpu in (A, B)},
-          **{_at("energy_joules_total", gpu): f"0+{190 * 60}x70" for gpu in (A, B)}},
-         {"one of them works hard": {_at("energy_joules_total", B): f"0+{600 * 60}x70"},
-          "they rest now and then": {_busy(A): "0+54x70", _busy(B): "0+54x70"}}),
+    _hung({},  # on a node with no NICs
+          {"one of them works hard": {_at("energy_joules_total", B): f"0+{600 * 60}x70"},
+           "they rest now and then": {_busy(A): "0+54x70", _busy(B): "0+54x70"}}),
+    _hung({**_PAIRS, _sent(0): "0", _sent(1): "0", _sent(2): _TRAFFIC},  # a job on one node
+          {"it works hard and sends nothing": {_at("energy_joules_total", B): f"0+{600 * 60}x70"},
+           "it waits for a busy network": {_sent(1): _TRAFFIC}}),
+    _hung({_sent(0): "0+6e10x3 1.8e11+6e4x66"},  # its traffic has stopped, in a flat guest
+          {"a NIC that may be its own sends": {_sent(0): _TRAFFIC}}),
     Case("AMDGPUFirmwareMixed", 62, "node-1: GPUs of one model have different firmware", {},
          {_smc(A, 1): "1", _smc(B, 2): "1"},
          {"they have the same": {_smc(B, 2): "_", _smc(B, 1): "1"},
@@ -298,6 +323,7 @@ _ORDERS = (
          {**_NEVER_READ, _stated("cordoned"): "1", _acknowledged("unresponsive"): "1"},
          {"every GPU is known to hang": {_acknowledged("unresponsive", B): "1"}}),
 )  # fmt: skip
+
 
 CASES = (
     *_HINTS,

@@ -1,9 +1,10 @@
 """The four dashboards."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from dashboards.source import hints
-from dashboards.source.grafana import Column, Link, dashboard, graph, stat, table, variable
+from dashboards.source.grafana import Column, Link, Panel, dashboard, graph, stat, table, variable
 from dashboards.source.promql import GPU
 
 TO_NODE = Link("This node", "node", ("instance",))
@@ -49,6 +50,11 @@ def _named(expression: str) -> str:
     total = f"sum by (cluster, {', '.join(_WHO)}) ({expression})"
     by_id = f'label_replace({total}, "name", "$1", "container_id", "(.{{1,16}}).*")'
     return f'label_replace({by_id}, "name", "$1", "container", "(.+)")'
+
+
+def _of_nics(panel: Panel) -> Panel:
+    """A NIC's series have no `gpu`, so these show the whole node's."""
+    return replace(panel, matchers=f'{_JOB}, instance="$instance"')
 
 
 def _of_fleet(name: str) -> str:
@@ -181,6 +187,25 @@ NODE = dashboard(
                   {"{{gpu}} / {{partition}}": "amdgpu_partition_memory_used_bytes"}, TO_GPU),
             graph("Fan", "Only for a card with its own fan.", "rotrpm",
                   {"{{gpu}}": "amdgpu_fan_speed_rpm"}, TO_GPU),
+        ],
+        [
+            _of_nics(table("NICs", "Each RDMA port of the node.",
+                           ["nic", "port"], {
+                "Link up": Column("amdgpu_nic_link_up", "bool_yes_no"),
+                "Speed": Column("8 * amdgpu_nic_speed_bytes_per_second", "bps"),
+            })),
+            table("Nearest NICs", "As RCCL pairs them. Unknown in a guest whose PCI tree is flat.",
+                  ["instance", "gpu", "nic", "path"], {"": Column("amdgpu_gpu_nic_info")},
+                  {"gpu": TO_GPU}),
+        ],
+        [
+            _of_nics(graph("RDMA traffic", "Of each port of the node.", "bps", {
+                "{{nic}}:{{port}} sent": f"8 * {_rate('nic_transmit_bytes_total')}",
+                "{{nic}}:{{port}} received": f"8 * {_rate('nic_receive_bytes_total')}"})),
+            _of_nics(graph("NIC errors", "All kinds together, in a second.", "short",
+                  {"{{nic}}:{{port}}": f"sum without (kind) ({_rate('nic_errors_total')})"})),
+            _of_nics(graph("NIC congestion", "Of the port that has most, in a second.", "short",
+                  {"{{kind}}": f"max by (kind) ({_rate('nic_congestion_total')})"})),
         ],
     ],
 )  # fmt: skip

@@ -40,6 +40,7 @@ class Panel:
     overrides: Sequence[Json] = ()
     options: Json = field(default_factory=dict)
     transformations: Sequence[Json] = ()
+    matchers: str = ""  # in place of its dashboard's
 
 
 def _link(link: Link, label: str) -> Json:
@@ -169,7 +170,11 @@ def _panel(panel: Panel, matchers: str) -> Json:
         "description": panel.description,
         "datasource": _SOURCE,
         "targets": [
-            {"refId": _ref(index), "expr": query_of(expression, matchers), **target}
+            {
+                "refId": _ref(index),
+                "expr": query_of(expression, panel.matchers or matchers),
+                **target,
+            }
             for index, (expression, target) in enumerate(targets)
         ],
         "fieldConfig": {"defaults": panel.defaults, "overrides": panel.overrides},

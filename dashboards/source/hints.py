@@ -16,6 +16,7 @@ _PODS_CLOCK = "holder:amdgpu_workload_clock_hertz:avg10m"
 CLOCK_SHARE = "holder:amdgpu_busy_clock:ratio_to_job"
 CAP_SHARE = "gpu:amdgpu_power_cap:ratio_to_model"
 POWER_SHARE = "holder:amdgpu_busy_power:ratio_to_cap"
+_SENDING = "nic:amdgpu_transmit_bytes:rate10m"  # only of those that send over 1 MB/s
 _KINDS = "instance:amdgpu_gpus_by_kind:count"  # by model, driver and VBIOS
 VERSIONS = "instance:amdgpu_gpus_by_version:count"
 FLEETS_VERSIONS = "job:amdgpu_gpus_by_version:count"
@@ -46,6 +47,7 @@ def rules() -> dict[str, str]:
     other_pods = f"quantile by ({_PODS}) (0.75, {_PODS_CLOCK})"
     # While a label of the pod changes, it has two series.
     owners = f'topk by ({NODE}, container_id) (1, amdgpu_container_info{{workload!=""}})'
+    sent = "rate(amdgpu_nic_transmit_bytes_total[10m])"
     of_one_gpu = other_labels("info", f"{_MODEL}, driver_version, vbios_version")
     return {
         _MODELS: f"topk by ({GPU}) (1, group by ({GPU}, {_MODEL}) (amdgpu_info))",
@@ -56,6 +58,7 @@ def rules() -> dict[str, str]:
             or on ({GPU}, container_id) {_CLOCK} / on ({_TEAM}) group_left () {others}""",
         CAP_SHARE: f"{cap} / on ({_ALIKE}) group_left () quantile by ({_ALIKE}) (0.5, {cap})",
         POWER_SHARE: f"{_BUSY} ^ 0 * on ({GPU}) group_left () ({power})",
+        _SENDING: f"sum by ({NODE}, nic) ({sent}) > 1e6",
         _KINDS: f"count without ({of_one_gpu}) (amdgpu_info)",
         VERSIONS: _versions(),
         FLEETS_VERSIONS: f"sum without ({OF_NODE}) ({VERSIONS})",
@@ -66,6 +69,9 @@ _PART = f"{_ALIKE}, component"
 _MIXED = f"count by ({NODE}, {_MODEL}, component) ({VERSIONS}) > 1"
 _USUAL = f"""(sum by ({_PART}, version) ({FLEETS_VERSIONS})
     > on ({_PART}) group_left () sum by ({_PART}) ({FLEETS_VERSIONS}) / 2)"""
+# Where the pairing is unknown, any NIC of the node may be the job's.
+_COMMUNICATES = f"""{_BUSY} and on ({GPU}) (amdgpu_gpu_nic_info and on ({NODE}, nic) {_SENDING})
+    or {_BUSY} and on ({NODE}) ({_SENDING} unless on ({NODE}) amdgpu_gpu_nic_info)"""
 
 HINTS = (
     Alert("AMDGPUStraggler", "info", "15m",
@@ -82,9 +88,11 @@ HINTS = (
           f"{CAP_SHARE} < 0.9", details=gpu_details()),
     Alert("AMDGPUJobSeemsHung", "info", "30m",
           f"{NODE_WORDS}: {HOLDER_WORDS} keeps its GPUs busy, on little power",
-          "GPUs that wait in a collective call look so. This may be wrong for work that mostly "
-          "waits for memory or the network, and for firmware that shows an idle GPU as busy.",
-          f"max without (gpu) ({POWER_SHARE}) < 0.35 and max without (gpu) ({_BUSY} > 0.95)"),
+          "GPUs that wait in a collective call look so, and no RDMA leaves their NICs. This may "
+          "be wrong for work that mostly waits for memory or TCP, and for firmware that shows an "
+          "idle GPU as busy.",
+          f"""max without (gpu) ({POWER_SHARE}) < 0.35 and max without (gpu) ({_BUSY} > 0.95)
+              unless on ({NODE}, container_id) ({_COMMUNICATES})"""),
     Alert("AMDGPUFirmwareMixed", "info", "1h",
           NODE_WORDS + ": GPUs of one model have different firmware",
           "The health dashboard lists the versions. This may be harmless, as after a board was "

@@ -299,14 +299,14 @@ tests:
   input_series:
   - series: amdgpu_container_busy_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", container_id="job_7"}
     values: 0+60x70
-  - series: amdgpu_container_busy_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", container_id="job_7"}
-    values: 0+60x70
   - series: amdgpu_power_cap_watts{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0"}
-    values: 750x45
-  - series: amdgpu_power_cap_watts{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0"}
     values: 750x45
   - series: amdgpu_energy_joules_total{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0"}
     values: 0+11400x70
+  - series: amdgpu_container_busy_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", container_id="job_7"}
+    values: 0+60x70
+  - series: amdgpu_power_cap_watts{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0"}
+    values: 750x45
   - series: amdgpu_energy_joules_total{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0"}
     values: 0+11400x70
   alert_rule_test:
@@ -320,21 +320,21 @@ tests:
         severity: info
       exp_annotations:
         summary: 'node-1: job_7 keeps its GPUs busy, on little power'
-        description: GPUs that wait in a collective call look so. This may be wrong for work that mostly waits for memory or the network, and for firmware that shows an idle GPU as busy.
+        description: GPUs that wait in a collective call look so, and no RDMA leaves their NICs. This may be wrong for work that mostly waits for memory or TCP, and for firmware that shows an idle GPU as busy.
         runbook_url: docs/alerts.md#amdgpujobseemshung
 - interval: 1m
   name: AMDGPUJobSeemsHung is quiet when one of them works hard
   input_series:
   - series: amdgpu_container_busy_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", container_id="job_7"}
     values: 0+60x70
-  - series: amdgpu_container_busy_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", container_id="job_7"}
-    values: 0+60x70
   - series: amdgpu_power_cap_watts{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0"}
-    values: 750x45
-  - series: amdgpu_power_cap_watts{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0"}
     values: 750x45
   - series: amdgpu_energy_joules_total{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0"}
     values: 0+11400x70
+  - series: amdgpu_container_busy_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", container_id="job_7"}
+    values: 0+60x70
+  - series: amdgpu_power_cap_watts{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0"}
+    values: 750x45
   - series: amdgpu_energy_joules_total{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0"}
     values: 0+36000x70
   alert_rule_test:
@@ -346,14 +346,167 @@ tests:
   input_series:
   - series: amdgpu_container_busy_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", container_id="job_7"}
     values: 0+54x70
-  - series: amdgpu_container_busy_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", container_id="job_7"}
-    values: 0+54x70
   - series: amdgpu_power_cap_watts{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0"}
-    values: 750x45
-  - series: amdgpu_power_cap_watts{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0"}
     values: 750x45
   - series: amdgpu_energy_joules_total{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0"}
     values: 0+11400x70
+  - series: amdgpu_container_busy_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", container_id="job_7"}
+    values: 0+54x70
+  - series: amdgpu_power_cap_watts{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0"}
+    values: 750x45
+  - series: amdgpu_energy_joules_total{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0"}
+    values: 0+11400x70
+  alert_rule_test:
+  - eval_time: 45m
+    alertname: AMDGPUJobSeemsHung
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUJobSeemsHung fires
+  input_series:
+  - series: amdgpu_gpu_nic_info{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", nic="mlx5_0", path="PXB"}
+    values: 1x45
+  - series: amdgpu_gpu_nic_info{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", nic="mlx5_1", path="PXB"}
+    values: 1x45
+  - series: amdgpu_gpu_nic_info{job="rocm-exporter", instance="node-1", gpu="0000:99:00.0", nic="mlx5_2", path="PXB"}
+    values: 1x45
+  - series: amdgpu_nic_transmit_bytes_total{job="rocm-exporter", instance="node-1", nic="mlx5_0", port="1"}
+    values: '0x45'
+  - series: amdgpu_nic_transmit_bytes_total{job="rocm-exporter", instance="node-1", nic="mlx5_1", port="1"}
+    values: '0x45'
+  - series: amdgpu_nic_transmit_bytes_total{job="rocm-exporter", instance="node-1", nic="mlx5_2", port="1"}
+    values: 0+6e10x70
+  - series: amdgpu_container_busy_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", container_id="job_7"}
+    values: 0+60x70
+  - series: amdgpu_power_cap_watts{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0"}
+    values: 750x45
+  - series: amdgpu_energy_joules_total{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0"}
+    values: 0+11400x70
+  - series: amdgpu_container_busy_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", container_id="job_7"}
+    values: 0+60x70
+  - series: amdgpu_power_cap_watts{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0"}
+    values: 750x45
+  - series: amdgpu_energy_joules_total{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0"}
+    values: 0+11400x70
+  alert_rule_test:
+  - eval_time: 45m
+    alertname: AMDGPUJobSeemsHung
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        container_id: job_7
+        severity: info
+      exp_annotations:
+        summary: 'node-1: job_7 keeps its GPUs busy, on little power'
+        description: GPUs that wait in a collective call look so, and no RDMA leaves their NICs. This may be wrong for work that mostly waits for memory or TCP, and for firmware that shows an idle GPU as busy.
+        runbook_url: docs/alerts.md#amdgpujobseemshung
+- interval: 1m
+  name: AMDGPUJobSeemsHung is quiet when it works hard and sends nothing
+  input_series:
+  - series: amdgpu_gpu_nic_info{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", nic="mlx5_0", path="PXB"}
+    values: 1x45
+  - series: amdgpu_gpu_nic_info{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", nic="mlx5_1", path="PXB"}
+    values: 1x45
+  - series: amdgpu_gpu_nic_info{job="rocm-exporter", instance="node-1", gpu="0000:99:00.0", nic="mlx5_2", path="PXB"}
+    values: 1x45
+  - series: amdgpu_nic_transmit_bytes_total{job="rocm-exporter", instance="node-1", nic="mlx5_0", port="1"}
+    values: '0x45'
+  - series: amdgpu_nic_transmit_bytes_total{job="rocm-exporter", instance="node-1", nic="mlx5_1", port="1"}
+    values: '0x45'
+  - series: amdgpu_nic_transmit_bytes_total{job="rocm-exporter", instance="node-1", nic="mlx5_2", port="1"}
+    values: 0+6e10x70
+  - series: amdgpu_container_busy_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", container_id="job_7"}
+    values: 0+60x70
+  - series: amdgpu_power_cap_watts{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0"}
+    values: 750x45
+  - series: amdgpu_energy_joules_total{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0"}
+    values: 0+11400x70
+  - series: amdgpu_container_busy_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", container_id="job_7"}
+    values: 0+60x70
+  - series: amdgpu_power_cap_watts{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0"}
+    values: 750x45
+  - series: amdgpu_energy_joules_total{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0"}
+    values: 0+36000x70
+  alert_rule_test:
+  - eval_time: 45m
+    alertname: AMDGPUJobSeemsHung
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUJobSeemsHung is quiet when it waits for a busy network
+  input_series:
+  - series: amdgpu_gpu_nic_info{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", nic="mlx5_0", path="PXB"}
+    values: 1x45
+  - series: amdgpu_gpu_nic_info{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", nic="mlx5_1", path="PXB"}
+    values: 1x45
+  - series: amdgpu_gpu_nic_info{job="rocm-exporter", instance="node-1", gpu="0000:99:00.0", nic="mlx5_2", path="PXB"}
+    values: 1x45
+  - series: amdgpu_nic_transmit_bytes_total{job="rocm-exporter", instance="node-1", nic="mlx5_0", port="1"}
+    values: '0x45'
+  - series: amdgpu_nic_transmit_bytes_total{job="rocm-exporter", instance="node-1", nic="mlx5_1", port="1"}
+    values: 0+6e10x70
+  - series: amdgpu_nic_transmit_bytes_total{job="rocm-exporter", instance="node-1", nic="mlx5_2", port="1"}
+    values: 0+6e10x70
+  - series: amdgpu_container_busy_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", container_id="job_7"}
+    values: 0+60x70
+  - series: amdgpu_power_cap_watts{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0"}
+    values: 750x45
+  - series: amdgpu_energy_joules_total{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0"}
+    values: 0+11400x70
+  - series: amdgpu_container_busy_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", container_id="job_7"}
+    values: 0+60x70
+  - series: amdgpu_power_cap_watts{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0"}
+    values: 750x45
+  - series: amdgpu_energy_joules_total{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0"}
+    values: 0+11400x70
+  alert_rule_test:
+  - eval_time: 45m
+    alertname: AMDGPUJobSeemsHung
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUJobSeemsHung fires
+  input_series:
+  - series: amdgpu_nic_transmit_bytes_total{job="rocm-exporter", instance="node-1", nic="mlx5_0", port="1"}
+    values: 0+6e10x3 1.8e11+6e4x66
+  - series: amdgpu_container_busy_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", container_id="job_7"}
+    values: 0+60x70
+  - series: amdgpu_power_cap_watts{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0"}
+    values: 750x45
+  - series: amdgpu_energy_joules_total{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0"}
+    values: 0+11400x70
+  - series: amdgpu_container_busy_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", container_id="job_7"}
+    values: 0+60x70
+  - series: amdgpu_power_cap_watts{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0"}
+    values: 750x45
+  - series: amdgpu_energy_joules_total{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0"}
+    values: 0+11400x70
+  alert_rule_test:
+  - eval_time: 45m
+    alertname: AMDGPUJobSeemsHung
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        container_id: job_7
+        severity: info
+      exp_annotations:
+        summary: 'node-1: job_7 keeps its GPUs busy, on little power'
+        description: GPUs that wait in a collective call look so, and no RDMA leaves their NICs. This may be wrong for work that mostly waits for memory or TCP, and for firmware that shows an idle GPU as busy.
+        runbook_url: docs/alerts.md#amdgpujobseemshung
+- interval: 1m
+  name: AMDGPUJobSeemsHung is quiet when a NIC that may be its own sends
+  input_series:
+  - series: amdgpu_nic_transmit_bytes_total{job="rocm-exporter", instance="node-1", nic="mlx5_0", port="1"}
+    values: 0+6e10x70
+  - series: amdgpu_container_busy_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", container_id="job_7"}
+    values: 0+60x70
+  - series: amdgpu_power_cap_watts{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0"}
+    values: 750x45
+  - series: amdgpu_energy_joules_total{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0"}
+    values: 0+11400x70
+  - series: amdgpu_container_busy_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", container_id="job_7"}
+    values: 0+60x70
+  - series: amdgpu_power_cap_watts{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0"}
+    values: 750x45
   - series: amdgpu_energy_joules_total{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0"}
     values: 0+11400x70
   alert_rule_test:
