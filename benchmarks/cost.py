@@ -1,7 +1,7 @@
 """What the exporter costs at its defaults, on the real libamd_smi, beside node_exporter.
 
-`defaults` is the headline, and runs alone. `others` runs the other rows side by side. Give either
-name to run only that. The count of system calls needs strace.
+`defaults` is the headline, and runs alone. `others` runs the other rows side by side, and `nics`
+gives what NICs add. Give a name to run only that. The count of system calls needs strace.
 """
 
 import contextlib
@@ -25,6 +25,7 @@ from benchmarks.load import cpu_seconds, empty_node, fill, memory_mib, own_cpu_s
 from rocm_exporter.settings import SamplerSettings
 from rocm_exporter.simulator import cards
 from rocm_exporter.simulator.gpu import SimulatedGpu
+from rocm_exporter.simulator.nics import CONNECTX7_ROCE, NicCard
 from rocm_exporter.simulator.node import SimulatedNode
 from rocm_exporter.simulator.profiles import boards
 from tests.support.components import require
@@ -109,6 +110,7 @@ def ours(node: SimulatedNode, name: str, **settings: Any) -> Iterator[Subject]:
     assert {gpu.source for gpu in snapshot.gpus} == {settings.get("source", "amdsmi")}
     assert all(gpu.readings and gpu.readings.sensors.xgmi_lanes for gpu in snapshot.gpus)
     assert len(snapshot.processes) == len(node.workloads)
+    assert sum(bool(nic.readings and nic.gpus) for nic in snapshot.nics) == len(node.nics)
     state = snapshot.exporter
     assert all(feature.up for feature in state.features.values()), state.features
     assert "store" in state.features
@@ -163,8 +165,10 @@ def calls_in_a_sample(node: SimulatedNode, subject: Subject) -> float:
 
 
 @contextlib.contextmanager
-def busy_node(gpus: list[SimulatedGpu], **load: Any) -> Iterator[SimulatedNode]:
-    with empty_node(gpus) as node:
+def busy_node(
+    gpus: list[SimulatedGpu], nic_card: NicCard | None = None, **load: Any
+) -> Iterator[SimulatedNode]:
+    with empty_node(gpus, nic_card) as node:
         fill(node, **load)
         node.step(1)
         yield node
@@ -208,8 +212,24 @@ def others() -> None:
         measure([node, shared, large], [on_sysfs, pushing, sharing, tenfold, peer], CYCLE_SECONDS)
 
 
+def nics() -> None:
+    """the defaults with eight ConnectX-7 on RoCE, beside the same node with none"""
+    with (
+        busy_node(eight_gpus()) as plain,
+        busy_node(eight_gpus(), CONNECTX7_ROCE) as networked,
+        ours(networked, "eight NICs") as subject,
+        ours(plain, "no NICs") as baseline,
+        node_exporter(plain) as peer,
+    ):
+        measure([plain, networked], [subject, baseline, peer], 2 * CYCLE_SECONDS)
+        added = memory_mib(subject.pid) - memory_mib(baseline.pid)
+        print(f"  CPU: {subject.cpu / baseline.cpu - 1:+.0%} (limit 30%)", end=", ")
+        print(f"{(subject.own_cpu - baseline.own_cpu) / baseline.cpu:.0%} in the serving process")
+        print(f"  PSS: {added:+.1f} MiB (limit 15 MiB)")
+
+
 if __name__ == "__main__":
-    parts = {"defaults": defaults, "others": others}
+    parts = {"defaults": defaults, "others": others, "nics": nics}
     for name in sys.argv[1:] or parts:
         print(f"{name}: {parts[name].__doc__}", flush=True)
         parts[name]()

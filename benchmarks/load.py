@@ -12,6 +12,7 @@ from pathlib import Path
 
 from rocm_exporter.simulator import tenants
 from rocm_exporter.simulator.gpu import SimulatedGpu
+from rocm_exporter.simulator.nics import NicCard
 from rocm_exporter.simulator.node import SimulatedNode
 from rocm_exporter.simulator.workloads import Workload, add_process, wave
 from tests.support.processes import children
@@ -20,10 +21,12 @@ PROCESSES_PER_CONTAINER = 8
 
 
 @contextlib.contextmanager
-def empty_node(gpus: list[SimulatedGpu]) -> Iterator[SimulatedNode]:
+def empty_node(
+    gpus: list[SimulatedGpu], nic_card: NicCard | None = None
+) -> Iterator[SimulatedNode]:
     """With a Docker API, on `docker.sock` in its root."""
     with tempfile.TemporaryDirectory(dir="/dev/shm") as root:
-        node, loop = SimulatedNode(Path(root), gpus), asyncio.new_event_loop()
+        node, loop = SimulatedNode(Path(root), gpus, nic_card=nic_card), asyncio.new_event_loop()
         engine = loop.run_until_complete(tenants.serve_docker_api(node))
         thread = threading.Thread(target=loop.run_forever)
         thread.start()
