@@ -211,6 +211,7 @@ UNREADABLE = {
     "latin.yaml": (b"a: 1\n# \xe9\n", "line 2: not UTF-8"),
     "binary.yaml": (b"abc: \x01\x02", "control characters"),
     "tab.yaml": (b"groups:\n\t- name: a", "line 2: not YAML at '\\t'"),
+    "included.yaml": (b'metadata:\n  name: {{ include "name" . }}', "helm template"),
     "helm.yaml": (b"- alert: A\n  expr: {{ .Values.query }}", "helm template"),
     "joined.yaml": (b"groups: []\ngroups: []", "line 2: 'groups' is set twice"),
     "typo.yaml": (b"- alert: A\n  exp: up\n  for: 1m", "the rule A has no text as its `expr`"),

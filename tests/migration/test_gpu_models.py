@@ -80,6 +80,18 @@ CASES = [
     (CPX, f"{POWER} * on (pod) group_left kube_pod_info", "blocker", "names no workload"),
     (CPX, f"{POWER} > 800 and on (gpu, pod) {TEMP} > 90", "as_is", "dcgm"),
     (CPX, 'gpu_health{gpu_compute_partition_type="spx"} == 0', "blocker", "matches no series"),
+    (CPX, f"count by (Hostname) ({UTIL}) < 8", "blocker", "the value is 8 or more"),
+    (CPX, f'count(max_over_time({UTIL}{{job="a"}}[5m])) < 8', "blocker", "8 or more"),
+    (CPX, f"count by (Hostname) ({TEMP}) < 8", "as_is", "dcgm"),
+    (CPX, f"count(max by (UUID) ({UTIL})) < 8", "as_is", "dcgm"),
+    (CPX, f"count by (UUID) ({UTIL}) < 8", "as_is", "dcgm"),
+    (CPX, f"count by (pod) ({UTIL}) < 8", "as_is", "dcgm"),
+    (CPX, f"count({UTIL} > 5) < 8", "as_is", "dcgm"),
+    (CPX, f"count(topk(3, {UTIL})) < 8", "as_is", "dcgm"),
+    (CPX, f"count({UTIL} and on (pod) kube_pod_info) < 8", "as_is", "dcgm"),
+    (CPX, f'count({UTIL}{{pod=""}}) < 2', "as_is", "dcgm"),
+    ("", f"count by (Hostname) ({UTIL}) < 8", "as_is", "If you partition"),
+    ("", f"{EDGE} > 85 or {JUNCTION} < 5", "as_is", "A part finds nothing"),
     (f"mi300x {CPX}", f'{UTIL}{{GPU_I_ID!=""}} < 5', "as_is", "dcgm"),
 ]
 
@@ -151,6 +163,9 @@ FALSE_ALARMS = [
     ("", f"{CLOCK} < 1500 and rate(DCGM_FI_DEV_THERMAL_VIOLATION[5m]) > 0", None),
     ("", f"{POWER} < 200 and {UTIL} < 5", None),
     ("", f"{UTIL} < 5", None),
+    ("", "(min(gpu_health) or vector(0)) == 0", None),
+    ("", f"({POWER} or on () vector(0)) < 50", None),
+    ("", f"(min({CLOCK}) or vector(0)) < 1400", "when idle: the value is about 132."),
     ("", f"{USED} / DCGM_FI_DEV_FB_TOTAL > 0.9", None),
     ("mi250x", f"{TEMP} > 80", None),
 ]

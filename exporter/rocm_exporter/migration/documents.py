@@ -11,6 +11,7 @@ from rocm_exporter.migration.scalars import Scalar, SourceText, Style
 
 _STYLES = {"'": Style.SINGLE_QUOTED, '"': Style.DOUBLE_QUOTED, "|": Style.BLOCK, ">": Style.BLOCK}
 _VISIBLE = re.compile(r"\S")
+_HELM = re.compile(r"\{\{-|\{\{ ?(include|template) |\.(Values|Release|Chart)\b")
 
 
 def parse(source: SourceText, name: str, budget: ValueBudget) -> list[object]:
@@ -22,7 +23,7 @@ def parse(source: SourceText, name: str, budget: ValueBudget) -> list[object]:
     try:
         return _yaml_documents(source, budget)
     except UnreadableError as error:
-        if "{{-" in source.text or ".Values" in source.text:
+        if _HELM.search(source.text):
             raise UnreadableError(f"{error}; give what `helm template` makes of it") from None
         raise
 

@@ -125,10 +125,13 @@ def either(left: Flow, right: Flow) -> Flow:
     crossings = {
         s: why for f in (right, left) for s, why in f.crossings.items() if s in f.true_when
     }
+    values = left.values.united(right.values)
+    if left.outcome.finds_series and not (left.is_condition or right.outcome.routes):
+        values = values._replace(healthy=left.values.healthy)  # a healthy GPU needs no fallback
     return Flow(
         left.outcome + right.outcome,
         labels.pop() if len(labels) == 1 else None,
-        left.values.united(right.values),
+        values,
         is_condition,
         left.true_when | right.true_when,
         crossings,
@@ -139,7 +142,7 @@ def _without(other: Flow, working: Flow) -> Outcome | None:
     """The outcome of an `or`, if it can do without the side `other`."""
     kept, lost = working.outcome, other.outcome
     if lost.is_blocked_only_by(lost.has_other_sensor) and not kept.blockers:
-        return kept + Outcome(routes=lost.routes)
+        return kept + Outcome(routes=lost.routes, idle_parts=lost.blockers * other.is_condition)
     if other.is_nvidias or (lost.other_gpus and kept.routes and not kept.other_gpus):
         return kept
     if not (kept.finds_series and lost.blockers):

@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 import promql_parser as tree
 
+from rocm_exporter.migration.labels import TARGET_LABELS
 from rocm_exporter.migration.values import Bounds, HealthyState, Values
 
 KEEP_SERIES = ("topk", "bottomk", "limitk", "limit_ratio")
@@ -12,7 +13,6 @@ _KEEP_VALUES = (
     *KEEP_SERIES, "max", "min", "last", "label_replace", "label_join", "sort", "sort_desc",
 )  # fmt: skip
 _AVERAGES = ("avg", "quantile")
-_AT_LEAST_ONE = Bounds(1, math.inf)
 _NODE_LABELS = {"instance", "node", "Hostname", "hostname"}
 
 
@@ -24,8 +24,13 @@ def applied(function: str, values: Values) -> Values:
     if function in _AVERAGES:
         return values._replace(is_blend=True)
     if function == "count":
-        return Values(_AT_LEAST_ONE, dict.fromkeys(HealthyState, _AT_LEAST_ONE), is_use=True)
+        return counted(at_least=1)
     return values.summed() if function == "sum" else Values()
+
+
+def counted(at_least: int) -> Values:
+    bounds = Bounds(at_least, math.inf)
+    return Values(bounds, dict.fromkeys(HealthyState, bounds), is_use=True)
 
 
 def called(call: tree.Call, values: Values) -> Values:
@@ -47,3 +52,8 @@ def names_one_gpu(labels: Collection[str]) -> bool:
     return bool(
         found & {"UUID", "gpu_uuid"} or (found & {"gpu", "gpu_id"} and found & _NODE_LABELS)
     )
+
+
+def keeps_nodes_whole(labels: Collection[str]) -> bool:
+    """Whether they are the same on all of a node's GPUs."""
+    return set(labels) <= {*_NODE_LABELS, *TARGET_LABELS, "modelName"}

@@ -7,7 +7,13 @@ from rocm_exporter.migration.labels import accepts_none, written
 from rocm_exporter.migration.names import OWN, ServedMetric
 from rocm_exporter.migration.needs import Needs, Purpose
 from rocm_exporter.migration.outcome import Outcome, blocked
-from rocm_exporter.migration.profiles import OTHER_SENSORS, GpuProfile, RecordedSeries, is_recorded
+from rocm_exporter.migration.profiles import (
+    OTHER_SENSORS,
+    PARTITIONS,
+    GpuProfile,
+    RecordedSeries,
+    is_recorded,
+)
 from rocm_exporter.migration.promql import UNKNOWN, Matcher, tokens_of
 
 _MODEL_LABELS = ("modelName", "card_series")
@@ -68,7 +74,7 @@ def check_selected_gpus(served: ServedMetric, needs: Needs, gpu: GpuProfile) -> 
 
 def _leaves_out(matcher: Matcher, served: ServedMetric, gpu: GpuProfile) -> bool:
     if matcher.label == PARTITION and PARTITION in uneven_labels(served, gpu):
-        return not any(matcher.accepts(str(index)) for index in range(8))
+        return not any(matcher.accepts(str(index)) for index in range(PARTITIONS))
     if matcher.label == PARTITION:
         return not accepts_none(matcher)
     if matcher.label == _PARTITION_MODE:

@@ -15,6 +15,7 @@ from rocm_exporter.migration.values import Bounds, HealthyState, Values
 
 DEFAULT_PROFILE = "mi300x"
 PARTITIONED = {"mi300x": "mi300x-cpx"}  # the same boards, once they are partitioned
+PARTITIONS = 8  # of each of those boards
 # For a GPU that lacks one of AMD's metrics: the metric of the nearest sensor, and how it differs.
 OTHER_SENSORS = {
     "gpu_edge_temperature": ("gpu_junction_temperature", "runs hotter, so review any threshold"),

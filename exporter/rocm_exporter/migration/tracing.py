@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 import promql_parser as tree
 
-from rocm_exporter.metrics.compat.dcgm_peer import PARTITION, WORKLOAD
+from rocm_exporter.metrics.compat.dcgm_peer import DCGM, PARTITION, WORKLOAD
 from rocm_exporter.migration import functions, names, presence
 from rocm_exporter.migration.flow import Flow, both, compared, either, unless
 from rocm_exporter.migration.joins import Join
 from rocm_exporter.migration.needs import Need, Needs, Purpose, dropping, less, needing, only
 from rocm_exporter.migration.outcome import Outcome, blocked, total
-from rocm_exporter.migration.profiles import SUBJECT_LABELS, GpuProfile
+from rocm_exporter.migration.profiles import PARTITIONS, SUBJECT_LABELS, GpuProfile
 from rocm_exporter.migration.promql import (
     ParsedQuery,
     ParseError,
@@ -174,7 +174,21 @@ class Tracer:
         is_per_gpu = merges_none and not is_without and functions.names_one_gpu(named)
         is_plain = function == "sum" and is_per_gpu
         values = flow.values if is_plain else functions.applied(function, flow.values)
+        is_count = function == "count" and not is_without
+        if is_count and self._counts_partitions(query, node.expr, named):
+            values = functions.counted(at_least=PARTITIONS)  # where the team meant to count GPUs
         return flow._replace(outcome=flow.outcome + parameter.outcome, labels=labels, values=values)
+
+    def _counts_partitions(self, query: ParsedQuery, node: tree.Expr, by: Sequence[str]) -> bool:
+        """Whether each group has a series for every partition of its nodes."""
+        match node:
+            case tree.Call(args=[tree.MatrixSelector() as window]):
+                return self._counts_partitions(query, window.vector_selector, by)
+            case tree.VectorSelector() if self._gpu.is_partitioned and node.name in query.selectors:
+                selector = query.selectors[node.name]
+                labels = [*by, *(matcher.label for matcher in selector.matchers)]
+                return selector.name in DCGM.by_partition and functions.keeps_nodes_whole(labels)
+        return False
 
     def _call(self, query: ParsedQuery, node: tree.Call, needs: Needs) -> Flow:
         function, arguments = node.func.name, node.args
