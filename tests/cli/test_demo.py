@@ -86,6 +86,22 @@ def test_every_fault_is_injected_or_refused_with_a_reason(make_node, profile):
     assert injected >= {"lost", "unresponsive"}
 
 
+@pytest.mark.parametrize("on_pipes", [False, True])
+@pytest.mark.parametrize("repairs", [("unresponsive", "lost"), ("lost", "unresponsive")])
+def test_a_gpu_that_hung_and_was_then_lost_is_repaired_in_any_order(make_node, on_pipes, repairs):
+    node = make_node(PROFILES["mi300x"]()[:1])
+    node.tree.hangs_on_pipes = on_pipes
+    faults = {name: contextlib.ExitStack() for name in ("unresponsive", "lost")}
+    for name, stack in faults.items():
+        stack.enter_context(FAULTS[name](node, node.gpus[0]))
+    for name in repairs:
+        faults[name].close()
+        node.step(1)
+    table = node.root / node.gpus[0].folder / "gpu_metrics"
+    assert table.is_file()
+    assert table.read_bytes()
+
+
 def test_tenants_come_go_and_share(lockstep):
     bench = lockstep("mi300x", rocm=None)
     scene, running, methods = Scene(bench.node), [], set()

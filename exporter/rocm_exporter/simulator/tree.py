@@ -115,12 +115,14 @@ class Tree:
 
     def release(self, name: str) -> None:
         path = self.root / name
-        if path in self._pipes:
-            writer = os.open(path, os.O_RDWR)  # which lets a waiting reader in
-            self._replace(path, self._pipes.pop(path), None)
-            os.close(writer)
-        else:
+        if path not in self._pipes:
             os.close(self._leases.pop(path)[0])
+            return
+        content = self._pipes.pop(path)
+        if path.is_fifo():  # or else it went with its GPU
+            writer = os.open(path, os.O_RDWR)  # which lets a waiting reader in
+            self._replace(path, content, None)
+            os.close(writer)
 
     def renew_hangs(self) -> None:
         for path, (held, since) in list(self._leases.items()):
