@@ -152,6 +152,15 @@ def test_the_busiest_containers_are_in_view_and_like_ones_do_not_swap(page, show
     expect(page.locator(".tenant summary").get_by_text("~20%")).to_be_visible()
 
 
+def test_an_idle_container_that_fills_the_memory_is_in_view(page, show, bench):
+    for number in range(9):
+        start(bench, f"pod-{number}")
+    start(bench, "the-largest", 0, vram_bytes=100 << 30)
+    bench.run(10)
+    show(bench)
+    expect(page.locator(".tenant:visible .name").last).to_have_text("lab/the-largest/main")
+
+
 def with_loads(snapshot, usual, by_container):
     containers = (
         replace(c, usage=(replace(c.usage[0], utilization_ratio=by_container.get(c.id, usual)),))

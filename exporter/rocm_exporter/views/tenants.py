@@ -41,6 +41,7 @@ class TenantView(Frozen, frozen=True, kw_only=True):
     share: ShareView
     partition: int | None = None
     ratio: float = 0  # of the whole GPU's capacity
+    memory_ratio: float = 0  # of the whole GPU's memory
     method: str
     last_seen: When | None = None  # only on a GPU that does not answer
     processes: Mapping[int, ShareView] = {}  # by PID
@@ -79,11 +80,13 @@ def _users(snapshot: Snapshot, gpu: Gpu) -> Iterator[tuple[Container, TenantView
 def _user(container: Container, use: Usage, processes: list[Process], gpu: Gpu) -> TenantView:
     is_shared = use.method not in ("exclusive", None)
     is_divided = is_shared or (bool(use.method) and len(processes) > 1)
+    memory_size = gpu.readings and gpu.readings.memory.size_bytes
     return TenantView(
         owner=container.id,
         share=_share(display_name(container), use, gpu, is_estimate=is_shared),
         partition=use.partition,
         ratio=(use.utilization_ratio or 0) / (len(gpu.partitions) or 1),
+        memory_ratio=(use.memory_used_bytes or 0) / memory_size if memory_size else 0,
         method=use.method or MEMORY_ONLY,
         processes={p.pid: _share(p.name, p, gpu, is_estimate=is_divided) for p in processes},
     )

@@ -95,19 +95,20 @@ function tenant(row, methods) {
   );
 }
 
-// The busiest go above the fold. One keeps its place there until another is clearly busier,
-// or rows with like loads would swap at every sample.
-function busiestFirst({ address, tenants }) {
+// Those that take most of the GPU's time or memory go above the fold. One keeps its place there
+// until another takes clearly more, or rows with like loads would swap at every sample.
+function largestFirst({ address, tenants }) {
   const before = shownTenants.get(address);
-  const weight = (row) => (before?.has(keyOf(row)) ? 1.25 * row.ratio + 0.01 : row.ratio);
-  const busiest = [...tenants].sort((a, b) => weight(b) - weight(a)).slice(0, SHOWN_TENANTS);
-  const shown = new Set(busiest.map(keyOf));
+  const part = (row) => Math.max(row.ratio, row.memory_ratio);
+  const weight = (row) => (before?.has(keyOf(row)) ? 1.25 * part(row) + 0.01 : part(row));
+  const largest = [...tenants].sort((a, b) => weight(b) - weight(a)).slice(0, SHOWN_TENANTS);
+  const shown = new Set(largest.map(keyOf));
   shownTenants.set(address, shown);
   return [...tenants].sort((a, b) => shown.has(keyOf(b)) - shown.has(keyOf(a)));
 }
 
 function tenantList(gpu, methods) {
-  const tenants = busiestFirst(gpu);
+  const tenants = largestFirst(gpu);
   return el("div", "tenants",
     tenants.length ? shareBar(tenants) : el("p", "unused", gpu.unused),
     folded(tenants.map((each) => tenant(each, methods)), SHOWN_TENANTS, "div"),
