@@ -77,6 +77,8 @@ def test_a_gpu_that_hangs_at_the_end_costs_neither_the_report_nor_the_status(mak
         _, report = process.communicate("")
     assert process.returncode == 5
     assert node.gpus[0].address in report
+    assert "a reading was late" in report
+    assert "It left" not in report  # by a sample from before its end
     hang.__exit__(None, None, None)
 
 

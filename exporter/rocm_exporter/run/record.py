@@ -29,7 +29,7 @@ class CommandRecord:
         self.snapshot = Snapshot(interval_seconds=interval)  # the latest
         self.curves = RunCurves(interval)
         self._started_at, self._start = started_at, start
-        self._sampled_at = started_at
+        self._sampled_at = self.read_until = started_at  # the second is of the command's GPUs
         self._faults = FaultLog(start)
         self._use: dict[str, HourRow] = {}  # by GPU; `first` and `last` are Unix times
         self._problems: dict[str, float] = defaultdict(float)  # for how long each has lasted
@@ -42,7 +42,8 @@ class CommandRecord:
         self.curves.add(snapshot, now - self._started_at)
         self._faults.add(snapshot)
         self._note(self._problems_in(snapshot), now)
-        self.snapshot = snapshot
+        ages = [gpu.age_seconds or 0.0 for gpu in snapshot.gpus if gpu.address in self._use]
+        self.snapshot, self.read_until = snapshot, now - max(ages, default=0.0)
 
     def add_failure(self, error: Exception, now: float) -> None:
         self._note([f"sampling failed: {one_line(repr(error))}"], now)

@@ -33,12 +33,10 @@ class CommandSampler(Sampler):
         start = time.time() - (time.monotonic() - order.started_at)
         self.record = CommandRecord(order.started_at, start, self._settings.interval)
 
-    async def sample_once_more(self) -> None:
-        asked_at = time.monotonic()
+    async def sample_after(self, moment: float) -> None:
         self._urgent.ring()
-        async for snapshot in self:
-            ages = [gpu.age_seconds for gpu in snapshot.gpus if gpu.age_seconds is not None]
-            if max(ages, default=0) <= time.monotonic() - asked_at:
+        async for _ in self:
+            if self.record.read_until >= moment:
                 return
 
     def _update(self, pipeline: Pipeline, outcome: Round, now: float, wall: float) -> Snapshot:
@@ -77,7 +75,7 @@ async def _record(order: RunOrder, messages: asyncio.StreamReader) -> RunReport:
             end = msgspec.json.decode(await messages.readline(), type=RunEnd)
             try:
                 async with asyncio.timeout(LAST_SAMPLE_SECONDS):
-                    await sampler.sample_once_more()
+                    await sampler.sample_after(end.ended_at)
             except TimeoutError:
                 pass
             except Exception as error:  # sampling has stopped; what it found until then holds

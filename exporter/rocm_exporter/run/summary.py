@@ -55,7 +55,12 @@ def summarize(order: RunOrder, record: CommandRecord, end: RunEnd) -> RunSummary
         return RunSummary(title, order.command_line, period, why, [], missing)
     explanation, total = explain(job, rows, NOUN, is_complete=not missing), total_of("total", rows)
     energy = _energy(total, job.end - job.start)
-    notes = [energy, *footnotes(job, total, explanation), *_limits(snapshot), *missing]
+    notes = [
+        energy,
+        *footnotes(job, total, explanation),
+        *_limits(snapshot, end.ended_at - record.read_until),
+        *missing,
+    ]
     table = gpu_table([*rows, total], explanation)
     return RunSummary(title, order.command_line, period, [*findings(explanation)], table, notes)
 
@@ -85,9 +90,12 @@ def _why_none(snapshot: Snapshot, *, is_complete: bool) -> list[str]:
     return ["The command used no GPU, or did so only between two samples.", f"  {_ELSEWHERE}"]
 
 
-def _limits(snapshot: Snapshot) -> Iterator[str]:
+def _limits(snapshot: Snapshot, unread_seconds: float) -> Iterator[str]:
     if not ((log := snapshot.exporter.features.get("kernel_log")) and log.up):
         yield "The kernel log could not be read, so resets and page faults may have gone unseen."
+    if unread_seconds > 0:
+        last = duration(max(unread_seconds, 1))
+        yield f"The last {last} may be left out: a reading was late, as when a GPU hangs."
     # One with no name is known only from KFD, whose entry lingers after its end.
-    if left := {p.pid for p in snapshot.processes if p.container_id == COMMAND and p.name}:
+    elif left := {p.pid for p in snapshot.processes if p.container_id == COMMAND and p.name}:
         yield f"It left {counted(len(left), 'program')} on the GPUs, whose later use is left out."
