@@ -143,6 +143,29 @@ def test_a_sensor_is_not_counted_twice_in_a_panel_or_a_recorded_series(tmp_path)
     assert {e["verdict"] for e in report(tmp_path / "rules.yaml")["queries"]} == {"as_is"}
 
 
+@pytest.mark.parametrize(
+    ("beside", "verdicts"),
+    [
+        ('gpu_gfx_busy_instantaneous{card_model!~"102-D65209-0C"}', ["unrelated", "as_is"]),
+        ('gpu_gfx_voltage{card_model!~"102-D65209-0C"}', ["blocker", "blocker"]),
+        ("gpu_health", ["blocker", "as_is"]),
+    ],
+)
+def test_a_panel_may_have_a_query_for_each_model(tmp_path, beside, verdicts):
+    mi250x = {"expr": 'gpu_gfx_activity{card_model=~"102-D65209-0C"}'}
+    panels = [{"targets": [mi250x, {"expr": beside}]}, {"targets": [mi250x]}]
+    (path := tmp_path / "d.json").write_text(json.dumps(panels))
+    assert [entry["verdict"] for entry in report(path)["queries"]] == [*verdicts, "blocker"]
+
+
+def test_a_panels_alert_is_not_saved_by_a_query_that_it_may_not_use(tmp_path):
+    targets = [{"refId": "A", "expr": EDGE}, {"refId": "B", "expr": JUNCTION}]
+    alert = {"conditions": [{"query": {"params": ["A", "5m", "now"]}}]}
+    panel = {"title": "Hot", "alert": alert, "targets": targets}
+    (path := tmp_path / "d.json").write_text(json.dumps(panel))
+    assert [entry["verdict"] for entry in report(path)["queries"]] == ["mechanical", "as_is"]
+
+
 FALSE_ALARMS = [
     ("", f"{CLOCK} < 1400", "`< 1400` is true when idle: the value is about 132."),
     ("", f"count(avg_over_time({CLOCK}[5m]) * 1e6 < 1.4e9) > 0", "when idle"),

@@ -59,7 +59,7 @@ def migrate(
         raise click.UsageError("migrate: install rocm-exporter with its `migrate` extra")
     from rocm_exporter.migration.copies import WriteError, write_copies
     from rocm_exporter.migration.files import SUFFIXES, read_all
-    from rocm_exporter.migration.query_checker import QueryChecker, QueryVerdict
+    from rocm_exporter.migration.query_checker import QueryVerdict, check_queries
     from rocm_exporter.migration.report import report
     from rocm_exporter.migration.report_text import lines
 
@@ -70,8 +70,8 @@ def migrate(
         raise click.UsageError(f"found no file whose name ends in {', '.join(SUFFIXES)}")
     files = [file for file in read if file.queries]
     gpus = profiles_named(gpu_names or [DEFAULT_PROFILE])
-    checker = QueryChecker([query for file in files for query in file.queries], gpus, target_labels)
-    judged = {query: checker.check(query) for file in files for query in file.queries}
+    queries = [query for file in files for query in file.queries]
+    judged = check_queries(queries, gpus, target_labels)
     entries = [(file, judged[query]) for file in files for query in file.queries]
     found = report(entries, read, gpus, gpus_assumed=not gpu_names)
     if form == "json":

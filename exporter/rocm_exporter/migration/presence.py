@@ -1,5 +1,6 @@
 """Whether a selector has series on one model of GPU, and which."""
 
+import itertools
 import re
 
 from rocm_exporter.metrics.compat.dcgm_peer import DCGM, PARTITION, WORKLOAD
@@ -60,6 +61,13 @@ def sensors_in(query: str) -> frozenset[str]:
     """Those that it names outside its comments, of the metrics that can stand in for others."""
     tokens = tokens_of(query) if _SENSOR.search(query) else ()
     return frozenset(name for token in tokens for name in _SENSOR.findall(token.text))
+
+
+def selects_gpus(query: str) -> bool:
+    """Whether it has a matcher on the model, or on how the GPU is partitioned."""
+    labels = (*_MODEL_LABELS, "card_model", PARTITION, _PARTITION_MODE)
+    pairs = itertools.pairwise(token.text for token in tokens_of(query))
+    return any(label in labels and sign in ("=", "!=", "=~", "!~") for label, sign in pairs)
 
 
 def check_selected_gpus(served: ServedMetric, needs: Needs, gpu: GpuProfile) -> Outcome:

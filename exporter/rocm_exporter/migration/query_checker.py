@@ -11,7 +11,7 @@ from rocm_exporter.migration import grafana
 from rocm_exporter.migration.labels import TARGET_LABELS
 from rocm_exporter.migration.needs import Need, Needs, Purpose, needing
 from rocm_exporter.migration.outcome import Outcome, blocked, noted, total
-from rocm_exporter.migration.presence import sensors_in
+from rocm_exporter.migration.presence import selects_gpus, sensors_in
 from rocm_exporter.migration.profiles import PARTITIONED, GpuProfile, profiles_named
 from rocm_exporter.migration.promql import (
     MAX_LENGTH,
@@ -26,6 +26,7 @@ from rocm_exporter.migration.scalars import Edit, edited, shifted
 from rocm_exporter.migration.tracing import RecordingRule, Tracer
 
 _COUNTED_TWICE = "It has both exporters' names. Scrape only one route, or a GPU may count twice."
+_COVERED = "Another query of its panel is for your GPUs."
 
 
 class QueryVerdict(StrEnum):
@@ -53,12 +54,32 @@ class CheckedQuery(NamedTuple):
         return edited(self.query.scalar.value, self.edits)
 
 
-class QueryChecker:
+def check_queries(
+    queries: Sequence[FoundQuery], gpus: Sequence[GpuProfile], target_labels: Collection[str]
+) -> dict[FoundQuery, CheckedQuery]:
+    """A panel may have a query for each model, as AMD's own do. Then one that works is enough."""
+    checker = _QueryChecker(queries, gpus, target_labels)
+    checked = {query: checker.check(query) for query in queries}
+    covered = {
+        _group_of(query)
+        for query, each in checked.items()
+        if query.setting.kind is QueryKind.PANEL
+        and each.outcome.finds_series
+        and selects_gpus(query.scalar.value)
+    }
+    return checked | {
+        query: CheckedQuery(query, noted(*each.outcome.other_gpus, _COVERED))
+        for query, each in checked.items()
+        if each.outcome.other_gpus and _group_of(query) in covered
+    }
+
+
+class _QueryChecker:
     def __init__(
         self,
         queries: Sequence[FoundQuery],
         gpus: Sequence[GpuProfile],
-        target_labels: Collection[str] = (),
+        target_labels: Collection[str],
     ) -> None:
         """`queries` are all of the team's, since any may use another file's recording rule."""
         self._sensors: dict[object, frozenset[str]] = defaultdict(frozenset)
@@ -141,7 +162,8 @@ def _group_of(query: FoundQuery) -> object:
     setting = query.setting
     if setting.kind is QueryKind.RECORDING:
         return setting.name, frozenset(setting.added_labels.items())
-    return setting.panel or query
+    is_picture = setting.panel and setting.kind is QueryKind.PANEL  # an alert may use only one
+    return setting.panel if is_picture else query
 
 
 def _has_both_routes(outcome: Outcome) -> bool:
