@@ -7,9 +7,12 @@ import sys
 from pathlib import Path
 
 from rocm_exporter import Sampler
+from rocm_exporter.hardware.messages import ReadRequest
+from rocm_exporter.network.reader import NetworkReader
 from rocm_exporter.network.supervisor import MODULE
 from rocm_exporter.simulator import cards, nics
 from rocm_exporter.simulator.profiles import boards
+from rocm_exporter.supervision.pending_round import PendingRound
 from tests.support.one_shot import run_on
 from tests.support.processes import COMMAND, Exporter, children
 from tests.support.waiting import until
@@ -35,6 +38,16 @@ async def test_a_worker_starts_only_once_there_is_a_nic(make_node):
         await until(lambda: read_nics(sampler) == ["bnxt_re0"])
         assert len(nic_workers()) == 1
     assert not nic_workers()
+
+
+def test_errors_are_not_lost_when_two_readings_fall_into_one_round(make_node):
+    node = make_node([])
+    node.replug_nic(nics.in_slot(nics.CONNECTX7, 0))
+    reader, pending = NetworkReader(lambda *_: None), PendingRound()
+    for _ in range(2):  # as after a slow start
+        pending.node = reader.read(ReadRequest(sysfs=node.settings["sysfs"], procfs="", interval=5))
+        pending.add(pending.node)
+    assert "symbol" in pending.take().nics[0].ports[0].errors
 
 
 async def test_a_hung_nic_costs_no_gpu_a_sample_and_no_other_nic_for_long(make_node):

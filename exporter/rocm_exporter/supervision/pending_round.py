@@ -38,7 +38,8 @@ class PendingRound:
     def add(self, answer: RawNode) -> None:
         self._has_answer = True
         self._readings |= {gpu.device.address: gpu for gpu in answer.gpus}
-        self._nics |= {nic.device.path: nic for nic in answer.nics}
+        for nic in answer.nics:
+            self._nics[nic.device.path] = _with_errors_of(self._nics.get(nic.device.path), nic)
         self._misread |= answer.misread
         self.errors[FailureKind.ERROR.value] += len(answer.misread)
 
@@ -50,3 +51,15 @@ class PendingRound:
         node = replace(self.node, gpus=gpus, nics=nics, misread=self._misread)
         self._readings, self._nics, self._misread, self._has_answer = {}, {}, {}, False
         return node
+
+
+def _with_errors_of(earlier: RawNic | None, later: RawNic) -> RawNic:
+    """Errors are read seldom, so they must outlast a reading that overtakes theirs."""
+    if not earlier or earlier.device != later.device:
+        return later
+    errors = {port.number: port.errors for port in earlier.ports}
+    ports = (
+        replace(port, errors=errors.get(port.number)) if port.errors is None else port
+        for port in later.ports
+    )
+    return replace(later, ports=tuple(ports))
