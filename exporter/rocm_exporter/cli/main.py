@@ -24,6 +24,7 @@ COMMANDS = (
     "usage",
     "store",
     "fleet",
+    "retire",
     "doctor",
     "slurm",
     "migrate",

@@ -49,7 +49,7 @@ def sign(note: str, duration: str | None, undo: bool) -> Signature:
         time=now,
         by=click.format_filename(_operator()),  # which makes text of any bytes
         note=click.format_filename(note),
-        until=None if duration is None else now + _seconds(duration),
+        until=None if duration is None else now + seconds_of("--for", duration),
     )
 
 
@@ -70,11 +70,11 @@ def say_what_keeps_it_out(node: LocalNode, board: int | None, gpu: str | None) -
         click.echo(f"{gpu} stays out of service: {', '.join(reasons)}")
 
 
-def _seconds(duration: str) -> float:
+def seconds_of(flag: str, duration: str) -> float:
     seconds = spellings.seconds(duration)
     if not isinstance(seconds, int | float) or not 0 < seconds <= LONGEST_DAYS * DAY:
         raise click.UsageError(
-            f"--for: expected a time such as 30m, 2h or 7d, up to {LONGEST_DAYS}d, "
+            f"{flag}: expected a time such as 30m, 2h or 7d, up to {LONGEST_DAYS}d, "
             f"and not {duration!r:.80}"
         )
     return seconds

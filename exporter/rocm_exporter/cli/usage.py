@@ -57,7 +57,8 @@ USUAL_PERIOD, WHOLE_STORE = "30d", "1970-01-02"
     "--url",
     "urls",
     multiple=True,
-    help="Ask this exporter, or these, such as gpu[01-04]. It can be given several times.",
+    help="Ask this fleet service or exporter, or these exporters, such as gpu[01-04]. "
+    "It can be given several times.",
 )
 @click.option(
     "--url-file",

@@ -59,6 +59,10 @@ def ask_exporters(
     """One answer for each node, with no row in two, and for each exporter that gave none, why."""
     addresses = list(dict.fromkeys(address for url in urls for address in expanded(url)))
     answers, failures = _ask_each(settings, query, addresses)
+    if len(addresses) > 1 and (fleets := [url for url in answers if answers[url].fleet]):
+        raise SettingsError(
+            f"url: {fleets[0]} is a fleet service; ask it alone, or some use would count twice"
+        )
     overlap = find_overlap(answers, query)
     nodes = [answers[address] for address in overlap.apart]
     if repeats := len(answers) - len(overlap.apart) - len(overlap.to_compare):

@@ -12,7 +12,7 @@ from rocm_exporter.reports.query import JobFacts, JobFault
 MAX_FAULTS = 50
 # A job dies of one of these at once, and only a later sample finds it.
 _FOUND_LATE = ("lost", "unresponsive", "firmware_frozen", "ecc_uncorrectable", "nic_down")
-_LATE_SECONDS = 15
+LATE_SECONDS = 15
 
 HadGpu = Callable[[str, float, float], bool]  # whether it had that GPU between those times
 
@@ -36,7 +36,7 @@ def faults_met(
 
     found: dict[tuple[str, str, bool], JobFault] = {}
     for entry in entries:
-        start = entry.start - _LATE_SECONDS * (entry.name in _FOUND_LATE)
+        start = entry.start - LATE_SECONDS * (entry.name in _FOUND_LATE)
         end = math.inf if entry.end is None else entry.end
         if not (met_on := [gpu for gpu in _gpus_of(entry, gpus) if was_there(gpu, start, end)]):
             continue

@@ -4,6 +4,7 @@ Each key is an SQL expression on the tables `usage` and `tenants`, joined. To ad
 """
 
 import re
+from collections.abc import Collection
 
 UNATTRIBUTED, NONE = "(unattributed)", "(none)"  # the second is for rows that lack the key
 
@@ -67,3 +68,9 @@ def sql_of(key: str) -> str:
 def words_of(model: str) -> frozenset[str]:
     """People call "AMD Instinct MI300X" by any of these, in any case."""
     return frozenset(re.findall(r"\w+", model.casefold()))
+
+
+def is_model_among(model: str, wanted: Collection[str]) -> bool:
+    if model == NONE:
+        return NONE in wanted
+    return any(words <= words_of(model) for words in map(words_of, wanted) if words)

@@ -13,7 +13,6 @@ from rocm_exporter.reports.prices import Prices
 from rocm_exporter.reports.query import (
     SCHEMA_VERSION,
     JobFacts,
-    JobFault,
     NodeUsage,
     UsageQuery,
     UsageRow,
@@ -53,6 +52,8 @@ class UsageReport(msgspec.Struct, kw_only=True):
     unanswered: Mapping[str, str]  # why, by URL
     narrowed_nodes: list[str]  # that showed only some tenants, as a sidecar does
     older_nodes: list[str]  # that run release 0.2
+    retired_nodes: list[str]  # these two are a fleet service's; see `FleetFacts`
+    lag_seconds: float
     simulated: bool
     prices: Prices
     unused_prices: list[str]  # for a model that nobody held
@@ -91,19 +92,22 @@ def merge(
     nobodys = total_of(UNATTRIBUTED, (node.unattributed for node in whole if node.unattributed))
     missing = [
         *(f"no answer from {why}" for why in unanswered.values()),
-        *(f"{node.node}: {words}" for node in nodes for words in node.missing),
+        *(w if node.fleet else f"{node.node}: {w}" for node in nodes for w in node.missing),
     ]
+    fleets = [node.fleet for node in nodes if node.fleet]
     jobs = sorted({row.job for row in rows if row.job and query.subject}, key=lambda job: job.start)
     return UsageReport(
         by=query.by,
         filters=query.filters,
         **period._asdict(),
-        nodes=sorted(node.node for node in nodes),
+        nodes=sorted(name for n in nodes for name in (n.fleet.nodes if n.fleet else [n.node])),
         complete=not missing,
         missing=missing,
         unanswered=unanswered,
         narrowed_nodes=sorted(node.node for node in nodes if _is_narrowed(node, query)),
         older_nodes=sorted(node.node for node in nodes if node.filters is None),
+        retired_nodes=[name for fleet in fleets for name in fleet.retired],
+        lag_seconds=max((fleet.lag_seconds for fleet in fleets), default=0.0),
         simulated=any(node.simulated for node in nodes),
         prices=prices,
         unused_prices=prices.unused(held_models),
@@ -158,19 +162,15 @@ def _priced_rows(
             for key, value in zip(asked[:count], row.keys, strict=False)
         )
         priced.key = ",".join(priced.keys)
-        if job := row.job:
-            faults = tuple(_on_node(prefix, fault) for fault in job.faults)
+        if node.fleet:
+            pass  # its jobs name their nodes
+        elif job := row.job:
+            faults = job.faults if is_alone else tuple(f.on_node(node.node) for f in job.faults)
             priced.job = replace(job, nodes=(node.node,), faults=faults)
         elif query.by == "job" and row.key not in (NONE, UNATTRIBUTED):
             # Release 0.2 gives only the number, so this must not join a known user's job.
             priced.job = JobFacts(id=row.key, start=0, end=0, nodes=(node.node,))
         yield priced
-
-
-def _on_node(prefix: str, fault: JobFault) -> JobFault:
-    return replace(
-        fault, gpu=fault.gpu and prefix + fault.gpu, nic=fault.nic and prefix + fault.nic
-    )
 
 
 def _priced(row: UsageRow, prices: Prices, gpu_hour_price: float) -> PricedRow:

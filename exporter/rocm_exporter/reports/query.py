@@ -12,6 +12,7 @@ from rocm_exporter.tenants.selection import Selection
 from rocm_exporter.usage.conditions import UNMEASURED, Conditions
 
 SCHEMA_VERSION = 1
+PAGE_STREAM = "application/x-ndjson"  # a fleet service's answer: all its pages, one to a line
 LAST_TIME = 253_402_300_799  # of the year 9999
 
 # An answer that passes these limits is refused as it is decoded.
@@ -121,6 +122,11 @@ class JobFault(msgspec.Struct, frozen=True, kw_only=True):
     def place(self) -> str:
         return self.gpu or self.nic
 
+    def on_node(self, node: str) -> "JobFault":
+        return replace(
+            self, gpu=self.gpu and f"{node}/{self.gpu}", nic=self.nic and f"{node}/{self.nic}"
+        )
+
 
 class JobFacts(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """One run of a Slurm job, or a workload, whose name is both ids. What is unknown is empty."""
@@ -170,6 +176,14 @@ class UsageRow(msgspec.Struct, kw_only=True, gc=False):
 FIGURES = UsageRow.__struct_fields__[1 : UsageRow.__struct_fields__.index("keys")]
 
 
+class FleetFacts(msgspec.Struct, frozen=True, kw_only=True):
+    """What a fleet service adds. Its rows name the nodes of their GPUs, jobs and faults."""
+
+    nodes: list[_Text]
+    retired: list[_Text] = []  # the nodes whose missing records an operator has given up
+    lag_seconds: _Amount = 0.0  # the most, at the period's end, that a node is about to send
+
+
 class NodeUsage(msgspec.Struct, kw_only=True):
     schema_version: int = SCHEMA_VERSION
     node: _Text = ""
@@ -188,3 +202,4 @@ class NodeUsage(msgspec.Struct, kw_only=True):
     # A digest of the period's first stored row, or empty if the store begins within the period.
     first_record: _Text = ""
     missing: list[_Text] = []  # in words, what the period lacks; empty if the answer is complete
+    fleet: FleetFacts | None = None

@@ -10,9 +10,9 @@ from rocm_exporter.hardware.command_scan import COMMAND_PROCESSES
 from rocm_exporter.model import Snapshot
 from rocm_exporter.reports.faults_met import faults_met, may_be_shown
 from rocm_exporter.reports.query import JobFacts, UsageRow
+from rocm_exporter.reports.sums import JOULES_PER_KWH
 from rocm_exporter.run.curves import RunCurves
 from rocm_exporter.run.faults import FaultLog
-from rocm_exporter.store.usage_sums import JOULES_PER_KWH
 from rocm_exporter.tenants.cgroups import COMMAND
 from rocm_exporter.usage.claimants import LEAST_USER_BYTES
 from rocm_exporter.usage.hours import HOUR, HourlyUsage, HourRow

@@ -9,9 +9,9 @@ from rocm_exporter.reports.causes import COMMAND as NOUN
 from rocm_exporter.reports.explanation import explain
 from rocm_exporter.reports.query import UsageRow
 from rocm_exporter.reports.rows import total_of
+from rocm_exporter.reports.sums import JOULES_PER_KWH
 from rocm_exporter.run.record import CommandRecord
 from rocm_exporter.run.recording import RunEnd, RunOrder
-from rocm_exporter.store.usage_sums import JOULES_PER_KWH
 from rocm_exporter.tenants.cgroups import COMMAND
 from rocm_exporter.views.figures import counted, duration
 from rocm_exporter.views.job_report import findings, footnotes, gpu_table, local_date

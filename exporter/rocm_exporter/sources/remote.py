@@ -22,9 +22,11 @@ from rocm_exporter._helpers.token_file import read_token
 from rocm_exporter.history.report import History, HistoryError
 from rocm_exporter.model import SCHEMA_VERSION, Feature, Snapshot
 from rocm_exporter.pipeline.freshness import aged
-from rocm_exporter.reports.query import NodeUsage, UsageQuery
+from rocm_exporter.reports.query import PAGE_STREAM, NodeUsage, UsageQuery
+from rocm_exporter.reports.retirement import Retired, Retirement
 from rocm_exporter.settings import RemoteSettings, SettingsError
 from rocm_exporter.sources.addresses import exporter_url
+from rocm_exporter.sources.page_stream import read_pages
 from rocm_exporter.sources.source import Source
 from rocm_exporter.sources.status import Link, without_status
 
@@ -99,6 +101,19 @@ class RemoteExporter:
         # The cursor goes back to the exporter as it came.
         return replace(escaped_unless_clean(page), next=page.next)
 
+    async def retire(self, order: Retirement) -> Retired:
+        """Of a fleet service."""
+        url = self.url.parent / "retire"
+        try:
+            async with self._get(url, None, USAGE_TIMEOUT_SECONDS, order) as response:
+                if response.status in (404, 405):
+                    raise ValueError("it is not a fleet service")
+                if response.status in (400, 503):
+                    raise ValueError(await _refusal(response))
+                return msgspec.json.decode(await read_answer(response), type=Retired)
+        except RemoteError as error:
+            raise HistoryError(str(error)) from None
+
     async def _fetch_stored(
         self, route: str, query: Mapping[str, str], kind: type[_StoreAnswer], seconds: float
     ) -> _StoreAnswer:
@@ -109,7 +124,10 @@ class RemoteExporter:
                     raise _UnknownQuestionError(f"{url}: {one_line(await _refusal(response))}")
                 if response.status in (404, 503):  # the route says why
                     raise ValueError(await _refusal(response))
-                answer = msgspec.json.decode(await read_answer(response), type=kind)
+                if response.content_type == PAGE_STREAM:
+                    answer = msgspec.convert(await read_pages(response), kind)
+                else:
+                    answer = msgspec.json.decode(await read_answer(response), type=kind)
                 if answer.schema_version != kind().schema_version:
                     raise ValueError(f"its answer has the schema {answer.schema_version}")
         except RemoteError as error:
@@ -118,17 +136,24 @@ class RemoteExporter:
 
     @contextlib.asynccontextmanager
     async def _get(
-        self, url: URL, query: Mapping[str, str] | None = None, seconds: float | None = None
+        self,
+        url: URL,
+        query: Mapping[str, str] | None = None,
+        seconds: float | None = None,
+        posted: msgspec.Struct | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """A failure, or a ValueError in the block, raises RemoteError."""
         seconds = seconds or TIMEOUT_SECONDS
-        timeout = aiohttp.ClientTimeout(seconds, connect=TIMEOUT_SECONDS)
+        timeout = aiohttp.ClientTimeout(connect=TIMEOUT_SECONDS)
         try:
             headers, tls = self._credentials()  # read anew, since they are rotated
             async with (
+                asyncio.timeout(seconds) as deadline,
                 aiohttp.ClientSession(timeout=timeout, headers=headers) as session,
-                session.get(
+                session.request(
+                    "POST" if posted else "GET",
                     url,
+                    json=posted and msgspec.to_builtins(posted),
                     params=query,
                     ssl=tls,
                     server_hostname=self._settings.server_name,
@@ -137,6 +162,8 @@ class RemoteExporter:
             ):
                 if response.status in (401, 403):
                     raise ValueError(f"HTTP {response.status}: {await _refusal(response)}")
+                if response.content_type == PAGE_STREAM and url.name == "usage":
+                    deadline.reschedule(None)  # `read_pages` has limits of its own
                 yield response
         except TimeoutError as error:
             waited = TIMEOUT_SECONDS if isinstance(error, aiohttp.ClientError) else seconds

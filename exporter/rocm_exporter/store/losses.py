@@ -47,12 +47,14 @@ def unseen(database: sqlite3.Connection, folder: Path) -> list[Loss]:
 def missing_from(database: sqlite3.Connection, folder: Path, period: Period) -> list[str]:
     """In words. A bill is known to lack these for good, and may lack the rest until it is seen."""
     hours = marked_hours(folder)  # first, since the mark goes once its loss is recorded
-    return [
-        loss.message
-        for loss in (*load(database, folder), *([of_unwritten(hours)] if hours else ()))
-        if any(overlap(period, lost) for lost in loss.periods)
-        or (loss.may_touch_any_period and loss.seen_time is None and period[0] < loss.time)
-    ]
+    known = *load(database, folder), *([of_unwritten(hours)] if hours else ())
+    return [loss.message for loss in known if touches(loss, period)]
+
+
+def touches(loss: Loss, period: Period) -> bool:
+    return any(overlap(period, lost) for lost in loss.periods) or (
+        loss.may_touch_any_period and loss.seen_time is None and period[0] < loss.time
+    )
 
 
 def acknowledge(folder: Path, now: float) -> list[Loss]:
@@ -122,8 +124,10 @@ def overlap(one: Period, other: Period) -> bool:
 def in_words(periods: tuple[Period, ...]) -> str:
     if len(periods) > NAMED_PERIODS:
         return f"in {len(periods)} periods {in_words(((periods[0][0], periods[-1][1]),))}"
-    return " and ".join(f"from {_date(since)} to {_date(until)} UTC" for since, until in periods)
+    return " and ".join(
+        f"from {utc_minute(since)} to {utc_minute(until)} UTC" for since, until in periods
+    )
 
 
-def _date(unix_time: float) -> str:
+def utc_minute(unix_time: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.gmtime(unix_time))

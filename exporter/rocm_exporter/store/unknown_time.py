@@ -34,11 +34,11 @@ def unknown_gpu_hours(database: sqlite3.Connection, since: float, until: float) 
         return 0.0
     hours = [hour for (hour,) in database.execute("SELECT hour FROM hours ORDER BY hour")]
     counts = _gpu_counts(database, hours, since, until)
-    unknown = _gpu_seconds(counts, since, until)
+    unknown = gpu_seconds(counts, since, until)
     for hour in hours:
         start, end = max(since, hour * HOUR), min(until, (hour + 1) * HOUR)
         if start < end:
-            unknown -= min(_booked(database, hour, start, end), _gpu_seconds(counts, start, end))
+            unknown -= min(_booked(database, hour, start, end), gpu_seconds(counts, start, end))
     return unknown / HOUR if unknown > ROUNDING_SECONDS else 0.0
 
 
@@ -75,7 +75,7 @@ def _gpu_counts(
     return [(-math.inf, counts[0][1]), *counts[1:], (math.inf, 0)] if counts else []
 
 
-def _gpu_seconds(counts: _GpuCounts, start: float, end: float) -> float:
+def gpu_seconds(counts: _GpuCounts, start: float, end: float) -> float:
     first, last = (bisect.bisect_right(counts, (at, math.inf)) for at in (start, end))
     return sum(
         gpus * (min(end, until) - max(start, since))

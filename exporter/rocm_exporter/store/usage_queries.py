@@ -10,11 +10,12 @@ from rocm_exporter._helpers.text import clean, escaped
 from rocm_exporter.reports.keys import UNATTRIBUTED
 from rocm_exporter.reports.query import NodeUsage, UsageQuery
 from rocm_exporter.reports.rows import one_owners, summed
+from rocm_exporter.reports.sums import row_of
 from rocm_exporter.store import job_queries, losses, queries
 from rocm_exporter.store.database import FILE_NAME, reading
 from rocm_exporter.store.runs import RunKind, load_runs
 from rocm_exporter.store.unknown_time import unknown_gpu_hours
-from rocm_exporter.store.usage_sums import PART, SUMS, PageReader, row_of
+from rocm_exporter.store.usage_sums import PART, SUMS, PageReader
 from rocm_exporter.tenants.jobs import Job
 from rocm_exporter.usage.hours import HOUR
 

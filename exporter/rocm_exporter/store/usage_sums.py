@@ -9,21 +9,21 @@ import json
 import math
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from rocm_exporter._helpers.text import clean, escaped
 from rocm_exporter.history.report import HistoryError
 from rocm_exporter.reports.days import Calendar
-from rocm_exporter.reports.keys import NONE, RECORD, WORKLOAD, sql_of, words_of
-from rocm_exporter.reports.query import FIGURES, JobFacts, UsageQuery, UsageRow
+from rocm_exporter.reports.keys import RECORD, WORKLOAD, is_model_among, sql_of
+from rocm_exporter.reports.query import FIGURES, UsageQuery, UsageRow
+from rocm_exporter.reports.sums import JOULES_PER_KWH, RowSums, job_columns
 from rocm_exporter.store import queries
 from rocm_exporter.store.runs import RunKind, load_runs
 from rocm_exporter.tenants.selection import Selection
-from rocm_exporter.usage.conditions import CONDITIONS, MAXIMA, UNMEASURED, conditions_of
+from rocm_exporter.usage.conditions import CONDITIONS, MAXIMA
 from rocm_exporter.usage.hours import HOUR
 
-JOULES_PER_KWH = 3_600_000
 SLICE_HOURS = 6
 PAGE_SECONDS = 20  # after which a page by time ends, however few rows it has
 
@@ -58,23 +58,8 @@ TENANTS_OF_JOB = """FROM tenants WHERE (job != '' AND job = :job) OR (array_job 
 # The second pair of tables has held time that is not stored yet; see `job_queries.py`.
 _STORED = "usage LEFT JOIN tenants ON tenants.id = tenant"
 _UNBOOKED = "unbooked_usage AS usage JOIN unbooked_tenants AS tenants ON tenants.id = tenant"
-# What tells the runs of jobs apart. Each is empty for a tenant that is no job.
-_RUN = tuple(
-    f"coalesce(CASE WHEN job != '' THEN {column} END, '')"
-    for column in (
-        "job",
-        "array_job",
-        "coalesce(nullif(tenants.cluster, ''), usage.cluster)",
-        "user",
-        "account",
-        "queue",
-        "CAST(job_start AS TEXT)",
-    )
-)
-_WORKLOAD_AS_RUN = (WORKLOAD, WORKLOAD, "usage.cluster", *["''"] * 4)
-_PEAK = FIGURES.index("peak_memory_bytes")
 
-_Group = tuple[str, ...]  # the keys' values as they are stored, and then those of _RUN
+_Group = tuple[str, ...]  # the keys' values as they are stored, and then those of `job_columns`
 
 
 class UsagePage(NamedTuple):
@@ -82,21 +67,6 @@ class UsagePage(NamedTuple):
     next: str | None
     cut_gpu_hours: float
     gpus: dict[str, set[str]]  # of each job, by its number
-
-
-class _Sums:
-    __slots__ = ("conditions", "cut", "end", "figures", "model", "start")
-
-    def __init__(self) -> None:
-        self.figures: list[float] = [0] * len(FIGURES)
-        self.cut, self.start, self.end = 0.0, math.inf, 0.0
-        self.conditions, self.model = UNMEASURED, ""
-
-    def add(self, start: float, end: float, cut: float, figures: Sequence[float]) -> None:
-        peak = max(self.figures[_PEAK], figures[_PEAK])
-        self.figures = [a + b for a, b in zip(self.figures, figures, strict=True)]
-        self.figures[_PEAK] = peak
-        self.cut, self.start, self.end = self.cut + cut, min(self.start, start), max(self.end, end)
 
 
 class PageReader:
@@ -108,14 +78,10 @@ class PageReader:
         self._database, self._query, self._limit = database, query, limit or math.inf
         self._is_by_time = query.paging == "time" and not query.job  # a job is read by its index
         self._calendar = Calendar(query.utc_offsets)
-        self._columns = [sql_of(key) for key in query.keys]
-        if query.workload:
-            self._columns += _WORKLOAD_AS_RUN
-        elif query.job or "job" in query.keys:
-            self._columns += _RUN
+        self._columns = [*map(sql_of, query.keys), *job_columns(query)]
         self._values: dict[str, Any] = {"node": node, "job": query.job, "day": ""}
         self._values["workload"] = query.workload
-        self._sums: dict[_Group, _Sums] = {}
+        self._sums: dict[_Group, RowSums] = {}
         self._gpus: dict[str, set[str]] = {}
         self._since = query.since
         self._after: _Group | None = None  # a page by key has the groups between these two
@@ -215,12 +181,11 @@ class PageReader:
             if (self._after and group <= self._after) or (self._last and group > self._last):
                 continue
             if not (sums := self._sums.get(group)):
-                sums = self._sums[group] = _Sums()
+                sums = self._sums[group] = RowSums()
             sums.add(start, end, cut, rest[: len(FIGURES)])
             if self._query.subject:
                 gpus, model, *met = rest[len(FIGURES) :]
-                sums.conditions = sums.conditions.plus(conditions_of(met))
-                sums.model = model or sums.model
+                sums.add_conditions(model, met)
                 self._gpus.setdefault(group[len(self._query.keys)], set()).update(gpus.split(","))
             if len(self._sums) > 1.5 * self._limit:
                 self._drop_later_groups()
@@ -230,34 +195,9 @@ class PageReader:
             kept = heapq.nsmallest(int(self._limit), self._sums)
             self._sums, self._last = {group: self._sums[group] for group in kept}, kept[-1]
 
-    def _row(self, group: _Group, sums: _Sums) -> UsageRow:
-        count = len(self._query.keys)
-        shown = tuple(map(escaped, group))
-        row = row_of(shown[:count], sums.figures)
-        if self._query.subject:
-            row.conditions, row.model = sums.conditions, escaped(sums.model)
-        if any(shown[count:]):
-            number, array_id, cluster, user, account, partition, start = shown[count:]
-            row.job = JobFacts(
-                id=number,
-                array_id=array_id,
-                cluster=cluster,
-                user=user,
-                account=account,
-                partition=partition,
-                start=max(0.0, min(float(start or sums.start), sums.start)),
-                end=sums.end,
-            )
-        return row
-
-
-def row_of(keys: tuple[str, ...], sums: Sequence[Any]) -> UsageRow:
-    """Time that was booked and taken back again may leave a sum just beside 0."""
-    figures = {
-        name: value if value > 1e-12 else type(value)(0)
-        for name, value in zip(FIGURES, sums, strict=True)
-    }
-    return UsageRow(key=",".join(keys), keys=keys, **figures)
+    def _row(self, group: _Group, sums: RowSums) -> UsageRow:
+        sums.model = escaped(sums.model)
+        return sums.row(self._query, tuple(map(escaped, group)))
 
 
 def _filters(query: UsageQuery) -> Iterator[str]:
@@ -282,9 +222,7 @@ def _add_functions(database: sqlite3.Connection, query: UsageQuery) -> None:
     @functools.lru_cache(maxsize=4096)
     def wanted(index: int, name: bytes | None) -> bool:
         key, values = where[index]
-        if key == "model" and shown(name) != NONE:
-            return any(words <= words_of(shown(name)) for words in map(words_of, values) if words)
-        return shown(name) in values
+        return is_model_among(shown(name), values) if key == "model" else shown(name) in values
 
     @functools.lru_cache(maxsize=4096)
     def label_value(labels: str | None, key: str) -> str | None:

@@ -56,6 +56,8 @@ def notes(report: UsageReport) -> Iterator[str]:
         yield f"Unknown, since nothing was recorded: {report.unknown_gpu_hours:.3f} GPU-hours."
     if report.cut_gpu_hours:
         yield f"Prorated, since the period cuts an hour: {report.cut_gpu_hours:.3f} held GPU-hours."
+    if report.lag_seconds >= 1:
+        yield f"Not yet sent: up to the last {report.lag_seconds:.0f} s of the period."
     yield from cautions(report)
 
 
@@ -101,6 +103,8 @@ def cautions(report: UsageReport) -> Iterator[str]:
         yield f"Not used, since nobody held such a model: the price of {' and of '.join(names)}."
     if nodes := report.narrowed_nodes:
         yield f"Only some tenants are shown of {_listed(nodes, MAX_LISTED_NODES)}."
+    if nodes := report.retired_nodes:
+        yield f"Left out, as retired: the missing records of {_listed(nodes, MAX_LISTED_NODES)}."
     if nodes := report.older_nodes:
         yield (
             f"Release 0.2 runs on {_listed(nodes, MAX_LISTED_NODES)}. It knows a job by its number "

@@ -12,6 +12,7 @@ import asyncpg
 from rocm_exporter._helpers.text import one_line
 from rocm_exporter.fleet.database.transaction import (
     PARAMETER,
+    STREAMED_ROWS,
     FetchedRow,
     FleetDatabase,
     FleetDatabaseError,
@@ -23,7 +24,9 @@ WRITERS, READERS = 4, 3
 CONNECT_SECONDS = 10
 # A service that hangs in a transaction must not keep its locks from the others.
 _BEGIN_WRITING = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '60s'"
-_BEGIN_READING = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+# Reports differ too much to share a plan, and compiling one takes longer than most of them run.
+_BEGIN_READING = """BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
+    SET LOCAL plan_cache_mode = force_custom_plan; SET LOCAL jit = off"""
 _LABEL_VALUE = re.compile(r"\blabel_value\(([\w.]+), (:\w+|'[^']*')\)")
 _FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
 
@@ -41,6 +44,13 @@ class _PostgresTransaction(Transaction):
                 sql, *(values[name] for name in names)
             )
         return rows
+
+    async def stream(self, sql: str, /, **values: Any) -> AsyncIterator[Sequence[FetchedRow]]:
+        sql, names = _translated(sql)
+        with _explaining(self._name):
+            cursor = await self._connection.cursor(sql, *(values[name] for name in names))
+            while rows := await cursor.fetch(STREAMED_ROWS):
+                yield rows
 
     async def execute_many(self, sql: str, rows: Sequence[SqlValues]) -> None:
         if rows:

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from rocm_exporter.fleet.database.transaction import (
     PARAMETER,
+    STREAMED_ROWS,
     FetchedRow,
     FleetDatabase,
     FleetDatabaseError,
@@ -37,9 +38,12 @@ class _SqliteConnection(Transaction):
         self._open: sqlite3.Connection | None = None
 
     async def fetch(self, sql: str, /, **values: Any) -> Sequence[FetchedRow]:
-        sql, lists = _translated(sql)
-        values |= {name: json.dumps(list(values[name])) for name in lists}
-        return await self._call(lambda database: database.execute(sql, values).fetchall())
+        return await self._call(lambda database: _cursor(database, sql, values).fetchall())
+
+    async def stream(self, sql: str, /, **values: Any) -> AsyncIterator[Sequence[FetchedRow]]:
+        cursor = await self._call(lambda database: _cursor(database, sql, values))
+        while rows := await self._call(lambda _: cursor.fetchmany(STREAMED_ROWS)):
+            yield rows
 
     async def execute_many(self, sql: str, rows: Sequence[SqlValues]) -> None:
         if rows:
@@ -127,6 +131,11 @@ async def _borrowed(
             yield connection
     finally:
         pool.put_nowait(connection)
+
+
+def _cursor(database: sqlite3.Connection, sql: str, values: dict[str, Any]) -> sqlite3.Cursor:
+    sql, lists = _translated(sql)
+    return database.execute(sql, values | {name: json.dumps(list(values[name])) for name in lists})
 
 
 @functools.lru_cache(maxsize=512)

@@ -10,11 +10,12 @@ stands alone. SQLite gives a boolean as 0 or 1.
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Protocol
 
 SqlValues = Mapping[str, Any]
+STREAMED_ROWS = 2000
 # Text in quotes is matched only to be passed over.
 PARAMETER = re.compile(r"'[^']*'|\bIN \(:(?P<list>\w+)\)|(?<!:):(?P<name>[a-z_]\w*)")
 
@@ -37,6 +38,10 @@ class Transaction(ABC):
 
     @abstractmethod
     async def fetch(self, sql: str, /, **values: Any) -> Sequence[FetchedRow]: ...
+
+    @abstractmethod
+    def stream(self, sql: str, /, **values: Any) -> AsyncIterator[Sequence[FetchedRow]]:
+        """`STREAMED_ROWS` at a time."""
 
     @abstractmethod
     async def execute_many(self, sql: str, rows: Sequence[SqlValues]) -> None:

@@ -10,7 +10,8 @@ from rocm_exporter.fleet.protocol import Batch, Receipt, RunChanges
 # A batch of an earlier run may come late, and must not say goodbye for the present one.
 _NOTE_CONTACT = """UPDATE nodes SET run = :run, name = :name, cluster = :cluster,
         simulated = :simulated, version = :version, send_interval = :interval,
-        has_backlog = :has_backlog, last_contact = :now, goodbye_time = :goodbye_time,
+        has_backlog = :has_backlog, backlog_since = :backlog_since,
+        last_contact = :now, goodbye_time = :goodbye_time,
         retired_time = NULL, booked_until = coalesce(:booked_until, booked_until)
     WHERE id = :node AND coalesce(run, 0) <= :run"""
 _NOTE_BOOKED = "UPDATE nodes SET booked_until = :until WHERE id = :node AND booked_until < :until"
@@ -26,14 +27,17 @@ async def take_batch(transaction: Transaction, batch: Batch, now: float) -> Rece
             await _take_changes(transaction, run, changes, reader)
             changed[run.id] = run
     has_forgotten = own.sequence < batch.follows
-    if batch.sequence > own.sequence and not has_forgotten:
+    if has_forgotten:
+        await gaps.note_restored_database(transaction, own, now)
+    elif batch.sequence > own.sequence:
+        if not own.sequence:
+            await gaps.note_unsent_end(transaction, own, runs.values(), batch)
         own.sequence, changed[own.id] = batch.sequence, own
         await history.take_boards(transaction, own, batch, reader)
         await history.take_open_findings(transaction, own, batch, reader)
         await history.take_operator_records(transaction, own, batch, reader)
         await gaps.take_gaps(transaction, own, batch, reader)
-        has_all = all(run.revision >= run.sent.revision for run in runs.values())
-        await _note_contact(transaction, own, batch, now, has_all and not batch.status.has_backlog)
+        await _note_contact(transaction, own, batch, now, gaps.backlog_since(runs.values(), batch))
     await save_runs(transaction, list(changed.values()))
     await transaction.execute_many(
         _NOTE_BOOKED,
@@ -61,9 +65,11 @@ async def _take_changes(
 
 
 async def _note_contact(
-    transaction: Transaction, run: KnownRun, batch: Batch, now: float, has_all: bool
+    transaction: Transaction, run: KnownRun, batch: Batch, now: float, backlog_since: float | None
 ) -> None:
     record, status = run.sent.record, batch.status
+    has_left = status.is_stopping and backlog_since is None
+    has_left = has_left and not await gaps.has_running_job(transaction, run)
     await transaction.execute(
         _NOTE_CONTACT,
         node=run.node,
@@ -73,8 +79,9 @@ async def _note_contact(
         simulated=record.simulated,
         version=column_text(status.version),
         interval=status.interval,
-        has_backlog=not has_all,
+        has_backlog=backlog_since is not None,
+        backlog_since=backlog_since,
         now=now,
-        goodbye_time=now if status.is_stopping and has_all else None,
+        goodbye_time=now if has_left else None,
         booked_until=run.booked_until or None,
     )

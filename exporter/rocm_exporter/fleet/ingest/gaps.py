@@ -1,7 +1,7 @@
-"""Takes what tells how complete a bill is: a node's counts of GPUs, and its losses."""
+"""Takes what tells how complete a bill is: a node's counts of GPUs, and what has not come."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Annotated, NamedTuple
 
 import msgspec
@@ -14,14 +14,17 @@ from rocm_exporter.fleet.database.transaction import (
     overwriting,
 )
 from rocm_exporter.fleet.ingest.records import RecordReader, column_text
-from rocm_exporter.fleet.ingest.runs import KnownRun, booked_before
+from rocm_exporter.fleet.ingest.runs import SAME_TIME_SECONDS, KnownRun, booked_before
 from rocm_exporter.fleet.protocol import Batch, key_of
 from rocm_exporter.history.report import Loss
 from rocm_exporter.reports.query import LAST_TIME
 from rocm_exporter.store import losses
 from rocm_exporter.store.backups import RESTORE
+from rocm_exporter.store.runs import RunKind
+from rocm_exporter.usage.hours import HOUR
 
 LEAST_LOSS_SECONDS = 1
+WHOLE_FLEET = 0  # in place of a node, for a loss of the service's own
 
 _SAVE_COUNT = f"""{insert_into("gpu_counts", ("node", "since", "gpus"))}
     ON CONFLICT (node, since) {overwriting(["gpus"])}"""
@@ -32,6 +35,16 @@ _SAVE_LOSS = f"""{insert_into("losses", _LOSS_COLUMNS)}
     WHERE losses.node = excluded.node"""
 _DROP_MENDED = f"""DELETE FROM losses WHERE node = :node AND store = :store
     AND id LIKE '{losses.UNREADABLE_JOB}%' AND NOT (key IN (:keys))"""
+
+_LAST_SENDER = """SELECT store, backlog_since FROM nodes JOIN runs ON runs.id = run
+    WHERE nodes.id = :node AND goodbye_time IS NULL AND retired_time IS NULL"""
+_RUNNING_JOB = """SELECT 1 FROM usage_hours JOIN tenants ON tenants.id = tenant
+    WHERE hour = :hour AND run = :run AND job != '' AND last >= :last LIMIT 1"""
+# The backup was made after that. A node that it does not know tells only of its own time.
+_LAST_KNOWN = """SELECT coalesce((SELECT last_contact FROM nodes WHERE id = :node),
+    (SELECT CAST(:start AS double precision) FROM nodes WHERE last_contact < :start LIMIT 1), 0)"""
+_SAVE_RESTORE = f"""{insert_into("losses", _LOSS_COLUMNS)} ON CONFLICT (key)
+    {overwriting(["time", "body"])} WHERE excluded.time < losses.time"""
 
 
 class _GpuCount(NamedTuple):
@@ -70,6 +83,68 @@ async def note_unsent_drops(transaction: Transaction, runs: Iterable[KnownRun]) 
             )
             rows.append(_row(run, loss))
     await transaction.execute_many(_SAVE_LOSS, rows)
+
+
+async def note_unsent_end(
+    transaction: Transaction, own: KnownRun, runs: Iterable[KnownRun], batch: Batch
+) -> None:
+    """At a run's first batch. A store that was wiped or rolled back, with no goodbye before, may
+    have recorded until the next one began."""
+    last = await transaction.fetch(_LAST_SENDER, node=own.node)
+    noted = [loss for loss, _ in RecordReader().each(batch.losses or (), Loss)]
+    for run in runs if last else ():
+        record, (store, backlog) = run.sent.record, last[0]
+        if record.kind is not RunKind.LIVE or run.node != own.node or run.revision:
+            continue
+        booked = await booked_before(transaction, own.node, record.start)
+        is_new = not record.parent and store != run.store
+        if not is_new and booked <= record.resumed_from + SAME_TIME_SECONDS:
+            continue
+        period = _datable(booked if backlog is None else backlog, record.start)
+        is_noted = any(n.id.startswith(RESTORE) and losses.touches(n, period) for n in noted)
+        if period[1] - period[0] >= LEAST_LOSS_SECONDS and not is_noted:
+            message = (
+                f"its store was replaced, and had not sent its records {losses.in_words((period,))}"
+            )
+            loss = Loss(
+                id=f"end-{record.id}", time=record.start, message=message, periods=(period,)
+            )
+            await transaction.execute(_SAVE_LOSS, **_row(own, loss))
+        return
+
+
+async def note_restored_database(transaction: Transaction, run: KnownRun, now: float) -> None:
+    """The nodes send again what they have, but one that came and went meanwhile cannot. All that
+    notice it within an hour make one loss."""
+    since = await transaction.fetch_value(_LAST_KNOWN, node=run.node, start=run.sent.record.start)
+    periods = (_datable(since, now),)
+    message = (
+        f"it was restored or replaced, and lacks any node that left {losses.in_words(periods)}"
+    )
+    loss = Loss(id="restored", time=since, message=message, periods=periods)
+    place = {"key": key_of(loss.id, now // HOUR), "node": WHOLE_FLEET, "store": ""}
+    await transaction.execute(_SAVE_RESTORE, **{**_row(run, loss), **place})
+
+
+def backlog_since(runs: Collection[KnownRun], batch: Batch) -> float | None:
+    """The earliest time that what is still to come may be of, or None if all has come."""
+
+    def complete_until(run: KnownRun) -> float:
+        record = run.sent.record
+        if record.kind is RunKind.CATCH_UP:
+            return record.resumed_from or record.boot_time
+        return max(record.start, run.booked_until - HOUR)  # an hour's rows come in any order
+
+    lacking = [run for run in runs if run.revision < run.sent.revision]
+    if not lacking and not batch.status.has_backlog:
+        return None
+    return min(map(complete_until, lacking or runs))
+
+
+async def has_running_job(transaction: Transaction, run: KnownRun) -> bool:
+    """Slurm's hooks go on recording it with the exporter down, so such a stop is no goodbye."""
+    hour, last = divmod(run.booked_until - SAME_TIME_SECONDS, HOUR)
+    return bool(await transaction.fetch(_RUNNING_JOB, hour=int(hour), run=run.id, last=last))
 
 
 async def _what_is_lacking(transaction: Transaction, node: int, loss: Loss) -> Loss | None:

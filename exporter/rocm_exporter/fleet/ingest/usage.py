@@ -3,10 +3,12 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from rocm_exporter.fleet.database.transaction import Transaction, insert_into, overwriting
+from rocm_exporter.fleet.database.views import IDLE
 from rocm_exporter.fleet.ingest.records import RecordReader, column_text
 from rocm_exporter.fleet.ingest.runs import KnownRun
 from rocm_exporter.fleet.ingest.tenants import KnownTenant, UsageGroup, add_groups, save_tenants
 from rocm_exporter.fleet.protocol import RunChanges, SentUse, key_of
+from rocm_exporter.store.runs import RunKind
 from rocm_exporter.store.usage_rows import FIGURE_COLUMNS, SUM_COLUMNS, StoredUse
 from rocm_exporter.usage.conditions import CONDITIONS
 from rocm_exporter.usage.hours import HOUR
@@ -27,7 +29,7 @@ _OF_DAY = {
     "first_time": f"min(CAST(hour AS bigint) * {HOUR} + first)",
     "last_time": f"max(CAST(hour AS bigint) * {HOUR} + last)",
     **{name: f"sum({name})" for name in SUM_COLUMNS},
-    "idle": "sum(greatest(0, watched - greatest(0, busy)))",
+    "idle": f"sum({IDLE})",
 }
 # Summing again cannot drift, as adding differences would, and a run's day has few rows.
 _SUM_DAY = f"""INSERT INTO usage_days (day, run, usage_group, {", ".join(_OF_DAY)})
@@ -37,7 +39,12 @@ _SUM_DAY = f"""INSERT INTO usage_days (day, run, usage_group, {", ".join(_OF_DAY
 _DROP_EMPTIED_GROUPS = """DELETE FROM usage_days
     WHERE day = :day AND run = :run AND NOT (usage_group IN (:groups))"""
 
-_RunDay = tuple[int, int]
+# Of the machine that a past was made on, only its clones may have told.
+_BOARDS = """SELECT address, first_seen, model FROM boards
+    WHERE node IN (SELECT id FROM nodes WHERE :node IN (id, cloned_from))
+    ORDER BY node = :node DESC, first_seen"""
+
+_RunHour = tuple[int, int]
 
 
 async def take_usage(
@@ -52,12 +59,17 @@ async def take_usage(
     latest = max(row.hour * HOUR + row.row.last for row in rows)
     run.booked_until = max(run.booked_until, min(latest, run.sent.until))
     tenants = await save_tenants(transaction, run, changes, rows, reader)
-    days = {(run.id, row.hour // DAY_HOURS) for row in rows}
+    if run.sent.record.kind is RunKind.PAST and not all(row.model for row in rows):
+        rows = await _with_models(transaction, run.node, rows)
+    changed = {(run.id, row.hour) for row in rows}
     for tenant in tenants.values():
         if tenant.is_regrouped:
-            days |= await _regroup(transaction, run.node, tenant)
+            changed |= await _regroup(transaction, run.node, tenant)
     await _save_rows(transaction, run, list(_counted(rows, run.counts_from)), tenants)
-    for number, day in sorted(days):
+    await transaction.execute_many(
+        "INSERT INTO changed_hours VALUES (:hour)", [{"hour": hour} for _, hour in changed]
+    )
+    for number, day in sorted({(number, hour // DAY_HOURS) for number, hour in changed}):
         hours = list(range(day * DAY_HOURS, (day + 1) * DAY_HOURS))
         groups = [
             group
@@ -75,6 +87,20 @@ def _stored(sent: SentUse) -> StoredUse:
     return StoredUse.of(
         (sent.hour, sent.tenant, *texts, sent.peak_bytes, *span, *sums, *conditions)
     )
+
+
+async def _with_models(
+    transaction: Transaction, node: int, rows: Sequence[StoredUse]
+) -> list[StoredUse]:
+    """Release 0.2 stored none, so it is that of the board which was then at the address."""
+    boards = await transaction.fetch(_BOARDS, node=node)
+
+    def model_of(row: StoredUse) -> str:
+        there = [(seen, model) for address, seen, model in boards if address == row.gpu]
+        earlier = [board for board in there if board[0] // HOUR <= row.hour]
+        return str(max(earlier or there[:1], default=(0, ""))[1])
+
+    return [row if row.model else row._replace(model=model_of(row)) for row in rows]
 
 
 def _counted(rows: Iterable[StoredUse], since: float | None) -> Iterator[StoredUse]:
@@ -109,7 +135,7 @@ async def _save_rows(
     await transaction.execute_many(f"DELETE FROM usage_hours WHERE {_ONE_ROW}", emptied)
 
 
-async def _regroup(transaction: Transaction, node: int, tenant: KnownTenant) -> set[_RunDay]:
+async def _regroup(transaction: Transaction, node: int, tenant: KnownTenant) -> set[_RunHour]:
     """Names that come late apply to the use before them, as they do on the node."""
     first, last = tenant.first_hour // DAY_HOURS, tenant.last_hour // DAY_HOURS
     found = await transaction.fetch(_DAYS_OF_NODE, node=node, first=first, last=last)
@@ -126,7 +152,7 @@ async def _regroup(transaction: Transaction, node: int, tenant: KnownTenant) -> 
             for (hour, run, gpu, _, _), group in zip(rows, groups, strict=True)
         ],
     )
-    return {(row["run"], row["hour"] // DAY_HOURS) for row in rows}
+    return {(row["run"], row["hour"]) for row in rows}
 
 
 async def _claim_hours(

@@ -8,15 +8,18 @@ from collections.abc import AsyncIterator, Callable
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from rocm_exporter.fleet.bills.team_hours import keep_summing
 from rocm_exporter.fleet.database.opening import opened
 from rocm_exporter.fleet.database.transaction import FleetDatabaseError
 from rocm_exporter.fleet.protocol import MAX_BATCH_BYTES, ROUTE
 from rocm_exporter.fleet.service.access import FleetGate
+from rocm_exporter.fleet.service.bills import add_bill_routes
 from rocm_exporter.fleet.service.intake import Intake
 from rocm_exporter.fleet.service.metrics import ServiceMetrics
 from rocm_exporter.fleet.service.state import SERVICE, FleetService, FleetSettings
 from rocm_exporter.outputs.http.listener import listening
 from rocm_exporter.outputs.http.refusals import refusal
+from rocm_exporter.outputs.http.routes import refuse_repeated_parameters
 from rocm_exporter.outputs.http.security.guard import Guard
 
 PROBE_SECONDS = 3
@@ -28,15 +31,24 @@ async def serving_fleet(
 ) -> AsyncIterator[int]:
     """Gives its port. Entering raises SettingsError or FleetDatabaseError."""
     guard = Guard(settings.web_config_file) if settings.web_config_file else None
-    middlewares = FleetGate(settings, guard).admit, _explain_database_errors
+    middlewares = (
+        FleetGate(settings, guard).admit,
+        refuse_repeated_parameters,
+        _explain_database_errors,
+    )
     app = web.Application(middlewares=middlewares, client_max_size=MAX_BATCH_BYTES + 1)
     if guard:
         guard.install(app)
     async with opened(settings.database) as database:
         app[SERVICE] = FleetService(database, clock)
         _add_routes(app)
-        async with listening(app, settings.listen, guard) as port:
-            yield port
+        summing = asyncio.create_task(keep_summing(database))
+        try:
+            async with listening(app, settings.listen, guard) as port:
+                yield port
+        finally:
+            summing.cancel()
+            await asyncio.wait([summing])
 
 
 def _add_routes(app: web.Application) -> None:
@@ -59,6 +71,7 @@ def _add_routes(app: web.Application) -> None:
     app.router.add_get("/readyz", readyz)
     app.router.add_get("/metrics", own_metrics)
     app.router.add_post(ROUTE, Intake(app[SERVICE], metrics).post)
+    add_bill_routes(app)
 
 
 class _DatabaseProbe:

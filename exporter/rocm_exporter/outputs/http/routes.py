@@ -38,11 +38,8 @@ def add_routes(app: web.Application, source: Source, settings: ServeSettings) ->
         return await _from_store(parts.history(request.query.get("gpu")))
 
     async def usage(request: web.Request) -> web.Response:
-        usual_period = (
-            {"since": time.time() - USUAL_PERIOD_SECONDS} if "job" not in request.query else {}
-        )
         try:
-            query = UsageQuery.from_parameters({**usual_period, **request.query})
+            query = usage_query_of(request, time.time())
         except ValueError as error:
             return refusal(400, error)
         # Release 0.2 sends an empty `job`, and would print one tenant's rows as the node's bill.
@@ -75,7 +72,7 @@ def add_routes(app: web.Application, source: Source, settings: ServeSettings) ->
         return dcgm_metrics()
 
     app.middlewares.append(_counting(status_of(source).errors))
-    app.middlewares.append(_refuse_repeats)
+    app.middlewares.append(refuse_repeated_parameters)
     get = app.router.add_get
     get("/metrics", _scrape(source, own_table, openmetrics=True))
     # OpenMetrics would not allow their names, and neither of those exporters speaks it.
@@ -89,6 +86,12 @@ def add_routes(app: web.Application, source: Source, settings: ServeSettings) ->
     add_page(app, source, parts, settings.interval)
 
 
+def usage_query_of(request: web.Request, now: float) -> UsageQuery:
+    """Raises ValueError."""
+    usual_period = {} if "job" in request.query else {"since": now - USUAL_PERIOD_SECONDS}
+    return UsageQuery.from_parameters({**usual_period, **request.query})
+
+
 async def _from_store(reading: Awaitable[object]) -> web.Response:
     try:
         found = await reading
@@ -98,7 +101,7 @@ async def _from_store(reading: Awaitable[object]) -> web.Response:
 
 
 @web.middleware
-async def _refuse_repeats(request: web.Request, handler: Handler) -> web.StreamResponse:
+async def refuse_repeated_parameters(request: web.Request, handler: Handler) -> web.StreamResponse:
     """Scrapes read no parameter, and may carry another exporter's, such as `collect[]`."""
     if not request.path.startswith("/metrics"):
         for name, count in Counter(name for name, _ in request.query.items()).items():
