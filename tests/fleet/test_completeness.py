@@ -51,6 +51,7 @@ def test_one_node_is_scaled_away_and_one_reimaged(fleet):
         env=variables(remote_token_file=fleet.token_file),
         capture_output=True,
         text=True,
+        check=False,
     )
     bill = Printed(done.returncode, done.stdout, done.stderr)
     assert (bill.status, bill.err, bill.json["complete"]) == (0, "", True)

@@ -92,7 +92,9 @@ class SumStatements:
             FROM {part.table} WHERE {" AND ".join(conditions)}
             GROUP BY {", ".join(self._numbers(part))}"""
         totals = (
-            f"CAST(max({name}) AS bigint)" if name in _MAXIMA else f"sum({name}) / {_UNITS.get(name, 1)}"
+            f"CAST(max({name}) AS bigint)"
+            if name in _MAXIMA
+            else f"sum({name}) / {_UNITS.get(name, 1)}"
             for name in self._figures
         )
         places = ", ".join(str(place + 1) for place in range(len(self.columns)))
