@@ -118,6 +118,23 @@ def test_a_restore_bills_nothing_twice_and_names_only_what_was_unsent(
     assert lacking == ([] if stops_cleanly else [[[sent_until, sent_until + 30]]])
 
 
+def test_time_that_only_a_clone_still_has_is_not_billed_twice(fleet, tmp_path):
+    node = fleet.add_node()
+    pod_at_work(node, "train")
+    fleet.run(60)
+    backup = shutil.copytree(node.folder, tmp_path / "backup")
+    fleet.run(60)
+    image = shutil.copytree(node.folder, tmp_path / "image")
+    fleet.run(60)
+    node.wipe(backup)
+    fleet.run(60)
+    node.send()
+    assert billed(fleet, by="pod") == {"train": pytest.approx(240)}
+
+    fleet.add_node(image=image).send()
+    assert billed(fleet, by="pod") == {"train": pytest.approx(240)}
+
+
 def test_a_restored_database_fills_again_from_a_node_that_runs_on(fleet):
     node = fleet.add_node()
     pod_at_work(node, "train")

@@ -40,7 +40,7 @@ class Machine:
     """What is true of one node."""
 
     bench: object
-    hooks: Hooks
+    hooks: Hooks | None  # None if it runs pods
     born: float
     uses: list = field(default_factory=list)
     blind: list = field(default_factory=list)  # periods of which no record need have survived
@@ -97,7 +97,8 @@ class Story:
         """Names repeat, in one cluster and in two."""
         name, cluster = name or self.chance.choice("ab"), self.chance.choice(["", "east"])
         bench = self.fleet.add_node(name, image=image, interval=INTERVAL, cluster=cluster)
-        self.machines.append(Machine(bench, Hooks(bench), bench.wall, sent_until=bench.wall))
+        hooks = Hooks(bench) if self.chance.random() < 0.5 else None
+        self.machines.append(Machine(bench, hooks, bench.wall, sent_until=bench.wall))
         bench.sample(INTERVAL)
         self.level(bench)
 
@@ -112,7 +113,7 @@ class Story:
         for index, gpu in enumerate(bench.node.gpus):
             if gpu not in taken and self.chance.random() < 0.4 and self.is_rested(machine, gpu):
                 number = next(self.numbers)
-                if self.chance.random() < 0.5:
+                if machine.hooks:
                     machine.hooks.prolog(number, [index], job_end_time=int(bench.wall) + 86400)
                     bench.node.tree.write(f"{STEPD}/job_{number}/step_batch", {"cgroup.procs": ""})
                     cgroup, names = tenants.slurm_job(number), (f"job_{number}", number)
