@@ -41,6 +41,7 @@ MIGRATIONS = (
         boot text NOT NULL, machine text NOT NULL,
         boards text NOT NULL, -- a JSON list of serials
         start_time double precision NOT NULL,
+        resumed_from double precision NOT NULL, -- until when its store had booked before it
         counts_from double precision, -- what it books for earlier times, other runs have booked
         booked_until double precision NOT NULL,
         revision bigint NOT NULL,

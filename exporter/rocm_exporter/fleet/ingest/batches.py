@@ -2,6 +2,7 @@
 
 from rocm_exporter.fleet.database.transaction import Transaction
 from rocm_exporter.fleet.ingest import gaps, history
+from rocm_exporter.fleet.ingest.late_runs import make_way_for
 from rocm_exporter.fleet.ingest.records import RecordReader, column_text
 from rocm_exporter.fleet.ingest.runs import KnownRun, lock_runs, save_runs
 from rocm_exporter.fleet.ingest.usage import take_usage
@@ -26,6 +27,8 @@ async def take_batch(transaction: Transaction, batch: Batch, now: float) -> Rece
         if (run := runs[changes.run]).revision == changes.after <= changes.revision:
             await _take_changes(transaction, run, changes, reader)
             changed[run.id] = run
+    for run in changed.values():
+        await make_way_for(transaction, run)
     has_forgotten = own.sequence < batch.follows
     if has_forgotten:
         await gaps.note_restored_database(transaction, own, now)

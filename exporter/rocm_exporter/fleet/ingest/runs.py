@@ -89,6 +89,7 @@ async def _add_run(transaction: Transaction, run: RunRecord, store: str, now: fl
         "machine": column_text(run.machine),
         "boards": json.dumps(sorted(run.boards)),
         "start_time": run.start,
+        "resumed_from": run.resumed_from,
     }
     parent = column_text(run.parent)
     related = await transaction.fetch(_RELATED_RUNS, **row, parent=parent)

@@ -10,6 +10,7 @@ from rocm_exporter.fleet.ingest.tenants import KnownTenant, UsageGroup, add_grou
 from rocm_exporter.fleet.protocol import RunChanges, SentUse, key_of
 from rocm_exporter.store.runs import RunKind
 from rocm_exporter.store.usage_rows import FIGURE_COLUMNS, SUM_COLUMNS, StoredUse
+from rocm_exporter.store.usage_writes import KEEP_HOURS
 from rocm_exporter.usage.conditions import CONDITIONS
 from rocm_exporter.usage.hours import HOUR
 
@@ -19,6 +20,10 @@ _KEY, _CHANGING = ("hour", "run", "tenant", "gpu"), ("usage_group", *FIGURE_COLU
 _SAVE_ROW = f"""{insert_into("usage_hours", (*_KEY, *_CHANGING))}
     ON CONFLICT ({", ".join(_KEY)}) {overwriting(_CHANGING)}"""
 _ONE_ROW = " AND ".join(f"{name} = :{name}" for name in _KEY)
+_DROP_ROW = f"DELETE FROM usage_hours WHERE {_ONE_ROW}"
+_DAYS_OF_RUN = "SELECT DISTINCT day FROM usage_days WHERE day IN (:days) AND run = :run"
+_ROWS_OF_RUN = f"""SELECT hour, tenant, gpu, {", ".join(_CHANGING)} FROM usage_hours
+    WHERE hour IN (:hours) AND run = :run"""
 _ROWS_OF_TENANT = """SELECT hour, run, gpu, usage_groups.cluster, model
     FROM usage_hours JOIN usage_groups ON usage_groups.id = usage_group
     WHERE hour IN (:hours) AND run IN (:runs) AND tenant = :tenant"""
@@ -66,6 +71,33 @@ async def take_usage(
         if tenant.is_regrouped:
             changed |= await _regroup(transaction, run.node, tenant)
     await _save_rows(transaction, run, list(_counted(rows, run.counts_from)), tenants)
+    await _sum_again(transaction, changed)
+
+
+async def count_only_from(transaction: Transaction, run: int, time: float) -> None:
+    """Cuts off what the run's rows have before that time."""
+    last_day = int(time // HOUR // DAY_HOURS)
+    days = list(range(last_day - KEEP_HOURS // DAY_HOURS, last_day + 1))
+    found = await transaction.fetch(_DAYS_OF_RUN, days=days, run=run)
+    hours = [day * DAY_HOURS + hour for (day,) in found for hour in range(DAY_HOURS)]
+    saved, dropped, changed = [], [], set()
+    for hour, tenant, gpu, group, *figures in await transaction.fetch(
+        _ROWS_OF_RUN, hours=hours, run=run
+    ):
+        key = dict(zip(_KEY, (hour, run, tenant, gpu), strict=True))
+        before, after = StoredUse.of((hour, tenant, gpu, "", "", *figures)).divided_at(time)
+        if before:
+            changed.add((run, hour))
+        if not after:
+            dropped.append(key)
+        elif before:
+            saved.append(key | dict(zip(_CHANGING, (group, *after.figures), strict=True)))
+    await transaction.execute_many(_SAVE_ROW, saved)
+    await transaction.execute_many(_DROP_ROW, dropped)
+    await _sum_again(transaction, changed)
+
+
+async def _sum_again(transaction: Transaction, changed: set[_RunHour]) -> None:
     await transaction.execute_many(
         "INSERT INTO changed_hours VALUES (:hour)", [{"hour": hour} for _, hour in changed]
     )
@@ -132,7 +164,7 @@ async def _save_rows(
                 values | dict(zip(_CHANGING, (ids[groups[row]], *row.figures), strict=True))
             )
     await transaction.execute_many(_SAVE_ROW, saved)
-    await transaction.execute_many(f"DELETE FROM usage_hours WHERE {_ONE_ROW}", emptied)
+    await transaction.execute_many(_DROP_ROW, emptied)
 
 
 async def _regroup(transaction: Transaction, node: int, tenant: KnownTenant) -> set[_RunHour]:
