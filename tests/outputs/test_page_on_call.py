@@ -232,7 +232,7 @@ def test_it_works_under_a_proxys_path(page, bench, path):
         expect(page.locator(".card")).to_have_count(2)
         expect(page.locator(".cards")).to_have_css("display", "grid")
         card_of(page, bench.gpu).get_by_role("link", name="History").click()
-        page.get_by_role("link", name="Back to the node").click()
+        page.get_by_role("link", name="Back to the page").click()
         expect(page.locator(".card")).to_have_count(2)
 
 
@@ -388,7 +388,7 @@ def test_a_finding_leads_to_the_runbook_and_the_history_and_can_be_acknowledged(
 
     ack(bench, note="<img src=x> ticket 41")
     bench.sample()
-    page.get_by_role("link", name="Back to the node").click()
+    page.get_by_role("link", name="Back to the page").click()
     expect(page.locator(".states .badge")).to_have_text(["2 healthy", "1 acknowledged"])
     expect(page.locator(".card a.acknowledged")).to_have_count(1)
     card_of(page, bench.gpu).get_by_role("link", name="acknowledged").click()

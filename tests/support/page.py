@@ -5,7 +5,7 @@ import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from urllib.request import urlopen
+from urllib.request import Request, urlopen
 
 from msgspec.structs import replace
 from playwright.sync_api import expect, sync_playwright
@@ -33,10 +33,10 @@ def chromium():
 
 
 @contextmanager
-def watched_page(browser):
+def watched_page(browser, **options):
     """An error in its scripts fails the test."""
     errors = []
-    with browser.new_page(viewport={"width": 1280, "height": 800}) as page:
+    with browser.new_page(viewport={"width": 1280, "height": 800}, **options) as page:
         page.add_init_script(POLL_QUICKLY)
         page.on("pageerror", lambda error: errors.append(error.message))
         page.on("console", lambda m: "Security Policy" in m.text and errors.append(m.text))
@@ -102,7 +102,7 @@ def served(bench, **tenant):
 
 
 @contextmanager
-def proxy(url, prefix):
+def proxy(url, prefix, headers=()):
     """Yields its own URL. It strips the prefix, as Traefik's StripPrefix does."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -110,7 +110,8 @@ def proxy(url, prefix):
             if not self.path.startswith(prefix):
                 self.send_error(404)
                 return
-            with urlopen(f"{url}/{self.path.removeprefix(prefix).lstrip('/')}") as answer:
+            path = self.path.removeprefix(prefix).lstrip("/")
+            with urlopen(Request(f"{url}/{path}", headers=dict(headers))) as answer:
                 self.send_response_only(answer.status)
                 for header in answer.headers.items():
                     self.send_header(*header)

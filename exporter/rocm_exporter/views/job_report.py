@@ -31,15 +31,19 @@ def job_reports(report: UsageReport, job_id: str) -> Iterator[str]:
     runs = zip(rows_by_run(report.rows, report.jobs).items(), report.explanations, strict=True)
     for index, ((job, rows), explanation) in enumerate(runs):
         yield from [""] * bool(index)
-        names = "user", "account", "partition", "cluster"
-        facts = (f"{name} {value}" for name in names if (value := getattr(job, name)))
-        title = f"{explanation.noun.title()} {job_id} on {nodes_in_words(report, job.nodes)}"
-        yield ", ".join([title, *facts])
+        yield title(report, job_id, job, explanation)
         yield f"from {local_date(job.start)} until {local_date(job.end)}"
         yield ""
         yield from explained(job, [*rows, priced_total(rows, report.prices)], explanation)
     yield from cautions(report)
     yield from what_is_missing(report)
+
+
+def title(report: UsageReport, job_id: str, job: JobFacts, explanation: Explanation) -> str:
+    names = "user", "account", "partition", "cluster"
+    facts = (f"{name} {value}" for name in names if (value := getattr(job, name)))
+    place = nodes_in_words(report, job.nodes)
+    return ", ".join([f"{explanation.noun.title()} {job_id} on {place}", *facts])
 
 
 def explained(job: JobFacts, rows: Sequence[UsageRow], explanation: Explanation) -> Iterator[str]:
@@ -79,6 +83,10 @@ def findings(explanation: Explanation) -> Iterator[str]:
         yield explanation.summary
     for index, cause in enumerate(explanation.causes):
         yield from _cause("Also" if index else "Likeliest cause", cause)
+    yield from remarks(explanation)
+
+
+def remarks(explanation: Explanation) -> Iterator[str]:
     if outlier := explanation.stands_out:
         place = f"GPU {outlier.gpu}" if outlier.gpu else f"the node {outlier.node}"
         is_told = any(cause.kind == outlier.why for cause in explanation.causes)

@@ -18,7 +18,7 @@ METRICS = {"/metrics", "/metrics/amd", "/metrics/dcgm"}
 # These are the same for everyone.
 PAGE_FILES = {
     *("/", "/page/runbook", "/page/page.css", "/page/icon.svg"),
-    *("/page/page.js", "/page/cards.js", "/page/colours.js", "/page/dom.js"),
+    *("/page/page.js", "/page/cards.js", "/page/colours.js", "/page/dom.js", "/page/parts.js"),
 }
 # The handlers of the routes below show each caller its own part; see `parts.py`.
 REDUCED_FOR_STRANGERS = {"/api/v1/snapshot", "/page/state"}

@@ -1,17 +1,13 @@
 // A GPU's card: its figures and plots, its partitions, and who is on it.
 
 import { colour } from "./colours.js";
-import { badge, el, folded, pid, time } from "./dom.js";
+import { badge, canvas, el, folded, pid, time } from "./dom.js";
+import { historyLink } from "./parts.js";
 
 const SHORTEST_PLOT_SECONDS = 60;
 const SHOWN_TENANTS = 8;
 
 const shownTenants = new Map(); // their keys, by GPU
-
-function canvas(name, ...shapes) {
-  const frame = { viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidden": true };
-  return el("svg", { class: name, ...frame }, ...shapes);
-}
 
 export const plotSeconds = (ages) => Math.max(ages[0], SHORTEST_PLOT_SECONDS);
 
@@ -117,11 +113,6 @@ function tenantList(gpu, methods) {
 
 export const acknowledgedLink = (text = "acknowledged") =>
   el("a", { class: "badge acknowledged", href: "#set-aside" }, text);
-
-export function historyLink(address) {
-  const href = `page/history?gpu=${encodeURIComponent(address)}`;
-  return el("a", { class: "history", href, "aria-label": `History of ${address}` }, "History");
-}
 
 export const cardId = (address) => `gpu-${address}`;
 

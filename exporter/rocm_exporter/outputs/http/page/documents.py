@@ -17,7 +17,7 @@ _FRAME = """<!doctype html>
   <link rel="stylesheet" href="page.css">
 </head>
 <body class="document">
-  <nav><a href="../">Back to the node</a></nav>
+  <nav><a href="../">Back to the page</a></nav>
   <main><h1>{title}</h1>{body}</main>
 </body>
 </html>

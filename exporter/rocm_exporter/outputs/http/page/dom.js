@@ -13,6 +13,11 @@ export function el(tag, attributes, ...children) {
   return node;
 }
 
+export function canvas(name, ...shapes) {
+  const frame = { viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidden": true };
+  return el("svg", { class: name, ...frame }, ...shapes);
+}
+
 export const badge = (state, text = state) => el("span", `badge ${state}`, text);
 
 // The number has an element of its own, so that one click selects it and nothing else.

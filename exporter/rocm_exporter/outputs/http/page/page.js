@@ -1,26 +1,12 @@
 // Polls page/state, and draws what it describes.
 
-import { acknowledgedLink, card, cardId, historyLink, plotSeconds } from "./cards.js";
+import { acknowledgedLink, card, cardId, plotSeconds } from "./cards.js";
 import { assignColours } from "./colours.js";
 import { badge, el, folded, pid, time, update } from "./dom.js";
+import { fetchJson, historyLink, notice, runbookLink, warn, withCode } from "./parts.js";
 
 const TIMEOUT_MS = 5000;
 const SHOWN_ROWS = 10;
-
-// A line may break between a command's words, but not after the dashes of a flag.
-const command = (text) =>
-  el("code", "", text.split(/( )/).map((word) => (word === " " ? word : el("span", "", word))));
-
-// Our own advice and notices put commands in backticks.
-const withCode = (text) => text.split("`").map((part, i) => (i % 2 ? command(part) : part));
-
-const notice = ({ kind, text }) =>
-  el("p", { class: `notice ${kind}`, "data-key": kind }, withCode(text));
-
-function runbookLink(reason) {
-  const href = `page/runbook#${reason}`;
-  return el("a", { class: "runbook", href, "aria-label": `Runbook for ${reason}` }, "Runbook");
-}
 
 function finding(found, node) {
   const { gpu, reason, acknowledgement } = found;
@@ -134,23 +120,6 @@ function title({ hostname, tenant, counts }) {
   return [...troubles, tenant, hostname, "rocm-exporter"].filter(Boolean).join(" · ");
 }
 
-async function fetchState() {
-  // A URL that holds a user name and password cannot be fetched, and `origin` has neither.
-  const url = new URL("page/state", location.origin + location.pathname);
-  const response = await fetch(url, { signal: AbortSignal.timeout(TIMEOUT_MS) });
-  if ([401, 403].includes(response.status)) throw new Error((await response.text()).trim());
-  if (!response.ok) throw new Error(`HTTP ${response.status}`);
-  return response.json();
-}
-
-// It greys out the last view, which stays with its open rows, its selection and its scroll.
-function warn(state, text, shownDate) {
-  const warning = document.getElementById("unreachable");
-  warning.textContent = shownDate ? `${text} What is shown is from ${shownDate}.` : text;
-  warning.hidden = false;
-  document.title = `${state} · rocm-exporter`;
-}
-
 function draw(state) {
   update(document.querySelector("main"), view(state));
   document.title = title(state.node);
@@ -162,7 +131,7 @@ async function follow() {
   let shownDate = "";
   for (;;) {
     try {
-      const state = await fetchState();
+      const state = await fetchJson("page/state", AbortSignal.timeout(TIMEOUT_MS));
       const { is_starting, notices, date } = state.node;
       if (is_starting && shownDate) {
         const upstream = notices.find(({ kind }) => kind === "unreachable");
