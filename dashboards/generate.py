@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 import yaml
 
-from dashboards.source import alert_cases, alerts, boards, recording
+from dashboards.source import alert_cases, alerts, boards, recording, records
 
 _HEADER = "# Generated from dashboards/source by `make dashboards`.\n"
 
@@ -20,6 +20,8 @@ def files(docs: str = alerts.DOCS) -> dict[str, str]:
         "prometheus/alerts.yaml": _yaml({"groups": alerts.groups(docs)}),
         "prometheus/recording.yaml": _yaml({"groups": recording.groups()}),
         "tests/alerts.yaml": _yaml(alert_cases.tests(docs)),
+        # Apart, since most sites install the other folder whole, and have no such data source.
+        "grafana-postgres/records.json": json.dumps(records.RECORDS, indent=1) + "\n",
     } | {
         f"grafana/{name}.json": json.dumps(board, indent=1) + "\n"
         for name, board in boards.BOARDS.items()

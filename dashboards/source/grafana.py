@@ -1,6 +1,6 @@
 """Turns short descriptions of panels into Grafana's JSON."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -162,19 +162,15 @@ def variable(label: str, title: str, metric: str, *, many: bool = True) -> Json:
     }
 
 
-def _panel(panel: Panel, matchers: str) -> Json:
+def _panel(panel: Panel, source: Json, query: Callable[[Panel, str], Json]) -> Json:
     targets = zip(panel.expressions, panel.targets, strict=True)
     return {
         "type": panel.kind,
         "title": panel.title,
         "description": panel.description,
-        "datasource": _SOURCE,
+        "datasource": source,
         "targets": [
-            {
-                "refId": _ref(index),
-                "expr": query_of(expression, panel.matchers or matchers),
-                **target,
-            }
+            {"refId": _ref(index), **query(panel, expression), **target}
             for index, (expression, target) in enumerate(targets)
         ],
         "fieldConfig": {"defaults": panel.defaults, "overrides": panel.overrides},
@@ -191,17 +187,40 @@ def dashboard(
     matchers: str,
     lines: Sequence[Sequence[Panel]],
 ) -> Json:
-    """The panels of a line share its width. `matchers` are added to each metric."""
+    """On Prometheus. `matchers` are added to each metric."""
+    source = {"type": "datasource", "name": "datasource", "label": "Data source"}
+    job = variable("job", "Job", "amdgpu_exporter_info", many=False)
+    variables = [
+        source | {"query": "prometheus"},
+        job | {"current": {"text": JOB, "value": JOB}},
+        variable("cluster", "Cluster", 'amdgpu_exporter_info{job="$job"}'),
+        *variables,
+    ]
+
+    def query(panel: Panel, expression: str) -> Json:
+        return {"expr": query_of(expression, panel.matchers or matchers)}
+
+    return framed(name, title, description, variables, lines, _SOURCE, query)
+
+
+def framed(
+    name: str,
+    title: str,
+    description: str,
+    variables: Sequence[Json],
+    lines: Sequence[Sequence[Panel]],
+    source: Json,
+    query: Callable[[Panel, str], Json],
+) -> Json:
+    """The panels of a line share its width. `query` puts an expression as `source` takes it."""
     panels: list[Json] = []
     top = 0
     for line in lines:
         width, height = WIDTH // len(line), max(panel.height for panel in line)
         for index, panel in enumerate(line):
             place = {"x": index * width, "y": top, "w": width, "h": height}
-            panels.append({"id": len(panels) + 1, "gridPos": place, **_panel(panel, matchers)})
+            panels.append({"id": len(panels) + 1, "gridPos": place} | _panel(panel, source, query))
         top += height
-    source = {"type": "datasource", "name": "datasource", "label": "Data source"}
-    job = variable("job", "Job", "amdgpu_exporter_info", many=False)
     return {
         "uid": f"{TAG}-{name}",
         "title": f"AMD GPUs / {title}",
@@ -214,13 +233,6 @@ def dashboard(
         "links": [
             {"type": "dashboards", "title": "AMD GPUs", "tags": [TAG], "keepTime": True},
         ],
-        "templating": {
-            "list": [
-                source | {"query": "prometheus"},
-                job | {"current": {"text": JOB, "value": JOB}},
-                variable("cluster", "Cluster", 'amdgpu_exporter_info{job="$job"}'),
-                *variables,
-            ]
-        },
+        "templating": {"list": variables},
         "panels": panels,
     }

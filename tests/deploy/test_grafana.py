@@ -17,6 +17,7 @@ from rocm_exporter.outputs.otlp.messages import (
     blank_point,
 )
 from tests.deploy.boards import BOARDS, PANELS, filled
+from tests.deploy.rules import DASHBOARDS
 from tests.support import remote_write
 from tests.support.components import require, run
 
@@ -162,7 +163,8 @@ def type_errors(folder, boards):
 
 
 def test_the_files_have_grafanas_types(tmp_path):
-    assert type_errors(tmp_path, list(BOARDS.values())) == ""
+    boards = [json.loads(file.read_text()) for file in DASHBOARDS.glob("grafana*/*.json")]
+    assert type_errors(tmp_path, boards) == ""
 
 
 def test_that_check_finds_a_wrong_option(tmp_path):
