@@ -14,14 +14,16 @@ COPY pyproject.toml README.md LICENSE locks/image.txt /source/
 COPY exporter /source/exporter
 COPY plugin /source/plugin
 RUN python3 -m venv /opt/rocm-exporter \
- && /opt/rocm-exporter/bin/pip install --no-cache-dir -c /source/image.txt '/source[grpc,migrate]' \
+ && /opt/rocm-exporter/bin/pip install --no-cache-dir -c /source/image.txt '/source[fleet,grpc,migrate]' \
  && /opt/rocm-exporter/bin/pip uninstall --yes pip
 
 FROM runtime
 LABEL org.opencontainers.image.title="rocm-exporter" org.opencontainers.image.licenses="Apache-2.0"
 COPY --from=build /opt/rocm-exporter /opt/rocm-exporter
 ENV PATH=/opt/rocm-exporter/bin:/usr/sbin:/usr/bin:/sbin:/bin
-# Enough for the demo and the sidecar. A node's exporter is started as root.
+# A new volume for the fleet service's file takes this folder's owner.
+RUN install -d -o 65534 -g 65534 -m 700 /var/lib/rocm-fleet
+# Enough for the demo, the sidecar and the fleet service. A node's exporter is started as root.
 USER 65534:65534
-EXPOSE 9477
+EXPOSE 9477 9479
 ENTRYPOINT ["rocm-exporter"]

@@ -18,6 +18,7 @@ WITH_VERSION = (
     "../helm/rocm-exporter/Chart.yaml",
     "../examples/sidecar.yaml",
     "../examples/compose/compose.yaml",
+    "../examples/compose/with-fleet.yaml",
     "kubernetes.md",
 )
 VERSION = re.compile(r"(^version: |^appVersion: |/rocm-exporter:)\d[\w.]*", re.MULTILINE)

@@ -36,6 +36,36 @@ store:
   enabled: true
   hostPath: /var/lib/rocm-exporter  # created if missing
 
+# The fleet service keeps the nodes' bills and faults, so that they outlive the nodes.
+fleet:
+  enabled: false  # run it in this release, and have the nodes send to it
+  url: ""  # have them send to this one, as in another cluster; also set `config.cluster`
+  # The chart makes both tokens, and keeps them over upgrades. GitOps needs Secrets of your own,
+  # each with the key `token`.
+  tokenSecretName: ""  # for readers
+  nodeTokenSecretName: ""  # for nodes; `url` needs it
+  tlsSecretName: ""  # has ca.crt, tls.key, and a tls.crt that is valid for SERVICE.NAMESPACE.svc
+  caSecretName: ""  # has the ca.crt that nodes trust for it instead
+  # Its key `uri` is postgresql://USER:PASSWORD@HOST/NAME. Without it, the database is a file.
+  postgresSecretName: ""
+  replicas: 0  # 0 means two with PostgreSQL, and one with the file
+  # For the file, which must not be on NFS. The claim outlives the release.
+  volume:
+    size: 20Gi
+    storageClassName: ""
+    claimName: ""  # a claim of your own instead
+  service:
+    type: ClusterIP  # or LoadBalancer, NodePort, for nodes in other clusters
+    annotations: {}
+  nodeSelector: {}
+  tolerations: []
+  resources:
+    requests:
+      cpu: 100m
+      memory: 256Mi
+    limits:
+      memory: 512Mi
+
 # On a node with no AMD GPU the exporter reports none, and raises no alert about GPUs.
 nodeSelector:
   kubernetes.io/os: linux
@@ -77,6 +107,7 @@ prometheusRule:
 # ConfigMaps for Grafana's dashboard sidecar.
 dashboards:
   enabled: true
+  postgres: false  # also the one that needs a data source for the fleet service's PostgreSQL
   namespace: ""  # the release's
   labels:
     grafana_dashboard: "1"

@@ -148,6 +148,14 @@ auto
 {{- if .Values.demo.enabled }}{{ fail "nodeCondition.enabled: the demo's faults would take real nodes out of service" }}{{ end -}}
 {{- $_ := set $config "node_condition" true -}}
 {{- end -}}
+{{- if or (hasKey .Values.config "fleet_url") (hasKey .Values.config "fleet_token_file") -}}
+{{- fail "config.fleet_url: set `fleet.url` and `fleet.nodeTokenSecretName` instead, which the mounts follow" -}}
+{{- end -}}
+{{- with include "rocm-exporter.fleetUrl" . -}}
+{{- if $.Values.demo.enabled }}{{ fail "fleet: the demo's use would be in real bills; try `rocm-exporter demo --nodes 8`" }}{{ end -}}
+{{- $_ := merge $config (dict "fleet_url" . "fleet_token_file" "/etc/rocm-exporter/fleet-token/token") -}}
+{{- if include "rocm-exporter.fleetCaSecret" $ }}{{ $_ := set $config "fleet_ca_file" "/etc/rocm-exporter/fleet-ca/ca.crt" }}{{ end -}}
+{{- end -}}
 {{- if eq (toString .Values.otlp.names) "prometheus" -}}
 {{- if not .Values.otlp.endpoint }}{{ fail "otlp.names: `prometheus` needs `otlp.endpoint`" }}{{ end -}}
 {{- $_ := set $config "otlp_names" "prometheus" -}}

@@ -6,6 +6,9 @@
 {{- $storePath := include "rocm-exporter.storePath" . }}
 {{- $usesApi := include "rocm-exporter.usesApi" . }}
 {{- $devicePlugin := include "rocm-exporter.devicePluginSocket" . }}
+{{- $sends := include "rocm-exporter.fleetUrl" . }}
+{{- $fleetCa := "" }}
+{{- if $sends }}{{ $fleetCa = include "rocm-exporter.fleetCaSecret" . }}{{ end }}
 {{- $scheme := .Values.tls.secretName | empty | ternary "HTTP" "HTTPS" }}
 apiVersion: apps/v1
 kind: DaemonSet
@@ -25,6 +28,10 @@ spec:
         {{- merge (include "rocm-exporter.selector" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
       annotations:
         checksum/config: {{ print (include "rocm-exporter.config" .) $webConfig | sha256sum | quote }}
+        {{- if $sends }}
+        # Else the autoscaler removes an empty node without stopping this pod, which sends as it stops.
+        cluster-autoscaler.kubernetes.io/enable-ds-eviction: "true"
+        {{- end }}
         {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
     spec:
       {{- with include "rocm-exporter.account" . }}
@@ -32,6 +39,7 @@ spec:
       {{- end }}
       automountServiceAccountToken: false
       enableServiceLinks: false
+      terminationGracePeriodSeconds: 30  # to write the store, and send what the fleet service lacks
       hostPID: {{ $onHost }}  # the driver names processes by their host PID
       {{- if .Values.hostNetwork }}
       hostNetwork: true
@@ -133,6 +141,12 @@ spec:
             {{- if $tokenSecret }}
             - {name: bearer-token, mountPath: /etc/rocm-exporter/token, readOnly: true}
             {{- end }}
+            {{- if $sends }}
+            - {name: fleet-token, mountPath: /etc/rocm-exporter/fleet-token, readOnly: true}
+            {{- end }}
+            {{- if $fleetCa }}
+            - {name: fleet-ca, mountPath: /etc/rocm-exporter/fleet-ca, readOnly: true}
+            {{- end }}
             {{- if $webConfig }}
             - {name: web, mountPath: /etc/rocm-exporter/web, readOnly: true}
             {{- end }}
@@ -164,6 +178,14 @@ spec:
         {{- with $tokenSecret }}
         - name: bearer-token
           secret: {secretName: {{ quote . }}, items: [{key: token, path: token}]}
+        {{- end }}
+        {{- if $sends }}
+        - name: fleet-token
+          secret: {secretName: {{ include "rocm-exporter.fleetNodeTokenSecret" . | quote }}, items: [{key: token, path: token}]}
+        {{- end }}
+        {{- with $fleetCa }}
+        - name: fleet-ca
+          secret: {secretName: {{ quote . }}, items: [{key: ca.crt, path: ca.crt}]}
         {{- end }}
         {{- if $webConfig }}
         - name: web

@@ -1,5 +1,6 @@
 {{- if .Values.dashboards.enabled }}
-{{- range $path, $_ := .Files.Glob "files/grafana/*.json" }}
+{{- $folders := .Values.dashboards.postgres | default false | ternary "{grafana,grafana-postgres}" "grafana" }}
+{{- range $path, $_ := .Files.Glob (printf "files/%s/*.json" $folders) }}
 {{- $metadata := include "rocm-exporter.metadata" (list $ $.Values.dashboards.labels) | fromYaml }}
 ---
 apiVersion: v1

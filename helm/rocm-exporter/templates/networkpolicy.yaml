@@ -9,8 +9,8 @@ spec:
   podSelector:
     matchLabels:
       {{- include "rocm-exporter.selector" . | nindent 6 }}
-  # The exporter connects to nothing but an OTLP collector and the API server.
-  {{- $pushes := or .Values.otlp.endpoint .Values.config.otlp_endpoint (include "rocm-exporter.usesApi" .) }}
+  # The exporter connects to nothing but an OTLP collector, the API server and the fleet service.
+  {{- $pushes := or .Values.otlp.endpoint .Values.config.otlp_endpoint (include "rocm-exporter.usesApi" .) (include "rocm-exporter.fleetUrl" .) }}
   {{- range .Values.extraEnv }}{{ if regexMatch "OTLP_(METRICS_)?ENDPOINT$" .name }}{{ $pushes = true }}{{ end }}{{ end }}
   policyTypes: [Ingress{{ if not $pushes }}, Egress{{ end }}]
   ingress:
