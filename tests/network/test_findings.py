@@ -119,6 +119,74 @@ def test_a_pair_of_slower_ports_for_storage_raises_nothing(fabric):
     assert not found_in(bench, 300)
 
 
+@pytest.mark.parametrize(("storage", "down"), [(1, None), (1, 4), (2, 0)])
+def test_a_slower_port_beside_a_whole_set_raises_nothing(fabric, storage, down):
+    bench = fabric(nics.CONNECTX7, 4 + storage, interval=STEP)
+    for nic in bench.node.nics[:storage]:
+        nic.gigabits = 200
+    assert not found_in(bench, 90)
+    if down is not None:
+        bench.node.nics[down].set_link(up=False)
+        assert found_in(bench, 120) == {(f"mlx5_{down}", "nic_down")}
+
+
+def test_a_management_card_with_four_ports_raises_nothing(settled):
+    bench, ports = settled(count=1), [nics.in_slot(MANAGEMENT, 9 + each) for each in range(4)]
+    for nic in ports:
+        bench.node.replug_nic(nic)
+    bench.run(180)
+    ports[0].set_link(up=False)
+    assert not found_in(bench, 120)
+
+
+def test_a_netdev_that_pods_take_and_leave_down_raises_only_a_real_fault(settled):
+    """As a guest's functions are handed out. The RDMA device stays with the host."""
+    bench = settled(count=2)
+    nic, other = bench.node.nics
+    other.counts["crc_errors"] = 99
+
+    def move(name):
+        nic.set_link(up=False)
+        nic.netdev_in_pod = name
+        nic.set_link(up=bool(name))
+        bench.node.tree.remove(f"{nic.folder}/net")
+
+    for name in ("net1", None, other.netdev, None, "net1", None, "net1"):
+        move(name)
+        assert not found_in(bench, 210)
+        assert bench.snapshot.nics[0].readings.errors.get("crc") != 99
+    nic.set_link(up=False)
+    bench.run(120)
+    move(None)
+    assert found(bench.run(300)) == {(nic.name, "nic_down")}
+    move("net1")
+    assert not found(bench.run(120))
+
+
+@pytest.mark.parametrize("count", [1, 2])
+@pytest.mark.parametrize("lacks", ["is_bound", "is_listed"])
+def test_a_nic_whose_driver_fails_to_start_is_down(settled, lacks, count):
+    bench = settled(count=count, has_store=True)
+    nic = bench.node.nics[0]
+    bench.run(90)
+    setattr(nic, lacks, False)
+    bench.reboot()
+    assert not found(bench.run(540, 90))
+    [finding] = bench.run(180, 90).node_findings
+    assert finding.evidence == f"mlx5_0 port 1 was up, and no driver has started {nic.address}"
+    setattr(nic, lacks, True)
+    bench.node.replug_nic(nic)
+    assert not found(bench.run(120))
+
+
+def test_a_port_that_a_bond_takes_over_raises_nothing(settled):
+    bench = settled(count=2)
+    nic = bench.node.nics[1]
+    nic.is_listed, nic.bond = False, "bond0"
+    bench.node.replug_nic(nic)
+    assert not found_in(bench, 300)
+
+
 def test_old_counts_and_a_dead_peer_raise_nothing(fabric):
     bench = fabric(nics.CONNECTX7, interval=STEP)
     nic = bench.node.nics[0]
@@ -187,7 +255,7 @@ def test_a_function_that_is_handed_to_a_pod_raises_nothing(settled):
     bench.node.replug_nic(virtual)
     assert Scrape.of(bench.run(300)).value("nic_transmit_bytes_total", nic="mlx5_9") > 0
     flap(bench, virtual, 4)
-    virtual.on_bus = physical.is_listed = False
+    virtual.on_bus, physical.is_listed, physical.netdev_in_pod = False, False, "net1"
     for nic in (virtual, physical):
         bench.node.replug_nic(nic)
     assert not found_in(bench, 900)
@@ -341,7 +409,8 @@ def test_random_events_raise_only_the_real_fault_and_lower_no_total(settled, see
 
     events = [
         lambda nic: replug(nic, name=f"rdma{chance.randrange(10**6)}"),
-        lambda nic: replug(nic, is_listed=not nic.is_listed),
+        lambda nic: replug(nic, is_listed=False, netdev_in_pod="net1"),
+        lambda nic: replug(nic, is_listed=True, netdev_in_pod=None),
         lambda nic: setattr(nic, "answers", not nic.answers),
         lambda nic: nic.counts.update(no_buffer=chance.randrange(2**30), timeouts=999),
         lambda _: replug(virtual, on_bus=not virtual.on_bus),
@@ -354,7 +423,7 @@ def test_random_events_raise_only_the_real_fault_and_lower_no_total(settled, see
     ]
     broke_at = chance.randrange(20, 50)
     for step in range(80):
-        chance.choices(events, [3] * 10 + [1])[0](chance.choice(others))
+        chance.choices(events, [3] * 11 + [1])[0](chance.choice(others))
         if step == broke_at:
             culprit.set_link(up=False)
         was_found, snapshot = found(bench.snapshot), bench.sample()

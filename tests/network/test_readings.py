@@ -1,6 +1,7 @@
 """Each driver's files give the same figures, which are true or absent."""
 
 import tarfile
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -121,6 +122,21 @@ def test_totals_outlast_a_reload_a_new_name_and_a_restart(fabric, restarts):
     assert after.name == "rocep6s0"
     assert after.readings.errors["no_buffer"] == 4_000_000_005
     assert after.readings.transmit_bytes == pytest.approx(sent + nic.counts["sent"], abs=8)
+
+
+def test_broadcoms_card_on_linux_6_5(fabric):
+    """The names are those of its bnxt_re/hw_counters.c. Its `rate` stops at 100 Gb/s."""
+    names = {
+        "seq_err_naks_rcvd": "sequence_nak", "oos_drop_count": "out_of_sequence",
+        "to_retransmits": "ack_timeout", "rx_out_of_buffer": "no_buffer",
+        "max_retry_exceeded": "retries_exhausted", "rx_roce_errors": "receive",
+    }  # fmt: skip
+    files = {f"hw_counters/{name}": 100 + index for index, name in enumerate(names)}
+    bench = fabric(replace(nics.THOR2, counters=lambda _: files), 1)
+    bench.node.nics[0].most_rate = 100
+    readings = bench.sample().nics[0].readings
+    assert [readings.errors[kind] for kind in names.values()] == [*files.values()]
+    assert readings.speed_bytes_per_second == 50e9
 
 
 def test_a_port_that_is_down_has_no_speed(fabric):

@@ -155,6 +155,7 @@ class Copier:
         for netdev in filter(None, netdevs):
             self._copy(f"{self._sysfs}/class/net", glob.escape(netdev))
             own = os.path.realpath(f"{self._sysfs}/class/net/{netdev}")
+            self._copy(own, "speed")
             self._counters([own], counter_files.ETHERNET_LINK)
         if not nic.virtual_function:
             self._counters(ports, counter_files.RDMA_TRANSPORT, counter_files.INFINIBAND_LINK)

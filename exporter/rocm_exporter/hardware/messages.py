@@ -215,7 +215,7 @@ class RawNode(WireMessage, frozen=True, kw_only=True):
     library_version: str | None = None
     features: Mapping[str, Feature] = {}
     nics: tuple[RawNic, ...] = ()  # only the NICs' worker gives these two
-    pci_addresses: frozenset[str] = frozenset()  # of all that is on the bus
+    pci_devices: Mapping[str, bool] = {}  # all that is on the bus; see `list_bus`
 
     @property
     def read_seconds(self) -> dict[str, float]:

@@ -1,7 +1,7 @@
 """Judges the NICs' ports. A port is judged only once it has shown that it is meant to work."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -23,10 +23,10 @@ from rocm_exporter.network.counter_files import LINK_DOWN
 from rocm_exporter.network.ports import ETHERNET
 from rocm_exporter.settings import Thresholds
 
-RELOAD_SECONDS = 120  # for a link to settle, after its driver has registered it anew
-UNLISTED_SECONDS = 600  # a NIC that is on the bus and not listed keeps its findings for so long
+RELOAD_SECONDS = 120  # for a link to settle, after a driver reload or a move of its netdev
+UNLISTED_SECONDS = 600  # a NIC that has been handed over keeps its findings for so long
 USED_BYTES = 1 << 20  # of RDMA. A management NIC carries only TCP, which these counts leave out.
-FABRIC_PORTS = 4  # so many that are alike are no management NICs
+FABRIC_PORTS = 4  # so many that are alike, and the node's fastest, are no management NICs
 # Errors of the port's own link. Lost packets and retries are left out: a dead peer causes those.
 DAMAGE = ("symbol", "crc", "icrc", "fec_uncorrected", "receive", "link_recovery")
 BURSTS = ("link_integrity", "buffer_overrun")  # the hardware has applied a threshold already
@@ -47,7 +47,9 @@ class PortFacts(NamedTuple):
 
 class NetworkFacts(NamedTuple):
     ports: Mapping[str, PortFacts]  # by the NIC's identity and the port's number
-    pci_addresses: frozenset[str] | None  # None until each listed NIC has been read
+    pci_devices: (
+        Mapping[str, bool] | None
+    )  # from `list_bus`; None until each listed NIC has been read
 
 
 class KnownPort(msgspec.Struct, frozen=True, kw_only=True):
@@ -73,6 +75,7 @@ class PortState(msgspec.Struct):
     known: KnownPort
     is_remembered: bool = False  # from the store
     binding: int | None = None  # None until it is seen in this boot
+    has_netdev: bool = False  # in the host's network namespace
     settles_at: float = 0.0  # the end of its bring-up
     up_since: float | None = None
     unlisted_since: float | None = None
@@ -82,6 +85,10 @@ class PortState(msgspec.Struct):
     new_counts: dict[str, int] = {}  # by kind, the sum of the rises that are held against it
     rises: dict[str, HourlyRise] = {}
     symptoms: dict[str, Symptom] = {}  # by reason
+
+    @property
+    def has_fault(self) -> bool:
+        return any(symptom.evidence for symptom in self.symptoms.values())
 
     def blame(self, kind: str, count: int, now: float) -> None:
         if count > 0:
@@ -135,40 +142,43 @@ class NicMonitor:
     def check(self, network: NetworkFacts, now: float, wall: float) -> None:
         ports = {key: p for key, p in network.ports.items() if not p.nic.info.virtual_function}
         for key, port in ports.items():
-            alike = [p for p in ports.values() if p.model == port.model and p is not port]
-            state = self._follow(key, port, alike, now)
-            if state.known.is_judged:
-                for rule, verdict in self._verdicts(state, port, alike, now):
+            self._follow(key, port, _is_fabric(port, ports.values()), now)
+        for key, port in ports.items():
+            if (state := self._states[key]).known.is_judged:
+                alike = [k for k, each in ports.items() if each.model == port.model and k != key]
+                speeds = [(ports[k].speed, self._states[k].known.best_speed) for k in alike]
+                slow = _slow(port.speed, state.known.best_speed, speeds)
+                for rule, verdict in self._verdicts(state, port, slow, now):
                     self._apply(state, rule, verdict, now, wall)
-        if network.pci_addresses is not None:
+        if network.pci_devices is not None:
             self._has_looked = True
             for key in self._states.keys() - ports.keys():
-                self._check_unlisted(key, network.pci_addresses, now, wall)
+                self._check_unlisted(key, network.pci_devices, now, wall)
 
-    def _follow(
-        self, key: str, port: PortFacts, alike: Sequence[PortFacts], now: float
-    ) -> PortState:
+    def _follow(self, key: str, port: PortFacts, is_fabric: bool, now: float) -> None:
         nic, state = port.nic, self._states.get(key)
         if not state or (port.state and state.known.model != port.model):  # another card
             state = self._states[key] = PortState(KnownPort(name=nic.name, number=nic.port))
-        if state.binding != port.binding:
+        has_netdev = bool(nic.info.netdev) if port.state else state.has_netdev
+        # A pod that takes the netdev resets the link, and leaves it down when it gives it back.
+        has_moved = state.binding == port.binding and has_netdev != state.has_netdev
+        if has_moved and not state.has_fault:
+            state.known, state.symptoms = replace(state.known, was_up=False), {}
+        if has_moved or state.binding != port.binding:
             grace = self._thresholds.nic_bring_up_seconds
             is_new = state.binding is not None or self._has_looked
             state.settles_at = max(grace, now + min(grace, RELOAD_SECONDS) if is_new else 0)
             state.binding, state.counted_at, state.up_since = port.binding, -math.inf, None
-        state.unlisted_since = None
+        state.unlisted_since, state.has_netdev = None, has_netdev
         if port.state:
             self._count(state, port, now)
             if port.state != LINK_UP:
                 state.up_since = None
             elif state.up_since is None:
                 state.up_since = now
-            state.known = self._learn(state, port, alike, now)
-        return state
+            state.known = self._learn(state, port, is_fabric, now)
 
-    def _learn(
-        self, state: PortState, port: PortFacts, alike: Sequence[PortFacts], now: float
-    ) -> KnownPort:
+    def _learn(self, state: PortState, port: PortFacts, is_fabric: bool, now: float) -> KnownPort:
         known, nic = state.known, port.nic
         has_held = state.up_since is not None and (
             now >= state.settles_at or now - state.up_since >= self._thresholds.sustain_seconds
@@ -180,7 +190,7 @@ class NicMonitor:
             model=port.model,
             gpus=tuple(nic.gpus) or known.gpus,
             was_up=known.was_up or has_held,
-            is_fabric=known.is_fabric or _is_fabric(port, alike),
+            is_fabric=known.is_fabric or is_fabric,
             best_speed=max(known.best_speed, port.speed or 0),
         )
 
@@ -202,7 +212,7 @@ class NicMonitor:
         state.counts, state.counted_at, state.was_counted_up = port.counts, port.counted_at, is_up
 
     def _verdicts(
-        self, state: PortState, port: PortFacts, alike: Sequence[PortFacts], now: float
+        self, state: PortState, port: PortFacts, slow: CheckResult, now: float
     ) -> Iterator[tuple[Rule, CheckResult]]:
         if not port.state:
             yield from ((rule, NO_DATA) for rule in NIC_RULES)
@@ -212,7 +222,7 @@ class NicMonitor:
             yield NIC_DOWN, None
         else:
             yield NIC_DOWN, Evidence(f"was up, and is {port.state}") if is_settled else NO_DATA
-        yield NIC_SLOW, _slow(state.known, port, alike) if is_settled else NO_DATA
+        yield NIC_SLOW, slow if is_settled else NO_DATA
         flaps = {LINK_DOWN: self._thresholds.nic_flaps_per_hour}
         words = "lost its link {} times within an hour"
         over = _over(rises, flaps, is_active=NIC_FLAPPING.reason in state.symptoms)
@@ -223,8 +233,7 @@ class NicMonitor:
         listed = ", ".join(f"{count} {kind}" for kind, count in over.items())
         yield NIC_ERRORS, Evidence(f"has new errors within an hour: {listed}") if over else None
 
-    def _check_unlisted(self, key: str, bus: frozenset[str], now: float, wall: float) -> None:
-        """One that is still on the bus may be a pod's or a guest's, or its driver is reloading."""
+    def _check_unlisted(self, key: str, bus: Mapping[str, bool], now: float, wall: float) -> None:
         state, states = self._states[key], self._states.values()
         known, state.up_since = state.known, None
         if state.unlisted_since is None:
@@ -233,14 +242,18 @@ class NicMonitor:
         has_moved = state.binding is None and any(
             other.known.address and not other.is_remembered for other in states
         )
-        if known.address in bus:
-            if now - state.unlisted_since >= UNLISTED_SECONDS:
+        seconds, grace = now - state.unlisted_since, self._thresholds.nic_bring_up_seconds
+        words = f"{known.address} has left the PCI bus"
+        if known.address in bus:  # its driver may only be reloading
+            words = f"no driver has started {known.address}"
+            grace = max(grace, state.unlisted_since + min(grace, RELOAD_SECONDS))
+        if known.address and bus.get(known.address):
+            if seconds >= UNLISTED_SECONDS:
                 state.symptoms.clear()
-        elif has_moved or not (known.address and known.is_judged):
+        elif has_moved or not (known.address in bus or (known.address and known.is_judged)):
             del self._states[key]
-        elif now >= self._thresholds.nic_bring_up_seconds:
-            verdict = Evidence(f"was up, and {known.address} has left the PCI bus")
-            self._apply(state, NIC_DOWN, verdict, now, wall)
+        elif known.is_judged and now >= grace:
+            self._apply(state, NIC_DOWN, Evidence(f"was up, and {words}"), now, wall)
             for rule in (NIC_SLOW, NIC_FLAPPING, NIC_ERRORS):
                 state.symptoms.pop(rule.reason, None)
 
@@ -265,27 +278,38 @@ class NicMonitor:
                 yield NicFault(key, port, fault._replace(finding=finding))
 
 
-def _is_fabric(port: PortFacts, alike: Sequence[PortFacts]) -> bool:
+def _is_fabric(port: PortFacts, ports: Collection[PortFacts]) -> bool:
     """Most Ethernet cards have an RDMA device, whether or not anybody wants it."""
     info, readings = port.nic.info, port.nic.readings
     if info.link_layer not in (ETHERNET, None) or not info.address:
         return True
     if readings and (readings.transmit_bytes or 0) + (readings.receive_bytes or 0) >= USED_BYTES:
         return True
-    return bool(port.speed) and 1 + sum(p.speed == port.speed for p in alike) >= FABRIC_PORTS
+    if not port.speed or any(port.speed < (each.speed or 0) for each in ports):
+        return False
+    return (
+        sum((each.model, each.speed) == (port.model, port.speed) for each in ports) >= FABRIC_PORTS
+    )
 
 
-def _slow(known: KnownPort, port: PortFacts, alike: Sequence[PortFacts]) -> CheckResult:
-    """Several that have always had one lower speed are on another network, as for storage."""
-    speed, others = port.speed, [each.speed for each in alike if each.speed]
-    if not speed or (alike and not others):
+def _slow(
+    speed: float | None, best: float, alike: Sequence[tuple[float | None, float]]
+) -> CheckResult:
+    """`alike` has the speed and the best speed so far of each other port of its model.
+
+    One that was never faster may be on another network, as for storage. The GPUs' NICs come in even
+    numbers, so it is one of those only if the faster ones lack one.
+    """
+    fastest = max((each or 0.0 for each, _ in alike), default=0.0)
+    if not speed or (alike and not fastest):
         return NO_DATA
-    faster = [each for each in others if each > speed]
-    is_odd_one = len(faster) > 1 and speed not in others
-    if not faster or not (is_odd_one or known.best_speed > speed):
+    bests = [each for _, each in alike]
+    faster = sum(each > speed for each in bests)
+    is_odd_one = faster > 1 and faster % 2 == 1 and speed not in bests
+    if fastest <= speed or not (is_odd_one or best > speed):
         return None
-    own, best = (f"{each * 8 / 1e9:g} Gb/s" for each in (speed, max(faster)))
-    return Evidence(f"runs at {own}, and others like it at {best}")
+    own, others = (f"{each * 8 / 1e9:g} Gb/s" for each in (speed, fastest))
+    return Evidence(f"runs at {own}, and others like it at {others}")
 
 
 def _over(

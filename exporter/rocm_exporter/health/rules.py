@@ -271,7 +271,8 @@ NIC_DOWN, NIC_FLAPPING, NIC_SLOW, NIC_ERRORS = NIC_RULES = (
         "nic_down", DEGRADED, "check_link",
         "A port of an RDMA NIC has worked, in this boot or an earlier one, and has now been down "
         "for `sustain_seconds`. Jobs that span nodes fail or slow down. If its state is INIT, the "
-        "link is there, so check the subnet manager. If the NIC has left the PCI bus, reseat it.",
+        "link is there, so check the subnet manager. If the NIC has left the PCI bus, reseat it. "
+        "If no driver has started it, `dmesg` says why.",
         "once the link has been up for `recovery_seconds`", None,
         sustained=True, lingers=True, outlasts_reboot=True,
     ),

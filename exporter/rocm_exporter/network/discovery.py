@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 
-from rocm_exporter.hardware.files import list_inodes
+from rocm_exporter.hardware.files import list_inodes, list_names
 from rocm_exporter.hardware.messages import NicDescription
 
 RDMA, SLINGSHOT = CLASSES = ("infiniband", "cxi")  # in /sys/class
@@ -20,6 +20,22 @@ def list_nics(sysfs: str) -> dict[str, int]:
         for name, inode in sorted(list_inodes(f"{sysfs}/class/{kind}").items())
         if name.isprintable()
     }
+
+
+def list_bus(sysfs: str) -> dict[str, bool]:
+    """By PCI address, whether a NIC there has a reason to be missing from `list_nics`.
+
+    It has one if it is a guest's or a pod's, and so has a driver and no netdev here. A bond is
+    listed only under its first port.
+    """
+
+    def is_handed_over(device: str) -> bool:
+        netdevs = list_names(f"{device}/net")
+        is_bonded = any(os.path.islink(f"{device}/net/{name}/master") for name in netdevs)
+        return is_bonded if netdevs else os.path.islink(f"{device}/driver")
+
+    bus = f"{sysfs}/bus/pci/devices"
+    return {address: is_handed_over(f"{bus}/{address}") for address in list_names(bus)}
 
 
 def describe_nics(sysfs: str, listed: Mapping[str, int]) -> list[NicDescription]:

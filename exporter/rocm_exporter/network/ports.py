@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 
 from rocm_exporter.hardware import progress
 from rocm_exporter.hardware.files import list_names, read_bytes, read_text
-from rocm_exporter.hardware.messages import LINK_UP, NicCount, RawPort
+from rocm_exporter.hardware.messages import LINK_UP, NicCount, NicDescription, RawPort
 from rocm_exporter.network import counter_files
 from rocm_exporter.network.counter_files import CounterSource, sources_in
 from rocm_exporter.supervision.backoff import Backoff
@@ -16,7 +16,7 @@ SLOW_SECONDS = 30  # between reads of the speed and the errors, most of which as
 LONGEST_RETRY_SECONDS = 300
 TRIES_TO_GIVE_UP = 3
 ETHERNET = "Ethernet"
-UNKNOWN_ETHERNET_SPEED = "2.5"  # what ib_get_eth_speed's stand-in of 1 Gb/s becomes in `rate`
+MLX5 = "mlx5_core"
 _COUNT = re.compile(r"([0-9]{1,20})(@[0-9.]+)?")  # Slingshot adds the time
 
 Sources = dict[str, CounterSource]  # by kind
@@ -55,11 +55,11 @@ class FailingFiles:
 
 
 class PortReader(ABC):
-    """Owns what is read seldom. `device` is the NIC's folder below /sys/class."""
+    """Owns what is read seldom."""
 
-    def __init__(self, sysfs: str, device: str, number: int, *, reads_errors: bool) -> None:
-        self._sysfs, self._device, self._number = sysfs, device, number
-        self._reads_errors = reads_errors
+    def __init__(self, sysfs: str, nic: NicDescription, number: int) -> None:
+        self._sysfs, self._nic, self._number = sysfs, nic, number
+        self._device = f"{sysfs}/class/{nic.path}"
         self._files = FailingFiles()
         self._state: str | None = None
         self._link_layer: str | None = None
@@ -85,7 +85,7 @@ class PortReader(ABC):
             self._traffic = self._traffic_sources()
         traffic = self._counts(self._traffic, now) if begin(progress.NIC_TRAFFIC) else {}
         errors = None
-        if is_slow_due and self._reads_errors and begin(progress.NIC_ERRORS):
+        if is_slow_due and not self._nic.virtual_function and begin(progress.NIC_ERRORS):
             errors = self._counts(self._error_sources(), now)
         return RawPort(
             number=self._number,
@@ -107,6 +107,11 @@ class PortReader(ABC):
                     raw * source.scale, source.may_wrap, is_stuck=raw == source.sticks_at
                 )
         return counts
+
+    def _read_megabits(self, path: str, now: float) -> float | None:
+        """Returns bytes per second."""
+        megabits = _COUNT.fullmatch(self._files.read(path, now) or "")
+        return int(megabits[1]) * 1e6 / 8 or None if megabits else None
 
     def _find_netdev(self) -> str | None:
         names = list_names(f"{self._device}/device/net")
@@ -154,15 +159,23 @@ class RdmaPort(PortReader):
         """The first GID names a bond, too. It goes while the netdev is set down."""
         if self._link_layer != ETHERNET:
             return super()._find_netdev()
+        if self._nic.address and not list_names(f"{self._device}/device/net"):
+            return None  # a pod has it, and its name there may be another netdev's here
         named = read_text(f"{self._folder}/gid_attrs/ndevs/0")
         return named or self._netdev or super()._find_netdev()
 
     def _read_speed(self, now: float) -> float | None:
+        """On Ethernet, only mlx5 asks its firmware for `rate`.
+
+        The others round the netdev's speed to one of InfiniBand's, which before Linux 6.6 is at
+        most 100 Gb/s (ib_get_eth_speed in core/verbs.c).
+        """
+        if self._link_layer == ETHERNET and self._nic.driver not in (MLX5, None):
+            path = f"{self._sysfs}/class/net/{self._netdev}/speed"
+            return self._read_megabits(path, now) if self._netdev else None
         text = self._files.read(f"{self._folder}/rate", now) or ""
         match = re.match(r"([0-9]{1,5}(?:\.5)?) Gb/sec", text)
-        if not match or (self._link_layer == ETHERNET and match[1] == UNKNOWN_ETHERNET_SPEED):
-            return None
-        return float(match[1]) * 1e9 / 8 or None
+        return float(match[1]) * 1e9 / 8 or None if match else None
 
     def _traffic_sources(self) -> Sources:
         return sources_in(self._folder, counter_files.RDMA_TRAFFIC)
@@ -186,10 +199,7 @@ class SlingshotPort(PortReader):
         return "Slingshot"
 
     def _read_speed(self, now: float) -> float | None:
-        megabits = _COUNT.fullmatch(
-            self._files.read(f"{self._device}/device/properties/speed", now) or ""
-        )
-        return int(megabits[1]) * 1e6 / 8 or None if megabits else None
+        return self._read_megabits(f"{self._device}/device/properties/speed", now)
 
     def _traffic_sources(self) -> Sources:
         return sources_in(f"{self._device}/device", counter_files.SLINGSHOT_TRAFFIC)

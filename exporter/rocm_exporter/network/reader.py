@@ -8,9 +8,9 @@ from rocm_exporter.hardware import progress
 from rocm_exporter.hardware.files import list_inodes, list_names, read_text
 from rocm_exporter.hardware.messages import GpuPath, NicDescription, RawNic, RawNode, ReadRequest
 from rocm_exporter.hardware.progress import Mark
-from rocm_exporter.network.discovery import SLINGSHOT, describe_nics, list_nics
+from rocm_exporter.network.discovery import SLINGSHOT, describe_nics, list_bus, list_nics
 from rocm_exporter.network.pairing import gpu_places, paths_from, place_of
-from rocm_exporter.network.ports import SLOW_SECONDS, PortReader, RdmaPort, SlingshotPort
+from rocm_exporter.network.ports import MLX5, SLOW_SECONDS, PortReader, RdmaPort, SlingshotPort
 
 MAX_MLX5_PORTS = 2  # in switchdev mode it has many, and all but the first stand for other functions
 
@@ -51,13 +51,12 @@ class NicReader:
         )
 
     def _find_ports(self) -> list[PortReader]:
-        sysfs, folder, reads_errors = self._sysfs, self._folder, not self.device.virtual_function
         if self.device.path.startswith(f"{SLINGSHOT}/"):
-            return [SlingshotPort(sysfs, folder, 1, reads_errors=reads_errors)]
-        numbers = sorted(int(name) for name in list_names(f"{folder}/ports") if name.isdecimal())
-        if self.device.driver == "mlx5_core" and len(numbers) > MAX_MLX5_PORTS:
+            return [SlingshotPort(self._sysfs, self.device, 1)]
+        numbers = sorted(int(n) for n in list_names(f"{self._folder}/ports") if n.isdecimal())
+        if self.device.driver == MLX5 and len(numbers) > MAX_MLX5_PORTS:
             del numbers[1:]
-        return [RdmaPort(sysfs, folder, number, reads_errors=reads_errors) for number in numbers]
+        return [RdmaPort(self._sysfs, self.device, number) for number in numbers]
 
 
 class NetworkReader:
@@ -67,7 +66,7 @@ class NetworkReader:
         self._mark, self._clock = mark, clock
         self._listed: dict[str, int] = {}
         self._readers: dict[str, NicReader] = {}  # by path
-        self._bus: frozenset[str] = frozenset()
+        self._bus: dict[str, bool] = {}
         self._bus_at = -math.inf
         self._gpu_bindings: dict[str, int] | None = None  # when the paths were found
 
@@ -88,7 +87,7 @@ class NetworkReader:
             nics=tuple(nics),
             unread=tuple(unread),
             misread=misread,
-            pci_addresses=self._bus,
+            pci_devices=self._bus,
         )
 
     def _discover(self, sysfs: str) -> None:
@@ -100,7 +99,7 @@ class NetworkReader:
                 self._readers[device.path] = kept if kept and is_same else NicReader(sysfs, device)
             self._listed, self._bus_at, self._gpu_bindings = listed, -math.inf, None
         if self._clock() - self._bus_at >= SLOW_SECONDS:
-            self._bus = frozenset(list_names(f"{sysfs}/bus/pci/devices"))
+            self._bus = list_bus(sysfs)
             self._bus_at = self._clock()
             if (bindings := list_inodes(f"{sysfs}/bus/pci/drivers/amdgpu")) != self._gpu_bindings:
                 self._gpu_bindings = bindings

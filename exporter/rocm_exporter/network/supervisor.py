@@ -1,14 +1,15 @@
 """Samples the NICs under the GPUs' supervision policy, with workers of their own."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from rocm_exporter.hardware.files import list_names
 from rocm_exporter.hardware.messages import RawNode
-from rocm_exporter.network.discovery import list_nics
+from rocm_exporter.network.discovery import list_bus, list_nics
+from rocm_exporter.network.ports import SLOW_SECONDS
 from rocm_exporter.settings import SamplerSettings
 from rocm_exporter.supervision.events import Round, SampleDue
 from rocm_exporter.supervision.supervisor import Supervisor
@@ -25,12 +26,11 @@ class NicSupervisor:
 
     async def run(self, first_tick: float) -> None:
         """Until it is cancelled. `first_tick` is the GPUs', on the monotonic clock."""
-        sysfs = self._settings.sysfs
-        if not list_nics(sysfs):
-            # A NIC that was here in the last boot may have left the bus.
-            bus = frozenset(list_names(f"{sysfs}/bus/pci/devices"))
-            self._on_round(Round(reading=RawNode(pci_addresses=bus)))
+        sysfs, bus_at = self._settings.sysfs, -math.inf
         while not list_nics(sysfs):
+            if time.monotonic() - bus_at >= SLOW_SECONDS:  # the last boot's NICs may be missing
+                self._on_round(Round(reading=RawNode(pci_devices=list_bus(sysfs))))
+                bus_at = time.monotonic()
             await self._sleep_until_due(first_tick)
         supervisor = Supervisor(replace(self._settings, source="sysfs"), self._on_round, MODULE)
         async with asyncio.TaskGroup() as tasks:

@@ -164,8 +164,8 @@ class NicStage:
         )
         ports = {key: each.facts(now, pairs.get(key, {})) for key, each in trackers}
         node = self._node or RawNode()
-        is_complete = node.pci_addresses and self._read.issuperset(node.bound)
-        return NetworkFacts(ports, node.pci_addresses if is_complete else None)
+        is_complete = node.pci_devices and self._read.issuperset(node.bound)
+        return NetworkFacts(ports, node.pci_devices if is_complete else None)
 
     @property
     def features(self) -> dict[str, Feature]:

@@ -48,13 +48,17 @@ class SimulatedNic:
     gpu: SimulatedGpu | None = None  # whose load its traffic follows
     physical_function: str | None = None  # its folder, if this is a virtual function on the host
     on_bus: bool = True
-    is_listed: bool = True  # False with no driver, or in another network namespace
+    is_bound: bool = True  # False if its PCI driver has failed to start
+    is_listed: bool = True  # False if the host has no RDMA device of it
+    netdev_in_pod: str | None = None  # the name that it has there, while the host lacks it
+    bond: str | None = None  # of which its netdev is a part
     is_up: bool = True
     gigabits: int | None = None  # None for the card's best
     load: float | None = None  # the part of its speed that it carries; None to follow its GPU
     counts: Counter[str] = field(default_factory=_first_counts)  # with "sent" and "received" bytes
     per_second: dict[str, float] = field(default_factory=dict)  # counts that rise by themselves
     is_restricted: bool = False  # its firmware refuses `counters/`
+    most_rate: int = 400  # Linux before 6.6 shows at most 100 Gb/s, but for mlx5
     answers: bool = True  # False while its firmware fails each command
     _fractions: dict[str, float] = field(default_factory=dict)
 
@@ -262,14 +266,19 @@ def add(tree: Tree, nic: SimulatedNic) -> None:
         tree.write(folder, {"numa_node": nic.gpu.numa_node if nic.gpu else 0})
         for kind in ("max", "current"):
             tree.write(folder, pci.link_files(kind, 16, 32))
+        if not nic.is_bound:
+            return
         pci.bind(tree, folder, card.driver)
         if nic.physical_function:
             tree.link(f"{folder}/physfn", nic.physical_function)
+    update(tree, nic)
+    if not nic.netdev_in_pod:
+        tree.link(f"sys/class/net/{nic.netdev}", f"{folder}/net/{nic.netdev}")
+        if nic.bond:
+            tree.link(f"{folder}/net/{nic.netdev}/master", f"sys/devices/virtual/net/{nic.bond}")
     if nic.is_listed:
-        update(tree, nic)
         if card.driver:
             tree.link(f"{folder}/{nic.class_path}/device", folder)
-        tree.link(f"sys/class/net/{nic.netdev}", f"{folder}/net/{nic.netdev}")
         tree.link(f"sys/class/{nic.class_path}", f"{folder}/{nic.class_path}")
 
 
@@ -287,30 +296,35 @@ def remove(tree: Tree, nic: SimulatedNic) -> None:
 
 def update(tree: Tree, nic: SimulatedNic) -> None:
     """Write what moves."""
-    if not nic.on_bus or not nic.is_listed:
+    if not nic.on_bus or not nic.is_bound:
         return
     card, gigabits = nic.card, nic.gigabits or nic.card.gigabits
     netdev = {
         "carrier_down_count": nic.counts["link_downs"],
         "statistics/rx_crc_errors": nic.counts["crc_errors"],
+        "speed": gigabits * 1000 if nic.is_up else -1,
     }
-    tree.write(f"{nic.folder}/net/{nic.netdev}", netdev)
+    if not nic.netdev_in_pod:
+        tree.write(f"{nic.folder}/net/{nic.netdev}", netdev)
+    if not nic.is_listed:
+        return
     if card.link_layer == "Slingshot":
         link = {"properties/link": int(nic.is_up), "properties/speed": gigabits * 1000}
         tree.write(nic.folder, _as_answered(nic, {**link, **card.counters(nic)}))
         return
     device = f"{nic.folder}/{nic.class_path}"
     tree.write(device, {"fw_ver": card.firmware, "board_id": card.board_id})
-    shown = gigabits if nic.is_up else 40  # mlx5's default
+    shown = min(gigabits, nic.most_rate) if nic.is_up else 40  # mlx5's default
     asked = {
         "state": "4: ACTIVE" if nic.is_up else "1: DOWN",
         "phys_state": "5: LinkUp" if nic.is_up else "3: Disabled",
         "rate": f"{shown} Gb/sec ({_RATES[shown]})",
     }
+    named = nic.netdev_in_pod or nic.netdev
     has_gid = card.link_layer == "Ethernet" and nic.is_up
     kept: FileContents = {
         "link_layer": card.link_layer,
-        "gid_attrs/ndevs/0": nic.netdev if has_gid else ReadFailure(errno.EINVAL),
+        "gid_attrs/ndevs/0": named if has_gid else ReadFailure(errno.EINVAL),
     }
     tree.write(f"{device}/ports/1", {**kept, **_as_answered(nic, {**asked, **card.counters(nic)})})
 
