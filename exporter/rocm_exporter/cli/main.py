@@ -22,6 +22,7 @@ COMMANDS = (
     "ack",
     "cordon",
     "usage",
+    "reliability",
     "store",
     "fleet",
     "retire",

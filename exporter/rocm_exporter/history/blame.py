@@ -10,6 +10,7 @@ from rocm_exporter.health.kernel_messages import WORKLOAD_EVENTS
 from rocm_exporter.health.monitor import Fault
 
 UNCORRECTABLE, RESET_FAILED, LOST = GRAVE_FAULTS = ("ecc_uncorrectable", "reset_failed", "lost")
+RESET = "reset"
 BUS_FAILURES = ("device_lost", "pcie_error")  # the events that show a loss to be a failure
 CAUSE_SECONDS = 60  # the driver resets a GPU within this of the fault that calls for it
 _BY_AN_OPERATOR = re.compile(r"Source: +5$")  # AMDGPU_RESET_SRC_USER; older kernels do not say

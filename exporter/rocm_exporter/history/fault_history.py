@@ -35,6 +35,7 @@ from rocm_exporter.history.records import (
 )
 from rocm_exporter.history.recurrence import latest_recurrence
 from rocm_exporter.history.report import CordonRecord, cordons_in_force
+from rocm_exporter.history.stays import extended
 from rocm_exporter.history.timeline import Timeline, TimelinePoint
 from rocm_exporter.model import UNKNOWN, Acknowledged, Finding, GpuInfo, Health, Occupant
 from rocm_exporter.settings import SamplerSettings
@@ -91,6 +92,7 @@ class FaultHistory:
         self._changes: HistoryChanges | None = None
         self._replaced: list[BoardRecord] = []  # since the last save
         self._saved_at = -math.inf
+        self._answered_at: dict[int, float] = {}  # of the boards that did at the last save
         if stored.last_boot and not earlier:
             mended = [entry for entry in stored.open_entries if not _outlasts_reboot(entry)]
             self._journal.close(mended, max(stored.last_boot.saved_time, wall - now))
@@ -160,6 +162,9 @@ class FaultHistory:
             self._record_events(sample.gpus, now)
         healths, acknowledged = {}, []
         cordons = cordons_in_force(self._cordons, self._boards.boards, wall)
+        for each in self._boards.by_address.values():
+            if each.cordon != cordons.get(each.id):
+                each.cordon, self._saved_at = cordons.get(each.id), -math.inf
         for gpu in sample.gpus:
             address, board = gpu.device.address, self._board_of(gpu, wall)
             faults = sample.faults[address]
@@ -269,9 +274,14 @@ class FaultHistory:
             return
         for board in boards.values():
             board.last_occupants = self._recorder.last_occupants(board)
-        for gpu in sample.gpus:
-            if gpu.answers:
-                _copy_counts(gpu, boards[gpu.device.address], now.time)
+        answering = [(gpu, boards[gpu.device.address]) for gpu in sample.gpus if gpu.answers]
+        for gpu, board in answering:
+            _copy_counts(gpu, board)
+            board.stays = extended(
+                board, now.time, now.at - self._answered_at.get(board.id, now.at)
+            )
+            board.last_seen = now.time
+        self._answered_at = {board.id: now.at for _, board in answering}
         boot = BootRecord(
             id=self._timeline.boot,
             hostname=sample.hostname,
@@ -307,9 +317,9 @@ def _needs_a_reading(entry: HistoryEntry) -> bool:
     return _outlasts_reboot(entry) and entry.name not in (LOST, RECURRING.reason)
 
 
-def _copy_counts(gpu: GpuFacts, board: BoardRecord, wall: float) -> None:
+def _copy_counts(gpu: GpuFacts, board: BoardRecord) -> None:
     """A count that was not read this time keeps its last value."""
-    board.last_seen, board.partitions = wall, gpu.device.partitions
+    board.partitions = gpu.device.partitions
     board.firmware = gpu.device.firmware or board.firmware
     board.ecc_errors = gpu.ecc_counts or board.ecc_errors
     if readings := gpu.readings:

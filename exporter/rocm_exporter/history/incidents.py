@@ -10,6 +10,7 @@ from rocm_exporter.health.monitor import Fault
 from rocm_exporter.history.blame import (
     GRAVE_FAULTS,
     LOST,
+    RESET,
     UNCORRECTABLE,
     ResetCauses,
     has_failed_on_the_bus,
@@ -19,7 +20,6 @@ from rocm_exporter.history.blame import (
 from rocm_exporter.history.findings import TrackedFault
 from rocm_exporter.history.journal import FindingChange
 from rocm_exporter.history.records import BoardRecord, CountedFault, Incident, PastEvent
-from rocm_exporter.history.recurrence import RESET
 from rocm_exporter.history.timeline import TimelinePoint
 from rocm_exporter.settings import MAX_OCCASIONS
 
@@ -31,12 +31,13 @@ class IncidentCounter:
         self.causes = ResetCauses()
         self._boot = boot
         self._incident_seconds = incident_seconds
+        self._seen_working: set[int] = set()  # boards, in this run
 
     def note_event(
         self, board: BoardRecord, gpu: GpuFacts, logged: LoggedEvent, now: TimelinePoint
     ) -> None:
         if logged.event.event == RESET and self.causes.is_unexplained(logged, gpu):
-            _add_occasion(board, RESET, now.back_to(logged.line.at))
+            self._add_occasion(board, gpu, RESET, now.back_to(logged.line.at))
 
     def note_faults(
         self,
@@ -64,11 +65,35 @@ class IncidentCounter:
                 incident.error_steady = when.steady
             if counts:
                 incident.is_counted = True
-                _add_occasion(board, reason, when)
+                self._add_occasion(board, gpu, reason, when)
+        if gpu.answers and not grave:
+            self._seen_working.add(board.id)
         if board.incident and grave:
             board.incident.steady, board.incident.is_mended = now.steady, False
         elif board.incident and gpu.answers:
             board.incident.is_mended = True
+
+    def _add_occasion(
+        self, board: BoardRecord, gpu: GpuFacts, name: str, when: TimelinePoint
+    ) -> None:
+        was_there = name != RESET and board.id not in self._seen_working
+        occasion = CountedFault(
+            number=last_number(board) + 1,
+            name=name,
+            time=when.time,
+            steady=when.steady,
+            outages=when.outages,
+            has_evidence=name == LOST,
+            boot=self._boot,
+            was_there=was_there,
+            is_left_over=was_there and may_be_left_over(gpu, name),
+            known_until=max((o.time for o in board.occasions if o.name != RESET), default=0.0),
+        )
+        occasions = [*board.occasions, occasion]
+        alike = [each for each in occasions if (each.name == RESET) == (name == RESET)]
+        if len(alike) > MAX_OCCASIONS:
+            occasions.remove(alike[0])
+        board.occasions = tuple(occasions)
 
     def _is_apart(
         self, last: Incident, gpu: GpuFacts, reason: str, is_alone: bool, when: TimelinePoint
@@ -101,18 +126,5 @@ def _is_grave(tracked: TrackedFault, gpu: GpuFacts) -> bool:
     return tracked.finding.reason != LOST or has_failed_on_the_bus(gpu)
 
 
-def _add_occasion(board: BoardRecord, name: str, when: TimelinePoint) -> None:
-    number = board.occasions[-1].number + 1 if board.occasions else 1
-    occasion = CountedFault(
-        number=number,
-        name=name,
-        time=when.time,
-        steady=when.steady,
-        outages=when.outages,
-        has_evidence=name == LOST,
-    )
-    occasions = [*board.occasions, occasion]
-    alike = [each for each in occasions if (each.name == RESET) == (name == RESET)]
-    if len(alike) > MAX_OCCASIONS:
-        occasions.remove(alike[0])
-    board.occasions = tuple(occasions)
+def last_number(board: BoardRecord) -> int:
+    return max((each.number for each in board.occasions), default=0)

@@ -31,6 +31,11 @@ class CountedFault(Frozen, frozen=True, kw_only=True):
     outages: float = 0.0  # the part of `steady` for which the node was off, by the wall clock
     # For a loss: the kernel or the bus showed a failure. Release 0.2 stored losses without asking.
     has_evidence: bool = False
+    # These four tell whether it repeats one that another store has counted; see repeats.py.
+    boot: str = ""
+    was_there: bool = False  # the run had not yet seen the board work
+    is_left_over: bool = False  # the board may have come up with it
+    known_until: float = 0.0  # the time of the latest fault, not a reset, that the store had
 
 
 class Incident(msgspec.Struct, kw_only=True):
@@ -50,6 +55,7 @@ class BoardRecord(ListedBoard, kw_only=True):
     partitions: tuple[PartitionInfo, ...] = ()
     is_listed: bool = True  # False while another driver holds it, or its loss is acknowledged
     renumbered_steady: float | None = None  # when it took an index that another board had
+    cordon: CordonRecord | None = None  # the one in force, for the fleet service to show
 
 
 class BootRecord(Frozen, frozen=True, kw_only=True):

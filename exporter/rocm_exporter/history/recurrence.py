@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 from rocm_exporter.health.monitor import Fault
 from rocm_exporter.health.rules import RECURRING
-from rocm_exporter.history.blame import LOST
+from rocm_exporter.history.blame import LOST, RESET
 from rocm_exporter.history.records import BoardRecord, CountedFault
 from rocm_exporter.history.timeline import TimelinePoint
 from rocm_exporter.settings import Thresholds
 
-RESET = "reset"
 NAMED_OCCASIONS = 4  # in the evidence
 
 

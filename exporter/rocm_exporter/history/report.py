@@ -14,6 +14,7 @@ from rocm_exporter.model import GpuInfo, Occupant, Reduction
 SCHEMA_VERSION = 1
 FINDING, EVENT = "finding", "event"
 CLOCK_SLACK_SECONDS = 60
+THE_FLEET = "the fleet"  # the `hostname` of a history that spans nodes
 
 
 class HistoryError(Exception):
@@ -53,6 +54,18 @@ class CordonRecord(msgspec.Struct, frozen=True, kw_only=True):
     unique_id: str | None = None
 
 
+class Stay(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A time for which a board was at work in one slot, with one firmware and driver."""
+
+    start: float
+    end: float  # when it last answered
+    address: str
+    firmware: str = ""  # as "vbios 113-M3000100-102, mec 165"; these two are empty if not known
+    driver: str = ""
+    node: str = ""  # only a fleet service sets these two
+    cluster: str = ""
+
+
 class ListedBoard(msgspec.Struct, kw_only=True):
     """One GPU, wherever it has been, as it was last seen."""
 
@@ -69,6 +82,7 @@ class ListedBoard(msgspec.Struct, kw_only=True):
     pcie_errors: Mapping[str, int] = {}
     pcie_aer_errors: Mapping[str, int] = {}
     last_occupants: tuple[Occupant, ...] = ()
+    stays: tuple[Stay, ...] = ()  # oldest first
 
 
 class ListedNic(msgspec.Struct, frozen=True, kw_only=True):
@@ -96,6 +110,8 @@ class ListedEntry(msgspec.Struct, kw_only=True):
     gpu: str | None = None  # the board's address at the time
     serial: str | None = None
     nic: ListedNic | None = None
+    node: str | None = None  # only a fleet service sets these two
+    cluster: str | None = None
     boot: str  # the kernel's id of the boot in which it began
     start: float
     end: float | None = None  # None while a finding lasts
@@ -206,6 +222,14 @@ def narrowed(history: History, gpu: str | None) -> History:
     entries = [entry for entry in history.entries if entry.board == board.id]
     cordons = [each for each in history.cordons if board in boards_under(each, history.gpus)]
     return msgspec.structs.replace(history, gpus=[board], entries=entries, cordons=cordons)
+
+
+def since_time(history: History, since: float) -> History:
+    """Without what had ended by then. A board's latest cordon stays, as it may be in force."""
+    entries = [entry for entry in history.entries if entry.end is None or entry.end >= since]
+    latest = {(each.serial, each.unique_id, each.gpu): each for each in history.cordons}.values()
+    cordons = [c for c in history.cordons if c.time >= since or (c in latest and not c.is_undo)]
+    return msgspec.structs.replace(history, entries=entries, cordons=cordons)
 
 
 def _identifiers(board: ListedBoard) -> list[str]:

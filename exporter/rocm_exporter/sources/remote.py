@@ -23,6 +23,7 @@ from rocm_exporter.history.report import History, HistoryError
 from rocm_exporter.model import SCHEMA_VERSION, Feature, Snapshot
 from rocm_exporter.pipeline.freshness import aged
 from rocm_exporter.reports.query import PAGE_STREAM, NodeUsage, UsageQuery
+from rocm_exporter.reports.reliability import Reliability
 from rocm_exporter.reports.retirement import Retired, Retirement
 from rocm_exporter.settings import RemoteSettings, SettingsError
 from rocm_exporter.sources.addresses import exporter_url
@@ -37,7 +38,7 @@ TIMEOUT_SECONDS = 5
 USAGE_TIMEOUT_SECONDS = 70  # the exporter gives up first, and says so
 MAX_REFUSAL_BYTES = 500
 
-_StoreAnswer = TypeVar("_StoreAnswer", History, NodeUsage)
+_StoreAnswer = TypeVar("_StoreAnswer", History, NodeUsage, Reliability)
 
 
 class RemoteError(Exception):
@@ -78,12 +79,26 @@ class RemoteExporter:
                 snapshot = replace(snapshot, reduced=None)  # it has all that is needed
         return aged(snapshot, time.monotonic() - started)
 
-    async def fetch_history(self, gpu: str | None) -> History:
-        """Raises HistoryError, as the next one does."""
-        query = {} if gpu is None else {"gpu": gpu}
+    async def fetch_history(self, gpu: str | None, asked: Mapping[str, str] = {}) -> History:
+        """`asked` is for a fleet service. Raises HistoryError, as the next ones do."""
+        query = {**asked} if gpu is None else {**asked, "gpu": gpu}
         return escaped_unless_clean(
             await self._fetch_stored("history", query, History, TIMEOUT_SECONDS)
         )
+
+    async def fetch_reliability(self, query: Mapping[str, str]) -> Reliability:
+        """Of a fleet service."""
+        try:
+            found = await self._fetch_stored(
+                "reliability", query, Reliability, USAGE_TIMEOUT_SECONDS
+            )
+        except HistoryError as error:
+            if not str(error).endswith("404: Not Found"):
+                raise
+            raise HistoryError(
+                f"{self.url.origin()} is not a fleet service; on a node, run it without --url"
+            ) from None
+        return escaped_unless_clean(found)
 
     async def fetch_usage(self, query: UsageQuery) -> NodeUsage:
         """One page of it."""

@@ -7,9 +7,8 @@ from collections.abc import Collection, Sequence
 import msgspec
 
 from rocm_exporter.health.rules import RECURRING
-from rocm_exporter.history.blame import GRAVE_FAULTS
+from rocm_exporter.history.blame import GRAVE_FAULTS, RESET
 from rocm_exporter.history.records import BoardRecord, BootRecord, CountedFault, HistoryEntry
-from rocm_exporter.history.recurrence import RESET
 from rocm_exporter.history.report import EVENT, FINDING
 from rocm_exporter.model import GpuInfo
 from rocm_exporter.settings import MAX_OCCASIONS

@@ -1,5 +1,6 @@
 """The history as plain text: the node's list, and one board's record for its vendor."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
 from rocm_exporter.history.report import (
@@ -9,7 +10,9 @@ from rocm_exporter.history.report import (
     History,
     ListedBoard,
     ListedEntry,
+    Stay,
 )
+from rocm_exporter.history.stays import nearest_stay
 from rocm_exporter.views.figures import date
 from rocm_exporter.views.nics import port_name
 from rocm_exporter.views.occupants import acknowledged_by, describe, signed
@@ -20,13 +23,18 @@ BOOT_ID_LENGTH = 8
 
 def listing(history: History) -> Iterator[str]:
     yield from _heading("GPU history", history)
+    width = max((len(_place(entry)) + 2 for entry in history.entries if entry.node), default=0)
+    width = width and max(width, len("NODE  "))
     if history.entries:
-        yield COLUMNS.format("START (UTC)", "END", "BOOT", "GPU", "WHAT")
+        yield ("NODE" if width else "").ljust(width) + COLUMNS.format(
+            "START (UTC)", "END", "BOOT", "GPU", "WHAT"
+        )
     for entry in history.entries:
         start, end = _time(entry.start), "ongoing" if entry.end is None else _time(entry.end)
         serial = f", serial {entry.serial}" if entry.serial else ""
         boot = entry.boot[:BOOT_ID_LENGTH] or "-"
-        yield COLUMNS.format(start, end, boot, subject_of(entry), _what(entry) + serial)
+        line = COLUMNS.format(start, end, boot, subject_of(entry), _what(entry) + serial)
+        yield _place(entry).ljust(width) + line
         yield from (f"    {line}" for line in _details(entry))
     yield from _ending(history)
 
@@ -39,19 +47,41 @@ def ticket(history: History) -> Iterator[str]:
     if not history.gpus:  # it is a NIC's
         yield from listing(history)
         return
-    [board] = history.gpus
     yield from _heading("GPU fault record", history)
+    for board in history.gpus:  # a fleet service gives each die that has the serial
+        yield from [""] * (board is not history.gpus[0])
+        yield from _record_of(board, [e for e in history.entries if e.board == board.id])
+    yield from ([] if history.entries else [""])
+    yield from _ending(history)
+
+
+def _record_of(board: ListedBoard, entries: Sequence[ListedEntry]) -> Iterator[str]:
     for name, text in _particulars(board).items():
         yield f"{name + ':':<23}{text or 'not known'}"
-    for entry in history.entries:
+    yield from _whereabouts(board.stays)
+    for entry in entries:
         end = "ongoing" if entry.end is None else f"until {date(entry.end)}"
         yield ""
         yield f"{date(entry.start)}  {_what(entry)}"
-        yield f"    {end}; at {entry.gpu}; boot {entry.boot or 'not known'}"
+        node = f" in {_place(entry)}" if entry.node else ""
+        yield f"    {end}; at {entry.gpu}{node}; boot {entry.boot or 'not known'}"
+        there = [stay for stay in board.stays if _place(stay) == _place(entry)]
+        if entry.kind == FINDING and (stay := nearest_stay(there, entry.start)):
+            firmware, driver = stay.firmware or "not known", stay.driver or "not known"
+            yield f"    at the time: driver {driver}; firmware {firmware}"
         yield from (f"    {line}" for line in _details(entry))
         yield from (f"    [{date(time)}] {text}" for time, text in entry.log)
-    yield from ([] if history.entries else [""])
-    yield from _ending(history)
+
+
+def _whereabouts(stays: Sequence[Stay]) -> Iterator[str]:
+    named = (stay for stay in stays if stay.node)
+    for (node, address), group in itertools.groupby(named, lambda s: (_place(s), s.address)):
+        own = list(group)
+        yield f"{'Was in:':<23}{node} at {address}, {date(own[0].start)} to {date(own[-1].end)}"
+
+
+def _place(record: ListedEntry | Stay) -> str:
+    return f"{record.cluster}/{record.node}" if record.cluster else record.node or ""
 
 
 def _heading(title: str, history: History) -> Iterator[str]:

@@ -81,11 +81,11 @@ def as_csv(report: UsageReport) -> str:
     def write(row: PricedRow, missing: str = "") -> None:
         writer.writerow(
             [
-                *map(_as_text, row.keys),
+                *map(as_text, row.keys),
                 *(getattr(row, name) for name in figures),
                 *(report.since, report.until, row.unavailable_gpu_hours),
-                *(_as_text(_about_job(row.job, name)) for name in about_jobs),
-                *("true" if report.complete else "false", _as_text(missing), caution_words),
+                *(as_text(_about_job(row.job, name)) for name in about_jobs),
+                *("true" if report.complete else "false", as_text(missing), caution_words),
             ]
         )
 
@@ -165,6 +165,6 @@ def aligned(cells: Sequence[Sequence[str]], names: int = 1) -> Iterator[str]:
         yield "  ".join([*left, *map(str.rjust, line[names:], widths[names:])])
 
 
-def _as_text(name: str) -> str:
+def as_text(name: str) -> str:
     """A spreadsheet would run a name that starts like a formula."""
     return f"'{name}" if re.match(r"[\t\r\n]|\s*[-=+@\uff0b\uff0d\uff1d\uff20]", name) else name

@@ -7,6 +7,7 @@ a column is already `escaped`, and '' where it is not known. A `body` is the JSO
 
 import re
 
+from rocm_exporter.fleet.database.fault_views import FAULT_VIEWS
 from rocm_exporter.fleet.database.views import USAGE_VIEWS
 
 # Each takes a database from one format to the next. A new format adds a script, and edits none.
@@ -134,7 +135,9 @@ MIGRATIONS = (
         node integer NOT NULL, key bigint NOT NULL,
         run integer NOT NULL, -- that last sent it
         serial text NOT NULL, unique_id text NOT NULL, address text NOT NULL, model text NOT NULL,
-        replaced boolean NOT NULL,
+        chip text NOT NULL, -- the name that follows it to other nodes; see faults/boards.py
+        is_shared boolean NOT NULL DEFAULT false, -- another board has had that name at one time
+        replaced boolean NOT NULL, is_cordoned boolean NOT NULL,
         first_seen double precision NOT NULL,
         last_seen double precision, -- it lags by up to an hour while the node runs
         body text NOT NULL, -- a BoardRecord
@@ -143,6 +146,30 @@ MIGRATIONS = (
     CREATE INDEX boards_by_key ON boards (key);
     CREATE INDEX boards_by_serial ON boards (serial);
     CREATE INDEX boards_by_unique_id ON boards (unique_id);
+    CREATE INDEX boards_by_chip ON boards (chip);
+    CREATE TABLE setups (
+        key bigint PRIMARY KEY, -- a digest of the rest
+        model text NOT NULL, firmware text NOT NULL, driver text NOT NULL
+    );
+    -- See `Stay`.
+    CREATE TABLE stays (
+        board bigint NOT NULL, node integer NOT NULL,
+        start_time double precision NOT NULL, end_time double precision NOT NULL,
+        address text NOT NULL, setup bigint NOT NULL,
+        PRIMARY KEY (board, node, start_time)
+    ) {often_updated};
+    -- One for each chain of strikes and findings; see faults/counting.py.
+    CREATE TABLE counted_faults (
+        id {bigserial},
+        node integer NOT NULL, time double precision NOT NULL, reason text NOT NULL,
+        board bigint, setup bigint, -- NULL for a NIC's
+        gpu text NOT NULL, nic text NOT NULL,
+        jobs_hit integer NOT NULL,
+        lost_seconds double precision NOT NULL, -- to that, add `gpus_out` from `lost_until` on
+        lost_until double precision NOT NULL, gpus_out integer NOT NULL
+    );
+    CREATE INDEX counted_faults_by_node ON counted_faults (node, board);
+    CREATE INDEX counted_faults_by_time ON counted_faults (time);
     CREATE TABLE strikes (
         board bigint NOT NULL, name text NOT NULL, time double precision NOT NULL,
         node integer NOT NULL,
@@ -158,6 +185,7 @@ MIGRATIONS = (
         kind text NOT NULL, name text NOT NULL, state text NOT NULL,
         start_time double precision NOT NULL, end_time double precision,
         count bigint NOT NULL,
+        nic text NOT NULL, jobs text NOT NULL, -- a JSON list of those that were on the GPU
         body text NOT NULL -- a HistoryEntry
     );
     CREATE INDEX entries_by_board ON entries (board);
@@ -166,6 +194,8 @@ MIGRATIONS = (
     CREATE INDEX open_entries ON entries (node) WHERE end_time IS NULL;
     CREATE TABLE acknowledgements (
         entry bigint NOT NULL, time double precision NOT NULL,
+        until double precision, is_undo boolean NOT NULL, in_service boolean NOT NULL,
+        count bigint NOT NULL,
         body text NOT NULL, -- an Acknowledgement
         PRIMARY KEY (entry, time)
     );
@@ -180,7 +210,8 @@ MIGRATIONS = (
     CREATE INDEX cordons_by_serial ON cordons (serial);
     CREATE INDEX cordons_by_unique_id ON cordons (unique_id);
     """
-    + USAGE_VIEWS,
+    + USAGE_VIEWS
+    + FAULT_VIEWS,
 )
 
 _SUMS = """held double precision NOT NULL, watched double precision NOT NULL,

@@ -1,6 +1,7 @@
 """Takes one batch, within one transaction, and makes its receipt."""
 
 from rocm_exporter.fleet.database.transaction import Transaction
+from rocm_exporter.fleet.faults.counting import count_faults
 from rocm_exporter.fleet.ingest import gaps, history
 from rocm_exporter.fleet.ingest.late_runs import make_way_for
 from rocm_exporter.fleet.ingest.records import RecordReader, column_text
@@ -41,6 +42,8 @@ async def take_batch(transaction: Transaction, batch: Batch, now: float) -> Rece
         await history.take_operator_records(transaction, own, batch, reader)
         await gaps.take_gaps(transaction, own, batch, reader)
         await _note_contact(transaction, own, batch, now, gaps.backlog_since(runs.values(), batch))
+    for node in sorted({run.node for run in changed.values() if run.has_new_faults}):
+        await count_faults(transaction, node)
     await save_runs(transaction, list(changed.values()))
     await transaction.execute_many(
         _NOTE_BOOKED,

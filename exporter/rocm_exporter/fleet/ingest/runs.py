@@ -46,6 +46,7 @@ class KnownRun:
     booked_until: float
     revision: int
     sequence: int
+    has_new_faults: bool = False  # this batch may change its node's `counted_faults`
 
 
 class _Kinship(NamedTuple):

@@ -148,7 +148,8 @@ def _small_records(
     """Each with its field of a batch, and the part of it whose change is worth a send."""
     for board in boards:
         seen = (board.last_seen or 0) // LAST_SEEN_SECONDS
-        lasting = replace(board, last_seen=seen, last_occupants=(), incident=None)
+        stays = tuple(replace(stay, end=0) for stay in board.stays[-1:])
+        lasting = replace(board, last_seen=seen, last_occupants=(), incident=None, stays=stays)
         yield "boards", board if is_stopping else lasting, board
     board_keys = {board.id: board_key(board) for board in boards}
     for number, owner, body in database.execute(_OPEN_FINDINGS):

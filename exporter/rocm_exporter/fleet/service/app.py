@@ -14,6 +14,7 @@ from rocm_exporter.fleet.database.transaction import FleetDatabaseError
 from rocm_exporter.fleet.protocol import MAX_BATCH_BYTES, ROUTE
 from rocm_exporter.fleet.service.access import FleetGate
 from rocm_exporter.fleet.service.bills import add_bill_routes
+from rocm_exporter.fleet.service.faults import add_fault_routes
 from rocm_exporter.fleet.service.intake import Intake
 from rocm_exporter.fleet.service.metrics import ServiceMetrics
 from rocm_exporter.fleet.service.state import SERVICE, FleetService, FleetSettings
@@ -72,6 +73,7 @@ def _add_routes(app: web.Application) -> None:
     app.router.add_get("/metrics", own_metrics)
     app.router.add_post(ROUTE, Intake(app[SERVICE], metrics).post)
     add_bill_routes(app)
+    add_fault_routes(app)
 
 
 class _DatabaseProbe:

@@ -1,0 +1,1 @@
+"""What the service makes of the nodes' faults: its reports, and what it tells the nodes."""
