@@ -45,7 +45,7 @@ LISTED = [
     ("usage/attribute.py", "self._newcomers.get(", "{}.get(", BILL_TESTS),
     ("usage/attribute.py", "if not before.users:", "if False:", BILL_TESTS),
     ("usage/attribute.py", "if not before.users:", "if True:", BILL_TESTS),
-    ("store/usage_writes.py", "max(peak_bytes, excluded.", "(excluded.", BILL_TESTS),
+    ("store/usage_rows.py", "max(peak_bytes, excluded.", "(excluded.", BILL_TESTS),
     ("store/writes.py", "if self.hours.rows:", "if False:", BILL_TESTS),
     ("history/blame.py", " and reset.line.at - at <= CAUSE_SECONDS", "", RECURRING_TESTS),
     ("supervision/backoff.py", ">= GOOD_SECONDS", ">= math.inf", POLICY_TESTS),

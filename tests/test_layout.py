@@ -6,6 +6,7 @@ import graphlib
 import re
 from collections import defaultdict
 
+from tests.mutations import mutations
 from tests.support.components import CHECKOUT
 
 PACKAGE = CHECKOUT / "exporter/rocm_exporter"
@@ -90,3 +91,7 @@ def test_no_type_name_is_defined_twice():
             places[name].append(str(path.relative_to(CHECKOUT)))
     assert {"Snapshot", "Holders", "RocmPlugin"} <= places.keys()
     assert {name: paths for name, paths in places.items() if len(paths) > 1} == {}
+
+
+def test_each_listed_mutation_still_applies():
+    assert all((CHECKOUT / tests).is_file() for *_, tests in mutations())
