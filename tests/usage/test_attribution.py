@@ -94,13 +94,15 @@ def test_graphics_and_video_share_by_engine_time(radeon):
     assert methods(scrape) == ["engine_time"] * 2
 
 
-@pytest.mark.parametrize("other", ["compute", "gfx"])
-def test_compute_on_a_radeon_shares_evenly(radeon, other):
-    run(radeon, "llm", 0.6)
-    run(radeon, "other", 0.2, kind=other)
+@pytest.mark.parametrize(
+    ("kind", "load", "share"), [("compute", 0.2, 0.4), ("gfx", 0.6, 0.4), ("gfx", 0.2, 0.2)]
+)
+def test_a_radeon_is_shared_evenly_within_a_clients_engine_time(radeon, kind, load, share):
+    run(radeon, "llm", 0.8 - load)
+    run(radeon, "other", load, kind=kind)
     radeon.sample()
     scrape = radeon.scrape()
-    assert shares(scrape, "utilization_ratio") == {"llm": 0.4, "other": 0.4}
+    assert shares(scrape, "utilization_ratio") == approx({"llm": 0.8 - share, "other": share})
     assert methods(scrape) == ["even"] * 2
 
 

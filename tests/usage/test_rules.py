@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from rocm_exporter.hardware import progress
 from rocm_exporter.simulator import cards, tenants
 from rocm_exporter.simulator.cards import GIB
 from rocm_exporter.simulator.profiles import boards
@@ -131,6 +132,16 @@ def test_a_compositor_or_a_daemon_with_little_memory_holds_nothing(bench):
     assert not Scrape.of(bench.run(60)).all("container_held_seconds_total")
     assert not held_seconds(bench)
     assert busy_seconds(bench, "host") > 0
+
+
+def test_a_holder_is_not_idle_while_its_share_cannot_be_told(lockstep, new_root):
+    bench = lockstep(boards(cards.RX7900XTX, 1), rocm=None, state_dir=str(new_root() / "state"))
+    pod_at_work(bench, "train", load=0.9)
+    work(bench, "/system.slice/gdm.service", kind="gfx", load=0.1)
+    for _ in range(6):
+        bench.sample(left_out=frozenset({(progress.FDINFO, bench.gpu.address)}))
+    row = rows(bench)["lab/train/main"]
+    assert (row.held_gpu_hours > 0, row.idle_gpu_hours) == (True, 0)
 
 
 def test_the_limit_on_series_changes_no_bill(lockstep, new_root):

@@ -128,7 +128,7 @@ class _GpuAttributor:
             starts = (load.unseen_since, state.read_at, load.read_at)
             self._start = next(start for start in starts if start is not None)
         if load.uses is not None and load.read_at != state.tenants.read_at:
-            self._shares = self._meter.read(load.uses)
+            self._shares = self._meter.read(load.uses, load.devices)
             tenants = _next_tenants(state.tenants, self._shares, load.read_at)
             self._newcomers = _newcomers(state.tenants, self._shares, load.read_at)
             state.tenants = tenants
@@ -209,8 +209,8 @@ class _GpuAttributor:
         sole_users.pop(device.partition, None)
         if user := _sole_user(deltas, load.read_at):
             sole_users[device.partition] = user
-        is_in_sight = load.uses is not None and not self._shares_of(device).has_unread
-        if not last or not last.utilization_ratio or not is_in_sight:
+        is_seen = load.uses is not None and not self._shares_of(device).has_unread
+        if not last or not last.utilization_ratio or not is_seen:
             return None
         has_left = all(each.tenant and each.tenant.id != last.tenant.id for each in deltas)
         unbilled = (device.busy_seconds or 0.0) - sum(each.busy_seconds or 0.0 for each in deltas)
@@ -225,7 +225,9 @@ class _GpuAttributor:
 
     @property
     def _is_watched(self) -> bool:
-        return self.load.uses is not None and self.load.busy_seconds is not None
+        """While nobody's share can be told, a holder must not seem idle."""
+        has_unread = any(shares.has_unread for shares in self._shares.values())
+        return self.load.uses is not None and self.load.busy_seconds is not None and not has_unread
 
     def _shares_of(self, device: DeviceLoad) -> DeviceShares:
         return _UNUSED if self.load.uses is None else self._shares.get(device.partition, _UNUSED)

@@ -8,7 +8,7 @@ from typing import TypeVar
 from rocm_exporter.hardware.messages import ProcessUse
 from rocm_exporter.model import Frozen
 from rocm_exporter.tenants.cgroups import HOST, Tenant, tenant_of
-from rocm_exporter.usage.types import UnixUse
+from rocm_exporter.usage.types import DeviceLoad, UnixUse
 
 EXCLUSIVE, OCCUPANCY, ENGINE_TIME, EVEN = "exclusive", "occupancy", "engine_time", "even"
 # Weights of the latest occupancy samples, newest first. One sample is a single instant, and
@@ -80,7 +80,9 @@ class ShareMeter:
         self._occupancies: dict[tuple[int, int | None], deque[int]] = {}  # by PID and partition
         self._engine_times: dict[int, int] = {}  # by DRM client
 
-    def read(self, uses: Sequence[ProcessUse]) -> dict[int | None, DeviceShares]:
+    def read(
+        self, uses: Sequence[ProcessUse], devices: Sequence[DeviceLoad]
+    ) -> dict[int | None, DeviceShares]:
         """By partition. Call it once for each reading."""
         earlier, self._occupancies = self._occupancies, {}
         by_partition = defaultdict(list)
@@ -91,7 +93,8 @@ class ShareMeter:
             sample = ProcessSample(use, tenant, occupancy, gain, use.has_queue or bool(gain))
             by_partition[use.partition].append(sample)
         self._engine_times = {c: ns for use in uses for c, ns in use.engine_nanoseconds.items()}
-        return {partition: _divide(samples) for partition, samples in by_partition.items()}
+        busy = {device.partition: device.busy_seconds for device in devices}
+        return {part: _divide(samples, busy.get(part)) for part, samples in by_partition.items()}
 
     def _smoothed(self, use: ProcessUse, earlier: deque[int] | None) -> float:
         if use.occupancy is None:  # the earlier samples go, or they would grow ever older
@@ -115,7 +118,7 @@ def proportions(weights: Mapping[K, float]) -> dict[K, float]:
     return {key: weight / total for key, weight in weights.items()}
 
 
-def _divide(processes: Sequence[ProcessSample]) -> DeviceShares:
+def _divide(processes: Sequence[ProcessSample], busy_seconds: float | None) -> DeviceShares:
     by_tenant: dict[str, list[ProcessSample]] = defaultdict(list)
     for process in processes:
         by_tenant[process.tenant.id].append(process)
@@ -130,6 +133,8 @@ def _divide(processes: Sequence[ProcessSample]) -> DeviceShares:
         method = EXCLUSIVE
     elif method == EVEN:  # among the tenants, however many processes each has
         weights = {p: part for _, own in within.values() for p, part in proportions(own).items()}
+        if busy_seconds:
+            weights = _within_engine_time(proportions(weights), users, busy_seconds)
     shares, tenants = proportions(weights), []
     for tenant_id, own in by_tenant.items():
         own_method, pids = within.get(tenant_id, (None, {}))
@@ -137,6 +142,20 @@ def _divide(processes: Sequence[ProcessSample]) -> DeviceShares:
         is_undivided = own_method == EVEN and len(pids) > 1
         tenants.append(TenantShare(own[0].tenant, own, by_pid, is_undivided))
     return DeviceShares(tenants, method if users else None, has_unread)
+
+
+def _within_engine_time(
+    shares: Mapping[int, float], users: Sequence[ProcessSample], busy_seconds: float
+) -> dict[int, float]:
+    """A desktop that only redraws cannot have caused half the load. The rest goes to compute."""
+    drawing = {
+        user.use.pid: min(shares[user.use.pid], (user.engine_gain or 0) / 1e9 / busy_seconds)
+        for user in users
+        if not user.use.has_queue
+    }
+    computing = proportions({pid: share for pid, share in shares.items() if pid not in drawing})
+    rest = 1 - sum(drawing.values())
+    return drawing | {pid: part * rest for pid, part in computing.items()}
 
 
 def _weigh(users: Sequence[ProcessSample]) -> tuple[str, Mapping[int, float]]:
