@@ -81,6 +81,21 @@ def test_it_says_how_the_command_ended_and_what_energy_it_took(run):
     assert f"Energy: {joules / 3600:.1f} Wh" in text
 
 
+def test_it_speaks_of_no_bill_exporter_or_neighbour_that_it_lacks(lockstep_run):
+    run = lockstep_run("mi300x-cpx")
+    for partition in range(8):
+        run.start(0, partition=partition)
+    run.sample(4)
+    with FAULTS["lost"](run.node, run.gpus[0]):
+        run.sample(4)
+    run.sample(4)
+    text = run.report().text
+    assert "A GPU failed" in text
+    assert "\n~ marks" in text
+    assert "\nLost or hung: " in text
+    assert not [words for words in ("charged", "history", "others") if words in text]
+
+
 def test_what_could_not_be_seen_is_a_gap_and_is_said(run):
     first, second = (gpu.address for gpu in run.gpus[:2])
     run.bench.hung[first] = "it hangs"

@@ -6,8 +6,9 @@ import sys
 
 import pytest
 
+from rocm_exporter.hardware import drm_clients
 from rocm_exporter.hardware.command_scan import HOST_PID_NAMESPACE, CommandScanner
-from rocm_exporter.simulator.cards import GIB, MI300A, MI300X, MIB
+from rocm_exporter.simulator.cards import GIB, MI300A, MI300X, MIB, RX7900XTX, STRIX_HALO
 from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.simulator.workloads import add_process
 from tests.run.conftest import REAPER, SHELL
@@ -66,6 +67,62 @@ def test_a_stranger_that_hidepid_hides_keeps_its_load(lockstep_run):
     assert_true_to(run.rows()[0], [own], rel=0.25)
 
 
+radeons = pytest.mark.parametrize("card", [RX7900XTX, STRIX_HALO], ids=["gpu", "apu"])
+
+
+@radeons
+def test_a_desktop_takes_no_more_than_its_own_time(lockstep_run, card):
+    run = lockstep_run(boards(card, 1))
+    run.stranger(0, 0.02, kind="gfx")
+    run.sample(2)
+    own = run.start(0, 0.7)
+    run.sample(40)
+    assert_true_to(run.rows()[0], [own])
+
+
+@pytest.fixture
+def unprivileged(monkeypatch):
+    """The open files of PIDs 7 and 8 are denied, which the tests' root cannot be shown."""
+    listed = drm_clients.open_files
+
+    def open_files(folder):
+        if folder.endswith(("/7/fd", "/8/fd")):
+            raise PermissionError
+        return listed(folder)
+
+    monkeypatch.setattr(drm_clients, "open_files", open_files)
+
+
+@radeons
+def test_a_hidden_clients_load_does_not_pass_for_the_commands(lockstep_run, unprivileged, card):
+    run = lockstep_run(boards(card, 1))
+    run.stranger(0, 0.8, kind="gfx", pid=7, vram_bytes=100 * MIB)
+    run.sample()
+    run.start(0, 0.1)
+    run.sample(20)
+    row, text = run.rows()[0], run.report().text
+    assert (row.busy_gpu_hours, row.idle_gpu_hours, row.energy_kwh) == (0, 0, 0)
+    assert "a user that is hidden from here" in text
+    assert "Likeliest cause" not in text
+
+
+def test_a_hidden_client_that_comes_later_shows_by_its_memory(lockstep_run, unprivileged):
+    run = lockstep_run(boards(RX7900XTX, 1))
+    run.stranger(0, 0.02, kind="gfx", pid=7)  # a quiet desktop, which costs the report nothing
+    run.sample(2)
+    own = run.start(0, 0.3)
+    run.sample(40)
+    assert run.record.missing() == []
+    assert_true_to(run.rows()[0], [own], rel=0.1)
+    game = run.stranger(0, 0.6, kind="gfx", pid=8)
+    run.sample(10)
+    run.node.stop(game.pid)
+    run.sample(10)
+    row = run.rows()[0]
+    assert row.busy_gpu_hours / row.watched_gpu_hours == pytest.approx(0.33, abs=0.02)
+    assert run.record.missing()[0].startswith("for 45 s, ")
+
+
 @pytest.mark.parametrize("card", [MI300X, MI300A], ids=["gpu", "apu"])
 def test_in_a_container_its_processes_are_found_by_their_memory(lockstep_run, new_root, card):
     run, show = in_container(lockstep_run, boards(card, 3), new_root)
@@ -112,6 +169,14 @@ def test_in_a_container_no_stranger_is_ever_taken_for_the_command(lockstep_run, 
         seen |= {p.pid for p in run.record.snapshot.processes if p.container_id == "command"}
     assert seen
     assert seen <= own
+
+
+def test_an_apus_memory_is_no_part_of_its_small_vram(lockstep_run):
+    run = lockstep_run(boards(STRIX_HALO, 1))
+    run.start(0, vram_bytes=20 * GIB)
+    run.sample(3)
+    assert "20.0 GiB  " in run.report().text
+    assert not run.record.curves.limits["memory"]
 
 
 def test_a_gpu_that_was_only_opened_is_left_out(lockstep_run):

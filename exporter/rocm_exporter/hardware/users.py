@@ -10,6 +10,7 @@ from rocm_exporter.hardware import progress
 from rocm_exporter.hardware.discovery import PciGpu
 from rocm_exporter.hardware.driver import Driver
 from rocm_exporter.hardware.drm_clients import Fdinfo, OpenFile
+from rocm_exporter.hardware.hidden_clients import HIDDEN_CLIENT, HiddenClientDetector
 from rocm_exporter.hardware.messages import ProcessUse, RawGpu, ReadRequest, Telemetry
 from rocm_exporter.hardware.process_scan import ProcessIdentity, ProcessScan
 from rocm_exporter.hardware.process_timing import BACKSTOP_SECONDS, is_due
@@ -34,6 +35,7 @@ class UserReader:
         self._unaccounted: int | None = None  # VRAM that no known process held at the last sweep
         self._swept_at = -math.inf
         self._gtt_used: int | None = None  # at the last read
+        self._hidden_clients = HiddenClientDetector()
 
     def occupancy(
         self, scan: ProcessScan, telemetry: Telemetry, request: ReadRequest
@@ -80,6 +82,9 @@ class UserReader:
             return tuple((uses | self._unread_clients(scan, uses.values())).values())
         self._mark(progress.FDINFO)
         self._add_clients(scan, uses, is_apu=is_apu)
+        may_hide = request.command_ancestor and not scan.sees_all and _has_graphics(raw)
+        if may_hide and self._hidden_clients.suspects_one(raw, uses.values()):
+            return *uses.values(), HIDDEN_CLIENT
         return tuple(uses.values())
 
     def _rocm_uses(
@@ -164,6 +169,10 @@ class UserReader:
 
     def _place_of(self, file: OpenFile) -> PidAndPartition:
         return file.pid, None if self._partitions is None else self._partitions.get(file.node, 0)
+
+
+def _has_graphics(raw: RawGpu) -> bool:
+    return "Instinct" not in (raw.device.info.model or "")
 
 
 def _has_rivals(scan: ProcessScan, pids: list[int], request: ReadRequest) -> bool:

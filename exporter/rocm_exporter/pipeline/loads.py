@@ -46,7 +46,8 @@ def _whole_gpu(raw: RawGpu, readings: Readings, added: CounterDeltas) -> DeviceL
         readings.sensors.utilization_ratio,
         _busy_seconds(None, readings.counters.busy_seconds, added),
         xcc_hertz=list(raw.telemetry.xcc_hertz.values()) or ([hertz] if hertz else []),
-        memory_size_bytes=readings.memory.size_bytes,
+        # A process on an APU has GTT too, so its memory is no part of the VRAM.
+        memory_size_bytes=None if raw.device.info.apu else readings.memory.size_bytes,
     )
 
 

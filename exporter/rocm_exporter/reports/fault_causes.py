@@ -72,7 +72,7 @@ def _gpu_failed(run: JobRun, faults: Sequence[JobFault]) -> Cause:
         owner=OPERATOR,
         summary=f"{subject} failed {when} the {run.noun} ran.",
         evidence=_evidence(run, faults, _OUT_OF_ORDER | _RESETS | _MISHAPS),
-        advice=f"Check the {run.noun}'s results. `rocm-exporter history` has the fault.",
+        advice=f"Check the {run.noun}'s results, and give the operators this report.",
         gpus=gpus,
         weight=3,
     )

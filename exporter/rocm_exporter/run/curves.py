@@ -36,7 +36,7 @@ class RunCurves:
             if not (readings := gpu.readings):
                 continue
             own = [each for each in usage if each.gpu == gpu.address]
-            values = list(self._of_gpu(gpu.address, readings))
+            values = list(self._of_gpu(gpu, readings))
             # Once it has left a GPU, its counters say so. With none, nobody can see.
             if own or (sees_processes and gpu.address not in self._occupied):
                 values += self._of_command(gpu, own)
@@ -49,11 +49,12 @@ class RunCurves:
                     curve = self.plots[plot][nic.name, nic.port]
                     curve.add(_read_at(at, nic.age_seconds), known_times(rate, 1 / GIGABIT_BYTES))
 
-    def _of_gpu(self, address: str, readings: Readings) -> Iterator[_Value]:
+    def _of_gpu(self, gpu: Gpu, readings: Readings) -> Iterator[_Value]:
         _, size, cap, critical = limits(readings)
+        size = None if gpu.info.apu else size  # whose processes have GTT too
         for plot, limit in ((MEMORY, known_times(size, 1 / GIB)), (POWER, cap), (HEAT, critical)):
             if limit:
-                self.limits[plot][address] = limit
+                self.limits[plot][gpu.address] = limit
         yield CLOCK, None, known_times(readings.sensors.clock_hertz.get("gfx"), 1e-6)
         yield HEAT, None, headline(readings)[-1]
 

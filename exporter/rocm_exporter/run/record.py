@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from rocm_exporter._helpers.text import one_line
 from rocm_exporter.hardware.command_scan import COMMAND_PROCESSES
+from rocm_exporter.hardware.hidden_clients import HIDDEN_CLIENT
 from rocm_exporter.model import Snapshot
 from rocm_exporter.reports.faults_met import faults_met, may_be_shown
 from rocm_exporter.reports.query import JobFacts, UsageRow
@@ -88,6 +89,10 @@ class CommandRecord:
         for gpu in snapshot.gpus:
             if not gpu.up and gpu.address not in self._use:  # or else its row tells
                 yield f"{gpu.address} could not be read, and the command may have used it"
+        own = {each.gpu for each in snapshot.processes if each.container_id == COMMAND}
+        hidden = {each.gpu for each in snapshot.processes if each.pid == HIDDEN_CLIENT.pid}
+        for address in sorted(own & hidden):
+            yield f"{address} had a user that is hidden from here, so its use is left out"
 
 
 def _usage_row(gpu: str, model: str, row: HourRow) -> UsageRow:

@@ -3,7 +3,7 @@
 import datetime
 from collections.abc import Iterator, Sequence
 
-from rocm_exporter.reports.causes import Cause
+from rocm_exporter.reports.causes import COMMAND, Cause
 from rocm_exporter.reports.explanation import Explanation
 from rocm_exporter.reports.job_figures import GpuFigures
 from rocm_exporter.reports.merge import UsageReport, priced_total, rows_by_run
@@ -63,8 +63,10 @@ def gpu_table(rows: Sequence[UsageRow], explanation: Explanation) -> list[list[s
 
 
 def footnotes(job: JobFacts, total: UsageRow, explanation: Explanation) -> Iterator[str]:
-    if total.estimated_busy_gpu_hours or total.estimated_energy_kwh:
+    if total.estimated_busy_gpu_hours:
         yield "~ marks an estimated share of a GPU or board that others used too."
+    elif total.estimated_energy_kwh:
+        yield "~ marks an estimate: a board has one power reading, which is divided by load."
     figures = explanation.total
     hours = figures.watched_gpu_seconds / HOUR
     ratios = ((cause, figures.throttled_ratio.get(cause)) for cause in THROTTLE_CAUSES)
@@ -73,7 +75,8 @@ def footnotes(job: JobFacts, total: UsageRow, explanation: Explanation) -> Itera
     if figures.evicted_ratio:
         yield f"Evicted: {figures.evicted_ratio * hours:.4f} GPU-hours."
     if total.unavailable_gpu_hours:
-        yield f"Unavailable, and not charged: {total.unavailable_gpu_hours:.4f} GPU-hours."
+        words = "Lost or hung" if explanation.noun == COMMAND else "Unavailable, and not charged"
+        yield f"{words}: {total.unavailable_gpu_hours:.4f} GPU-hours."
     yield from explanation.notes
     yield from dict.fromkeys(map(_fault, job.faults))  # several tasks of an array may meet one
 
