@@ -11,7 +11,7 @@ from rocm_exporter.supervision.events import FailureKind
 from tests.support.fake_workers import FIRMWARE, HANG, Fault, World
 
 ALL = tuple(f"gpu{index}" for index in range(8))
-LOOK = 0.25  # a timer runs out at the next look at the workers
+POLL = 0.25  # a timer runs out at the next poll of the workers
 
 
 def gaps(times):
@@ -96,7 +96,7 @@ def test_hung_gpus_are_blamed_and_the_rest_are_never_withheld(interval, hung):
 
 @pytest.mark.parametrize(("interval", "turn"), [(2, 1), (5, 1.25), (16, 4), (60, 5)])
 def test_a_gpu_may_keep_the_others_waiting_for_one_turn(interval, turn):
-    for seconds, gets_own_worker in ((turn - 0.1, False), (turn + LOOK, True)):
+    for seconds, gets_own_worker in ((turn - 0.1, False), (turn + POLL, True)):
         world = World([Fault(FIRMWARE, ALL[:1], seconds, 1)], interval=interval).run(interval + 9)
         assert bool(logged_at(world, "gpu0 takes over")) is gets_own_worker
 
@@ -117,7 +117,7 @@ def test_a_gpu_may_keep_the_others_waiting_for_one_turn(interval, turn):
 def test_how_long_each_step_may_take(step, seconds):
     world = World([Fault((step,), ("", "gpu1"), HANG)]).run(40)
     waited = logged_at(world, "did not answer")[0] - strikes(world)[0]
-    assert seconds <= waited <= seconds + LOOK
+    assert seconds <= waited <= seconds + POLL
 
 
 def test_a_gpu_that_is_always_past_the_deadline_has_one_steady_finding():
@@ -167,25 +167,25 @@ def test_the_others_wait_three_turns_for_a_library_that_hangs_with_the_gpu():
 
 @pytest.mark.parametrize(("interval", "seconds"), [(5, 0.25), (0.5, 0.125)])
 def test_readings_wait_a_moment_for_those_of_a_slow_gpu(interval, seconds):
-    world = World([Fault(FIRMWARE, ALL[:1], 3, 20)], interval=interval, look_seconds=0.01).run(39)
+    world = World([Fault(FIRMWARE, ALL[:1], 3, 20)], interval=interval, poll_seconds=0.01).run(39)
     waits = [time - raw.read_at - raw.read_seconds for time, raw in world.readings()["gpu7"][-3:]]
     assert max(waits) == approx(seconds, abs=0.015)
 
 
-def test_workers_are_looked_at_five_times_a_second_and_only_while_one_is_awaited():
+def test_workers_are_polled_five_times_a_second_and_only_while_one_is_awaited():
     world = World([Fault(FIRMWARE, ALL[:1], 1, 19)]).run(4)
-    looks = world.looks
-    assert world.run(19).looks - looks == 3  # as each sample begins
-    assert world.run(24).looks - looks == 3 + 1 + 5
+    polls = world.polls
+    assert world.run(19).polls - polls == 3  # as each sample begins
+    assert world.run(24).polls - polls == 3 + 1 + 5
 
 
 @pytest.mark.parametrize("gap", [0.5, 1])
-def test_half_a_second_at_most_counts_between_two_looks(gap):
-    world = World([Fault((progress.ECC,), ALL[:1], HANG, 59)], interval=60, look_seconds=gap)
-    looks = world.run(59).looks
+def test_half_a_second_at_most_counts_between_two_polls(gap):
+    world = World([Fault((progress.ECC,), ALL[:1], HANG, 59)], interval=60, poll_seconds=gap)
+    polls = world.run(59).polls
     while not logged_at(world, "did not answer"):
         world.run(world.now + gap / 4)
-    assert world.looks - looks == approx(5 / 0.5 + 2, abs=1)
+    assert world.polls - polls == approx(5 / 0.5 + 2, abs=1)
 
 
 def test_with_no_answer_there_is_still_a_round_for_the_kernel_log_to_show_in():
@@ -199,10 +199,10 @@ def test_the_first_round_waits_for_a_slow_library_but_not_past_the_deadline():
     assert len(slow.rounds[0][1].reading.gpus) == 8
     slower = World([Fault((progress.LIBRARY_START,), None, 12)]).run(30)
     assert changes_of_source(slower, "gpu0") == ["sysfs", "amdsmi"]
-    assert slower.rounds[0][0] == approx(5.4, abs=LOOK)
+    assert slower.rounds[0][0] == approx(5.4, abs=POLL)
 
 
-@pytest.mark.parametrize(("seconds", "is_waited_for"), [(2.4, True), (2.5 + LOOK, False)])
+@pytest.mark.parametrize(("seconds", "is_waited_for"), [(2.4, True), (2.5 + POLL, False)])
 def test_a_library_that_restarts_as_a_gpu_leaves_is_waited_for_two_turns(seconds, is_waited_for):
     world = World([Fault((progress.LIBRARY_START,), None, seconds, 19)]).run(19)
     world.bound = ALL[1:]

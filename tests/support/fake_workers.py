@@ -61,7 +61,7 @@ class _Worker:
 
 
 class World:
-    def __init__(self, faults=(), *, gpus=8, interval=5, deadline=5, look_seconds=POLL_SECONDS):
+    def __init__(self, faults=(), *, gpus=8, interval=5, deadline=5, poll_seconds=POLL_SECONDS):
         self.now, self.interval, self.faults = 0.0, interval, list(faults)
         self.bound = tuple(f"gpu{index}" for index in range(gpus))
         self.resetting = frozenset()
@@ -72,7 +72,7 @@ class World:
         self.struck = []  # the time, step and GPU of each meeting with a fault
         self.most_workers = 0
         self._workers, self._agenda, self._order = {}, [], itertools.count()
-        self.looks, self._look_seconds, self._will_look = 0, look_seconds, False
+        self.polls, self._poll_seconds, self._will_poll = 0, poll_seconds, False
         self._at(0, self._tick)
 
     def run(self, until):
@@ -86,7 +86,7 @@ class World:
     def freeze(self, seconds):
         """As `docker pause` does. What was due meanwhile happens at its end, our timers first."""
         self.now += seconds
-        self._look()
+        self._poll()
 
     def kill(self, choose=min):
         """As the OOM killer does."""
@@ -135,19 +135,19 @@ class World:
         heapq.heappush(self._agenda, (time, next(self._order), action))
 
     def _tick(self):
-        self._look()
+        self._poll()
         self._tell(SampleDue(resetting=self.resetting))
         self._at((self.now // self.interval + 1) * self.interval + 1e-6, self._tick)
 
-    def _look(self):
-        self.looks += 1
+    def _poll(self):
+        self.polls += 1
         self._workers = {n: w for n, w in self._workers.items() if w.exits_at > self.now}
         self._tell(Polled({number: worker.step for number, worker in self._workers.items()}))
 
-    def _planned_look(self):
-        self._will_look = False
+    def _planned_poll(self):
+        self._will_poll = False
         if self.policy.is_waiting:
-            self._look()
+            self._poll()
 
     def _tell(self, event):
         for command in self.policy.handle(event, self.now):
@@ -160,9 +160,9 @@ class World:
                     self.logs.append((self.now, words))
                 case Round():
                     self.rounds.append((self.now, command))
-        if self.policy.is_waiting and not self._will_look:
-            self._will_look = True
-            self._at(self.now + self._look_seconds, self._planned_look)
+        if self.policy.is_waiting and not self._will_poll:
+            self._will_poll = True
+            self._at(self.now + self._poll_seconds, self._planned_poll)
 
     def _ask(self, number, request):
         self.asks.append((self.now, request))

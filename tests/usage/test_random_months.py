@@ -21,7 +21,7 @@ from rocm_exporter.pipeline.stored import StoredState
 from rocm_exporter.settings import SamplerSettings
 from rocm_exporter.store import checkpoints, queries, writes
 from rocm_exporter.store.database import MIGRATIONS
-from rocm_exporter.store.runs import RunKeeper
+from rocm_exporter.store.runs import RunTracker
 from rocm_exporter.store.unknown_time import unknown_gpu_hours
 from rocm_exporter.supervision.events import Round
 from rocm_exporter.tenants.devices import Device
@@ -92,7 +92,7 @@ class Player:
                 checkpoints.load_job_progress(self.database),
                 queries.load_operator_records(self.database),
             )
-            runs = RunKeeper(boot, "")
+            runs = RunTracker(boot, "")
             for time in run.samples:
                 now, wall = time - self.month.boots[run.boot], self.wall(time)
                 there = [t for t in self.month.tenants if t.start < time < t.end]

@@ -24,7 +24,7 @@ from rocm_exporter.hardware.process_timing import (
 )
 from rocm_exporter.model import Frozen
 
-LOOKS_AT_A_NEW_PROCESS = 3  # it may take a while to open the GPU
+SEARCHES_OF_A_NEW_PROCESS = 3  # it may take a while to open the GPU
 OLD_PROCESSES_PER_TURN = 100
 SEARCH_BUDGET_SECONDS = 0.5  # in one sample; the rest wait for the next
 _MAX = 1 << 62  # what the worker can send
@@ -85,7 +85,7 @@ class DrmClients:
         self._procfs = procfs
         self._files: dict[int, dict[str, OpenFile]] = {}  # by PID and descriptor
         self._inodes: dict[int, int] = {}
-        self._young: dict[int, int] = {}  # PID to the looks that it has left
+        self._young: dict[int, int] = {}  # PID to the searches that it has left
         self._turns: deque[int] = deque()
         self._to_search: dict[int, None] = {}
         self._turns_owed = 0  # until each has been searched since the last sign of a new client
@@ -104,13 +104,13 @@ class DrmClients:
         now: float,
         gpus: Collection[PciGpu],
         rocm_pids: AbstractSet[int],
-        stirred_pids: Collection[int],
+        changed_pids: Collection[int],
         *,
         with_details: bool,
     ) -> None:
-        """`stirred_pids` are ROCm processes that have just taken up a GPU. They go first, or a
+        """`changed_pids` are ROCm processes that have just taken up a GPU. They go first, or a
         child that inherited their files would pass for a client of its own."""
-        self._to_search = dict.fromkeys(stirred_pids) | self._to_search
+        self._to_search = dict.fromkeys(changed_pids) | self._to_search
         if with_details:
             self._list_processes(rocm_pids)
         is_pressing = self._turns_owed > 0 or not self.sees_all
@@ -165,8 +165,8 @@ class DrmClients:
         first_listing, self._inodes = not self._inodes, listed
         self._files = {pid: files for pid, files in self._files.items() if pid in listed}
         self._denied &= listed.keys()
-        self._young = {pid: looks - 1 for pid, looks in self._young.items() if looks > 1}
-        self._young |= dict.fromkeys(new, 1 if first_listing else LOOKS_AT_A_NEW_PROCESS)
+        self._young = {pid: left - 1 for pid, left in self._young.items() if left > 1}
+        self._young |= dict.fromkeys(new, 1 if first_listing else SEARCHES_OF_A_NEW_PROCESS)
         graphics = [pid for pid in self._files if pid not in rocm_pids]
         self._to_search |= dict.fromkeys([*graphics, *self._young])
 

@@ -53,8 +53,8 @@ class MemoryMatcher:
             for entry in rocm.values()
             if entry not in self._matched
         }
-        has_news = others != self._others or 0 < self._failures < TRIES_TO_DOUBT
-        if others and (has_news or is_due(DETAILS_SECONDS, self._tried_at, now)):
+        has_changed = others != self._others or 0 < self._failures < TRIES_TO_DOUBT
+        if others and (has_changed or is_due(DETAILS_SECONDS, self._tried_at, now)):
             self._match(rocm.values(), gpus, descendants())
             self._others = {each: own for each, own in others.items() if each not in self._matched}
             self._tried_at = now

@@ -63,8 +63,8 @@ class ProcessScanner:
         if with_details := is_due(DETAILS_SECONDS, self._details_at, now):
             self._details_at = now
         rocm = self._kfd.scan(with_details=with_details)
-        likely, queue_holders, stirred = _by_kfd_id(rocm)
-        self._drm.scan(now, gpus, rocm.keys(), stirred, with_details=with_details)
+        likely, queue_holders, changed = _by_kfd_id(rocm)
+        self._drm.scan(now, gpus, rocm.keys(), changed, with_details=with_details)
         self._identities = self._identify(rocm, with_details=with_details)
         scan = ProcessScan(
             taken_at=now,
@@ -111,17 +111,17 @@ def _by_kfd_id(rocm: Mapping[int, KfdProcess]) -> tuple[_Pids, _Pids, list[int]]
     one up or left one."""
     likely: _Pids = defaultdict(list)
     queue_holders: _Pids = defaultdict(list)
-    stirred = []
+    changed = []
     for pid, process in rocm.items():
         ids = process.queued_ids | process.holding_ids
         if ids != process.searched_ids:
-            stirred.append(pid)
+            changed.append(pid)
             process.searched_ids = ids
         for kfd_id in ids:
             likely[kfd_id].append(pid)
         for kfd_id in process.queued_ids:
             queue_holders[kfd_id].append(pid)
-    return likely, queue_holders, stirred
+    return likely, queue_holders, changed
 
 
 def _unknown_gpus(gpus: Collection[PciGpu], processes: Iterable[KfdProcess]) -> set[str]:

@@ -49,7 +49,7 @@ class UserReader:
             if not kfd_id or len(pids) < 2:
                 continue
             self._mark(progress.OCCUPANCY)
-            if not _has_rivals(scan, pids, request):
+            if not _must_divide(scan, pids, request):
                 continue
             is_idle = 0 in (telemetry.sensors.utilization_ratio, loads.get(partition or 0))
             for pid in pids:
@@ -175,7 +175,7 @@ def _has_graphics(raw: RawGpu) -> bool:
     return "Instinct" not in (raw.device.info.model or "")
 
 
-def _has_rivals(scan: ProcessScan, pids: list[int], request: ReadRequest) -> bool:
+def _must_divide(scan: ProcessScan, pids: list[int], request: ReadRequest) -> bool:
     if request.occupancy == "off":
         return False
     all_cgroups = {scan.identities[pid].cgroups for pid in pids}

@@ -23,7 +23,7 @@ from rocm_exporter.usage.clock import clock_after, follow_clock
 from rocm_exporter.usage.conditions import ConditionMeter, TenantConditions
 from rocm_exporter.usage.holds import Holdings, HoldTracker
 from rocm_exporter.usage.hours import HourlyUsage
-from rocm_exporter.usage.jobs import JobNews, JobTracker
+from rocm_exporter.usage.jobs import JobTracker, JobUpdate
 from rocm_exporter.usage.payers import Payers
 from rocm_exporter.usage.totals import RETENTION_SECONDS, UsageTotals
 from rocm_exporter.usage.types import Coverage, GpuLoad, UsageDelta
@@ -121,16 +121,16 @@ class UsageStage:
         if gpus is not None:
             with self._errors.containing(PIPELINE, "the list of allocations"):
                 self._count_gpus(len(gpus), sample.hours, now + to_wall)
-                news = self._job_news(jobs, payers, sample.hours, now, to_wall)
+                job_update = self._job_update(jobs, payers, sample.hours, now, to_wall)
                 memory = memory_readings(use.deltas, use.coverage, payers.names, payers.users, jobs)
                 given = self._allocations.find(gpus, payers.names, memory)
-                holdings = self._follow_holds(gpus, use, news, given, memory, now)
+                holdings = self._follow_holds(gpus, use, job_update, given, memory, now)
                 sample.hours.add_spans(holdings.spans, to_wall)
-                sample.hours.adopt_unrecorded(news.changes, to_wall)
+                sample.hours.adopt_unrecorded(job_update.changes, to_wall)
                 if not holdings.current and not any(span.holder for span in holdings.spans):
                     self._idle_seconds = min(seconds, self._step)
-                payers = self._with_holders(payers, loads, news, holdings)
-                holders = (*(reading.holders for reading in given.values()), _running(news))
+                payers = self._with_holders(payers, loads, job_update, holdings)
+                holders = (*(reading.holders for reading in given.values()), _running(job_update))
                 sample = sample._replace(
                     allocations=allocations_of(holders),
                     access=allocations_of([self._allocations.access]),
@@ -154,20 +154,20 @@ class UsageStage:
         names = {key: jobs.named(each) for key, each in own_names.items()}
         return Attribution(deltas, coverage), Payers(names, self._users_in(deltas, now))
 
-    def _job_news(
+    def _job_update(
         self, jobs: JobTracker, payers: Payers, hours: HourlyUsage, now: float, to_wall: float
-    ) -> JobNews:
+    ) -> JobUpdate:
         """Of this boot. What concerns earlier boots is booked at once."""
-        by_boot = jobs.news(payers.names, self._boots.last_samples)
-        news = by_boot.pop(jobs.boot, JobNews())
+        by_boot = jobs.updates(payers.names, self._boots.last_samples)
+        job_update = by_boot.pop(jobs.boot, JobUpdate())
         self._boots.book(by_boot, hours, now, to_wall)
-        return news
+        return job_update
 
     def _follow_holds(
         self,
         gpus: Sequence[Gpu],
         use: Attribution,
-        jobs: JobNews,
+        jobs: JobUpdate,
         allocations: Mapping[str, HoldersReading],
         memory: Mapping[str, HoldersReading],
         now: float,
@@ -182,7 +182,7 @@ class UsageStage:
         )
 
     def _with_holders(
-        self, payers: Payers, loads: Sequence[GpuLoad], jobs: JobNews, holdings: Holdings
+        self, payers: Payers, loads: Sequence[GpuLoad], jobs: JobUpdate, holdings: Holdings
     ) -> Payers:
         return payers._replace(
             jobs=jobs.changes,
@@ -222,7 +222,7 @@ def _with_mode(coverage: Coverage | None, gpu: Gpu) -> Coverage:
     return replace(coverage, partitions=count) if count > coverage.partitions else coverage
 
 
-def _running(jobs: JobNews) -> Holders:
+def _running(jobs: JobUpdate) -> Holders:
     holders: dict[Device, dict[str, Container]] = defaultdict(dict)
     for change in jobs.changes:
         for device in change.job.places if change.is_running else ():

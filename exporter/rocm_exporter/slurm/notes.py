@@ -15,7 +15,7 @@ from rocm_exporter.slurm import job_files
 
 DRI = "/dev/dri"
 GPUS_FILE, WATCHED_FILE = "jobs-gpus.json", "jobs-watched.json"
-LOOK_SECONDS = 10
+GPU_POLL_SECONDS = 10
 MAX_BOOTS = 8
 
 T = TypeVar("T")
@@ -62,30 +62,30 @@ def watched_until(state_folder: Path) -> dict[str, float]:
     return _read(state_folder, WATCHED_FILE, dict[str, float]) or {}
 
 
-class NoteKeeper:
+class NoteWriter:
     """The exporter's part. It writes only when the GPUs change, or a job has started."""
 
     def __init__(self, state_folder: Path, sysfs: str, boot: str) -> None:
         self._folder, self._sysfs, self._boot = state_folder, sysfs, boot
         self._fingerprint: object = None
         self._gpus: dict[str, SeenGpu] = {}
-        self._looked_at = self._watched_until = -float("inf")
+        self._polled_at = self._watched_until = -float("inf")
 
-    def look(self, now: float, latest_start_at: float | None) -> None:
+    def poll(self, now: float, latest_start_at: float | None) -> None:
         """`latest_start_at` is of the jobs that are running."""
         if latest_start_at is not None and latest_start_at > self._watched_until:
             self._watched_until = latest_start_at
             boots = watched_until(self._folder) | {self._boot: latest_start_at}
             _write(self._folder, WATCHED_FILE, dict(list(boots.items())[-MAX_BOOTS:]))
-        if now - self._looked_at >= LOOK_SECONDS:
-            self._look_at_gpus(now)
-            self._looked_at = now
+        if now - self._polled_at >= GPU_POLL_SECONDS:
+            self._poll_gpus(now)
+            self._polled_at = now
 
-    def _look_at_gpus(self, now: float) -> None:
+    def _poll_gpus(self, now: float) -> None:
         if (fingerprint := driver_fingerprint(self._sysfs)) == self._fingerprint:
             return
         before = {
-            address: SeenGpu(partitions=gpu.partitions, seen_at=self._looked_at)
+            address: SeenGpu(partitions=gpu.partitions, seen_at=self._polled_at)
             for address, gpu in self._gpus.items()
         }
         self._fingerprint, self._gpus = fingerprint, present_gpus(self._sysfs, now)

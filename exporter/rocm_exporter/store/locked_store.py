@@ -13,7 +13,7 @@ from rocm_exporter.history.report import HistoryError, Loss
 from rocm_exporter.pipeline.stored import StoredState
 from rocm_exporter.slurm import job_files
 from rocm_exporter.slurm.job_reader import JobReader
-from rocm_exporter.slurm.notes import NoteKeeper
+from rocm_exporter.slurm.notes import NoteWriter
 from rocm_exporter.store import backups, checks, database, losses, queries, replacing, writes
 from rocm_exporter.store.checkpoints import (
     has_checkpoint,
@@ -24,7 +24,7 @@ from rocm_exporter.store.checkpoints import (
 from rocm_exporter.store.cordons import reasons_by_address
 from rocm_exporter.store.database import FILE_NAME, DamagedStoreError, explaining
 from rocm_exporter.store.filesystems import unfitness
-from rocm_exporter.store.runs import RunKeeper
+from rocm_exporter.store.runs import RunTracker
 from rocm_exporter.store.salvage import salvage
 from rocm_exporter.store.unwritten import UnwrittenMark
 
@@ -46,9 +46,9 @@ class LockedStore:
         self.unwritten: UnwrittenMark | None = None  # once the lock is ours
         self.has_jobs = False  # Slurm's hooks have run here
         self.run_id: str | None = None  # of the latest write
-        self._runs = RunKeeper(boot_id, machine_id)
+        self._runs = RunTracker(boot_id, machine_id)
         self._job_reader = JobReader(folder, sysfs, boot_id)
-        self._notes = NoteKeeper(folder, sysfs, boot_id)
+        self._notes = NoteWriter(folder, sysfs, boot_id)
         self._folder, self._path = folder, folder / FILE_NAME
         self._boot_id, self._machine_id = boot_id, machine_id
         self._lock: int | None = None
@@ -72,7 +72,7 @@ class LockedStore:
                 jobs = self._job_reader.jobs(now)
             self.stored, self.has_jobs = self.stored._replace(jobs=jobs or ()), jobs is not None
             if self._lock is not None:
-                self._notes.look(now, self._job_reader.latest_start_at)
+                self._notes.poll(now, self._job_reader.latest_start_at)
 
     def is_unchanged(self) -> bool:
         """Whether no other program has written to the store or its folder since the last call."""
@@ -105,7 +105,7 @@ class LockedStore:
             with self._at_long_work("converted to a new format"):
                 backups.copy_old_format(path)
                 self._open = database.open_for_writing(path), path.stat()
-        self._data_version, self._runs = None, RunKeeper(self._boot_id, self._machine_id)
+        self._data_version, self._runs = None, RunTracker(self._boot_id, self._machine_id)
         return True
 
     def has_written(self, batch: writes.WriteBatch) -> bool:
@@ -150,11 +150,11 @@ class LockedStore:
                 self._connection.execute("PRAGMA synchronous = FULL")
                 losses.record(self._connection, losses.of_unwritten(self.unwritten.lost))
                 self.unwritten.lost = self._data_version = None
-            is_news = self.has_jobs and losses.note_unreadable_jobs(
+            has_new_loss = self.has_jobs and losses.note_unreadable_jobs(
                 self._connection, self._job_reader
             )
             version = self._connection.execute("PRAGMA data_version").fetchone()
-            if version != self._data_version or dropped or is_news:
+            if version != self._data_version or dropped or has_new_loss:
                 given = queries.load_operator_records(self._connection)
                 self.stored = self.stored._replace(from_operators=given)
                 self.losses = losses.unseen(self._connection, self._folder)

@@ -80,7 +80,7 @@ class OpenRun(NamedTuple):
     catch_up: Revisions
 
 
-class RunKeeper:
+class RunTracker:
     """Owns the run of one connection. A file that is opened anew may lack what was written."""
 
     def __init__(self, boot_id: str, machine_id: str) -> None:

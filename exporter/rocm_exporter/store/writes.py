@@ -15,7 +15,7 @@ from rocm_exporter.settings import DAY
 from rocm_exporter.store import losses
 from rocm_exporter.store.checkpoints import CHECKPOINT, JOB_PROGRESS
 from rocm_exporter.store.database import transaction
-from rocm_exporter.store.runs import OpenRun, RunKeeper, SampleSpan, note_dropped
+from rocm_exporter.store.runs import OpenRun, RunTracker, SampleSpan, note_dropped
 from rocm_exporter.store.usage_writes import add_hours, drop_oldest_hour
 from rocm_exporter.usage.hours import HourlyUsage
 
@@ -159,7 +159,7 @@ class WriteBatch(NamedTuple):
         )
 
 
-def write(database: sqlite3.Connection, batch: WriteBatch, runs: RunKeeper) -> None:
+def write(database: sqlite3.Connection, batch: WriteBatch, runs: RunTracker) -> None:
     assert batch.samples
     # Use comes with every sample, and is synced with the history: at least once a minute.
     is_urgent = batch.boot or batch.finished_jobs

@@ -56,10 +56,10 @@ class Supervisor:
         self._events: asyncio.Queue[PolicyEvent] = asyncio.Queue()
         self._workers: dict[int, Worker] = {}  # until they have been killed and have exited
         self._asking: dict[int, asyncio.Task[None]] = {}
-        self._next_look: asyncio.TimerHandle | None = None
+        self._next_poll: asyncio.TimerHandle | None = None
 
     def sample(self, due: SampleDue) -> None:
-        self._look()
+        self._poll()
         self._events.put_nowait(due)
 
     async def run(self) -> None:
@@ -69,10 +69,10 @@ class Supervisor:
                 event = await self._events.get()
                 for command in self._policy.handle(event, time.monotonic()):
                     await self._carry_out(command)
-                self._plan_look()
+                self._plan_poll()
         finally:
-            if self._next_look:
-                self._next_look.cancel()
+            if self._next_poll:
+                self._next_poll.cancel()
             for worker in self._workers.values():
                 worker.kill()
             for number in list(self._workers):
@@ -111,17 +111,17 @@ class Supervisor:
             worker.kill()
             worker.close()
 
-    def _plan_look(self) -> None:
-        if self._policy.is_waiting and not self._next_look:
-            self._next_look = asyncio.get_running_loop().call_later(POLL_SECONDS, self._look)
-        elif self._next_look and not self._policy.is_waiting:
-            self._next_look.cancel()
-            self._next_look = None
+    def _plan_poll(self) -> None:
+        if self._policy.is_waiting and not self._next_poll:
+            self._next_poll = asyncio.get_running_loop().call_later(POLL_SECONDS, self._poll)
+        elif self._next_poll and not self._policy.is_waiting:
+            self._next_poll.cancel()
+            self._next_poll = None
 
-    def _look(self) -> None:
-        if self._next_look:
-            self._next_look.cancel()
-        self._next_look = None
+    def _poll(self) -> None:
+        if self._next_poll:
+            self._next_poll.cancel()
+        self._next_poll = None
         for number, worker in list(self._workers.items()):
             if worker.is_closed and worker.has_exited:
                 self._workers.pop(number).release()

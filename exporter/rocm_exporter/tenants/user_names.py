@@ -20,9 +20,9 @@ class _Question:
 class UserNames:
     """Remembers each answer. It never waits."""
 
-    def __init__(self, procfs: str, patience_seconds: float) -> None:
+    def __init__(self, procfs: str, timeout_seconds: float) -> None:
         self._hosts_file = Path(procfs, "1/root/etc/passwd")  # ours may be a container image's
-        self._patience_seconds = patience_seconds
+        self._timeout_seconds = timeout_seconds
         self._questions: dict[int, _Question] = {}
 
     def name_of(self, uid: int, now: float) -> str | None:
@@ -33,7 +33,7 @@ class UserNames:
             thread = threading.Thread(target=self._ask, args=(uid, question), daemon=True)
             question.thread, question.asked_at = thread, now
             thread.start()
-        if question.name is None and now - question.first_asked_at >= self._patience_seconds:
+        if question.name is None and now - question.first_asked_at >= self._timeout_seconds:
             return str(uid)
         return question.name
 

@@ -8,7 +8,7 @@ from rocm_exporter.tenants.jobs import Job
 from rocm_exporter.usage.clock import EARLIEST_TIME
 from rocm_exporter.usage.holds import HoldState, HoldTracker
 from rocm_exporter.usage.hours import HourlyUsage
-from rocm_exporter.usage.jobs import JobNews
+from rocm_exporter.usage.jobs import JobUpdate
 
 BOOTS_KEPT = 3  # an epilog can run after the next boot, or the one after a failed one
 KEPT_FOR_SECONDS = 86400  # of the present boot
@@ -39,10 +39,10 @@ class EarlierBoots:
         hours.add_spans(spans, boot.to_wall)
 
     def book(
-        self, news: Mapping[str, JobNews], hours: HourlyUsage, now: float, to_wall: float
+        self, updates: Mapping[str, JobUpdate], hours: HourlyUsage, now: float, to_wall: float
     ) -> None:
-        """`news` is by boot. `now` and `to_wall` are of the present one."""
-        for boot_id, jobs in news.items():
+        """`updates` are by boot. `now` and `to_wall` are of the present one."""
+        for boot_id, jobs in updates.items():
             if jobs.changes:
                 if boot_id not in self._boots:
                     dated = self._date(jobs.changes[0].job, to_wall)
@@ -50,7 +50,7 @@ class EarlierBoots:
                 boot = self._boots[boot_id]
                 hours.add_spans(self._tracker(boot).book_late_jobs(jobs), boot.to_wall)
         for boot_id in list(self._boots)[: None if now > KEPT_FOR_SECONDS else -BOOTS_KEPT]:
-            if not news:
+            if not updates:
                 del self._boots[boot_id]
 
     def _tracker(self, boot: EarlierBoot) -> HoldTracker:

@@ -16,7 +16,7 @@ from rocm_exporter.model import Container, Frozen
 from rocm_exporter.tenants.devices import Device
 from rocm_exporter.tenants.holders import HoldersReading, identity_of, key_in
 from rocm_exporter.tenants.names import NAMING_SECONDS
-from rocm_exporter.usage.jobs import JobChange, JobNews
+from rocm_exporter.usage.jobs import JobChange, JobUpdate
 from rocm_exporter.usage.timeline import (
     BLANK,
     NOBODY,
@@ -79,7 +79,7 @@ class HoldTracker:
     def follow(
         self,
         gpus: Mapping[str, Coverage],
-        jobs: JobNews,
+        jobs: JobUpdate,
         allocations: Mapping[str, HoldersReading],
         memory: Mapping[str, HoldersReading],
         now: float,
@@ -132,7 +132,7 @@ class HoldTracker:
             readings.clear()
         return self._close_timelines(math.inf, math.inf)
 
-    def book_late_jobs(self, jobs: JobNews) -> list[HoldSpan]:
+    def book_late_jobs(self, jobs: JobUpdate) -> list[HoldSpan]:
         """Of a boot that has ended."""
         self._open_timelines()
         for change in jobs.changes:

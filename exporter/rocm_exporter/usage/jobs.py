@@ -26,7 +26,7 @@ class JobChange(NamedTuple):
     is_new: bool  # to this run of the exporter
 
 
-class JobNews(NamedTuple):
+class JobUpdate(NamedTuple):
     """What the records of one boot say at one sample."""
 
     changes: Sequence[JobChange] = ()
@@ -54,7 +54,7 @@ class JobTracker:
         self._last_run = last_run
         self._booked = dict(last_run.booked_jobs)
         self._jobs: Sequence[Job] = ()
-        self._told: set[str] = set()  # the keys of those that have been in the news
+        self._reported: set[str] = set()  # the keys of those that have been in an update
         self._known: dict[str, tuple[Job, float]] = {}  # by key, with when its record was there
         self._by_id: dict[str, Job] = {}  # by number and by SLUID
 
@@ -83,7 +83,7 @@ class JobTracker:
         for key in (*self.finished - present, *unseen[:-MAX_UNSEEN_JOBS]):
             self._booked.pop(key, None)
         self.finished &= present
-        self._told &= present
+        self._reported &= present
 
     def known_as(self, tenant: Tenant) -> Tenant:
         """A recorded job has one id, whatever its cgroup is called."""
@@ -99,9 +99,9 @@ class JobTracker:
         job = self._by_id.get(tenant.slurm_job_id)
         return job.places if job else ()
 
-    def news(
+    def updates(
         self, names: Mapping[str, Container], last_samples: Mapping[str, float]
-    ) -> dict[str, JobNews]:
+    ) -> dict[str, JobUpdate]:
         """By boot; it then counts as booked. `names` are by tenant, and `last_samples` by boot."""
         changes: dict[str, list[JobChange]] = defaultdict(list)
         awaited_since: dict[str, float] = {}
@@ -123,11 +123,11 @@ class JobTracker:
                 held = max(held, last_samples.get(job.boot, -math.inf) - job.start_at)
             self._booked[job.key] = held
             if is_running or held != booked:
-                holder, is_new = _holder(job, names), job.key not in self._told
+                holder, is_new = _holder(job, names), job.key not in self._reported
                 changes[job.boot].append(JobChange(job, holder, booked, held, is_running, is_new))
-                self._told.add(job.key)
+                self._reported.add(job.key)
         return {
-            boot: JobNews(changes[boot], awaited_since.get(boot, math.inf))
+            boot: JobUpdate(changes[boot], awaited_since.get(boot, math.inf))
             for boot in changes.keys() | awaited_since.keys()
         }
 

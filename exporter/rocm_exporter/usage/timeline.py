@@ -79,7 +79,7 @@ FREE = Booking(NOBODY)
 
 
 class TimelineEditor:
-    """Changes a copy of a timeline, and then tells what that adds to the books."""
+    """Changes a copy of a timeline, and then tells what that adds to what is booked."""
 
     def __init__(self, timeline: GpuTimeline) -> None:
         self.periods = list(timeline)
@@ -208,12 +208,12 @@ def _bookings(
 
 
 def _difference(before: GpuTimeline, after: GpuTimeline, since: float) -> list[BookedTime]:
-    tails = [timeline[_index(timeline, since) :] for timeline in (before, after)]
-    cuts = sorted({max(period.start, since) for tail in tails for period in tail})
+    changed = [timeline[_index(timeline, since) :] for timeline in (before, after)]
+    cuts = sorted({max(period.start, since) for periods in changed for period in periods})
     booked: list[BookedTime] = []
     latest: dict[Booking, int] = {}  # an index in that list
     for start, end in itertools.pairwise(cuts):
-        old, new = (_bookings(*tail[_index(tail, start)][1:]) for tail in tails)
+        old, new = (_bookings(*periods[_index(periods, start)][1:]) for periods in changed)
         for booking, part in _gains(old, new):
             last = booked[latest[booking]] if booking in latest else None
             if last and (last.end, last.part) == (start, part):
