@@ -25,11 +25,8 @@ def tables(report: Reliability) -> Iterator[str]:
     label, total = " (simulated)" * report.simulated, report.total
     yield f"Faults from {date(report.since)} to {date(report.until)}{label}"
     yield f"Faults of GPUs: {total.faults:,} in {total.gpu_days:,.1f} GPU-days"
-    boards = [
-        [b.serial or UNKNOWN, b.model or UNKNOWN, _place(b), b.gpu, *_harm(b), date(b.last_fault)]
-        for b in report.boards
-    ]
-    yield from _table(["BOARD", "MODEL", "LAST IN", "AT", *_HARM, "LAST FAULT"], boards, 4)
+    headings, *boards = board_cells(report)
+    yield from _table(headings, boards, 4)
     nodes = [[_place(n), *_harm(n), str(n.nic_faults), date(n.last_fault)] for n in report.nodes]
     yield from _table(["NODE", *_HARM, "OF NICS", "LAST FAULT"], nodes)
     models = [[rate.model or UNKNOWN, *_rate(rate)] for rate in report.by_model]
@@ -43,6 +40,15 @@ def tables(report: Reliability) -> Iterator[str]:
     yield from _table(["REASON", *_RATE], reasons)
     if report.notes or report.missing:
         yield from ("", *report.notes, *(f"INCOMPLETE: {words}" for words in report.missing))
+
+
+def board_cells(report: Reliability) -> list[list[str]]:
+    """The headings, and a line for each board."""
+    boards = [
+        [b.serial or UNKNOWN, b.model or UNKNOWN, _place(b), b.gpu, *_harm(b), date(b.last_fault)]
+        for b in report.boards
+    ]
+    return [["BOARD", "MODEL", "LAST IN", "AT", *_HARM, "LAST FAULT"], *boards]
 
 
 def short_firmware(rate: FaultRate, rates: Sequence[FaultRate]) -> str:

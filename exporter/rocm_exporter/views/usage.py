@@ -22,6 +22,15 @@ def table(report: UsageReport) -> Iterator[str]:
     yield f"from {report.since} until {report.until} (zone: {report.zone})"
     yield from _last_day(report)
     yield ""
+    lines = cells(report)
+    yield from aligned(lines, lines[0].index(HEADINGS[0]))
+    yield ""
+    yield from notes(report)
+    yield from what_is_missing(report)
+
+
+def cells(report: UsageReport) -> list[list[str]]:
+    """The headings, a line for each row, and the total."""
     keys, total = report.by.split(","), report.total
     about_jobs = [
         name
@@ -38,10 +47,7 @@ def table(report: UsageReport) -> Iterator[str]:
     names.append([total.key, *[""] * (len(names[0]) - 1)])
     figures = [[*headings, *["COST"] * (total.cost is not None)]]
     figures += [_figures(row, has_unavailable) for row in (*report.rows, total)]
-    yield from aligned([a + b for a, b in zip(names, figures, strict=True)], len(names[0]))
-    yield ""
-    yield from notes(report)
-    yield from what_is_missing(report)
+    return [a + b for a, b in zip(names, figures, strict=True)]
 
 
 def notes(report: UsageReport) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import time
 from collections.abc import AsyncIterator, Callable
 
@@ -11,12 +12,14 @@ from aiohttp.typedefs import Handler
 from rocm_exporter.fleet.bills.team_hours import keep_summing
 from rocm_exporter.fleet.database.opening import opened
 from rocm_exporter.fleet.database.transaction import FleetDatabaseError
+from rocm_exporter.fleet.database.views import NodeState, node_state
 from rocm_exporter.fleet.protocol import MAX_BATCH_BYTES, ROUTE
 from rocm_exporter.fleet.service.access import FleetGate
 from rocm_exporter.fleet.service.bills import add_bill_routes
 from rocm_exporter.fleet.service.faults import add_fault_routes
 from rocm_exporter.fleet.service.intake import Intake
 from rocm_exporter.fleet.service.metrics import ServiceMetrics
+from rocm_exporter.fleet.service.page.routes import add_fleet_page
 from rocm_exporter.fleet.service.state import SERVICE, FleetService, FleetSettings
 from rocm_exporter.outputs.http.listener import listening
 from rocm_exporter.outputs.http.refusals import refusal
@@ -24,6 +27,8 @@ from rocm_exporter.outputs.http.routes import refuse_repeated_parameters
 from rocm_exporter.outputs.http.security.guard import Guard
 
 PROBE_SECONDS = 3
+_SILENT = f"""SELECT count(*) FROM nodes
+    WHERE {node_state(":now")} IN ('{NodeState.SILENT}', '{NodeState.STALLED}')"""
 
 
 @contextlib.asynccontextmanager
@@ -65,7 +70,8 @@ def _add_routes(app: web.Application) -> None:
         return web.Response(status=503, text="the database does not answer\n")
 
     async def own_metrics(_: web.Request) -> web.Response:
-        metrics.database_up.set(await probe.answers())
+        metrics.database_up.set(is_up := await probe.answers())
+        metrics.silent_nodes.set(await _silent_nodes(app[SERVICE]) if is_up else math.nan)
         return metrics.response()
 
     app.router.add_get("/healthz", healthz)
@@ -73,7 +79,17 @@ def _add_routes(app: web.Application) -> None:
     app.router.add_get("/metrics", own_metrics)
     app.router.add_post(ROUTE, Intake(app[SERVICE], metrics).post)
     add_bill_routes(app)
+    add_fleet_page(app)
     add_fault_routes(app)
+
+
+async def _silent_nodes(service: FleetService) -> float:
+    """NaN if it cannot be told. It asks on a writer's connection, as the probe does."""
+    try:
+        async with asyncio.timeout(PROBE_SECONDS), service.database.writing() as transaction:
+            return float(await transaction.fetch_value(_SILENT, now=service.clock()))
+    except (FleetDatabaseError, TimeoutError):
+        return math.nan
 
 
 class _DatabaseProbe:

@@ -29,6 +29,7 @@ class ServiceMetrics:
 
         gauge("build_info", "The service's version.", "version").labels(__version__).set(1)
         self.database_up = gauge("database_up", "Whether the database answers.")
+        self.silent_nodes = gauge("silent_nodes", "Nodes whose records stopped, with no goodbye.")
         self.waiting = gauge("waiting_batches", "Batches that are being taken, or wait for that.")
         self.batches = counter("batches_total", "Batches that nodes have sent.", "outcome")
         for outcome in OUTCOMES:
