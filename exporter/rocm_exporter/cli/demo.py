@@ -36,6 +36,7 @@ DEFAULTS = {
     "interval": 2.0,
     "health": {"sustain_seconds": 5.0, "nic_bring_up_seconds": 0.0},
 }
+FLEET_LISTEN = "127.0.0.1:9479"
 FAULT_NAMES = [*FAULTS, *NIC_FAULTS]
 NIC_CARDS = {"mi300x": CONNECTX7_ROCE}  # by profile
 LATE_FAULT_SECONDS = 3.0  # most faults show as a change, so they wait for the first samples
@@ -65,6 +66,12 @@ _FOLDER_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EA
     "--run", "runs", is_flag=True, help="Serve nothing, and try `run` on a simulated job of 30 s."
 )
 @click.option("--report", metavar="FILE.html", help="With --run, also write the report to a file.")
+@click.option(
+    "--nodes",
+    type=click.IntRange(4, 32),
+    metavar="N",
+    help=f"Serve the fleet service instead, on {FLEET_LISTEN}, with three weeks of N nodes.",
+)
 @setting_flags(
     "listen",
     "interval",
@@ -81,6 +88,7 @@ def demo(
     replay: Path | None,
     runs: bool,
     report: str | None,
+    nodes: int | None,
     **flags: str | None,
 ) -> None:
     """Serve a simulated node. It needs no GPU and no root."""
@@ -89,6 +97,13 @@ def demo(
         raise click.UsageError("--replay cannot go with --profile or --fault")
     if report is not None and not runs:
         raise click.UsageError("--report needs --run")
+    if nodes:
+        has_profile = chose_profile is not ParameterSource.DEFAULT
+        of_a_node = (flags[name] for name in ("interval", "otlp_endpoint", "otlp_names"))
+        if has_profile or faults or replay or runs or any(of_a_node):
+            raise click.UsageError("--nodes cannot go with the options of a single node")
+        _run_fleet(nodes, load_settings(flags, {"listen": FLEET_LISTEN}))
+        return
     if runs:
         if replay or faults or any(flags.values()):
             raise click.UsageError("--run goes only with --profile and --report")
@@ -104,6 +119,16 @@ def demo(
             else:
                 node = SimulatedNode(root, PROFILES[profile](), nic_card=NIC_CARDS.get(profile))
                 await _simulate(node, faults, settings)
+
+    run_until_signalled(run(), settings)
+
+
+def _run_fleet(count: int, settings: ServeSettings) -> None:
+    from rocm_exporter.cli.demo_fleet import serve_fleet  # a node's demo needs none of it
+
+    async def run() -> None:
+        with _node_folder() as root:
+            await serve_fleet(count, root, settings)
 
     run_until_signalled(run(), settings)
 
