@@ -339,7 +339,7 @@ groups:
       action: check_link
     annotations:
       summary: '{{ $labels.instance }}, NIC {{ $labels.nic }} port {{ $labels.port }}: link down'
-      description: A port of an RDMA NIC has worked, in this boot or an earlier one, and has now been down for `sustain_seconds`. Jobs that span nodes fail or slow down. If its state is INIT, the link is there, so check the subnet manager. If the NIC has left the PCI bus, reseat it. Check the NIC's cable, its transceivers and its port on the switch.
+      description: A port of an RDMA NIC has worked, in this boot or an earlier one, and has now been down for `sustain_seconds`. Jobs that span nodes fail or slow down. If its state is INIT, the link is there, so check the subnet manager. If the NIC has left the PCI bus, reseat it. If no driver has started it, `dmesg` says why. Check the NIC's cable, its transceivers and its port on the switch.
       runbook_url: docs/runbook.md#nic_down
   - alert: AMDGPUNicFlapping
     expr: max without (action) (amdgpu_nic_health_finding{job="rocm-exporter", reason="nic_flapping"}) unless on (job, cluster, instance, nic, port) amdgpu_nic_health_finding{job="rocm-exporter", reason=~"nic_down"}
@@ -547,6 +547,38 @@ groups:
       summary: No GPU of any node is watched{{ with $labels.cluster }} in {{ . }}{{ end }}
       description: There are GPUs, and Prometheus has no working target with any in the job rocm-exporter.
       runbook_url: docs/alerts.md#amdgpuexporterabsent
+- name: amdgpu-fleet-service
+  rules:
+  - alert: AMDGPUFleetServiceDown
+    expr: max by (cluster) (amdgpu_fleet_database_up{job="rocm-exporter-fleet"} or 0 * up{job="rocm-exporter-fleet"}) == 0
+    for: 10m
+    keep_firing_for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: The fleet service or its database does not answer{{ with $labels.cluster }} in {{ . }}{{ end }}
+      description: Nobody can read the fleet's bills. Nodes keep their records until it is back.
+      runbook_url: docs/alerts.md#amdgpufleetservicedown
+  - alert: AMDGPUFleetRecordsWaiting
+    expr: count by (cluster) (amdgpu_exporter_feature_up{job="rocm-exporter", feature="fleet"} == 0)
+    for: 30m
+    keep_firing_for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: 'Nodes that cannot send to the fleet service{{ with $labels.cluster }} in {{ . }}{{ end }}: {{ $value }}'
+      description: If one is removed now, its use goes unbilled. The exporter's log says why.
+      runbook_url: docs/alerts.md#amdgpufleetrecordswaiting
+  - alert: AMDGPUFleetNodesSilent
+    expr: max by (cluster) (amdgpu_fleet_silent_nodes{job="rocm-exporter-fleet"}) > 0
+    for: 30m
+    keep_firing_for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: 'Nodes that have stopped reporting without a goodbye: {{ $value }}'
+      description: Bills are incomplete until each returns or is retired. The service's page names them.
+      runbook_url: docs/alerts.md#amdgpufleetnodessilent
 - name: amdgpu-hints
   rules:
   - alert: AMDGPUStraggler

@@ -16,6 +16,7 @@ class Alert(NamedTuple):
     expression: str
     action: str | None = None  # of a health rule
     details: str = ""  # from `gpu_details`; they follow the description
+    job: str = JOB  # whose series the expression reads
 
 
 def holder_words(labels: str) -> str:

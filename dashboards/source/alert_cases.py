@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from dashboards.source import alerts
 from dashboards.source.alerts import LAST_READ
-from dashboards.source.promql import JOB, scoped
+from dashboards.source.promql import FLEET_JOB, JOB, scoped
 from rocm_exporter.health.rules import CORDONED, NIC_RULES, RULES, advice
 
 Series = Mapping[str, str]  # in promtool's notation, a value a minute; a bare value is held
@@ -90,6 +90,14 @@ _TRAINER = ', container_id="job_7"'
 _ON_NODE_2 = ', instance="node-2"'
 _OWNED = {"container_id": "job_7"}
 _MODEL = {"model": "MI300X"}
+
+
+_ONCE = {"job": "", "instance": ""}
+_DATABASE, _SILENT = "amdgpu_fleet_database_up", "amdgpu_fleet_silent_nodes"
+
+
+def _of_service(name: str, replica: int = 1) -> str:
+    return f'{name}{{job="{FLEET_JOB}", instance="replica-{replica}"}}'
 
 
 def _info(gpu: str = A, labels: str = "", model: str = "MI300X") -> str:
@@ -440,6 +448,14 @@ CASES = (
           "it had no GPU": {"amdgpu_exporter_gpus": "0x5 stale"}}),
     Case("AMDGPUExporterAbsent", 11, "No GPU of any node is watched", {"job": "", "instance": ""},
          {"up": "0"}, {"one answers": {_OTHER_NODE: "1"}}),
+    Case("AMDGPUFleetServiceDown", 11, "The fleet service or its database does not answer", _ONCE,
+         {_of_service("up"): "0", _of_service("up", 2): "1", _of_service(_DATABASE, 2): "0"},
+         {"one replica works": {_of_service(_DATABASE, 2): "1"}}),
+    Case("AMDGPUFleetRecordsWaiting", 31, "Nodes that cannot send to the fleet service: 1", _ONCE,
+         {_feature("fleet"): "0"}, {"it is back soon": {_feature("fleet"): "0x20 1x20"}}),
+    Case("AMDGPUFleetNodesSilent", 31, "Nodes that have stopped reporting without a goodbye: 2",
+         _ONCE, {_of_service(_SILENT): "2", _of_service(_SILENT, 2): "2"},
+         {"they return": {_of_service(_SILENT, n): "2x20 0x20" for n in (1, 2)}}),
 )  # fmt: skip
 
 
@@ -449,7 +465,7 @@ def _test(case: Case, name: str, series: Series, expected: list[Any]) -> dict[st
 
     inputs = [
         {
-            "series": scoped(metric, target(metric)),
+            "series": metric if FLEET_JOB in metric else scoped(metric, target(metric)),
             "values": f"{values}x{case.minute}" if values.isalnum() else values,
         }
         for metric, values in series.items()

@@ -14,6 +14,7 @@ from dashboards.source.alert import (
     holder_words,
     own_findings,
 )
+from dashboards.source.fleet_alerts import FLEET_ALERTS
 from dashboards.source.hints import HINTS
 from dashboards.source.outages import (
     CLUSTER,
@@ -282,7 +283,7 @@ def groups(docs: str = DOCS) -> list[dict[str, Any]]:
         action = {"action": alert.action} if alert.action else {}
         return {
             "alert": alert.name,
-            "expr": query_of(alert.expression),
+            "expr": query_of(alert.expression, f'job="{alert.job}"'),
             "for": alert.hold,
             "keep_firing_for": KEEP_FIRING,
             "labels": {"severity": alert.severity, **action},
@@ -304,6 +305,10 @@ def groups(docs: str = DOCS) -> list[dict[str, Any]]:
         {
             "name": "amdgpu-use-and-exporter",
             "rules": [rule(alert, f"alerts.md#{alert.name.lower()}") for alert in OTHERS],
+        },
+        {
+            "name": "amdgpu-fleet-service",
+            "rules": [rule(alert, f"alerts.md#{alert.name.lower()}") for alert in FLEET_ALERTS],
         },
         {
             "name": "amdgpu-hints",

@@ -6,6 +6,7 @@ from rocm_exporter.metrics.catalogue import CATALOGUE
 
 # A sidecar repeats its node's series, so only this job's are counted and alerted on.
 JOB = "rocm-exporter"
+FLEET_JOB = "rocm-exporter-fleet"  # of the fleet service
 NODE = "job, cluster, instance"  # `cluster` is the usual label for telling clusters apart
 GPU = f"{NODE}, gpu"
 HOLDER = "namespace, pod, container, container_id"

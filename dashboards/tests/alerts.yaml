@@ -2700,7 +2700,7 @@ tests:
         action: check_link
       exp_annotations:
         summary: 'node-1, NIC mlx5_0 port 1: link down'
-        description: A port of an RDMA NIC has worked, in this boot or an earlier one, and has now been down for `sustain_seconds`. Jobs that span nodes fail or slow down. If its state is INIT, the link is there, so check the subnet manager. If the NIC has left the PCI bus, reseat it. Check the NIC's cable, its transceivers and its port on the switch.
+        description: A port of an RDMA NIC has worked, in this boot or an earlier one, and has now been down for `sustain_seconds`. Jobs that span nodes fail or slow down. If its state is INIT, the link is there, so check the subnet manager. If the NIC has left the PCI bus, reseat it. If no driver has started it, `dmesg` says why. Check the NIC's cable, its transceivers and its port on the switch.
         runbook_url: docs/runbook.md#nic_down
 - interval: 1m
   name: AMDGPUNicDown is quiet when it passes at once
@@ -2731,7 +2731,7 @@ tests:
         action: check_link
       exp_annotations:
         summary: 'node-1, NIC mlx5_0 port 1: link down'
-        description: A port of an RDMA NIC has worked, in this boot or an earlier one, and has now been down for `sustain_seconds`. Jobs that span nodes fail or slow down. If its state is INIT, the link is there, so check the subnet manager. If the NIC has left the PCI bus, reseat it. Check the NIC's cable, its transceivers and its port on the switch.
+        description: A port of an RDMA NIC has worked, in this boot or an earlier one, and has now been down for `sustain_seconds`. Jobs that span nodes fail or slow down. If its state is INIT, the link is there, so check the subnet manager. If the NIC has left the PCI bus, reseat it. If no driver has started it, `dmesg` says why. Check the NIC's cable, its transceivers and its port on the switch.
         runbook_url: docs/runbook.md#nic_down
 - interval: 1m
   name: AMDGPUNicFlapping fires
@@ -3889,4 +3889,88 @@ tests:
   alert_rule_test:
   - eval_time: 11m
     alertname: AMDGPUExporterAbsent
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUFleetServiceDown fires
+  input_series:
+  - series: up{job="rocm-exporter-fleet", instance="replica-1"}
+    values: '0x11'
+  - series: up{job="rocm-exporter-fleet", instance="replica-2"}
+    values: 1x11
+  - series: amdgpu_fleet_database_up{job="rocm-exporter-fleet", instance="replica-2"}
+    values: '0x11'
+  alert_rule_test:
+  - eval_time: 11m
+    alertname: AMDGPUFleetServiceDown
+    exp_alerts:
+    - exp_labels:
+        severity: warning
+      exp_annotations:
+        summary: The fleet service or its database does not answer
+        description: Nobody can read the fleet's bills. Nodes keep their records until it is back.
+        runbook_url: docs/alerts.md#amdgpufleetservicedown
+- interval: 1m
+  name: AMDGPUFleetServiceDown is quiet when one replica works
+  input_series:
+  - series: up{job="rocm-exporter-fleet", instance="replica-1"}
+    values: '0x11'
+  - series: up{job="rocm-exporter-fleet", instance="replica-2"}
+    values: 1x11
+  - series: amdgpu_fleet_database_up{job="rocm-exporter-fleet", instance="replica-2"}
+    values: 1x11
+  alert_rule_test:
+  - eval_time: 11m
+    alertname: AMDGPUFleetServiceDown
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUFleetRecordsWaiting fires
+  input_series:
+  - series: amdgpu_exporter_feature_up{job="rocm-exporter", instance="node-1", feature="fleet"}
+    values: '0x31'
+  alert_rule_test:
+  - eval_time: 31m
+    alertname: AMDGPUFleetRecordsWaiting
+    exp_alerts:
+    - exp_labels:
+        severity: warning
+      exp_annotations:
+        summary: 'Nodes that cannot send to the fleet service: 1'
+        description: If one is removed now, its use goes unbilled. The exporter's log says why.
+        runbook_url: docs/alerts.md#amdgpufleetrecordswaiting
+- interval: 1m
+  name: AMDGPUFleetRecordsWaiting is quiet when it is back soon
+  input_series:
+  - series: amdgpu_exporter_feature_up{job="rocm-exporter", instance="node-1", feature="fleet"}
+    values: 0x20 1x20
+  alert_rule_test:
+  - eval_time: 31m
+    alertname: AMDGPUFleetRecordsWaiting
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUFleetNodesSilent fires
+  input_series:
+  - series: amdgpu_fleet_silent_nodes{job="rocm-exporter-fleet", instance="replica-1"}
+    values: 2x31
+  - series: amdgpu_fleet_silent_nodes{job="rocm-exporter-fleet", instance="replica-2"}
+    values: 2x31
+  alert_rule_test:
+  - eval_time: 31m
+    alertname: AMDGPUFleetNodesSilent
+    exp_alerts:
+    - exp_labels:
+        severity: warning
+      exp_annotations:
+        summary: 'Nodes that have stopped reporting without a goodbye: 2'
+        description: Bills are incomplete until each returns or is retired. The service's page names them.
+        runbook_url: docs/alerts.md#amdgpufleetnodessilent
+- interval: 1m
+  name: AMDGPUFleetNodesSilent is quiet when they return
+  input_series:
+  - series: amdgpu_fleet_silent_nodes{job="rocm-exporter-fleet", instance="replica-1"}
+    values: 2x20 0x20
+  - series: amdgpu_fleet_silent_nodes{job="rocm-exporter-fleet", instance="replica-2"}
+    values: 2x20 0x20
+  alert_rule_test:
+  - eval_time: 31m
+    alertname: AMDGPUFleetNodesSilent
     exp_alerts: []

@@ -8,6 +8,7 @@ import yaml
 
 from dashboards.generate import files
 from dashboards.source.hints import CAP_SHARE, CLOCK_SHARE, POWER_SHARE, VERSIONS
+from rocm_exporter.fleet.service.metrics import ServiceMetrics
 from rocm_exporter.health.rules import BY_REASON
 from rocm_exporter.metrics.catalogue import CATALOGUE
 from rocm_exporter.simulator.cards import MI300X
@@ -68,6 +69,7 @@ def test_each_runbook_link_has_its_entry():
 def test_rules_read_only_metrics_that_exist():
     rules = [rule for group in shipped_groups() for rule in group["rules"]]
     known = {metric.prometheus_name for metric in CATALOGUE} | {r.get("record") for r in rules}
+    known |= set(re.findall(r"amdgpu_\w+", ServiceMetrics().response().body.decode()))
     used = {name for r in rules for name in re.findall(r"[\w:]*amdgpu_[\w:]+", r["expr"])}
     assert used - known == {"amdgpu_exporter_pushed_gpus"}  # which only a push has
 
