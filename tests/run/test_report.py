@@ -81,6 +81,18 @@ def test_it_says_how_the_command_ended_and_what_energy_it_took(run):
     assert f"Energy: {joules / 3600:.1f} Wh" in text
 
 
+@pytest.mark.parametrize("samples_before", [0, 1])
+def test_work_before_the_first_sample_is_said_to_be_left_out(lockstep_run, samples_before):
+    run = lockstep_run(boards(MI300X, 1))
+    run.sample(samples_before)
+    work = run.start(0)
+    run.sample(3)
+    text = run.report().text
+    assert ("The first 5 s may be left out" in text) == (samples_before == 0)
+    if not samples_before:
+        assert f"a mean of {work.true_joules / 15:.0f} W" in text
+
+
 def test_it_speaks_of_no_bill_exporter_or_neighbour_that_it_lacks(lockstep_run):
     run = lockstep_run("mi300x-cpx")
     for partition in range(8):

@@ -92,7 +92,7 @@ def _order(
     settings: Mapping[str, str],
     file: ReportTarget | None,
 ) -> RunOrder:
-    line = shlex.join(command)
+    line = os.fsencode(shlex.join(command)).decode(errors="backslashreplace")
     return RunOrder(
         command_line=clean(line[:LONGEST_COMMAND_LINE]) + "…" * (len(line) > LONGEST_COMMAND_LINE),
         rank=rank,

@@ -31,6 +31,8 @@ class CommandRecord:
         self.curves = RunCurves(interval)
         self._started_at, self._start = started_at, start
         self._sampled_at = self.read_until = started_at  # the second is of the command's GPUs
+        self.missed_start_seconds = 0.0  # if it was on a GPU before that was first read
+        self._read_gpus: set[str] = set()
         self._faults = FaultLog(start)
         self._use: dict[str, HourRow] = {}  # by GPU; `first` and `last` are Unix times
         self._problems: dict[str, float] = defaultdict(float)  # for how long each has lasted
@@ -42,6 +44,9 @@ class CommandRecord:
                 self._use[gpu] = self._use[gpu].plus(dated) if gpu in self._use else dated
         self.curves.add(snapshot, now - self._started_at)
         self._faults.add(snapshot)
+        if _commands_gpus(snapshot) - self._read_gpus:
+            self.missed_start_seconds = now - self._started_at
+        self._read_gpus |= {gpu.address for gpu in snapshot.gpus if gpu.readings}
         self._note(self._problems_in(snapshot), now)
         ages = [gpu.age_seconds or 0.0 for gpu in snapshot.gpus if gpu.address in self._use]
         self.snapshot, self.read_until = snapshot, now - max(ages, default=0.0)
@@ -89,10 +94,13 @@ class CommandRecord:
         for gpu in snapshot.gpus:
             if not gpu.up and gpu.address not in self._use:  # or else its row tells
                 yield f"{gpu.address} could not be read, and the command may have used it"
-        own = {each.gpu for each in snapshot.processes if each.container_id == COMMAND}
         hidden = {each.gpu for each in snapshot.processes if each.pid == HIDDEN_CLIENT.pid}
-        for address in sorted(own & hidden):
+        for address in sorted(_commands_gpus(snapshot) & hidden):
             yield f"{address} had a user that is hidden from here, so its use is left out"
+
+
+def _commands_gpus(snapshot: Snapshot) -> set[str]:
+    return {each.gpu for each in snapshot.processes if each.container_id == COMMAND}
 
 
 def _usage_row(gpu: str, model: str, row: HourRow) -> UsageRow:

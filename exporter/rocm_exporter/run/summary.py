@@ -54,11 +54,11 @@ def summarize(order: RunOrder, record: CommandRecord, end: RunEnd) -> RunSummary
         why = _why_none(snapshot, is_complete=not missing)
         return RunSummary(title, order.command_line, period, why, [], missing)
     explanation, total = explain(job, rows, NOUN, is_complete=not missing), total_of("total", rows)
-    energy = _energy(total, job.end - job.start)
+    energy = _energy(total, max(job.end - job.start - record.missed_start_seconds, 1))
     notes = [
         energy,
         *footnotes(job, total, explanation),
-        *_limits(snapshot, end.ended_at - record.read_until),
+        *_limits(record, end),
         *missing,
     ]
     table = gpu_table([*rows, total], explanation)
@@ -87,12 +87,16 @@ def _why_none(snapshot: Snapshot, *, is_complete: bool) -> list[str]:
         return [f"Nothing was measured: {driver.detail}."]
     if not is_complete:
         return ["The command was not seen on a GPU, but not everything was measured."]
-    return ["The command used no GPU, or did so only between two samples.", f"  {_ELSEWHERE}"]
+    return ["The command used no GPU, or did so only when no sample was taken.", f"  {_ELSEWHERE}"]
 
 
-def _limits(snapshot: Snapshot, unread_seconds: float) -> Iterator[str]:
+def _limits(record: CommandRecord, end: RunEnd) -> Iterator[str]:
+    snapshot, unread_seconds = record.snapshot, end.ended_at - record.read_until
     if not ((log := snapshot.exporter.features.get("kernel_log")) and log.up):
         yield "The kernel log could not be read, so resets and page faults may have gone unseen."
+    if record.missed_start_seconds:
+        first = duration(max(record.missed_start_seconds, 1))
+        yield f"The first {first} may be left out: it was on a GPU before sampling had begun."
     if unread_seconds > 0:
         last = duration(max(unread_seconds, 1))
         yield f"The last {last} may be left out: a reading was late, as when a GPU hangs."
