@@ -157,10 +157,11 @@ def test_a_neighbours_partition_that_takes_the_boards_power_is_nobodys_fault(job
     assert causes_of(explanation_of(node.run(50))) == {}
 
 
-def test_a_low_clock_at_the_cap_beside_light_work_is_no_hardware_fault(job_node):
+@pytest.mark.parametrize("part", [1.0, 0.4])
+def test_a_low_clock_at_the_cap_beside_light_work_is_no_hardware_fault(job_node, part):
     node = job_node()
     node.start(0.9, 1.0)
-    node.gpus[1].throttled = {"ppt": 1.0}
+    node.gpus[1].throttled = {"ppt": part}
     slow_down(node.gpus[1], 1400)
     assert causes_of(explanation_of(node.run(40))) == {"uneven_work": ("user", SECOND)}
 
@@ -224,15 +225,65 @@ def test_a_nics_fault_is_named_and_the_waiting_is_not_the_users(job_node, usage,
     assert (f"Fault on {own.name}: {fault}," in said, others.name in said) == (True, False)
 
 
-def test_any_nic_counts_in_a_guest_and_old_flapping_is_in_doubt(job_node):
+def test_any_nic_counts_in_a_guest_but_not_flapping_that_had_stopped(job_node):
     node = networked(job_node, "guest", cards.MI300X_VF)
     nic = node.bench.node.nics[3]
     with NIC_FAULTS["nic_flapping"](node.bench.node, nic):
         node.run(90)
-    node.run(STEP).start(1.0)
+    node.run(40).start()
+    assert causes_of(explanation_of(node.run(40))) == {}
+    nic.counts["link_downs"] += 1
+    assert causes_of(explanation_of(node.run(40))) == {"network": ("operator", nic.name)}
+
+
+def test_a_nic_or_a_link_that_the_job_did_not_use_hides_no_true_cause(job_node):
+    node = networked(job_node, "a")
+    for nic in node.bench.node.nics:
+        nic.load = 0
+    node.start(0.1)
+    node.bench.node.nics[0].set_link(up=False)
+    with FAULTS["xgmi_link_down"](node.bench.node, node.gpus[0]):
+        found = explanation_of(node.run(90))
+    assert causes_of(found) == {"waiting": ("user", node.gpus[0].address)}
+    assert "only if the job ran on other nodes too" in found.notes[0]
+
+
+@pytest.mark.parametrize("seconds_down", [0, 20])
+def test_one_loss_of_a_link_is_the_cause_only_if_the_job_ends_soon(job_node, seconds_down):
+    """It is too short to be a finding, and long enough to use up RDMA's retries."""
+    node = job_node(2, nic_card=nics.CONNECTX7_ROCE)
+    node.start()
+    nic = node.run(40).bench.node.nics[1]
+    nic.set_link(up=False)
+    node.run(seconds_down)
+    nic.set_link(up=True)
     found = explanation_of(node.run(40))
-    assert causes_of(found) == {"network": ("operator", nic.name)}
-    assert "It may have stopped by then." in found.causes[0].evidence[0]
+    assert not node.bench.snapshot.node_findings
+    assert causes_of(found) == {"network": ("operator", SECOND)}
+    node.bench.run(2100, 100)
+    found = explanation_of(node)
+    assert not found.causes and "lost its link" in found.notes[-1]
+
+
+def test_a_hang_after_work_is_named_and_light_work_is_not(job_node):
+    node = job_node(2, nic_card=nics.CONNECTX7_ROCE)
+    hung, light = node.gpus
+    light.is_spinning = True
+    node.start()
+    node.run(40)
+    hung.is_spinning = True
+    found = explanation_of(node.run(200))
+    assert (found.summary, "little power" in found.notes[-1]) == ("No cause was found.", True)
+    found = explanation_of(node.run(160))
+    assert causes_of(found) == {"stalled": ("user", FIRST)}
+    assert "(360 of 400 GPU-seconds)" in found.causes[0].evidence[0]
+
+
+def test_a_little_heat_does_not_hide_a_starved_gpu(job_node):
+    node = job_node()
+    node.start(1.0, 0.2)
+    node.gpus[0].throttled = {"socket_thm": 0.08}
+    assert list(causes_of(explanation_of(node.run(60)))) == ["waiting", "heat"]
 
 
 def mixed_node(job_node, chance, name, card, cap):

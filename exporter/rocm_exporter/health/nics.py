@@ -18,7 +18,7 @@ from rocm_exporter.health.monitor import (
     faults_in,
 )
 from rocm_exporter.health.rules import NIC_DOWN, NIC_ERRORS, NIC_FLAPPING, NIC_RULES, NIC_SLOW, Rule
-from rocm_exporter.model import Nic
+from rocm_exporter.model import Nic, NicReadings
 from rocm_exporter.network.counter_files import LINK_DOWN
 from rocm_exporter.network.ports import ETHERNET
 from rocm_exporter.settings import Thresholds
@@ -39,6 +39,7 @@ class PortFacts(NamedTuple):
     state: str | None  # None while it has no readings
     counts: Mapping[str, int]  # by kind; one that has stuck keeps its last total
     counted_at: float
+    lost_link_after: float | None  # the last read before its latest loss, if it had carried RDMA
 
     @property
     def speed(self) -> float | None:
@@ -278,12 +279,16 @@ class NicMonitor:
                 yield NicFault(key, port, fault._replace(finding=finding))
 
 
+def has_carried_rdma(readings: NicReadings) -> bool:
+    return (readings.transmit_bytes or 0) + (readings.receive_bytes or 0) >= USED_BYTES
+
+
 def _is_fabric(port: PortFacts, ports: Collection[PortFacts]) -> bool:
     """Most Ethernet cards have an RDMA device, whether or not anybody wants it."""
     info, readings = port.nic.info, port.nic.readings
     if info.link_layer not in (ETHERNET, None) or not info.address:
         return True
-    if readings and (readings.transmit_bytes or 0) + (readings.receive_bytes or 0) >= USED_BYTES:
+    if readings and has_carried_rdma(readings):
         return True
     if not port.speed or any(port.speed < (each.speed or 0) for each in ports):
         return False

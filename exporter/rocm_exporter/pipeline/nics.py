@@ -1,21 +1,30 @@
 """Turns the NICs' raw readings into the snapshot's: totals that never fall, and rates."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import msgspec
+from msgspec.structs import replace
 
 from rocm_exporter.hardware.messages import LINK_UP, NicCount, RawNic, RawNode, RawPort
-from rocm_exporter.health.nics import NetworkFacts, PortFacts
+from rocm_exporter.health.nics import NetworkFacts, PortFacts, has_carried_rdma
 from rocm_exporter.model import FRESH_INTERVALS, Feature, Nic, NicInfo, NicReadings
-from rocm_exporter.network.counter_files import CONGESTION, ETHERNET_LINK, RECEIVE, TRANSMIT
+from rocm_exporter.network.counter_files import (
+    CONGESTION,
+    ETHERNET_LINK,
+    LINK_DOWN,
+    RECEIVE,
+    TRANSMIT,
+)
 from rocm_exporter.network.pairing import nearest
 from rocm_exporter.network.ports import SLOW_SECONDS
 from rocm_exporter.pipeline.totals import RawCount
 from rocm_exporter.supervision.events import Round
+from rocm_exporter.usage.types import GpuLoad, GpuNetwork
 
 WRAP = 2**32
 UNKNOWN_SPEED = 10e9 / 8  # what RCCL takes it for
+TRAFFIC_BYTES_PER_SECOND = 1e6
 
 
 class PortTotals(msgspec.Struct):
@@ -62,6 +71,7 @@ class PortTracker:
         self._traffic: dict[str, int] = {}
         self._errors: dict[str, int] = {}
         self._least_errors: dict[str, int] = {}  # with the counters that have stuck
+        self._lost_link_after: float | None = None
 
     def observe(self, nic: RawNic, port: RawPort) -> None:
         self.nic, self.port = nic, port
@@ -70,6 +80,9 @@ class PortTracker:
         if port.state == LINK_UP:
             speed = port.speed_bytes_per_second or UNKNOWN_SPEED
             self.totals.best_speed = max(speed, self.totals.best_speed or 0)
+        # A pod that takes the netdev, or gives it back, resets the link.
+        is_in_use = has_carried_rdma(self._readings) and port.netdev == self.totals.netdev
+        losses, counted_at = self._errors.get(LINK_DOWN, math.inf), self.errors_read_at
         if port.errors is not None or nic.device.virtual_function:
             self.totals.note_source(nic.device.binding, port)
         if port.errors is not None:
@@ -77,6 +90,11 @@ class PortTracker:
             self._least_errors = {kind: self.totals.counts[kind].total for kind in port.errors}
         elif nic.read_at - self.errors_read_at > self._errors_last:
             self._errors = {}
+        if is_in_use and self._readings.link_up:
+            if port.state != LINK_UP:
+                self._lost_link_after = self.read_at
+            elif self._errors.get(LINK_DOWN, 0) > losses:  # between two reads
+                self._lost_link_after = counted_at
         traffic = self.totals.follow(port.traffic)
         self._readings = NicReadings(
             link_up=port.state == LINK_UP,
@@ -100,6 +118,7 @@ class PortTracker:
             state=port.state if is_fresh else None,
             counts=self._least_errors,
             counted_at=self.errors_read_at,
+            lost_link_after=self._lost_link_after,
         )
 
     def _as_served(self, now: float, is_fresh: bool, gpus: Mapping[str, str]) -> Nic:
@@ -190,3 +209,18 @@ class NicStage:
                 del self._trackers[key]
                 if device.virtual_function or device.identity != device.address:
                     del self._totals[key]  # these come and go without end
+
+
+def with_network(loads: Sequence[GpuLoad], network: NetworkFacts) -> Sequence[GpuLoad]:
+    """Where no NIC's nearest GPUs are known, any GPU may use any NIC."""
+    ports = [port for port in network.ports.values() if port.nic.gpus] or network.ports.values()
+    rates = [port.nic.readings.transmit_bytes_per_second for port in ports if port.nic.readings]
+    known = [rate for rate in rates if rate is not None]
+    has_traffic = max(known) >= TRAFFIC_BYTES_PER_SECOND if known else None
+    losses = [(port.lost_link_after, port.nic.gpus) for port in ports if port.lost_link_after]
+
+    def network_of(gpu: str) -> GpuNetwork:
+        own = (time for time, gpus in losses if gpu in gpus or not gpus)
+        return GpuNetwork(has_traffic, max(own, default=None))
+
+    return [replace(load, network=network_of(load.address)) for load in loads] if ports else loads

@@ -17,6 +17,7 @@ from rocm_exporter.hardware.messages import RawGpu, RawNode, ReadStatus
 from rocm_exporter.health.checks import BOOT_SECONDS
 from rocm_exporter.health.events import EventHistory
 from rocm_exporter.health.facts import GpuFacts
+from rocm_exporter.health.nics import NetworkFacts
 from rocm_exporter.model import (
     FRESH_INTERVALS,
     ExporterState,
@@ -30,7 +31,7 @@ from rocm_exporter.pipeline.counters import CounterState, GpuCounters
 from rocm_exporter.pipeline.freshness import aged
 from rocm_exporter.pipeline.health_stage import HealthStage
 from rocm_exporter.pipeline.loads import load_of
-from rocm_exporter.pipeline.nics import NicStage
+from rocm_exporter.pipeline.nics import NicStage, with_network
 from rocm_exporter.pipeline.stored import StoredState, StoreUpdate, UsageBatch
 from rocm_exporter.pipeline.tracker import GpuTracker, StatusState
 from rocm_exporter.pipeline.usage_stage import UsageSample, UsageStage
@@ -127,7 +128,8 @@ class Pipeline:
         trackers = [t for _, t in sorted(self._trackers.items()) if self._is_ours(t)]
         fresh = {t.device.address for t in trackers if self._is_fresh(t, now)}
 
-        usage = self._attribute(trackers, fresh, now, wall)
+        network = self._nics.facts(now)
+        usage = self._attribute(trackers, fresh, network, now, wall)
         containers, processes = usage.containers, usage.processes
         self._events.note_processes(processes, now)
         self._health.occupants.note(containers, processes, wall)
@@ -137,7 +139,6 @@ class Pipeline:
 
         facts = [self._facts(t, t.device.address in fresh, now) for t in trackers]
         indexes = self._indexes(node)
-        network = self._nics.facts(now)
         review = self._health.review(
             facts, network, indexes, len(node.released), self._node_read, now, wall
         )
@@ -255,9 +256,14 @@ class Pipeline:
             tracker.lose(ReadStatus.MISREAD, now, repr(error))
 
     def _attribute(
-        self, trackers: Sequence[GpuTracker], fresh: set[str], now: float, wall: float
+        self,
+        trackers: Sequence[GpuTracker],
+        fresh: set[str],
+        network: NetworkFacts,
+        now: float,
+        wall: float,
     ) -> UsageSample:
-        loads = [load_of(tracker, tracker.device.address in fresh) for tracker in trackers]
+        loads = with_network([load_of(t, t.device.address in fresh) for t in trackers], network)
         devices = (t.device for t in trackers if t.up or t.device.address not in self._given_up)
         gpus = [Gpu(address=d.address, info=d.info, partitions=d.partitions) for d in devices]
         usage = self._usage.update(loads, gpus if self._node_read else None, self._jobs, now, wall)

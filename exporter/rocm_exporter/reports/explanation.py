@@ -5,12 +5,12 @@ from statistics import median
 
 from rocm_exporter.model import Frozen
 from rocm_exporter.reports.causes import ARRAY, SHORT_SECONDS, Cause, JobRun
-from rocm_exporter.reports.fault_causes import fault_causes
+from rocm_exporter.reports.fault_causes import fault_causes, harmless_faults
 from rocm_exporter.reports.idleness import GOOD_RATIO, idleness, is_unused
 from rocm_exporter.reports.job_figures import MOSTLY, GpuFigures, gpu_figures, total_figures
 from rocm_exporter.reports.query import JobFacts, UsageRow
 from rocm_exporter.reports.slowdowns import NOTABLE_RATIO, slowdowns
-from rocm_exporter.usage.conditions import WORKING_RATIO
+from rocm_exporter.usage.conditions import SPIN_LOAD_RATIO, SPIN_POWER_RATIO, WORKING_RATIO
 
 FOUND, NONE_FOUND, NOT_MEASURED = "found", "none", "unmeasured"
 LOAD_GAP = 0.4  # between a GPU's load and the median, at which it stands out
@@ -70,9 +70,16 @@ def _no_cause(run: JobRun, total: GpuFigures, unmeasured: Sequence[str]) -> tupl
         return NOT_MEASURED, f"The {run.noun} was too short to be measured well."
     if unmeasured:
         return NOT_MEASURED, "No cause was found, but not everything was measured."
-    if any(gpu.is_shared or (gpu.load_ratio or 0) < GOOD_RATIO for gpu in run.gpus):
+    if any(g.is_shared or (g.load_ratio or 0) < GOOD_RATIO or _may_spin(g) for g in run.gpus):
         return NONE_FOUND, "No cause was found."
     return NONE_FOUND, f"No cause was found: the {run.noun} kept its GPUs busy."
+
+
+def _may_spin(gpu: GpuFigures) -> bool:
+    """As if it had hung from the start, or had light work."""
+    if gpu.shares_power or not gpu.mean_watts or (gpu.load_ratio or 0) < SPIN_LOAD_RATIO:
+        return False
+    return gpu.mean_watts < SPIN_POWER_RATIO * (gpu.default_cap_watts or 0)
 
 
 def _notes(run: JobRun, total: GpuFigures) -> Iterator[str]:
@@ -80,6 +87,9 @@ def _notes(run: JobRun, total: GpuFigures) -> Iterator[str]:
     if lowered is not None and at_cap - lowered >= NOTABLE_RATIO:
         ratio = at_cap - lowered
         yield f"It ran at the default power cap for {ratio:.0%} of the time, as full load does."
+    if light := [gpu for gpu in run.gpus if _may_spin(gpu) and not gpu.stalled_ratio]:
+        yield f"It kept {_which(run, light)} busy on little power: light work, or a call that hung."
+    yield from harmless_faults(run)
     if shared := [gpu for gpu in run.gpus if gpu.is_shared]:
         yield f"It shared {_which(run, shared)} with other work, which may have slowed it."
 

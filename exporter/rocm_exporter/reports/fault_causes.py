@@ -6,7 +6,7 @@ They go by a fault's name. Its state does not tell, since a site chooses what is
 from collections.abc import Iterator, Mapping, Sequence
 
 from rocm_exporter.history.blame import CAUSE_SECONDS
-from rocm_exporter.reports.causes import OPERATOR, USER, Cause, JobRun, first_few, some_gpus
+from rocm_exporter.reports.causes import JOB, OPERATOR, USER, Cause, JobRun, first_few, some_gpus
 from rocm_exporter.reports.query import JobFault
 
 GPU_FAILED, APPLICATION_FAULT = "gpu_failed", "application_fault"
@@ -42,7 +42,9 @@ _OF_NICS = {
     "nic_slow": "ran slower than the node's other ports",
     "nic_errors": "had rising errors",
 }
-_OF_THE_LAST_HOUR = ("nic_flapping", "nic_errors", "pcie_replays")  # the finding outlasts the fault
+_NETWORK_ADVICE = "That stalls or ends work across nodes. Check the cable and the switch's port."
+_OF_THE_LAST_HOUR = ("nic_errors", "pcie_replays")  # the finding outlasts the fault
+_TIMEOUT_SECONDS = 2100  # a job that a lost link stops may wait for half an hour before it ends
 
 
 def fault_causes(run: JobRun) -> Iterator[Cause]:
@@ -56,10 +58,46 @@ def fault_causes(run: JobRun) -> Iterator[Cause]:
         yield _gpu_failed(run, sorted(failures, key=lambda fault: fault.start))
     if own:
         yield _application_fault(run, own)
-    if links := _named(faults, _OF_LINKS):
+    if links := [fault for fault in _named(faults, _OF_LINKS) if _may_use_link(run, fault)]:
         yield _slow_link(run, links)
-    if nics := _named(faults, _OF_NICS):
-        yield _network(run, nics)
+    if _may_use_network(run):
+        if nics := _nic_faults(run):
+            yield _network(run, nics)
+        elif cut := [g.gpu for g in run.gpus if 0 < g.after_link_loss_seconds <= _TIMEOUT_SECONDS]:
+            yield _lost_link(run, cut)
+
+
+def harmless_faults(run: JobRun) -> Iterator[str]:
+    """In words, those of the network that are not named as a cause."""
+    after_loss = max((gpu.after_link_loss_seconds for gpu in run.gpus), default=0.0)
+    if (after_loss or _nic_faults(run)) and not _may_use_network(run):
+        yield (
+            "A NIC had a fault, but no RDMA was sent. "
+            f"That matters only if the {run.noun} ran on other nodes too."
+        )
+    elif after_loss > _TIMEOUT_SECONDS:
+        yield f"A NIC lost its link, and the {run.noun} went on."
+
+
+def _may_use_link(run: JobRun, fault: JobFault) -> bool:
+    neighbours = [gpu for gpu in run.gpus if run.node_of(gpu.gpu) == run.node_of(fault.gpu)]
+    return fault.name != "xgmi_link_down" or len(neighbours) > 1
+
+
+def _may_use_network(run: JobRun) -> bool:
+    """An array's tasks and a workload's pods may each keep to one node."""
+    known = [gpu.used_network for gpu in run.gpus if gpu.used_network is not None]
+    return (run.noun == JOB and len(run.facts.nodes) > 1) or any(known) or not known
+
+
+def _nic_faults(run: JobRun) -> list[JobFault]:
+    """The finding of flapping outlasts it by an hour."""
+    has_lost_link = any(gpu.after_link_loss_seconds for gpu in run.gpus)
+    return [
+        fault
+        for fault in _named(run.facts.faults, _OF_NICS)
+        if fault.name != "nic_flapping" or has_lost_link or not _is_earlier(run, fault)
+    ]
 
 
 def _gpu_failed(run: JobRun, faults: Sequence[JobFault]) -> Cause:
@@ -111,9 +149,22 @@ def _network(run: JobRun, faults: Sequence[JobFault]) -> Cause:
         owner=OPERATOR,
         summary=f"A NIC that serves the {run.noun}'s GPUs had a fault.",
         evidence=_evidence(run, faults, _OF_NICS),
-        advice="That stalls or ends work across nodes. Check the cable and the switch's port.",
+        advice=_NETWORK_ADVICE,
         nics=_places(faults),
         weight=1 if is_cut else 0.2,
+    )
+
+
+def _lost_link(run: JobRun, gpus: Sequence[str]) -> Cause:
+    """One short loss is no finding, but it can use up RDMA's retries."""
+    return Cause(
+        kind=NETWORK,
+        owner=OPERATOR,
+        summary=f"A NIC lost its link while the {run.noun} ran.",
+        evidence=first_few(f"A NIC that serves {gpu} went down." for gpu in gpus),
+        advice=_NETWORK_ADVICE,
+        gpus=tuple(gpus),
+        weight=1,
     )
 
 

@@ -12,13 +12,15 @@ from rocm_exporter.reports.causes import (
     JobRun,
     first_few,
     part_of_time,
+    some_gpus,
 )
 from rocm_exporter.reports.fault_causes import APPLICATION_FAULT, GPU_FAILED, NETWORK, SLOW_LINK
 from rocm_exporter.reports.job_figures import MOSTLY, GpuFigures
 
-UNUSED_GPUS, WAITING = "unused_gpus", "waiting"
+UNUSED_GPUS, WAITING, STALLED = "unused_gpus", "waiting", "stalled"
 
 IDLE_RATIO, LOW_RATIO, GOOD_RATIO = 0.005, 0.3, 0.7  # of load
+LEAST_EXPLAINING_WEIGHT = 0.1  # a GPU that lost less of its speed kept no other waiting for long
 # A program that only opens a GPU leaves it no more than these.
 OPENING_BYTES, OPENING_SECONDS = 2 << 30, 5
 
@@ -47,9 +49,13 @@ def idleness(run: JobRun, others: Sequence[Cause]) -> Iterator[Cause]:
         # On a shared GPU, it may have waited for the others.
         if gpu.load_ratio is not None and not gpu.is_shared and not is_unused(run, gpu)
     ]
-    held_back = {gpu for cause in others for gpu in cause.gpus}
+    held_back = {gpu for c in others if c.weight >= LEAST_EXPLAINING_WEIGHT for gpu in c.gpus}
     had_slow_one = any(_demand([gpu]) >= GOOD_RATIO for gpu in run.gpus if gpu.gpu in held_back)
-    if had_slow_one or kinds & {NETWORK, SLOW_LINK} or not judged or run.seconds < SHORT_SECONDS:
+    if had_slow_one or NETWORK in kinds or not judged or run.seconds < SHORT_SECONDS:
+        return
+    if stalled := [gpu for gpu in judged if gpu.stalled_ratio]:
+        yield _stalled(sorted(stalled, key=lambda gpu: -gpu.stalled_ratio))
+    if SLOW_LINK in kinds:
         return
     # One that is starved of data hides in the mean, while the others spin and wait for it.
     if _demand(judged) < GOOD_RATIO or any(_demand([gpu]) < MOSTLY for gpu in judged):
@@ -77,6 +83,21 @@ def _unused_gpus(run: JobRun, unused: Sequence[GpuFigures]) -> Cause:
         advice=advice,
         gpus=tuple(gpu.gpu for gpu in unused),
         weight=len(unused) / count,
+    )
+
+
+def _stalled(gpus: Sequence[GpuFigures]) -> Cause:
+    return Cause(
+        kind=STALLED,
+        owner=USER,
+        summary=f"The work seems to have hung on {some_gpus(len(gpus))}, as in a collective call.",
+        evidence=first_few(
+            f"{gpu.gpu} was busy, on little power, for {part_of_time(gpu.stalled_ratio, gpu)}."
+            for gpu in gpus
+        ),
+        advice="Look in its logs for a rank that died or fell behind.",
+        gpus=tuple(gpu.gpu for gpu in gpus),
+        weight=gpus[0].stalled_ratio,
     )
 
 

@@ -33,6 +33,9 @@ class GpuFigures(Frozen, frozen=True, kw_only=True):
     evicted_ratio: float | None = None
     clock_hertz: float | None = None  # these two are means over its busy time
     slowest_xcc_hertz: float | None = None
+    used_network: bool | None = None  # RDMA left its node while it worked
+    after_link_loss_seconds: float = 0.0  # for which it stayed after a NIC lost its link
+    stalled_ratio: float = 0.0
 
     @property
     def heat_ratio(self) -> float:
@@ -67,6 +70,9 @@ def gpu_figures(row: UsageRow) -> GpuFigures:
         evicted_ratio=_part(met.evicted_seconds, seconds) if has_evictions else None,
         clock_hertz=_mean(met.clock_cycles, met.clock_seconds),
         slowest_xcc_hertz=_mean(met.slowest_xcc_cycles, met.clock_seconds),
+        used_network=None if met.network_seconds is None else met.network_seconds > 0,
+        after_link_loss_seconds=met.after_link_loss_seconds or 0.0,
+        stalled_ratio=_part(met.stalled_seconds, seconds) or 0.0,
     )
 
 

@@ -33,6 +33,7 @@ SLOW_CLOCK_RATIO = 0.85  # of its like; at one power cap, sound chips differ by 
 # over the root of the seconds is four standard errors of its mean.
 CLOCK_NOISE = 1.3
 LOADED_RATIO = 0.4  # below it, a GPU may lower its clock for lack of work
+CAPPED_RATIO = 0.3  # of the time; a cap may halve the clock, which then gives `SLOW_CLOCK_RATIO`
 FULL_MEMORY_RATIO = 0.9
 HEAT_COST = 0.3  # a guess at the part of its speed that a GPU loses while it is throttled
 _HEAT_WORDS = {
@@ -194,4 +195,4 @@ def _has_more_work(run: JobRun, gpu: GpuFigures, usual: GpuFigures) -> bool:
     if own is None or others is None:
         return (gpu.mean_watts or 0) * SLOW_CLOCK_RATIO > (usual.mean_watts or 0)
     # An array's tasks may each do other work, as may those who share the GPU or its board.
-    return own >= MOSTLY and (others < own * MOSTLY or run.noun == ARRAY or gpu.shares_power)
+    return own >= CAPPED_RATIO and (others < own * MOSTLY or run.noun == ARRAY or gpu.shares_power)

@@ -49,6 +49,7 @@ class SimulatedGpu:
 
     loads: list[float] = field(default_factory=lambda: [0.0] * 8)  # by partition
     video_load: float = 0.0
+    is_spinning: bool = False  # its load only waits, as in a collective call
     vram_used: int = 0
     gtt_used: int = 0
     watts: float = 0.0
@@ -132,6 +133,8 @@ class SimulatedGpu:
     @property
     def effort(self) -> float:
         """The load as it draws power and makes heat: a slow XCC does less of both."""
+        if self.is_spinning:
+            return 0.0
         lost = sum(
             self.xcc_load(xcc) * (1 - mhz / self.card.clock_mhz[1])
             for xcc, mhz in self.slow_xccs.items()

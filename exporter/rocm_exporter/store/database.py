@@ -100,6 +100,9 @@ MIGRATIONS = (
     ALTER TABLE usage ADD COLUMN slowest_xcc_cycles REAL;
     ALTER TABLE usage ADD COLUMN eviction_watched_seconds REAL;
     ALTER TABLE usage ADD COLUMN evicted_seconds REAL;
+    ALTER TABLE usage ADD COLUMN network_seconds REAL;
+    ALTER TABLE usage ADD COLUMN after_link_loss_seconds REAL;
+    ALTER TABLE usage ADD COLUMN stalled_seconds REAL;
     ALTER TABLE usage ADD COLUMN default_cap_watts INTEGER;
     ALTER TABLE usage ADD COLUMN memory_size_bytes INTEGER;
     -- The rest says who wrote what, for the fleet service; see runs.py and usage_parts.py.
@@ -126,6 +129,7 @@ MIGRATIONS = (
         memory_thermal_seconds REAL, vr_thermal_seconds REAL, prochot_seconds REAL,
         lowered_cap_seconds REAL, lowered_cap_joules REAL, clock_seconds REAL, clock_cycles REAL,
         slowest_xcc_cycles REAL, eviction_watched_seconds REAL, evicted_seconds REAL,
+        network_seconds REAL, after_link_loss_seconds REAL, stalled_seconds REAL,
         default_cap_watts INTEGER, memory_size_bytes INTEGER,
         PRIMARY KEY (hour, run, tenant, gpu)
     ) WITHOUT ROWID;

@@ -1,4 +1,4 @@
-"""What each tenant met on its GPUs: throttling, the clock, evictions and the size of memory.
+"""What each tenant met on its GPUs: throttling, the clock, evictions, the network and stalls.
 
 A tenant is given what its GPU did only in the steps in which it worked there itself, so these
 figures tell it nothing of those who came before or after it.
@@ -18,6 +18,11 @@ from rocm_exporter.usage.types import DeviceLoad, GpuLoad, UsageDelta, known_tim
 THROTTLE_CAUSES = ("power", "thermal", "memory_thermal", "vr_thermal", "prochot")
 WORKING_RATIO = 0.01  # of load, in a step; an idle tenant loses nothing to throttling
 LOWERED_CAP_RATIO = 0.99  # of the default; the driver rounds a cap to whole watts
+AFTER_LOSS_SECONDS = 3600
+# A GPU that waits in a collective call is so busy, on so little of its default power cap.
+SPIN_LOAD_RATIO, SPIN_POWER_RATIO = 0.95, 0.35
+WORK_POWER_RATIO = 0.5  # light work looks like that too, but never draws this much
+STALL_SECONDS = 300  # half of PyTorch's default timeout for a collective call
 
 # An answer that passes these limits is refused as it is decoded.
 _Sum = Annotated[float, msgspec.Meta(ge=0, le=1e24)] | None
@@ -44,6 +49,9 @@ class Conditions(Frozen, frozen=True, kw_only=True, omit_defaults=True):
     slowest_xcc_cycles: _Sum = None  # the same, of the device's slowest XCC
     eviction_watched_seconds: _Sum = None  # in which it had a queue, and evictions were counted
     evicted_seconds: _Sum = None  # the part of that which its most evicted process lost
+    network_seconds: _Sum = None  # in which it worked, and the NICs of the node's GPUs sent RDMA
+    after_link_loss_seconds: _Sum = None  # that it stayed after a NIC's, up to `AFTER_LOSS_SECONDS`
+    stalled_seconds: _Sum = None  # see `_Stalls`
     default_cap_watts: _Largest = None
     memory_size_bytes: _Largest = None  # of the GPU or partition
 
@@ -102,31 +110,62 @@ class _Evictions:
         return added / 1000 if counts else None
 
 
+class _Stalls:
+    """Follows one tenant on a whole GPU. It stalls if it has worked hard, and then only spins."""
+
+    def __init__(self) -> None:
+        self._has_worked = False
+        self._seconds = 0.0  # for which it has been spinning
+
+    def added_seconds(self, gpu: GpuLoad, delta: UsageDelta) -> float | None:
+        """None if there are none. The start of a stall is added once it has lasted."""
+        cap, seconds = gpu.default_power_cap_watts, delta.end - delta.start
+        if delta.shares_power or not cap or not delta.joules or seconds <= 0:
+            return None
+        power, load = delta.joules / seconds / cap, (delta.busy_seconds or 0) / seconds
+        self._has_worked |= power >= WORK_POWER_RATIO
+        is_spinning = load >= SPIN_LOAD_RATIO and power < SPIN_POWER_RATIO
+        is_stalled = self._has_worked and is_spinning and not gpu.network.has_traffic
+        before, self._seconds = self._seconds, self._seconds + seconds if is_stalled else 0.0
+        if self._seconds < STALL_SECONDS:
+            return None
+        return seconds if before >= STALL_SECONDS else self._seconds
+
+
 class ConditionMeter:
     """Nothing of it is in the checkpoint, since nobody watched while the exporter was down."""
 
     def __init__(self, longest_step: float) -> None:
         self._longest_step = longest_step
-        self._evictions: dict[tuple[str, Device], _Evictions] = {}
+        self._followed: dict[tuple[str, Device], tuple[_Evictions, _Stalls]] = {}
 
     def measure(self, loads: Sequence[GpuLoad], deltas: Iterable[UsageDelta]) -> TenantConditions:
         """Call it once for each sample, with the deltas of those loads."""
         devices = {Device(g.address, d.partition): (g, d) for g in loads for d in g.devices}
         caps = {gpu.board: gpu for gpu in loads if gpu.power_cap_watts}  # one die has its board's
         unseen = {gpu.address for gpu in loads if gpu.uses is None}
-        earlier, found = self._evictions, {}
-        self._evictions = {key: each for key, each in earlier.items() if key[1].gpu in unseen}
+        earlier, found = self._followed, {}
+        self._followed = {key: each for key, each in earlier.items() if key[1].gpu in unseen}
         for delta in deltas:
             # The host's figures are of all its users, and one may not see another's.
             if not delta.tenant or not delta.gauges or len(delta.unix_uses) > 1:
                 continue
             key, (gpu, device) = (delta.tenant.id, delta.device), devices[delta.device]
-            evictions = self._evictions[key] = earlier.get(key) or _Evictions()
+            evictions, stalls = self._followed[key] = earlier.get(key) or (_Evictions(), _Stalls())
             evicted = evictions.added_seconds(delta.gauges.evicted_milliseconds)
-            own = Conditions(memory_size_bytes=device.memory_size_bytes)
+            has_worked = self._has_worked_throughout(delta)
+            seconds = (delta.end - delta.start) * delta.gpu_fraction
+            own = Conditions(
+                memory_size_bytes=device.memory_size_bytes,
+                network_seconds=known_times(gpu.network.has_traffic, seconds)
+                if has_worked
+                else None,
+                after_link_loss_seconds=seconds if _follows_link_loss(gpu, delta) else None,
+                stalled_seconds=stalls.added_seconds(gpu, delta),
+            )
             if evicted is not None and delta.method:  # with no queue, an eviction stops nothing
                 own = own.plus(_eviction(evicted, delta))
-            if self._has_worked_throughout(delta):
+            if has_worked:
                 own = own.plus(_throttling(gpu, caps.get(gpu.board, gpu), delta))
                 own = own.plus(_clocks(device, delta))
             found[key] = own
@@ -136,6 +175,11 @@ class ConditionMeter:
         seconds = delta.end - delta.start
         is_watched = 0 < seconds <= self._longest_step and delta.started_at <= delta.start
         return is_watched and (delta.busy_seconds or 0) >= WORKING_RATIO * seconds
+
+
+def _follows_link_loss(gpu: GpuLoad, delta: UsageDelta) -> bool:
+    lost_at = gpu.network.lost_link_after
+    return lost_at is not None and lost_at >= max(delta.started_at, delta.end - AFTER_LOSS_SECONDS)
 
 
 def _eviction(seconds: float, delta: UsageDelta) -> Conditions:

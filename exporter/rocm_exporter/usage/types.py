@@ -19,6 +19,13 @@ class DeviceLoad(Frozen, frozen=True):
     memory_size_bytes: int | None = None
 
 
+class GpuNetwork(Frozen, frozen=True):
+    """What the NICs say of a GPU."""
+
+    has_traffic: bool | None = None  # on any NIC of the node's GPUs, since RCCL may use any
+    lost_link_after: float | None = None  # one of its nearest last lost its link just after this
+
+
 class GpuLoad(Frozen, frozen=True, kw_only=True):
     """What one sample says of a GPU. One that was not read has no `read_at`."""
 
@@ -36,6 +43,7 @@ class GpuLoad(Frozen, frozen=True, kw_only=True):
     throttled_ratio: Mapping[str, float] = {}  # by cause, since the last sample
     power_cap_watts: float | None = None
     default_power_cap_watts: float | None = None
+    network: GpuNetwork = GpuNetwork()
 
 
 class TenantGauges(Frozen, frozen=True, kw_only=True):

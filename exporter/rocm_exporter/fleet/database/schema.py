@@ -89,7 +89,8 @@ MIGRATIONS = (
         lowered_cap_seconds double precision, lowered_cap_joules double precision,
         clock_seconds double precision, clock_cycles double precision,
         slowest_xcc_cycles double precision, eviction_watched_seconds double precision,
-        evicted_seconds double precision,
+        evicted_seconds double precision, network_seconds double precision,
+        after_link_loss_seconds double precision, stalled_seconds double precision,
         default_cap_watts double precision, memory_size_bytes double precision,
         gpu text NOT NULL,
         PRIMARY KEY (hour, run, tenant, gpu)
