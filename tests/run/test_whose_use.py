@@ -103,7 +103,7 @@ def test_a_hidden_clients_load_does_not_pass_for_the_commands(lockstep_run, unpr
     row, text = run.rows()[0], run.report().text
     assert (row.busy_gpu_hours, row.idle_gpu_hours, row.energy_kwh) == (0, 0, 0)
     assert "a user that is hidden from here" in text
-    assert "Likeliest cause" not in text
+    assert "\nThe command's use was not measured.\n" in text
 
 
 def test_a_hidden_client_that_comes_later_shows_by_its_memory(lockstep_run, unprivileged):

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from statistics import median
 
 from rocm_exporter.model import Frozen
-from rocm_exporter.reports.causes import ARRAY, SHORT_SECONDS, Cause, JobRun
+from rocm_exporter.reports.causes import ARRAY, COMMAND, SHORT_SECONDS, Cause, JobRun
 from rocm_exporter.reports.fault_causes import fault_causes, harmless_faults
 from rocm_exporter.reports.idleness import GOOD_RATIO, idleness, is_unused
 from rocm_exporter.reports.job_figures import MOSTLY, GpuFigures, gpu_figures, total_figures
@@ -65,7 +65,8 @@ def explain(
 
 def _no_cause(run: JobRun, total: GpuFigures, unmeasured: Sequence[str]) -> tuple[str, str]:
     if total.load_ratio is None:
-        return NOT_MEASURED, f"The {run.noun}'s use was not measured, as when the exporter is down."
+        why = "" if run.noun == COMMAND else ", as when the exporter is down"
+        return NOT_MEASURED, f"The {run.noun}'s use was not measured{why}."
     if run.seconds < SHORT_SECONDS:
         return NOT_MEASURED, f"The {run.noun} was too short to be measured well."
     if unmeasured:
