@@ -21,7 +21,7 @@ _OUT_OF_ORDER = {  # no work can run while one of these lasts
     "reset_failed": "failed to reset",
 }
 _RESETS = {"reset": "was reset", "hive_reset": "was reset with the rest of its hive"}
-_MISHAPS = {  # the finding outlasts them, and harms no job that comes later
+_ONE_OFF_FAULTS = {  # the finding outlasts them, and harms no job that comes later
     "ecc_uncorrectable": "had an uncorrectable memory error",
     "overheat": "overheated",
 }
@@ -50,7 +50,7 @@ _TIMEOUT_SECONDS = 2100  # a job that a lost link stops may wait for half an hou
 def fault_causes(run: JobRun) -> Iterator[Cause]:
     faults = run.facts.faults
     new = [fault for fault in faults if not _is_earlier(run, fault)]
-    failures = [*_named(faults, _OUT_OF_ORDER), *_named(new, _MISHAPS)]
+    failures = [*_named(faults, _OUT_OF_ORDER), *_named(new, _ONE_OFF_FAULTS)]
     # A GPU that fails makes its programs fault, and a program that hangs gets its GPU reset.
     own = [f for f in _named(new, _OF_APPLICATIONS) if f.is_own and not _follows(run, f, failures)]
     failures += [reset for reset in _named(new, _RESETS) if not _follows(run, reset, own)]
@@ -109,7 +109,7 @@ def _gpu_failed(run: JobRun, faults: Sequence[JobFault]) -> Cause:
         kind=GPU_FAILED,
         owner=OPERATOR,
         summary=f"{subject} failed {when} the {run.noun} ran.",
-        evidence=_evidence(run, faults, _OUT_OF_ORDER | _RESETS | _MISHAPS),
+        evidence=_evidence(run, faults, _OUT_OF_ORDER | _RESETS | _ONE_OFF_FAULTS),
         advice=f"Check the {run.noun}'s results, and give the operators this report.",
         gpus=gpus,
         weight=3,
