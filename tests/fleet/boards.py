@@ -9,7 +9,7 @@ from tests.support.remembered import inflict, rebuild
 
 def catch_up(fleet):
     """A reboot puts one node ahead of the others."""
-    fleet.run(max(node.wall for node in fleet.nodes) - fleet.now + 5, step=600)
+    fleet.run(max(node.wall for node in fleet.nodes) - fleet.now + 5, step=float("inf"))
 
 
 def talk(fleet):

@@ -46,6 +46,7 @@ class FleetNode(Lockstep):
         with mock.patch.dict(os.environ, NODE_NAME=self.name):
             super().restart_exporter()
         self.sender, self.is_on = Sender(self.fleet.node_settings, lambda: self.store), True
+        self.store.hear(None)
 
     def send(self, *, is_stopping=False):
         """All that the service lacks. Raises SendError."""

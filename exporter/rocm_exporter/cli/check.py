@@ -30,7 +30,7 @@ from rocm_exporter.model import (
 from rocm_exporter.settings import SettingsError
 from rocm_exporter.views.nics import subject_of_node_finding
 from rocm_exporter.views.occupants import acknowledged_by, last_used_by, signed
-from rocm_exporter.views.schedulable import Service, lacks_history, service_of, without_cordons
+from rocm_exporter.views.schedulable import Service, has_unread_store, service_of, without_cordons
 
 # Worst first, with the Nagios plugin's word and exit status.
 VERDICTS = {
@@ -125,7 +125,7 @@ def judge(snapshot: Snapshot, expected_gpus: int | None, needs_history: bool = T
         summary += "; " + ", ".join(f"{finding.nic} {finding.reason}" for finding in of_nics)
     if snapshot.acknowledged:
         summary += f"; {len(snapshot.acknowledged)} acknowledged"
-    if needs_history and lacks_history(snapshot):
+    if needs_history and has_unread_store(snapshot):
         states.add(UNKNOWN)
         summary += "; the store cannot be read"
     if snapshot.stale or not (found or states) or found - VERDICTS.keys():

@@ -106,6 +106,12 @@ ADVICE = {
         "which GPUs are cordoned or `recurring`; schedulers keep out those that they had",
         "Mend the disk, or restore a backup to another folder.",
     ),
+    "fleet_history": Advice(
+        "fleet service",
+        "it has told of each board",
+        "a new board's faults and cordon from before; schedulers keep out those that they had",
+        "Check `fleet_url`, and that the service answers.",
+    ),
     "store_records": Advice(
         "store",
         "it has lost nothing",

@@ -105,6 +105,13 @@ class SenderStatus(Frozen, frozen=True, kw_only=True):
     is_stopping: bool = False  # with no backlog, that is its goodbye
 
 
+class Recall(Frozen, frozen=True, kw_only=True):
+    """Asks what the fleet remembers of the sender's boards."""
+
+    heard: Key = 0  # the digest of the `FleetMemory` that its store has taken in
+    open_findings: Annotated[tuple[Key, ...], Meta(max_length=MAX_RECORDS)] = ()  # each `entry_key`
+
+
 class Batch(msgspec.Struct, kw_only=True):
     version: int = VERSION
     store: str  # its id, which the clones of an image share
@@ -122,6 +129,7 @@ class Batch(msgspec.Struct, kw_only=True):
     cordons: Records = []  # of CordonRecord
     gpu_counts: Records = []  # each is a time, and how many GPUs the node has had since
     losses: Records | None = None  # of Loss: all that the store has, or None for no change
+    recall: Recall | None = None  # it is answered only if the service then has all the records
 
 
 class Receipt(msgspec.Struct, kw_only=True):
@@ -129,6 +137,7 @@ class Receipt(msgspec.Struct, kw_only=True):
     revisions: dict[str, int] = {}  # what the service now has of each run in the batch
     has_forgotten: bool = False  # it lacks a batch that it had taken, so all is to be offered again
     refused: list[str] = []  # why, for some of the records that it could not take
+    memory: Raw = Raw(b"null")  # a FleetMemory, if one was asked for
 
 
 class _OfAnyVersion(msgspec.Struct):

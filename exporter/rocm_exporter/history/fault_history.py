@@ -19,7 +19,9 @@ from rocm_exporter.history.findings import (
     cordoned,
     health_in,
 )
-from rocm_exporter.history.incidents import IncidentCounter, find_evidence_of_losses
+from rocm_exporter.history.heard import FromFleet, with_heard_cordons
+from rocm_exporter.history.hearing import FleetHearing
+from rocm_exporter.history.incidents import IncidentCounter, find_evidence_of_losses, last_number
 from rocm_exporter.history.journal import Journal
 from rocm_exporter.history.machine import MachineCheck
 from rocm_exporter.history.nics import lasting_faults, track_nic_faults
@@ -37,7 +39,7 @@ from rocm_exporter.history.recurrence import latest_recurrence
 from rocm_exporter.history.report import CordonRecord, cordons_in_force
 from rocm_exporter.history.stays import extended
 from rocm_exporter.history.timeline import Timeline, TimelinePoint
-from rocm_exporter.model import UNKNOWN, Acknowledged, Finding, GpuInfo, Health, Occupant
+from rocm_exporter.model import UNKNOWN, Acknowledged, Feature, Finding, GpuInfo, Health, Occupant
 from rocm_exporter.settings import SamplerSettings
 
 SAVE_SECONDS = 60  # while nothing happens
@@ -84,6 +86,7 @@ class FaultHistory:
             find_evidence_of_losses(board, stored.bus_failures)
         self._journal = Journal(stored)
         self._recorder = FindingRecorder(self._journal, events, occupants, settings.interval)
+        self._hearing = FleetHearing(stored, self._boards, self._journal, self._recorder)
         self._incidents = IncidentCounter(stored.boot_id, settings.health.incident_seconds)
         self._log_stamp = self._earlier_stamp = earlier.log_stamp if earlier else -1
         self._has_taken_events = self._has_changed_machine = False
@@ -106,12 +109,19 @@ class FaultHistory:
         """Those of the node's boards, on the bus or not."""
         return self._boards.by_address.keys()
 
+    @property
+    def features(self) -> dict[str, Feature]:
+        return self._hearing.features
+
     def stored_device(self, address: str) -> GpuDescription | None:
         board = self._boards.by_address.get(address)
         return _device(board) if board else None
 
     def take_from_operators(self, given: OperatorRecords) -> None:
         self._recorder.acknowledgements, self._cordons = given.acknowledgements, given.cordons
+
+    def take_from_fleet(self, news: FromFleet) -> None:
+        self._hearing.news = news
 
     def last_occupants(self, address: str) -> tuple[Occupant, ...]:
         board = self._boards.by_address.get(address)
@@ -130,7 +140,12 @@ class FaultHistory:
         return changes
 
     def match_boards(
-        self, seen: Mapping[str, GpuInfo], on_bus: set[str], is_complete: bool, wall: float
+        self,
+        seen: Mapping[str, GpuInfo],
+        on_bus: set[str],
+        is_complete: bool,
+        at: float,
+        wall: float,
     ) -> list[GpuDescription]:
         """Finds the board of each GPU that was seen, and returns the boards that are missing.
 
@@ -138,6 +153,7 @@ class FaultHistory:
         """
         registry, inputs = self._boards, (seen, on_bus, is_complete)
         if self._matched_for != inputs:
+            seated = self._hearing.seated()
             self._matched_for, self._saved_at, before = inputs, -math.inf, dict(registry.by_address)
             registry.settle(seen, on_bus, wall)
             if is_complete and (foreign := self._machine.foreign_boards(registry, seen)):
@@ -152,6 +168,9 @@ class FaultHistory:
                 if board.replaced:
                     self._journal.close(self._journal.open_of(board), wall)
                     self._replaced.append(board)
+            self._hearing.await_newcomers(seated, self._timeline.moment(at, wall))
+        if self._hearing.take_memory(on_bus, self._timeline.moment(at, wall)):
+            self._saved_at = -math.inf
         if self._machine.has_another_id:
             return []
         return [_device(b) for address, b in registry.by_address.items() if address not in on_bus]
@@ -161,10 +180,7 @@ class FaultHistory:
         if sample.node_read:  # until then, it is not known whose they are
             self._record_events(sample.gpus, now)
         healths, acknowledged = {}, []
-        cordons = cordons_in_force(self._cordons, self._boards.boards, wall)
-        for each in self._boards.by_address.values():
-            if each.cordon != cordons.get(each.id):
-                each.cordon, self._saved_at = cordons.get(each.id), -math.inf
+        cordons = self._note_cordons(wall)
         for gpu in sample.gpus:
             address, board = gpu.device.address, self._board_of(gpu, wall)
             faults = sample.faults[address]
@@ -177,7 +193,8 @@ class FaultHistory:
                 # Until a GPU has said which board it is, it is taken for the slot's last.
                 seated = self._boards.by_address.get(address)
                 cordon = cordons.get(seated.id) if seated else None
-                healths[address] = cordoned(health, cordon) if cordon else health
+                health = cordoned(health, cordon) if cordon else health
+                healths[address] = self._hearing.while_awaited(seated, health, now)
             acknowledged += acknowledged_in(tracked_faults, board) if board else []
         node_faults = list(map(TrackedFault, sample.node_faults))
         if sample.node_read:
@@ -190,6 +207,15 @@ class FaultHistory:
         return HealthReview(
             healths, tuple(tracked.finding for tracked in node_faults), tuple(acknowledged)
         )
+
+    def _note_cordons(self, wall: float) -> dict[int, CordonRecord]:
+        """Those in force, by board."""
+        boards = self._boards.boards
+        cordons = cordons_in_force(with_heard_cordons(self._cordons, boards), boards, wall)
+        for board in self._boards.by_address.values():
+            if board.cordon != cordons.get(board.id):
+                board.cordon, self._saved_at = cordons.get(board.id), -math.inf
+        return cordons
 
     def _board_of(self, gpu: GpuFacts, wall: float) -> BoardRecord | None:
         """None after a reboot, until it is known which board is in the slot."""
@@ -258,11 +284,14 @@ class FaultHistory:
         if not board.occasions or not (found := latest_recurrence(board, self._settings.health)):
             return []
         tracked = self._recorder.note(board, found.fault(now), now)
+        last = found.occasions[-1]
+        if self._recorder.take_waiver(board, last.time):
+            tracked = self._recorder.note(board, found.fault(now), now)
         given = tracked.acknowledgement
         if given and given.in_service and given.until is None:
-            last = found.occasions[-1]
-            if min(now.time - given.time, now.steady - last.steady) > found.window_seconds:
-                board.forgiven = last.number  # it has worked for a whole window since
+            worked_seconds = min(now.time - given.time, now.steady - last.steady)
+            if worked_seconds > found.window_seconds:
+                board.forgiven = last_number(board)  # it has worked for a whole window since
         return [tracked]
 
     def _prepare_changes(
@@ -296,6 +325,7 @@ class FaultHistory:
             unconfirmed_boards=self._machine.unconfirmed,
             index_holders=dict(self._numbering.holders),
             nics=sample.nics,
+            heard=self._hearing.digest,
         )
         self._changes = HistoryChanges(
             boot=boot, boards=(*boards.values(), *self._replaced), entries=entries

@@ -7,12 +7,12 @@ from msgspec.structs import replace
 
 from rocm_exporter.health.events import EventHistory
 from rocm_exporter.health.monitor import Fault, health_of
-from rocm_exporter.health.rules import CORDONED, most_severe
+from rocm_exporter.health.rules import CORDONED, RECURRING, most_severe
 from rocm_exporter.history.blame import LOST
 from rocm_exporter.history.journal import FindingChange, Journal
 from rocm_exporter.history.occupants import OccupantTracker, present_at
 from rocm_exporter.history.records import Acknowledgements, BoardRecord, HistoryEntry
-from rocm_exporter.history.report import Acknowledgement, CordonRecord, is_in_force
+from rocm_exporter.history.report import Acknowledgement, CordonRecord, is_in_force, latest_of
 from rocm_exporter.history.timeline import TimelinePoint
 from rocm_exporter.model import (
     DEGRADED,
@@ -82,11 +82,26 @@ class FindingRecorder:
             self._quoting[entry.id] = _QuoteWindow(entry, first, last)
         if board and entry.id in self._quoting:
             self._quote_lines(entry, board, now)
-        latest = self.acknowledgements.get(entry.id)
+        latest = self.latest_acknowledgement(entry)
         given = latest if latest and is_in_force(latest, entry, now.time) else None
         silenced = bool(given and not given.in_service)
         finding = replace(fault.finding, since=entry.start, silenced=silenced)
         return TrackedFault(fault._replace(finding=finding), change, given)
+
+    def latest_acknowledgement(self, entry: HistoryEntry) -> Acknowledgement | None:
+        return latest_of(self.acknowledgements.get(entry.id), entry.acknowledgements)
+
+    def take_waiver(self, board: BoardRecord, last_fault_time: float) -> bool:
+        """Applies to `recurring` an `ack` from another store, unless the board has failed since."""
+        given = board.heard_waiver
+        if not given or given.time < last_fault_time:
+            return False
+        [entry] = (e for e in self._journal.open_of(board) if e.name == RECURRING.reason)
+        if (latest := self.latest_acknowledgement(entry)) and latest.time >= given.time:
+            return False
+        entry.acknowledgements = (replace(given, count=entry.count),)
+        self._journal.touch(entry)
+        return True
 
     def last_occupants(self, board: BoardRecord) -> tuple[Occupant, ...]:
         return self._occupants.last_on(board.address) or board.last_occupants

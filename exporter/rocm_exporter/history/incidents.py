@@ -1,5 +1,6 @@
 """Counts the separate occasions on which each board was at fault."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
@@ -31,7 +32,7 @@ class IncidentCounter:
         self.causes = ResetCauses()
         self._boot = boot
         self._incident_seconds = incident_seconds
-        self._seen_working: set[int] = set()  # boards, in this run
+        self._first_worked_at: dict[int, float] = {}  # by board, in this run
 
     def note_event(
         self, board: BoardRecord, gpu: GpuFacts, logged: LoggedEvent, now: TimelinePoint
@@ -66,8 +67,8 @@ class IncidentCounter:
             if counts:
                 incident.is_counted = True
                 self._add_occasion(board, gpu, reason, when)
-        if gpu.answers and not grave:
-            self._seen_working.add(board.id)
+        if gpu.answers and not grave and (gpu.ecc_counts or not gpu.device.has_ecc):
+            self._first_worked_at.setdefault(board.id, now.at)
         if board.incident and grave:
             board.incident.steady, board.incident.is_mended = now.steady, False
         elif board.incident and gpu.answers:
@@ -76,7 +77,8 @@ class IncidentCounter:
     def _add_occasion(
         self, board: BoardRecord, gpu: GpuFacts, name: str, when: TimelinePoint
     ) -> None:
-        was_there = name != RESET and board.id not in self._seen_working
+        was_there = name != RESET and when.at < self._first_worked_at.get(board.id, math.inf)
+        own = [each for each in board.occasions if not each.is_heard]
         occasion = CountedFault(
             number=last_number(board) + 1,
             name=name,
@@ -87,10 +89,10 @@ class IncidentCounter:
             boot=self._boot,
             was_there=was_there,
             is_left_over=was_there and may_be_left_over(gpu, name),
-            known_until=max((o.time for o in board.occasions if o.name != RESET), default=0.0),
+            known_until=max((o.time for o in own if o.name != RESET), default=0.0),
         )
         occasions = [*board.occasions, occasion]
-        alike = [each for each in occasions if (each.name == RESET) == (name == RESET)]
+        alike = [each for each in (*own, occasion) if (each.name == RESET) == (name == RESET)]
         if len(alike) > MAX_OCCASIONS:
             occasions.remove(alike[0])
         board.occasions = tuple(occasions)
@@ -127,4 +129,4 @@ def _is_grave(tracked: TrackedFault, gpu: GpuFacts) -> bool:
 
 
 def last_number(board: BoardRecord) -> int:
-    return max((each.number for each in board.occasions), default=0)
+    return max([board.forgiven, *(each.number for each in board.occasions)])

@@ -2,7 +2,10 @@
 
 import enum
 import itertools
+from collections import deque
 from collections.abc import Iterable
+
+from msgspec.structs import replace
 
 from rocm_exporter.health.events import STORM_SECONDS, LoggedEvent
 from rocm_exporter.health.monitor import Fault
@@ -10,6 +13,7 @@ from rocm_exporter.history.records import BoardRecord, HistoryEntry, StoredHisto
 from rocm_exporter.history.report import EVENT, FINDING
 from rocm_exporter.history.timeline import TimelinePoint
 
+REMEMBERED_ENDS = 256
 _StormKey = tuple[str | None, str, int | None]  # the GPU, the event and the PID
 
 
@@ -19,6 +23,11 @@ class FindingChange(enum.Enum):
     NONE = enum.auto()
     BEGAN = enum.auto()
     CAME_AGAIN = enum.auto()  # before it had cleared
+
+
+def identity_of(entry: HistoryEntry) -> object:
+    """Of a finding, in any store."""
+    return entry.boot, entry.name, entry.gpu, entry.start
 
 
 class Journal:
@@ -34,6 +43,7 @@ class Journal:
             _StormKey, tuple[HistoryEntry, float]
         ] = {}  # with the time of the last event
         self._changed: dict[int, HistoryEntry] = {}
+        self._ended: deque[object] = deque(maxlen=REMEMBERED_ENDS)
         for entry in stored.open_entries:
             self._open.setdefault(entry.port_key or entry.board, {})[entry.name] = entry
 
@@ -71,7 +81,19 @@ class Journal:
             entry.end = max(time, entry.start)  # the clock may have been set back
             del self._open[entry.port_key or entry.board][entry.name]
             self._lines.pop(entry.id, None)
+            self._ended.append(identity_of(entry))
             self.touch(entry)
+
+    def has_ended(self, entry: HistoryEntry) -> bool:
+        """So lately that the fleet service may not know."""
+        return identity_of(entry) in self._ended
+
+    def reopen(self, board: BoardRecord, earlier: HistoryEntry, now: TimelinePoint) -> None:
+        """Goes on with a finding that another store began."""
+        steady = now.steady - (now.time - earlier.start)
+        entry = replace(earlier, id=next(self._ids), board=board.id, steady=steady)
+        self._open.setdefault(board.id, {})[entry.name] = entry
+        self.touch(entry)
 
     def note_event(
         self, board: BoardRecord | None, logged: LoggedEvent, now: TimelinePoint

@@ -36,6 +36,7 @@ class CountedFault(Frozen, frozen=True, kw_only=True):
     was_there: bool = False  # the run had not yet seen the board work
     is_left_over: bool = False  # the board may have come up with it
     known_until: float = 0.0  # the time of the latest fault, not a reset, that the store had
+    is_heard: bool = False  # from the fleet service. Its `steady` is then reckoned from its date.
 
 
 class Incident(msgspec.Struct, kw_only=True):
@@ -56,6 +57,9 @@ class BoardRecord(ListedBoard, kw_only=True):
     is_listed: bool = True  # False while another driver holds it, or its loss is acknowledged
     renumbered_steady: float | None = None  # when it took an index that another board had
     cordon: CordonRecord | None = None  # the one in force, for the fleet service to show
+    heard_cordon: CordonRecord | None = None  # these three are explained in heard.py
+    heard_waiver: Acknowledgement | None = None
+    awaited_until: float | None = None  # steady; None once the fleet service has told of it
 
 
 class BootRecord(Frozen, frozen=True, kw_only=True):
@@ -75,6 +79,7 @@ class BootRecord(Frozen, frozen=True, kw_only=True):
     unconfirmed_boards: frozenset[int] = frozenset()
     index_holders: Mapping[int, int] = {}  # the board that last had each index
     nics: Mapping[str, KnownPort] = {}  # by the NIC's identity and the port's number
+    heard: int = 0  # the digest of the `FleetMemory` that it last took in
 
 
 class PastEvent(Frozen, frozen=True, kw_only=True):

@@ -8,6 +8,7 @@ from rocm_exporter.health.monitor import Fault
 from rocm_exporter.health.rules import RECURRING
 from rocm_exporter.history.blame import LOST, RESET
 from rocm_exporter.history.records import BoardRecord, CountedFault
+from rocm_exporter.history.repeats import separate_faults
 from rocm_exporter.history.timeline import TimelinePoint
 from rocm_exporter.settings import Thresholds
 
@@ -37,7 +38,7 @@ class Recurrence(NamedTuple):
 
 def latest_recurrence(board: BoardRecord, thresholds: Thresholds) -> Recurrence | None:
     """However long ago it was: a board that waits, drained, for its replacement has no faults."""
-    counted = [each for each in board.occasions if each.name != LOST or each.has_evidence]
+    counted = counted_faults(board)
     faults = [each for each in counted if each.name != RESET]
     resets = [each for each in counted if each.name == RESET]
     found = [
@@ -45,7 +46,14 @@ def latest_recurrence(board: BoardRecord, thresholds: Thresholds) -> Recurrence 
         _latest_run(resets, thresholds.recurring_resets, thresholds.recurring_resets_seconds),
     ]
     unforgiven = [run for run in found if run and run.occasions[-1].number > board.forgiven]
-    return max(unforgiven, key=lambda run: run.occasions[-1].number, default=None)
+    return max(unforgiven, key=lambda run: counted.index(run.occasions[-1]), default=None)
+
+
+def counted_faults(board: BoardRecord) -> list[CountedFault]:
+    """Oldest first. Only dates can put those of several stores in order."""
+    if any(each.is_heard for each in board.occasions):
+        return separate_faults(board.occasions)
+    return [each for each in board.occasions if each.name != LOST or each.has_evidence]
 
 
 def _latest_run(
@@ -63,6 +71,8 @@ def _latest_run(
 
 def _seconds_between(first: CountedFault, last: CountedFault) -> float:
     """An outage between them was a wrong clock's, if their own dates leave no room for it."""
+    if first.is_heard or last.is_heard:
+        return last.time - first.time
     steady = last.steady - first.steady
     running = steady - (last.outages - first.outages)
     return min(steady, max(running, last.time - first.time))

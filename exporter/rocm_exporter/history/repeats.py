@@ -6,6 +6,7 @@ from rocm_exporter.history.blame import LOST, RESET
 from rocm_exporter.history.records import CountedFault
 
 SAME_TIME_SECONDS = 2  # two runs date one line of the log a little differently
+INCIDENT_SECONDS = 600  # one may date a fault by the log, and the other by its own reading
 
 
 def separate_faults(faults: Iterable[CountedFault]) -> list[CountedFault]:
@@ -24,5 +25,9 @@ def separate_faults(faults: Iterable[CountedFault]) -> list[CountedFault]:
 def _repeats(fault: CountedFault, earlier: CountedFault) -> bool:
     if abs(fault.time - earlier.time) <= SAME_TIME_SECONDS:
         return True
-    is_news = earlier.time > fault.known_until  # or its own store has told the two apart
-    return fault.was_there and is_news and (fault.is_left_over or fault.boot == earlier.boot)
+    if earlier.time <= fault.known_until:  # its own store has told the two apart
+        return False
+    is_found_again = fault.was_there or (
+        earlier.was_there and fault.time - earlier.time <= INCIDENT_SECONDS
+    )
+    return fault.is_left_over or (is_found_again and fault.boot == earlier.boot)

@@ -4,7 +4,7 @@ Times are Unix seconds. The store's own records, in `records.py`, build on these
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
 
 import msgspec
@@ -160,6 +160,18 @@ def is_in_force(latest: Acknowledgement, entry: ListedEntry, wall: float) -> boo
         return False
     # A clock that is set back must not lengthen it.
     return latest.until is None or latest.time - CLOCK_SLACK_SECONDS <= wall < latest.until
+
+
+def latest_of(
+    own: Acknowledgement | None, heard: Sequence[Acknowledgement]
+) -> Acknowledgement | None:
+    """A stored entry has in its body only what the fleet service has told of."""
+    return heard[-1] if heard and (not own or own.time < heard[-1].time) else own
+
+
+def time_after(heard: Iterable[Acknowledgement | CordonRecord | None], wall: float) -> float:
+    """For a new order, which must follow those from a node whose clock is ahead."""
+    return max([wall, *(each.time + 0.001 for each in heard if each)])
 
 
 def boards_under(cordon: CordonRecord, boards: Sequence[AnyBoard]) -> list[AnyBoard]:

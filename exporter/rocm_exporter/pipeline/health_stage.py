@@ -10,9 +10,10 @@ from rocm_exporter.health.monitor import HealthMonitor, health_of
 from rocm_exporter.health.nics import NetworkFacts, NicFault, NicMonitor
 from rocm_exporter.history.fault_history import FaultHistory, HealthReview, HealthSample
 from rocm_exporter.history.occupants import OccupantTracker
-from rocm_exporter.history.records import HistoryChanges, OperatorRecords, StoredHistory
-from rocm_exporter.model import GpuInfo, Occupant
+from rocm_exporter.history.records import HistoryChanges
+from rocm_exporter.model import Feature, GpuInfo, Occupant
 from rocm_exporter.pipeline.checkpoint import HealthState
+from rocm_exporter.pipeline.stored import StoredState
 from rocm_exporter.settings import SamplerSettings
 
 
@@ -44,17 +45,21 @@ class HealthStage:
         """The addresses of the boards that the history takes for this node's."""
         return self._history.addresses if self._history else ()
 
-    def restore(
-        self, stored: StoredHistory, given: OperatorRecords, now: float, wall: float
-    ) -> None:
+    @property
+    def features(self) -> dict[str, Feature]:
+        return self._history.features if self._history else {}
+
+    def restore(self, state: StoredState, now: float, wall: float) -> None:
         """The stored history is taken only once."""
+        stored = state.history
         if not self._history:
             self._history = FaultHistory(
                 stored, self._settings, self._events, self.occupants, now, wall
             )
             if self._settings.nics and stored.last_boot:
                 self._nic_monitor.remember(stored.last_boot.nics, self._history.nic_symptoms(now))
-        self._history.take_from_operators(given)
+        self._history.take_from_operators(state.from_operators)
+        self._history.take_from_fleet(state.from_fleet)
 
     def resume(self, earlier: HealthState, gap_seconds: float, now: float) -> None:
         """Adds an earlier run's state to this one's, which is ahead of it if the store was slow."""
@@ -73,11 +78,16 @@ class HealthStage:
         return self._history.stored_device(address) if self._history else None
 
     def missing_boards(
-        self, seen: Mapping[str, GpuInfo], on_bus: set[str], is_complete: bool, wall: float
+        self,
+        seen: Mapping[str, GpuInfo],
+        on_bus: set[str],
+        is_complete: bool,
+        now: float,
+        wall: float,
     ) -> list[GpuDescription]:
         with self._errors.containing(PIPELINE, "the list of boards"):
             if self._history:
-                return self._history.match_boards(seen, on_bus, is_complete, wall)
+                return self._history.match_boards(seen, on_bus, is_complete, now, wall)
         return []
 
     def review(

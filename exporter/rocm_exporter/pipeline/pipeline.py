@@ -78,7 +78,7 @@ class Pipeline:
 
     def restore(self, stored: StoredState, now: float, wall: float) -> None:
         """Takes what the store has. From then on, `to_store` has what it should save."""
-        self._health.restore(stored.history, stored.from_operators, now, wall)
+        self._health.restore(stored, now, wall)
         if not self._has_store:
             boot, last = stored.history.boot_id, stored.checkpoint
             self._jobs, self._has_store = JobTracker(boot, stored.job_progress), True
@@ -227,7 +227,8 @@ class Pipeline:
         # A GPU that the driver has passed over will never say which board it is.
         awaited = () if node.bound and now > BOOT_SECONDS else node.unbound
         is_complete = all(trackers[a].device.info.device_id for a in (*node.bound, *awaited))
-        missing = self._health.missing_boards(seen, on_bus, is_complete and self._node_read, wall)
+        is_complete = is_complete and self._node_read
+        missing = self._health.missing_boards(seen, on_bus, is_complete, now, wall)
         for device in missing if self._node_read else ():  # until then, it may be in another slot
             tracker = trackers.get(device.address) or self._add_tracker(device.address, now)
             tracker.lose(ReadStatus.LOST, now)
@@ -337,6 +338,7 @@ class Pipeline:
             **self._events.features,
             **self._lookups.features(),
             **self._usage.features,
+            **self._health.features,
             **self._nics.features,
         }
         errors, of_nics = Counter(outcome.errors), self._nics.last_round or Round(reading=None)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from rocm_exporter.history.heard import FromFleet
 from rocm_exporter.history.records import HistoryChanges, OperatorRecords, StoredHistory
 from rocm_exporter.pipeline.checkpoint import Checkpoint
 from rocm_exporter.tenants.jobs import Job
@@ -16,6 +17,7 @@ class StoredState(NamedTuple):
     job_progress: JobProgress
     from_operators: OperatorRecords
     jobs: Sequence[Job] = ()
+    from_fleet: FromFleet = FromFleet()
 
 
 class UsageBatch(NamedTuple):

@@ -55,6 +55,7 @@ class Sampler(Source):
         self._ecc_wanted: set[str] = set()
         self._urgent = Alarm()
         self._store: StoreClient | None = None
+        self._has_fleet = False
 
     async def _run(self) -> None:
         if self._settings.state_dir == OFF:
@@ -62,6 +63,8 @@ class Sampler(Source):
         from rocm_exporter.sources.store_client import StoreClient
 
         self._store = StoreClient(self._settings, self._keeps_state, self._urgent.ring)
+        if self._has_fleet:
+            self._store.thread.hear(None)
         async with self._store.running():
             return await self._sample()
 
@@ -135,6 +138,11 @@ class ReadOnlySampler(Sampler):
     """For a command that may run beside the exporter. It reads the store, and writes nothing."""
 
     _keeps_state = False
+
+
+def expect_fleet(sampler: Sampler) -> None:
+    """Before it runs. A board that is new to the store then waits for the service's word."""
+    sampler._has_fleet = True
 
 
 def store_of(sampler: Sampler) -> "StoreThread | None":

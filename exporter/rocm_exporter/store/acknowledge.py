@@ -15,6 +15,7 @@ from rocm_exporter.history.report import (
     NoSuchGpuError,
     board_named,
     is_in_force,
+    time_after,
 )
 from rocm_exporter.store import queries
 from rocm_exporter.store.database import FILE_NAME, reading
@@ -48,6 +49,8 @@ def acknowledge(
     if not chosen:
         names = ", ".join(entry.name for entry in entries)
         raise HistoryError(f"{subject} has no {what} {reason!r:.80}; it has {names}")
+    heard = (each for entry in chosen for each in entry.acknowledgements)
+    given = replace(given, time=time_after(heard, given.time))
     rows = [(e.id, msgspec.json.encode(replace(given, count=e.count)).decode()) for e in chosen]
     with changing(path) as database:
         if not given.in_service and not given.is_undo:

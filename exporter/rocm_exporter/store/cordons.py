@@ -15,6 +15,7 @@ from rocm_exporter.history.report import (
     boards_named,
     cordons_in_force,
     is_in_force,
+    time_after,
 )
 from rocm_exporter.model import UNHEALTHY
 from rocm_exporter.store import queries
@@ -39,6 +40,7 @@ def record_cordon(
         if not any(board.id in cordons for board in chosen):
             raise HistoryError(f"{chosen[0].address} is not cordoned")
         chosen = [board for board in chosen if board.id in cordons]
+    given = replace(given, time=time_after((b.heard_cordon for b in chosen), given.time))
     records = [
         replace(given, board=b.id, gpu=b.address, serial=b.info.serial, unique_id=b.info.unique_id)
         for b in chosen

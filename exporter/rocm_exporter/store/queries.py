@@ -8,6 +8,7 @@ import msgspec
 
 from rocm_exporter._helpers.text import escaped
 from rocm_exporter.history.blame import BUS_FAILURES
+from rocm_exporter.history.heard import with_heard_cordons
 from rocm_exporter.history.records import (
     Acknowledgements,
     BoardRecord,
@@ -29,6 +30,7 @@ from rocm_exporter.history.report import (
     NoSuchGpuError,
     board_named,
     boards_under,
+    latest_of,
 )
 from rocm_exporter.store import losses
 from rocm_exporter.store.database import FILE_NAME, reading
@@ -83,12 +85,15 @@ def load_acknowledgements(database: sqlite3.Connection) -> Acknowledgements:
         "SELECT entry, given.body FROM acknowledgements AS given "
         f"JOIN entries ON entries.id = entry WHERE {_OPEN} ORDER BY given.id"
     )
-    return {entry: msgspec.json.decode(body, type=Acknowledgement) for entry, body in rows}
+    own = {entry: msgspec.json.decode(body, type=Acknowledgement) for entry, body in rows}
+    entries = load_open_entries(database)
+    return {e.id: found for e in entries if (found := latest_of(own.get(e.id), e.acknowledgements))}
 
 
 def load_cordons(database: sqlite3.Connection) -> list[CordonRecord]:
     rows = database.execute("SELECT body FROM cordons ORDER BY id")
-    return [msgspec.json.decode(body, type=CordonRecord) for (body,) in rows]
+    own = [msgspec.json.decode(body, type=CordonRecord) for (body,) in rows]
+    return with_heard_cordons(own, load_boards(database))
 
 
 def load_operator_records(database: sqlite3.Connection) -> OperatorRecords:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from rocm_exporter.hardware.files import read_text
 from rocm_exporter.hardware.procfs import read_boot_id
+from rocm_exporter.history.heard import FleetMemory, FromFleet
 from rocm_exporter.history.report import HistoryError
 from rocm_exporter.model import Feature
 from rocm_exporter.pipeline.stored import StoredState, StoreUpdate
@@ -52,6 +53,7 @@ class StoreThread:
         self.news = 0  # counts the findings and operators' records that the store has taken
         self._settings, self._access = settings, access
         self._on_change, self._clock = on_change, clock
+        self._from_fleet = FromFleet(is_expected=False if access is Access.KEEP else None)
         self._file: LockedStore | None = None
         self._feature: Feature | None = None
         self._busy_since: float | None = None
@@ -117,6 +119,11 @@ class StoreThread:
         if not any(losses.overlap(period, each) for each in periods):
             return []
         return [f"usage {losses.in_words(periods)} waits for the store to work again"]
+
+    def hear(self, memory: FleetMemory | None) -> None:
+        """From a fleet service, for the pipeline. None says only that there is such a service."""
+        self._from_fleet = FromFleet(is_expected=True, memory=memory)
+        self._wake.set()
 
     def start(self) -> None:
         self._thread.start()
@@ -242,7 +249,9 @@ class StoreThread:
         return Feature(True)
 
     def _read_changes(self) -> bool:
-        before, self.stored = self.stored, self._file.stored if self._file else None
+        before, read = self.stored, self._file.stored if self._file else None
+        self.stored = read and read._replace(from_fleet=self._from_fleet)
         if not before or not self.stored:
             return self.stored is not None
-        return before.from_operators != self.stored.from_operators
+        has_heard = before.from_fleet.memory is not self.stored.from_fleet.memory
+        return has_heard or before.from_operators != self.stored.from_operators

@@ -89,7 +89,11 @@ def _service(gpu: Gpu, is_current: bool) -> GpuService:
 
 
 def lacks_history(snapshot: Snapshot) -> bool:
-    """The store is unreadable. So keep out what is out for `STORED_REASONS`, and nothing more."""
+    """So keep out what is out for `STORED_REASONS`, and nothing more."""
+    return has_unread_store(snapshot) or "fleet_history" in snapshot.exporter.features
+
+
+def has_unread_store(snapshot: Snapshot) -> bool:
     return "store_history" in snapshot.exporter.features
 
 

@@ -1,7 +1,10 @@
 """Takes one batch, within one transaction, and makes its receipt."""
 
+import msgspec
+
 from rocm_exporter.fleet.database.transaction import Transaction
 from rocm_exporter.fleet.faults.counting import count_faults
+from rocm_exporter.fleet.faults.memory import recall
 from rocm_exporter.fleet.ingest import gaps, history
 from rocm_exporter.fleet.ingest.late_runs import make_way_for
 from rocm_exporter.fleet.ingest.records import RecordReader, column_text
@@ -15,14 +18,14 @@ _NOTE_CONTACT = """UPDATE nodes SET run = :run, name = :name, cluster = :cluster
         has_backlog = :has_backlog, backlog_since = :backlog_since,
         last_contact = :now, goodbye_time = :goodbye_time,
         retired_time = NULL, booked_until = coalesce(:booked_until, booked_until)
-    WHERE id = :node AND coalesce(run, 0) <= :run"""
+    WHERE id = :node AND coalesce(run, 0) <= :run RETURNING id"""
 _NOTE_BOOKED = "UPDATE nodes SET booked_until = :until WHERE id = :node AND booked_until < :until"
 
 
 async def take_batch(transaction: Transaction, batch: Batch, now: float) -> Receipt:
     """Taking it twice changes nothing. `now` is the service's time."""
     runs, reader = await lock_runs(transaction, batch, now), RecordReader()
-    own, changed = runs[batch.run], {}
+    own, changed, memory = runs[batch.run], {}, None
     await gaps.note_unsent_drops(transaction, runs.values())
     for changes in batch.changes:
         if (run := runs[changes.run]).revision == changes.after <= changes.revision:
@@ -41,7 +44,10 @@ async def take_batch(transaction: Transaction, batch: Batch, now: float) -> Rece
         await history.take_open_findings(transaction, own, batch, reader)
         await history.take_operator_records(transaction, own, batch, reader)
         await gaps.take_gaps(transaction, own, batch, reader)
-        await _note_contact(transaction, own, batch, now, gaps.backlog_since(runs.values(), batch))
+        backlog_since = gaps.backlog_since(runs.values(), batch)
+        is_current = await _note_contact(transaction, own, batch, now, backlog_since)
+        if batch.recall and is_current and backlog_since is None:
+            memory = await recall(transaction, own, batch.recall, now)
     for node in sorted({run.node for run in changed.values() if run.has_new_faults}):
         await count_faults(transaction, node)
     await save_runs(transaction, list(changed.values()))
@@ -57,6 +63,7 @@ async def take_batch(transaction: Transaction, batch: Batch, now: float) -> Rece
         revisions={key: run.revision for key, run in runs.items()},
         has_forgotten=has_forgotten,
         refused=reader.refused,
+        memory=msgspec.Raw(msgspec.json.encode(memory)),
     )
 
 
@@ -72,11 +79,12 @@ async def _take_changes(
 
 async def _note_contact(
     transaction: Transaction, run: KnownRun, batch: Batch, now: float, backlog_since: float | None
-) -> None:
+) -> bool:
+    """Returns whether that is the node's latest run."""
     record, status = run.sent.record, batch.status
     has_left = status.is_stopping and backlog_since is None
     has_left = has_left and not await gaps.has_running_job(transaction, run)
-    await transaction.execute(
+    noted = await transaction.fetch(
         _NOTE_CONTACT,
         node=run.node,
         run=run.id,
@@ -91,3 +99,4 @@ async def _note_contact(
         goodbye_time=now if has_left else None,
         booked_until=run.booked_until or None,
     )
+    return bool(noted)

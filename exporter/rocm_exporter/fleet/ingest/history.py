@@ -69,6 +69,9 @@ async def take_entries(
 ) -> None:
     rows = await _entry_rows(transaction, run, changes.entries, reader)
     await transaction.execute_many(_SAVE_ENTRY, rows)
+    # One that was given in another store comes in the entry's body.
+    heard = [_acknowledgement_row(row["key"], given) for row in rows for given in row["heard"]]
+    await transaction.execute_many(_ADD_ACKNOWLEDGEMENT, heard)
     run.has_new_faults |= any(r["kind"] == FINDING and r["name"] in CHAINED_REASONS for r in rows)
 
 
@@ -111,6 +114,7 @@ async def _entry_rows(
             "end_time": entry.end,
             "count": min(max(entry.count, 1), MAX_COUNT),
             "nic": column_text(port_name(entry.nic.name, entry.nic.port)) if entry.nic else "",
+            "heard": entry.acknowledgements[-1:],
             "jobs": json.dumps(_jobs_of(entry)),
             "body": body,
         }
@@ -154,6 +158,7 @@ async def take_boards(
             {"board": key, "name": column_text(each.name), "time": each.time, "node": run.node}
             | {"body": msgspec.json.encode(each).decode()}
             for each in board.occasions
+            if not each.is_heard
         ]
     await transaction.execute_many(_SAVE_BOARD, boards)
     await transaction.execute_many(_ADD_STRIKE, strikes)

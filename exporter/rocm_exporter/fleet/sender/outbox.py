@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from rocm_exporter.fleet.protocol import (
     MAX_RUNS,
     Batch,
+    Recall,
     Receipt,
     SenderStatus,
     SentAcknowledgement,
@@ -35,6 +36,7 @@ from rocm_exporter.store.runs import StoredRun, load_runs
 
 LAST_SEEN_SECONDS = 3600  # a board is sent this often if nothing else of it changes
 SENT_LOSSES = 200  # the latest
+RECALL_BATCHES = 10  # it asks this often what other nodes have sent, if nothing of its own changes
 
 _OPEN_FINDINGS = "SELECT id, board, CAST(body AS BLOB) FROM entries WHERE end_steady IS NULL"
 _ACKNOWLEDGEMENTS = """SELECT CAST(entries.body AS BLOB), CAST(given.body AS BLOB)
@@ -67,6 +69,7 @@ class Outbox:
         self._revisions: dict[str, int] = {}  # by run
         self._first_open = 0  # the service has all of the runs with a lower number
         self._digests: set[int] = set()
+        self._answered: Recall | None = None  # None while a question is due
 
     def offer(self, status: SenderStatus) -> Offer:
         """Raises HistoryError."""
@@ -87,6 +90,7 @@ class Outbox:
                 after = self._revisions.get(run.record.id)
                 if after is not None and after < run.revision and not room.is_full:
                     batch.changes.append(changes_of(database, run, after, board_keys, room))
+            batch.recall = None if status.is_stopping else self._recall(database, batch)
         batch.status = replace(status, has_backlog=has_more_runs or room.is_full)
         return Offer(batch, runs, digests, room.left_out)
 
@@ -105,6 +109,21 @@ class Outbox:
         following = earlier[-1].number + 1 if earlier else catch_up.number
         self._first_open = min([*lacking, following, catch_up.number])
         return not lacking and not offer.batch.status.has_backlog
+
+    def take_answer(self, offer: Offer, is_final: bool) -> None:
+        """To the offer's `recall`."""
+        self._answered = offer.batch.recall if is_final else None
+
+    def _recall(self, database: sqlite3.Connection, batch: Batch) -> Recall | None:
+        boot, keys = (
+            queries.last_boot(database),
+            map(entry_key, queries.load_open_entries(database)),
+        )
+        recall = Recall(heard=boot.heard if boot else 0, open_findings=tuple(keys))
+        has_news = batch.boards or batch.cordons or batch.acknowledgements
+        if has_news or not batch.sequence % RECALL_BATCHES:
+            self._answered = None
+        return None if recall == self._answered else recall
 
     def _open_runs(self, database: sqlite3.Connection) -> tuple[list[StoredRun], bool]:
         """The oldest that the service may lack, then its own two, and whether there are more."""
@@ -149,7 +168,8 @@ def _small_records(
     for board in boards:
         seen = (board.last_seen or 0) // LAST_SEEN_SECONDS
         stays = tuple(replace(stay, end=0) for stay in board.stays[-1:])
-        lasting = replace(board, last_seen=seen, last_occupants=(), incident=None, stays=stays)
+        lasting = replace(board, last_seen=seen, stays=stays)
+        lasting.last_occupants, lasting.incident, lasting.awaited_until = (), None, None
         yield "boards", board if is_stopping else lasting, board
     board_keys = {board.id: board_key(board) for board in boards}
     for number, owner, body in database.execute(_OPEN_FINDINGS):

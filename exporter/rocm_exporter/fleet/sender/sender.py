@@ -8,13 +8,14 @@ import time
 from collections.abc import AsyncIterator, Callable
 
 from rocm_exporter import __version__
-from rocm_exporter.fleet.protocol import SenderStatus, pack
+from rocm_exporter.fleet.protocol import Receipt, SenderStatus, pack
 from rocm_exporter.fleet.sender.client import FleetClient, SendError
+from rocm_exporter.fleet.sender.memory import memory_in
 from rocm_exporter.fleet.sender.outbox import Offer, Outbox
 from rocm_exporter.history.report import HistoryError
 from rocm_exporter.model import Feature
 from rocm_exporter.settings import ServeSettings
-from rocm_exporter.sources.sampler import Sampler, store_of
+from rocm_exporter.sources.sampler import Sampler, expect_fleet, store_of
 from rocm_exporter.sources.source import status_of
 from rocm_exporter.sources.status import Link
 from rocm_exporter.store.thread import StoreThread
@@ -59,6 +60,8 @@ class Sender:
                 log.warning("%d records are damaged or too large to be sent", offer.left_out)
             if receipt.refused:
                 log.warning("the fleet service refused records: %s", "; ".join(receipt.refused))
+            if offer.batch.recall:
+                outbox.take_answer(offer, await self._pass_on(receipt))
             if outbox.take_receipt(offer, receipt):
                 return
             if not receipt.has_forgotten and receipt.revisions.keys() != offer.run_ids:
@@ -103,6 +106,17 @@ class Sender:
     def has_records(self) -> bool:
         return bool((store := self._store()) and store.run_id)
 
+    async def _pass_on(self, receipt: Receipt) -> bool:
+        """Gives the store the fleet's memory. Returns False if it is to be asked for again."""
+        try:
+            memory = await asyncio.to_thread(memory_in, receipt.memory)
+        except ValueError as error:
+            log.warning("the fleet service's word on the boards is unreadable: %.200s", error)
+            return True
+        if memory and memory.boards is not None and (store := self._store()):
+            store.hear(memory)
+        return bool(memory and not memory.is_provisional)
+
     def _news(self) -> int:
         return store.news if (store := self._store()) else 0
 
@@ -125,6 +139,7 @@ class Sender:
 async def sending(settings: ServeSettings, sampler: Sampler) -> AsyncIterator[None]:
     """Enter it before the sampler, so that the goodbye has the last sample."""
     sender, links = Sender(settings, lambda: store_of(sampler)), status_of(sampler).links
+    expect_fleet(sampler)
 
     def report(feature: Feature) -> None:
         if feature.up != links.get(Link.FLEET, Feature(True)).up:

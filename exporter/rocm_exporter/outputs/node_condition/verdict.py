@@ -6,7 +6,13 @@ from typing import NamedTuple
 from rocm_exporter.health.rules import most_severe
 from rocm_exporter.model import UNHEALTHY, Finding, Snapshot
 from rocm_exporter.views.nics import subject_of_node_finding
-from rocm_exporter.views.schedulable import Service, lacks_history, service_of, without_cordons
+from rocm_exporter.views.schedulable import (
+    Service,
+    has_unread_store,
+    lacks_history,
+    service_of,
+    without_cordons,
+)
 
 MAX_MESSAGE_LENGTH = 1024  # events.k8s.io's limit for the text of an Event
 
@@ -45,7 +51,7 @@ def _verdict(snapshot: Snapshot) -> NodeVerdict:
         return NodeVerdict(
             ConditionStatus.UNKNOWN, "NoData", f"No data from GPU {', '.join(unread)}."
         )
-    if snapshot.gpus and lacks_history(snapshot):
+    if snapshot.gpus and has_unread_store(snapshot):
         return NodeVerdict(ConditionStatus.UNKNOWN, "NoHistory", "The store cannot be read.")
     if not snapshot.gpus:
         return NodeVerdict(
