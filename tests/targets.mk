@@ -1,4 +1,4 @@
-.PHONY: test-fast test-fleets test-floors test-guest test-kills test-long test-months test-mutations
+.PHONY: test-fast test-fleets test-floors test-guest test-guest-nics test-kills test-long test-months test-mutations
 FAST_TESTS := tests/test_docs.py tests/test_layout.py tests/released tests/kubernetes \
 	tests/pipeline tests/reports tests/tenants tests/usage \
 	$(addprefix tests/health/test_,kernel_faults.py kernel_log.py) \
@@ -17,6 +17,9 @@ test-fast: components
 test-guest: .venv/installed
 	$(BIN)/python -m tests.support.components amdsmi
 	$(BIN)/python -m tests.guest.run $(GUEST_FLAGS)
+
+test-guest-nics:
+	$(MAKE) test-guest GUEST_FLAGS="--nics $(GUEST_FLAGS)"
 
 # The tests of the exporter itself, on the oldest dependencies that pyproject.toml allows.
 test-floors: components

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 import tomllib
 from pathlib import Path
@@ -11,12 +12,14 @@ from tests.support.components import CACHE, CHECKOUT, UV, apt, run, unpack_debs
 SUITE, PYTHON = "trixie", "3.13"
 PACKAGES = [
     *("systemd-sysv", "udev", "kmod", "procps", "python3-venv"),
-    "linux-image-amd64",  # the cloud kernel has no DRM
+    "linux-image-amd64",  # the cloud kernel has no DRM and no soft-RoCE
     *("docker.io", "docker-cli", "busybox-static"),
     *("podman", "crun", "uidmap", "libpam-systemd", "dbus", "dbus-user-session"),
     *("slurmctld", "slurmd", "slurm-client", "munge", "sudo", "iproute2"),
+    *("ibverbs-utils", "ibverbs-providers", "pciutils"),
     *("qemu-system-x86", "qemu-utils"),  # run from here, so that the host needs none
 ]
+NEW_KERNEL_SUITE = "forky"  # the soft-RoCE of Linux 6.12 counts no bytes
 TEST_TOOLS = ["pytest", "pytest-timeout", "trustme"]
 VENV = "opt/rocm-exporter"
 
@@ -50,6 +53,7 @@ def build():
     print("building the guest's system", flush=True)
     shutil.rmtree(FOLDER, ignore_errors=True)
     _install_debian()
+    _install_new_kernel()
     _install_python(requirements + TEST_TOOLS)
     run("mke2fs", "-q", "-t", "ext4", "-d", ROOT, DISK, "4G")
     stamp.write_text(recipe)
@@ -84,6 +88,17 @@ def _install_debian():
     run(*inside("systemctl", "disable", "docker", "containerd", "slurmctld", "slurmd", "munge"))
     shutil.rmtree(ROOT / "etc/systemd/system/timers.target.wants")
     run(*inside("useradd", "--create-home", "--uid", "1000", "tenant"))
+
+
+def _install_new_kernel():
+    """Beside the suite's own, as /vmlinuz.new and /initrd.img.new."""
+    needs = apt(NEW_KERNEL_SUITE, "apt-cache", "depends", "--recurse", "-i", "linux-image-amd64")
+    parts = re.findall(r"(?m)^(linux-\w+-(\d\S+\d-amd64))$", needs)
+    unpack_debs(ROOT, NEW_KERNEL_SUITE, *(package for package, _ in parts))
+    version = parts[0][1]
+    (ROOT / "vmlinuz.new").symlink_to(f"usr/lib/modules/{version}/vmlinuz")
+    run(*inside("depmod", version))
+    run(*inside("mkinitramfs", "-o", "/initrd.img.new", version, binds={"/dev": "/dev"}))
 
 
 def _install_python(requirements):

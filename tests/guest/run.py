@@ -1,6 +1,7 @@
 """Installs this checkout in the guest, boots it, and shows what pytest says there.
 
-The arguments are pytest's. The cached system is never written to, so each run starts clean.
+The arguments are pytest's, but for `--nics`, which boots the machine for the NICs' tests and runs
+only those. The cached system is never written to, so each run starts clean.
 """
 
 import os
@@ -20,6 +21,17 @@ LIMIT_SECONDS = 3600
 CONSOLE = CACHE / "guest-console.log"
 # The guest's own C and C++ libraries are new enough.
 ROCM_LIBRARIES = ("libamd_smi*", "libe_smi*", "libmnl*", "libnl*", "libdrm*")
+KERNEL_OPTIONS = "root=/dev/vda rw console=ttyS0 quiet"
+USUAL_MACHINE = ("-kernel", "/vmlinuz", "-initrd", "/initrd.img", "-append", KERNEL_OPTIONS)
+# It has an IOMMU, and two devices behind one PCIe switch.
+NICS_MACHINE = (
+    *("-kernel", "/vmlinuz.new", "-initrd", "/initrd.img.new"),
+    *("-append", f"{KERNEL_OPTIONS} intel_iommu=on iommu=pt", "-machine", "q35"),
+    *("-device", "intel-iommu", "-device", "pcie-root-port,id=root,chassis=1,addr=10"),
+    *("-device", "x3130-upstream,id=switch,bus=root"),
+    *("-device", "xio3130-downstream,id=a,bus=switch,chassis=2", "-device", "pci-testdev,bus=a"),
+    *("-device", "xio3130-downstream,id=b,bus=switch,chassis=3", "-device", "pci-testdev,bus=b"),
+)
 
 
 def make_opt_disk(work, pytest_arguments):
@@ -49,7 +61,7 @@ def make_root_disk(work):
     run(*image.inside(*create, "/mnt/root.qcow2", binds={"/media": image.FOLDER, "/mnt": work}))
 
 
-def power_on(work, give_up_at):
+def power_on(work, machine, give_up_at):
     """Returns the guest's last word, once it has powered off or has had its power cut."""
     status = work / "status"
     status.write_text("")
@@ -57,8 +69,7 @@ def power_on(work, give_up_at):
     command = [
         *("qemu-system-x86_64", "-accel", "tcg", "-cpu", "Nehalem", "-smp", "2", "-m", "2048"),
         *("-nodefaults", "-display", "none"),  # so no network card either
-        *("-kernel", "/vmlinuz", "-initrd", "/initrd.img"),
-        *("-append", "root=/dev/vda rw console=ttyS0 quiet"),
+        *machine,
         *("-drive", "file=/mnt/root.qcow2,format=qcow2,if=virtio"),
         *("-drive", "file=/mnt/opt.img,format=raw,if=virtio"),
         *("-chardev", "file,id=console,path=/mnt/console,append=on"),
@@ -81,14 +92,19 @@ def main():
     if os.geteuid():
         sys.exit("building the guest needs root")
     image.build()
+    arguments = [each for each in sys.argv[1:] if each != "--nics"]
+    if "--nics" in sys.argv:
+        machine, arguments = NICS_MACHINE, ["test_nics.py", *arguments]
+    else:
+        machine, arguments = USUAL_MACHINE, ["--ignore=test_nics.py", *arguments]
     with tempfile.TemporaryDirectory(prefix="guest-") as folder:
         work = Path(folder)
-        make_opt_disk(work, sys.argv[1:])
+        make_opt_disk(work, arguments)
         make_root_disk(work)
         CONSOLE.write_text("")
         print(f"booting; the guest's console is in {CONSOLE}", flush=True)
         give_up_at = time.monotonic() + LIMIT_SECONDS
-        while (status := power_on(work, give_up_at)) == POWER_CUT:
+        while (status := power_on(work, machine, give_up_at)) == POWER_CUT:
             print("\nthe power was cut; booting again", flush=True)
     sys.exit(int(status) if status else "the guest stopped before its tests had ended")
 
