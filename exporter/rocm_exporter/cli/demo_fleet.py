@@ -13,10 +13,11 @@ from rocm_exporter.fleet.bills.team_hours import sum_changed_hours
 from rocm_exporter.fleet.database.opening import opened
 from rocm_exporter.fleet.database.transaction import FleetDatabase
 from rocm_exporter.fleet.ingest.batches import take_batch
+from rocm_exporter.fleet.service.access import is_loopback
 from rocm_exporter.fleet.service.app import serving_fleet
 from rocm_exporter.fleet.service.state import FleetSettings
 from rocm_exporter.outputs.http.listener import parse_listen
-from rocm_exporter.settings import ServeSettings
+from rocm_exporter.settings import ServeSettings, SettingsError
 from rocm_exporter.simulator import fleet_story as story
 from rocm_exporter.simulator.fleet_records import SEND_SECONDS, StorySender
 
@@ -24,6 +25,8 @@ BATCH_DAYS = 7
 
 
 async def serve_fleet(count: int, root: Path, settings: ServeSettings) -> None:
+    if not settings.token_file and not is_loopback(parse_listen(settings.listen)[0]):
+        raise SettingsError("give --token-file, or listen on loopback alone")
     node_token, path = root / "node-token", str(root / "fleet.sqlite3")
     node_token.write_text(secrets.token_hex(16))
     service = FleetSettings(

@@ -50,7 +50,7 @@ class FleetGate:
         if request.method not in ("GET", "HEAD") and request.content_type != "application/json":
             raise web.HTTPUnsupportedMediaType(text="expected Content-Type: application/json\n")
         given = request.headers.get("Authorization", "")
-        if not self._nodes and not _is_loopback(_host_of(request)):  # as after DNS rebinding
+        if not self._nodes and not is_loopback(_host_of(request)):  # as after DNS rebinding
             raise web.HTTPForbidden(text="with no tokens, ask for this service as localhost\n")
         if route == ROUTE:
             if self._nodes and not self._nodes.accepts(given):
@@ -75,7 +75,7 @@ class FleetGate:
 def _check_tokens(settings: FleetSettings) -> None:
     files = {"--token-file": settings.token_file, "--node-token-file": settings.node_token_file}
     if all(path is None for path in files.values()):
-        if not _is_loopback(parse_listen(settings.listen)[0]):
+        if not is_loopback(parse_listen(settings.listen)[0]):
             raise SettingsError(
                 "give --token-file and --node-token-file, or listen on loopback alone, "
                 "as with --listen 127.0.0.1:9479"
@@ -99,7 +99,7 @@ def _host_of(request: web.Request) -> str | None:
     return None
 
 
-def _is_loopback(host: str | None) -> bool:
+def is_loopback(host: str | None) -> bool:
     try:
         return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
     except ValueError:
