@@ -1,4 +1,4 @@
-"""Retakes the manual's picture of the page: `make screenshots`. An argument is another folder."""
+"""Retakes the manual's pictures of the pages: `make screenshots`. An argument is another folder."""
 
 import sys
 from pathlib import Path
@@ -12,7 +12,7 @@ IMAGES = Path(__file__).parent / "images"
 PATIENCE_MILLISECONDS = 300_000
 
 
-def retake(folder: Path) -> None:
+def retake_node(folder: Path) -> None:
     command = [COMMAND, "demo", "--fault", "unresponsive"]
     with Exporter(command, {"NODE_NAME": "gpu-node-07"}) as demo, chromium() as browser:
         page = browser.new_page(viewport={"width": 1440, "height": 800}, color_scheme="dark")
@@ -25,5 +25,14 @@ def retake(folder: Path) -> None:
         page.screenshot(path=folder / "page.png", full_page=True)
 
 
+def retake_fleet(folder: Path) -> None:
+    with Exporter([COMMAND, "demo", "--nodes=8"]) as demo, chromium() as browser:
+        page = browser.new_page(viewport={"width": 1280, "height": 800}, color_scheme="dark")
+        page.goto(demo.url)
+        expect(page.locator("table")).to_have_count(2, timeout=PATIENCE_MILLISECONDS)
+        page.screenshot(path=folder / "fleet.png", full_page=True)
+
+
 if __name__ == "__main__":
-    retake(Path(sys.argv[1]) if sys.argv[1:] else IMAGES)
+    for retake in (retake_fleet, retake_node):
+        retake(Path(sys.argv[1]) if sys.argv[1:] else IMAGES)
