@@ -13,8 +13,9 @@ from rocm_exporter.cli.status_lines import render
 from rocm_exporter.history.report import HistoryError
 from rocm_exporter.model import Allocation
 from rocm_exporter.outputs.node_condition.verdict import verdict_on
-from rocm_exporter.simulator import nics
+from rocm_exporter.simulator import cards, nics
 from rocm_exporter.simulator.nic_faults import NIC_FAULTS
+from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.slurm.reason import describe, is_ours
 from rocm_exporter.sources.tenant import TenantFilter
 from rocm_exporter.views.history import ticket
@@ -185,6 +186,16 @@ def test_a_port_that_a_bond_takes_over_raises_nothing(settled):
     nic.is_listed, nic.bond = False, "bond0"
     bench.node.replug_nic(nic)
     assert not found_in(bench, 300)
+
+
+def test_a_reboot_mends_no_port_where_the_gpus_have_no_serial(lockstep, tmp_path):
+    settings = {"state_dir": str(tmp_path / "state"), "interval": STEP, "rocm": None}
+    bench = lockstep(boards(cards.MI300X_VF, 1), nic_card=nics.CONNECTX7, **settings)
+    bench.run(90)
+    bench.node.nics[0].set_link(up=False)
+    bench.run(120)
+    bench.reboot()
+    assert found(bench.run(90)) == {("mlx5_0", "nic_down")}
 
 
 def test_old_counts_and_a_dead_peer_raise_nothing(fabric):

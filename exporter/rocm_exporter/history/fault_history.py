@@ -11,7 +11,7 @@ from rocm_exporter.health.monitor import Fault, Symptom
 from rocm_exporter.health.nics import KnownPort, NicFault
 from rocm_exporter.health.rules import BY_REASON, RECURRING
 from rocm_exporter.history.blame import LOST
-from rocm_exporter.history.boards import BoardRegistry
+from rocm_exporter.history.boards import BoardRegistry, is_named
 from rocm_exporter.history.findings import (
     FindingRecorder,
     TrackedFault,
@@ -131,7 +131,7 @@ class FaultHistory:
         return lasting_faults(self._journal, now)
 
     def take_change_of_machine(self) -> bool:
-        """True once, if no board has shown that the last boot was this machine's."""
+        """True once, if the last boot has turned out to be another machine's."""
         has_changed, self._has_changed_machine = self._has_changed_machine, False
         return has_changed
 
@@ -161,7 +161,8 @@ class FaultHistory:
                     registry.retire(board)
                 registry.settle(seen, on_bus, wall)
             if is_complete and not self._timeline.is_same_boot:
-                self._has_changed_machine |= bool(foreign or self._machine.unconfirmed)
+                are_others = self._machine.unconfirmed and any(map(is_named, seen.values()))
+                self._has_changed_machine |= bool(foreign or are_others)
             for address, board in before.items():
                 if registry.by_address.get(address) is not board:
                     self._occupants.forget(address)
