@@ -1,4 +1,4 @@
-.PHONY: bench bench-accounting bench-attribution bench-billing soak
+.PHONY: bench bench-accounting bench-attribution bench-billing bench-fleet soak
 bench: components
 	$(BIN)/python -m tests.support.loopback $(BIN)/python -m benchmarks.cost
 	$(BIN)/python -m tests.support.loopback $(BIN)/python -m benchmarks.recovery
@@ -13,6 +13,9 @@ bench-attribution: components
 
 bench-billing: components
 	$(BIN)/python -m tests.support.loopback $(BIN)/python -m benchmarks.billing
+
+bench-fleet: components
+	$(BIN)/python -m tests.support.loopback $(BIN)/python -m benchmarks.fleet
 
 soak: components
 	$(BIN)/python -m tests.support.loopback $(BIN)/python -m benchmarks.soak

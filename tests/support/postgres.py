@@ -31,6 +31,10 @@ class Postgres:
         options = "--username=fleet --auth=trust --encoding=UTF8 --no-locale --no-sync".split()  # noqa: SIM905
         self.run("initdb", *options, self._data)
 
+    @property
+    def pid(self):
+        return self._server.process.pid
+
     def run(self, program, *arguments):
         """Such as psql or pg_dump."""
         return run(*self._command(program), *arguments, env=self._env)

@@ -29,7 +29,7 @@ _ROWS_OF_TENANT = """SELECT hour, run, gpu, usage_groups.cluster, model
     WHERE hour IN (:hours) AND run IN (:runs) AND tenant = :tenant"""
 _DAYS_OF_NODE = """SELECT DISTINCT run, day FROM usage_days
     WHERE day BETWEEN :first AND :last AND run IN (SELECT id FROM runs WHERE node = :node)"""
-_OF_DAY = {
+DAY_SUMS = {
     "peak_bytes": "max(peak_bytes)",
     "first_time": f"min(CAST(hour AS bigint) * {HOUR} + first)",
     "last_time": f"max(CAST(hour AS bigint) * {HOUR} + last)",
@@ -37,10 +37,10 @@ _OF_DAY = {
     "idle": f"sum({IDLE})",
 }
 # Summing again cannot drift, as adding differences would, and a run's day has few rows.
-_SUM_DAY = f"""INSERT INTO usage_days (day, run, usage_group, {", ".join(_OF_DAY)})
-    SELECT CAST(:day AS integer), run, usage_group, {", ".join(_OF_DAY.values())}
+_SUM_DAY = f"""INSERT INTO usage_days (day, run, usage_group, {", ".join(DAY_SUMS)})
+    SELECT CAST(:day AS integer), run, usage_group, {", ".join(DAY_SUMS.values())}
     FROM usage_hours WHERE hour IN (:hours) AND run = :run GROUP BY run, usage_group
-    ON CONFLICT (day, run, usage_group) {overwriting(list(_OF_DAY))} RETURNING usage_group"""
+    ON CONFLICT (day, run, usage_group) {overwriting(list(DAY_SUMS))} RETURNING usage_group"""
 _DROP_EMPTIED_GROUPS = """DELETE FROM usage_days
     WHERE day = :day AND run = :run AND NOT (usage_group IN (:groups))"""
 
