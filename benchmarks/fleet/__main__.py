@@ -109,7 +109,8 @@ class FleetBench:
         with self.timed(f"summing {len(FILLED_HOURS)} hours by team; it sums one each minute"):
             await sum_changed_hours(self.database)
         for back in range(1, TODAY - FIRST_DAY):
-            await self.copy("usage_days", "day", TODAY - 1, TODAY - 1, back)
+            for table in ("usage_days", "team_days"):
+                await self.copy(table, "day", TODAY - 1, TODAY - 1, back)
             for table in ("team_hours", "summed_hours"):
                 await self.copy(table, "hour", first, first + 23, back * 24)
         cut = int(month_in(ZONES[-1])[0] // 3600)  # an hour that a bill reads row by row
@@ -131,7 +132,7 @@ class FleetBench:
     async def measure_disk(self):
         hours = len(FILLED_HOURS)
         days = {"usage_hours": (hours + 1) / 24, "tenants": hours / 24}
-        days |= dict.fromkeys(("usage_days", "team_hours"), TODAY - FIRST_DAY + 1)
+        days |= dict.fromkeys(("usage_days", "team_hours", "team_days"), TODAY - FIRST_DAY + 1)
         year = {name: await self.size(name) / days[name] * 365 / 2**30 for name in days}
         parts = ", ".join(f"{name} {gib:.1f}" for name, gib in year.items())
         print(f"  disk, extrapolated to a year: {sum(year.values()):.0f} GiB ({parts})")
@@ -181,6 +182,7 @@ class FleetBench:
         since, until = month_in("UTC")
         for by in ("day,label:team", "account,user"):
             await self.route(f"a month by {by}", since=since, until=until, by=by)
+        await self.route("a month by team until now", since=since, by="label:team")
         day = {"since": FILLED_HOURS[0] * 3600, "until": FILLED_HOURS[24] * 3600}
         rows = (await self.route("a day by container", **day)).rows
         status = Path(f"/proc/{self.service}/status").read_text()

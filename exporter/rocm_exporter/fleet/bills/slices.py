@@ -2,6 +2,7 @@
 
 import enum
 import itertools
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -21,9 +22,18 @@ StoredHours = Mapping[int, float | None]
 
 
 class UsageTable(enum.StrEnum):
-    TEAMS = "team_hours"
+    TEAM_DAYS = "team_days"
+    TEAM_HOURS = "team_hours"
     DAYS = "usage_days"
     HOURS = "usage_hours"
+
+    @property
+    def is_by_team(self) -> bool:
+        return self in (UsageTable.TEAM_DAYS, UsageTable.TEAM_HOURS)
+
+    @property
+    def is_by_day(self) -> bool:
+        return self in (UsageTable.TEAM_DAYS, UsageTable.DAYS)
 
 
 class PeriodSlice(NamedTuple):
@@ -76,22 +86,16 @@ def _of_whole_hours(
     """A slice has at most a day of hourly rows, since SQLite groups them in memory."""
     has_groups = not needs_tenants(query)
     has_teams = has_groups and _kinds(query) <= _TEAM_KEYS
-    summed, in_days = [], []
-    for day, hours in _by_day(whole):
-        changed = [hour for hour in hours if not has_teams or stored[hour] is None]
-        start, end = day * DAY_HOURS * HOUR, (day + 1) * DAY_HOURS * HOUR
-        count = sum(hour in stored for hour in range(day * DAY_HOURS, (day + 1) * DAY_HOURS))
-        is_whole = query.since <= start and end <= query.until and len(hours) == count
-        if has_groups and is_whole and changed:
-            in_days += hours
+    summed: dict[UsageTable, list[int]] = defaultdict(list)
+    for day, own in itertools.groupby(whole, lambda hour: hour // DAY_HOURS):
+        hours, of_day = list(own), range(day * DAY_HOURS, (day + 1) * DAY_HOURS)
+        unsummed = [hour for hour in hours if not has_teams or stored[hour] is None]
+        is_inside = query.since <= of_day.start * HOUR and of_day.stop * HOUR <= query.until
+        is_whole = is_inside and len(hours) == sum(hour in stored for hour in of_day)
+        if has_groups and is_whole:
+            summed[UsageTable.DAYS if unsummed else UsageTable.TEAM_DAYS] += hours
             continue
-        summed += [hour for hour in hours if hour not in changed]
-        if changed:
-            yield PeriodSlice(UsageTable.HOURS, changed, date)
-    for table, hours in ((UsageTable.TEAMS, summed), (UsageTable.DAYS, in_days)):
-        if hours:
-            yield PeriodSlice(table, hours, date)
-
-
-def _by_day(hours: list[int]) -> Iterator[tuple[int, list[int]]]:
-    return ((day, list(own)) for day, own in itertools.groupby(hours, lambda h: h // DAY_HOURS))
+        summed[UsageTable.TEAM_HOURS] += [hour for hour in hours if hour not in unsummed]
+        if unsummed:
+            yield PeriodSlice(UsageTable.HOURS, unsummed, date)
+    yield from (PeriodSlice(table, hours, date) for table, hours in summed.items() if hours)

@@ -74,7 +74,7 @@ class SumStatements:
         values: dict[str, Any] = {"hours": part.hours, "runs": runs}
         values["days"] = sorted({hour // DAY_HOURS for hour in part.hours})
         values["since"], values["until"] = part.cut or (0, 0)
-        conditions = ["day IN (:days)" if part.table is UsageTable.DAYS else "hour IN (:hours)"]
+        conditions = ["day IN (:days)" if part.table.is_by_day else "hour IN (:hours)"]
         if runs is not None:
             conditions.append("run IN (:runs)")
         if self._query.subject:
@@ -104,7 +104,7 @@ class SumStatements:
         return sql, values
 
     def _numbers(self, part: PeriodSlice) -> list[str]:
-        if part.table is UsageTable.TEAMS:
+        if part.table.is_by_team:
             return list(TEAM_COLUMNS)
         needed = {"run": self._has_nodes, "gpu": self._has_gpus, "tenant": self._has_tenants}
         return ["usage_group", *(name for name, is_needed in needed.items() if is_needed)]
@@ -127,7 +127,7 @@ class SumStatements:
     def _named(self, part: PeriodSlice, sums: str) -> str:
         """The table `usage`, and `tenants` if it is needed."""
         tenant = "CASE WHEN is_unattributed THEN 0 ELSE 1 END AS tenant"
-        if part.table is UsageTable.TEAMS:
+        if part.table.is_by_team:
             return f"(SELECT *, {tenant} FROM ({sums}) AS sums) AS usage"
         names = "names.cluster, names.model" if self._has_tenants else f"names.*, {tenant}"
         tables = f"({sums}) AS sums JOIN usage_groups AS names ON names.id = usage_group"

@@ -25,8 +25,10 @@ CONNECT_SECONDS = 10
 # A service that hangs in a transaction must not keep its locks from the others.
 _BEGIN_WRITING = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '60s'"
 # Reports differ too much to share a plan, and compiling one takes longer than most of them run.
-_BEGIN_READING = """BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
-    SET LOCAL plan_cache_mode = force_custom_plan; SET LOCAL jit = off"""
+# The planner overrates how many groups correlated names make, and would sort them on disk.
+_FOR_SUMS = """SET LOCAL plan_cache_mode = force_custom_plan; SET LOCAL jit = off;
+    SET LOCAL work_mem = '64MB'"""
+_BEGIN_READING = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_FOR_SUMS}"
 _LABEL_VALUE = re.compile(r"\blabel_value\(([\w.]+), (:\w+|'[^']*')\)")
 _FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
 
@@ -51,6 +53,10 @@ class _PostgresTransaction(Transaction):
             cursor = await self._connection.cursor(sql, *(values[name] for name in names))
             while rows := await cursor.fetch(STREAMED_ROWS):
                 yield rows
+
+    async def prepare_for_sums(self) -> None:
+        with _explaining(self._name):
+            await self._connection.execute(_FOR_SUMS)
 
     async def execute_many(self, sql: str, rows: Sequence[SqlValues]) -> None:
         if rows:

@@ -50,6 +50,9 @@ class Transaction(ABC):
     async def execute(self, sql: str, /, **values: Any) -> None:
         await self.fetch(sql, **values)
 
+    async def prepare_for_sums(self) -> None:  # noqa: B027 - SQLite needs nothing
+        """For a transaction that writes, and groups many rows. One that reads is ready."""
+
     async def fetch_value(self, sql: str, /, **values: Any) -> Any:
         """The first of the first row, or None."""
         rows = await self.fetch(sql, **values)

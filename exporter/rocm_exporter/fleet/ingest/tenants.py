@@ -19,6 +19,7 @@ from rocm_exporter.store.usage_rows import StoredUse
 from rocm_exporter.usage.hours import TenantColumns
 
 _NAMES = TenantColumns._fields
+_TEXTS = frozenset(_NAMES) - {"labels", "job_start"}
 _QUOTED_NAMES = ", ".join(f'"{name}"' for name in _NAMES)
 _FIND = f"""SELECT key, id, first_hour, last_hour, {_QUOTED_NAMES} FROM tenants
     WHERE node = :node AND key IN (:keys) AND store = :store"""
@@ -85,7 +86,7 @@ async def save_tenants(
         if new != old or key not in known:
             place = {"node": run.node, "store": run.store, "key": key}
             changed.append(place | new._asdict() | names._asdict())
-        if key in known:
+        if key in known and new != old:
             is_regrouped = UsageGroup.of(old.names, "", "") != UsageGroup.of(names, "", "")
             known[key] = new._replace(is_regrouped=is_regrouped)
     await transaction.execute_many(_SAVE, changed)
@@ -109,8 +110,8 @@ async def _find(transaction: Transaction, run: KnownRun, keys: list[int]) -> dic
 
 def _names(tenant: SentTenant, reader: RecordReader) -> dict[str, Any]:
     """Those that it knows, as they are stored."""
-    texts = (name for name in _NAMES if name not in ("labels", "job_start"))
-    names: dict[str, Any] = {name: column_text(tenant.names.get(name)) for name in texts}
+    texts = tenant.names.keys() & _TEXTS
+    names: dict[str, Any] = {name: column_text(tenant.names[name]) for name in texts}
     names["job_start"] = tenant.job_start
     if text := tenant.names.get("labels"):
         try:

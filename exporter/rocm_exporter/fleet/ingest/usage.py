@@ -148,10 +148,10 @@ async def _save_rows(
     tenants: dict[int, KnownTenant],
 ) -> None:
     """A row whose use has all been taken back goes. Of a key that comes twice, the last counts."""
-    groups = {}
-    for row in rows:
-        names = tenants[row.tenant].names if row.tenant else None
-        groups[row] = UsageGroup.of(names, row.cluster, row.model)
+    groups = {
+        (tenant, *rest): UsageGroup.of(tenants[tenant].names if tenant else None, *rest)
+        for tenant, *rest in {(row.tenant, row.cluster, row.model) for row in rows}
+    }
     ids = await add_groups(transaction, set(groups.values()))
     saved, emptied = [], []
     for row in {row[:3]: row for row in rows}.values():
@@ -160,9 +160,8 @@ async def _save_rows(
         if row.is_empty:
             emptied.append(values)
         else:
-            saved.append(
-                values | dict(zip(_CHANGING, (ids[groups[row]], *row.figures), strict=True))
-            )
+            group = ids[groups[row.tenant, row.cluster, row.model]]
+            saved.append(values | dict(zip(_CHANGING, (group, *row.figures), strict=True)))
     await transaction.execute_many(_SAVE_ROW, saved)
     await transaction.execute_many(_DROP_ROW, emptied)
 
