@@ -16,6 +16,7 @@ from rocm_exporter.simulator import tenants
 from rocm_exporter.simulator.workloads import Workload
 from rocm_exporter.store import backups
 from tests.fleet.bills import billed
+from tests.fleet.reports import held_seconds, report_of, sum_hours
 from tests.support.billed import work
 from tests.support.holders import Hooks
 
@@ -28,7 +29,7 @@ DOUBT_SECONDS = INTERVAL / 2 + 1
 
 @dataclass
 class TrueUse:
-    id: str
+    id: str  # as a report by container has it
     job: int | None
     process: Workload
     start: float
@@ -44,6 +45,9 @@ class Machine:
     born: float
     uses: list = field(default_factory=list)
     blind: list = field(default_factory=list)  # periods of which no record need have survived
+    # Of those, the ones that the service cannot know to have had records. They show as unknown.
+    unrecorded: list = field(default_factory=list)
+    unheard_until: float = 0.0  # what it lost before it first reached the service shows nowhere
     breaks: list = field(default_factory=list)  # when its exporter began anew
     sent_until: float = 0.0
     off_since: float | None = None
@@ -80,6 +84,8 @@ class Story:
                     self.chance.choice(mishaps)(machine)
             if self.chance.random() < 0.3:
                 self.chance.choice(troubles)()
+            if self.is_serving and self.chance.random() < 0.2:
+                sum_hours(self.fleet)
             if len(self.present) < 2:
                 self.come()
         if not self.is_serving:
@@ -119,7 +125,7 @@ class Story:
                     cgroup, names = tenants.slurm_job(number), (f"job_{number}", number)
                 else:
                     cgroup = tenants.pod(bench.node, "lab", f"p{number}", "main")
-                    names = tenants.container_id(f"lab/p{number}/main"), None
+                    names = f"lab/p{number}/main", None
                     bench.look_up()
                 process = work(bench, cgroup, index, self.chance.choice([0.5, 1.0]))
                 machine.uses.append(TrueUse(*names, process, bench.wall))
@@ -151,9 +157,11 @@ class Story:
         machine.bench.restart_exporter()
         self.resume(machine, machine.off_since)
 
-    def resume(self, machine, blind_since):
+    def resume(self, machine, blind_since, is_loss=False):
         """A tenant that spans the break may be billed for it, and need not be."""
         machine.blind.append((blind_since, machine.bench.wall))
+        if not is_loss:
+            machine.unrecorded.append(machine.blind[-1])
         machine.breaks.append(machine.bench.wall)
         machine.bench.sample(0)
         machine.bench.sample(INTERVAL)
@@ -189,7 +197,10 @@ class Story:
         """Only the service still has that time, so an earlier copy of its database has lost it."""
         if self.saved_database:
             self.saved_database[1].append((machine, since, machine.bench.wall))
-        self.resume(machine, machine.sent_until)
+        if machine.sent_until == machine.born:
+            machine.unheard_until = machine.bench.wall
+        # A store that goes back to a time after its last send looks as if it had been killed then.
+        self.resume(machine, machine.sent_until, is_loss=since < machine.sent_until)
 
     def clone(self, machine):
         if len(self.present) < MOST_NODES:
@@ -207,6 +218,8 @@ class Story:
         machine.bench.kill()
         self.send(machine, is_stopping=True)
         machine.blind.append((machine.sent_until, machine.bench.wall))
+        if machine.sent_until == machine.born:
+            machine.unheard_until = machine.bench.wall
         machine.has_left = True
         self.fleet.nodes.remove(machine.bench)
         if self.saved_database:
@@ -276,7 +289,12 @@ def test_the_bill_is_true_or_its_lack_shows(fleet, seed, request):
     story = Story(fleet, 2 * seed + is_postgres, server)
     story.tell()
 
-    held, busy = billed(fleet), billed(fleet, "busy")
+    fleet.now += 600  # so that a node which left with no goodbye is overdue
+    bill = report_of(fleet)
+    held, busy = held_seconds(bill), {row.key: row.busy_gpu_hours * 3600 for row in bill.rows}
+    assert sum(held.values()) == pytest.approx(sum(billed(fleet).values()))
+    by_team = report_of(fleet, by="account").total.held_gpu_hours
+    assert by_team == pytest.approx(bill.total.held_gpu_hours)
     uses = [(machine, use) for machine in story.machines for use in machine.uses]
     assert held.keys() - {"host"} <= {use.id for _, use in uses}
     exact = 0
@@ -289,6 +307,12 @@ def test_the_bill_is_true_or_its_lack_shows(fleet, seed, request):
         assert least <= held.get(use.id, 0) <= true + doubt, use
         assert busy.get(use.id, 0) <= use.process.true_busy_seconds + DOUBT_SECONDS, use
         exact += not blind
+        if (lack := least + blind - held.get(use.id, 0)) > 0 and use.start > machine.unheard_until:
+            period = use.start - INTERVAL, use.end + INTERVAL
+            then = report_of(fleet, since=period[0], until=period[1])
+            if then.complete:
+                assert lack <= seconds_within(machine.unrecorded, *period), use
+                assert lack <= then.unknown_gpu_hours * 3600, use
     assert exact > len(uses) / 10
 
     # No GPU is booked for more than its time, so all that is lacking shows as unknown time.

@@ -36,7 +36,7 @@ _SAVE_LOSS = f"""{insert_into("losses", _LOSS_COLUMNS)}
 _DROP_MENDED = f"""DELETE FROM losses WHERE node = :node AND store = :store
     AND id LIKE '{losses.UNREADABLE_JOB}%' AND NOT (key IN (:keys))"""
 
-_LAST_SENDER = """SELECT store, backlog_since FROM nodes JOIN runs ON runs.id = run
+_LAST_SENDER = """SELECT run, store, backlog_since FROM nodes JOIN runs ON runs.id = run
     WHERE nodes.id = :node AND goodbye_time IS NULL AND retired_time IS NULL"""
 _RUNNING_JOB = """SELECT 1 FROM usage_hours JOIN tenants ON tenants.id = tenant
     WHERE hour = :hour AND run = :run AND job != '' AND last >= :last LIMIT 1"""
@@ -93,8 +93,8 @@ async def note_unsent_end(
     last = await transaction.fetch(_LAST_SENDER, node=own.node)
     noted = [loss for loss, _ in RecordReader().each(batch.losses or (), Loss)]
     for run in runs if last else ():
-        record, (store, backlog) = run.sent.record, last[0]
-        if record.kind is not RunKind.LIVE or run.node != own.node or run.revision:
+        record, (last_run, store, backlog) = run.sent.record, last[0]
+        if record.kind is not RunKind.LIVE or run.node != own.node or run.id <= last_run:
             continue
         booked = await booked_before(transaction, own.node, record.start)
         is_new = not record.parent and store != run.store
