@@ -21,9 +21,9 @@ DATABASE = "(database)"  # stands for a node's name, for a loss of the service's
 _LOSSES = """SELECT node, seen_time, accepted_time, body FROM losses
     WHERE node IN (:nodes) ORDER BY time"""
 _WHY = {
-    NodeState.SILENT: "it has not reported since {}, and said no goodbye",
-    NodeState.SENDING: "it has yet to send its records since {}",
-    NodeState.STALLED: "it has recorded nothing since {}; check its store and its clock",
+    NodeState.SILENT: "it has not reported since {} UTC, and said no goodbye",
+    NodeState.SENDING: "it has yet to send its records since {} UTC",
+    NodeState.STALLED: "it has recorded nothing since {} UTC; check its store and its clock",
 }
 
 
@@ -41,7 +41,7 @@ async def completeness_of(
         if node.complete_until >= period[1]:
             continue
         if why := _WHY.get(NodeState(node.state)):
-            missing.append(f"{node.label}: {why.format(f'{utc_minute(node.complete_until)} UTC')}")
+            missing.append(f"{node.label}: {why.format(utc_minute(max(0, node.complete_until)))}")
         elif node.state == NodeState.RETIRED and node.present_until(now) > period[0]:
             retired.add(node.label)
         elif node.state == NodeState.REPORTING:
@@ -65,7 +65,7 @@ async def retire(transaction: Transaction, order: Retirement, now: float) -> Ret
     names = {number: node.spellings for number, node in nodes.items()} | {WHOLE_FLEET: (DATABASE,)}
     chosen, unknown = _matching(names, clean(order.nodes))
     state, time = (NodeState.RETIRED, None) if order.undo else (NodeState.SILENT, now)
-    # The state is tested again, since a node may have returned meanwhile.
+    # A node that has returned meanwhile fails the test of its last contact.
     changed = await transaction.fetch(
         "UPDATE nodes SET retired_time = :time WHERE id IN (:nodes) AND last_contact < :before "
         "RETURNING id",
