@@ -32,7 +32,8 @@ _NAMES = f"""
     CASE WHEN kind % 2 = 0 THEN 'user' || owner % {USERS} ELSE '' END AS "user",
     CASE WHEN kind % 2 = 0 THEN 'account' || owner % {TEAMS} ELSE '' END AS account,
     CASE WHEN kind % 2 = 1 THEN 'work' || owner ELSE '' END AS workload,
-    CASE WHEN kind % 2 = 1 THEN '{{"team": "team' || owner % {TEAMS} || '"}}' ELSE '' END AS labels"""
+    CASE WHEN kind % 2 = 1 THEN '{{"team": "team' || owner % {TEAMS} || '"}}'
+        ELSE '' END AS labels"""
 _GROUP = f"kind + 8 * (1 + CASE WHEN kind % 2 = 0 THEN owner % {USERS} ELSE owner END)"
 _MEASURED = ", ".join(["seconds * 0.37"] * len(CONDITIONS))
 
@@ -73,7 +74,8 @@ ADD_HOUR = f"""INSERT INTO usage_hours
     UNION ALL SELECT :hour, id, 0, key::integer % 8, '0000:' || gpu || '5:00.0', 0, 0, 3600,
         0, 0, 0, 0, 0, 0, 3600, 0, 0, {", ".join(["NULL"] * len(CONDITIONS))}
     FROM runs, generate_series(0, 7) AS gpu ORDER BY 2"""
-NAME_JOB = f"""UPDATE tenants SET job = '{JOB}', "user" = 'ada', account = 'physics', job_start = NULL
+NAME_JOB = f"""UPDATE tenants SET job = '{JOB}', "user" = 'ada',
+        account = 'physics', job_start = NULL
     WHERE id IN (SELECT id FROM stays WHERE slot = 0 AND kind % 4 = 0 AND hours = 24
         AND start BETWEEN :first AND :first + 23 ORDER BY number LIMIT {JOB_NODES})"""
 

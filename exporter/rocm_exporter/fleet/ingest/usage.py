@@ -36,13 +36,17 @@ DAY_SUMS = {
     **{name: f"sum({name})" for name in SUM_COLUMNS},
     "idle": f"sum({IDLE})",
 }
+_GROUPS_OF_HOURS = """SELECT DISTINCT usage_group FROM usage_hours
+    WHERE hour IN (:hours) AND run = :run"""
+_OF_GROUPS = "(:are_all OR usage_group IN (:groups))"
 # Summing again cannot drift, as adding differences would, and a run's day has few rows.
 _SUM_DAY = f"""INSERT INTO usage_days (day, run, usage_group, {", ".join(DAY_SUMS)})
     SELECT CAST(:day AS integer), run, usage_group, {", ".join(DAY_SUMS.values())}
-    FROM usage_hours WHERE hour IN (:hours) AND run = :run GROUP BY run, usage_group
+    FROM usage_hours WHERE hour IN (:hours) AND run = :run AND {_OF_GROUPS}
+    GROUP BY run, usage_group
     ON CONFLICT (day, run, usage_group) {overwriting(list(DAY_SUMS))} RETURNING usage_group"""
-_DROP_EMPTIED_GROUPS = """DELETE FROM usage_days
-    WHERE day = :day AND run = :run AND NOT (usage_group IN (:groups))"""
+_DROP_EMPTIED_GROUPS = f"""DELETE FROM usage_days
+    WHERE day = :day AND run = :run AND {_OF_GROUPS} AND NOT (usage_group IN (:left))"""
 
 # Of the machine that a past was made on, only its clones may have told.
 _BOARDS = """SELECT address, first_seen, model FROM boards
@@ -66,12 +70,13 @@ async def take_usage(
     tenants = await save_tenants(transaction, run, changes, rows, reader)
     if run.sent.record.kind is RunKind.PAST and not all(row.model for row in rows):
         rows = await _with_models(transaction, run.node, rows)
-    changed = {(run.id, row.hour) for row in rows}
+    regrouped: set[_RunHour] = set()
     for tenant in tenants.values():
         if tenant.is_regrouped:
-            changed |= await _regroup(transaction, run.node, tenant)
-    await _save_rows(transaction, run, list(_counted(rows, run.counts_from)), tenants)
-    await _sum_again(transaction, changed)
+            regrouped |= await _regroup(transaction, run.node, tenant)
+    await _sum_again(transaction, regrouped)
+    groups = await _save_rows(transaction, run, list(_counted(rows, run.counts_from)), tenants)
+    await _sum_again(transaction, {(run.id, row.hour) for row in rows}, groups)
 
 
 async def count_only_from(transaction: Transaction, run: int, time: float) -> None:
@@ -97,17 +102,20 @@ async def count_only_from(transaction: Transaction, run: int, time: float) -> No
     await _sum_again(transaction, changed)
 
 
-async def _sum_again(transaction: Transaction, changed: set[_RunHour]) -> None:
+async def _sum_again(
+    transaction: Transaction, changed: set[_RunHour], groups: set[int] | None = None
+) -> None:
+    """Of those groups, or else of all."""
     await transaction.execute_many(
         "INSERT INTO changed_hours VALUES (:hour)", [{"hour": hour} for _, hour in changed]
     )
+    of_groups = {"are_all": groups is None, "groups": list(groups or ())}
     for number, day in sorted({(number, hour // DAY_HOURS) for number, hour in changed}):
         hours = list(range(day * DAY_HOURS, (day + 1) * DAY_HOURS))
-        groups = [
-            group
-            for (group,) in await transaction.fetch(_SUM_DAY, day=day, run=number, hours=hours)
-        ]
-        await transaction.execute(_DROP_EMPTIED_GROUPS, day=day, run=number, groups=groups)
+        values = {"day": day, "run": number, **of_groups}
+        left = [group for (group,) in await transaction.fetch(_SUM_DAY, hours=hours, **values)]
+        if groups != set(left):
+            await transaction.execute(_DROP_EMPTIED_GROUPS, left=left, **values)
 
 
 def _stored(sent: SentUse) -> StoredUse:
@@ -146,13 +154,19 @@ async def _save_rows(
     run: KnownRun,
     rows: Sequence[StoredUse],
     tenants: dict[int, KnownTenant],
-) -> None:
-    """A row whose use has all been taken back goes. Of a key that comes twice, the last counts."""
+) -> set[int]:
+    """A row whose use has all been taken back goes. Of a key that comes twice, the last counts.
+
+    Returns the groups that those hours have, or had.
+    """
+    hours = list({row.hour for row in rows})
+    had = {group for (group,) in await transaction.fetch(_GROUPS_OF_HOURS, hours=hours, run=run.id)}
     groups = {
         (tenant, *rest): UsageGroup.of(tenants[tenant].names if tenant else None, *rest)
         for tenant, *rest in {(row.tenant, row.cluster, row.model) for row in rows}
     }
-    ids = await add_groups(transaction, set(groups.values()))
+    ids = {key: group.id for key, group in groups.items()}
+    await add_groups(transaction, {groups[key] for key in ids if ids[key] not in had})
     saved, emptied = [], []
     for row in {row[:3]: row for row in rows}.values():
         tenant = tenants[row.tenant].id if row.tenant else 0
@@ -160,10 +174,11 @@ async def _save_rows(
         if row.is_empty:
             emptied.append(values)
         else:
-            group = ids[groups[row.tenant, row.cluster, row.model]]
+            group = ids[row.tenant, row.cluster, row.model]
             saved.append(values | dict(zip(_CHANGING, (group, *row.figures), strict=True)))
     await transaction.execute_many(_SAVE_ROW, saved)
     await transaction.execute_many(_DROP_ROW, emptied)
+    return had.union(ids.values())
 
 
 async def _regroup(transaction: Transaction, node: int, tenant: KnownTenant) -> set[_RunHour]:
