@@ -8,6 +8,7 @@ import pytest
 from rocm_exporter.fleet.sender import changes
 from rocm_exporter.fleet.sender.client import FleetClient, SendError
 from rocm_exporter.simulator import tenants
+from rocm_exporter.simulator.workloads import add_process
 from tests.fleet.reports import FleetCommands, held_seconds, iso, report_of, sum_hours
 from tests.reports.conftest import Printed
 from tests.support.billed import pod_at_work, work
@@ -164,6 +165,29 @@ def test_a_stop_during_a_slurm_job_is_no_goodbye(fleet):
     pass_time(fleet, 60)
     found = report_of(fleet, by="account")
     assert (found.complete, held_seconds(found)) == (True, {"physics": pytest.approx(7320, abs=2)})
+
+
+@on_sqlite_only
+def test_an_exporter_that_stops_before_slurmd_is_missed_for_the_jobs_that_follow(fleet):
+    node = fleet.add_node("gpu1", 1, interval=30)
+    hooks = Hooks(node)
+    add_process(node.node.tree, 900, "slurmd", "/system.slice/slurmd.service")
+    pass_time(fleet, 60)
+    node.stop()
+    fleet.run(3600)
+    hooks.prolog(7, [0], job_end_time=int(fleet.now) + 9 * 86400)
+    fleet.run(3 * 86400)
+    hooks.epilog(7)
+    assert not report_of(fleet).complete
+
+    node.restart_exporter()
+    fleet.run(60)
+    node.node.tree.remove("proc/900")
+    node.stop()
+    fleet.run(3600)
+    found = report_of(fleet, by="job")
+    assert (found.complete, held_seconds(found)) == (True, {"7": pytest.approx(3 * 86400, abs=2)})
+    assert found.unknown_gpu_hours == pytest.approx(1, abs=0.01)  # before the job
 
 
 @on_sqlite_only

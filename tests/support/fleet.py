@@ -45,7 +45,8 @@ class FleetNode(Lockstep):
     def restart_exporter(self):
         with mock.patch.dict(os.environ, NODE_NAME=self.name):
             super().restart_exporter()
-        self.sender, self.is_on = Sender(self.fleet.node_settings, lambda: self.store), True
+        settings = replace(self.fleet.node_settings, procfs=self.settings.procfs)
+        self.sender, self.is_on = Sender(settings, lambda: self.store), True
         self.store.hear(None)
 
     def send(self, *, is_stopping=False):

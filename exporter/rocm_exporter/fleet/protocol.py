@@ -103,6 +103,7 @@ class SenderStatus(Frozen, frozen=True, kw_only=True):
     interval: float = 60.0  # between two sends
     has_backlog: bool = False  # its store has more than this batch
     is_stopping: bool = False  # with no backlog, that is its goodbye
+    runs_slurmd: bool = False  # as it stops. Jobs may then go on, so that is no goodbye
 
 
 class Recall(Frozen, frozen=True, kw_only=True):

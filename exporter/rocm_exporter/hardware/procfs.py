@@ -5,7 +5,7 @@ import re
 import time
 from typing import NamedTuple
 
-from rocm_exporter.hardware.files import parse_int, read_or_empty, read_text
+from rocm_exporter.hardware.files import list_names, parse_int, read_or_empty, read_text
 
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 _CGROUP_PATH = re.compile(r"^\d+:[^:\n]*:(/.*)$", re.MULTILINE)
@@ -25,6 +25,11 @@ class ProcessStat(NamedTuple):
 def in_host_pid_namespace(procfs: str) -> bool:
     """KFD names processes by host PID. Only the host's namespace shows kernel threads."""
     return read_text(f"{procfs}/2/comm") == "kthreadd"
+
+
+def is_running(procfs: str, program: str) -> bool:
+    pids = filter(str.isdecimal, list_names(procfs))
+    return any(read_text(f"{procfs}/{pid}/comm") == program for pid in pids)
 
 
 def read_boot_id(procfs: str) -> str:

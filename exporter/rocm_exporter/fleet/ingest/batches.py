@@ -82,7 +82,7 @@ async def _note_contact(
 ) -> bool:
     """Returns whether that is the node's latest run."""
     record, status = run.sent.record, batch.status
-    has_left = status.is_stopping and backlog_since is None
+    has_left = status.is_stopping and not status.runs_slurmd and backlog_since is None
     has_left = has_left and not await gaps.has_running_job(transaction, run)
     noted = await transaction.fetch(
         _NOTE_CONTACT,

@@ -7,11 +7,14 @@ import random
 import time
 from collections.abc import AsyncIterator, Callable
 
+from msgspec.structs import replace
+
 from rocm_exporter import __version__
 from rocm_exporter.fleet.protocol import Receipt, SenderStatus, pack
 from rocm_exporter.fleet.sender.client import FleetClient, SendError
 from rocm_exporter.fleet.sender.memory import memory_in
 from rocm_exporter.fleet.sender.outbox import Offer, Outbox
+from rocm_exporter.hardware.procfs import is_running
 from rocm_exporter.history.report import HistoryError
 from rocm_exporter.model import Feature
 from rocm_exporter.settings import ServeSettings
@@ -46,12 +49,14 @@ class Sender:
 
     def __init__(self, settings: ServeSettings, store: Callable[[], StoreThread | None]) -> None:
         self._client, self._store = FleetClient(settings), store
-        self._interval = settings.fleet_interval
+        self._interval, self._procfs = settings.fleet_interval, settings.procfs
         self._outbox: Outbox | None = None
 
     async def send_all(self, *, is_stopping: bool = False) -> None:
         """Until the service has what the store has. Raises SendError and HistoryError."""
         status = SenderStatus(version=__version__, interval=self._interval, is_stopping=is_stopping)
+        if is_stopping and await asyncio.to_thread(is_running, self._procfs, "slurmd"):
+            status = replace(status, runs_slurmd=True)
         while True:
             outbox = self._current_outbox()
             offer, packed = await asyncio.to_thread(_packed_offer, outbox, status)
