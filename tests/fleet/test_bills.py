@@ -1,23 +1,28 @@
 """The service gives the reports that the nodes give together, and its views agree."""
 
+import asyncio
 import contextlib
 import json
 import random
 import sqlite3
+from urllib.request import Request, urlopen
 
 import msgspec
 import pytest
 
 from rocm_exporter.fleet.bills import report
+from rocm_exporter.fleet.service import bills
+from rocm_exporter.history.report import HistoryError
 from rocm_exporter.model import Container
 from rocm_exporter.reports.keys import KEYS
 from rocm_exporter.reports.merge import merge, question_for_nodes
 from rocm_exporter.reports.prices import Prices
-from rocm_exporter.reports.query import UsageQuery
+from rocm_exporter.reports.query import NodeUsage, UsageQuery
 from rocm_exporter.simulator import cards, nics, tenants
 from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.nic_faults import NIC_FAULTS
 from rocm_exporter.simulator.profiles import boards
+from rocm_exporter.sources import remote
 from rocm_exporter.store.database import FILE_NAME
 from rocm_exporter.store.usage_queries import read_usage
 from rocm_exporter.store.usage_writes import add_hours
@@ -33,9 +38,10 @@ from tests.fleet.reports import (
 )
 from tests.support.billed import pod_at_work, work
 from tests.support.components import CHECKOUT
-from tests.support.fleet import NODE_TOKEN, on_sqlite_only
+from tests.support.fleet import NODE_TOKEN, TOKEN, on_sqlite_only
 from tests.support.holders import Hooks
 from tests.support.stored_use import StoredNode, job
+from tests.support.waiting import wait_for
 
 PAST_HOURS = 60
 ODD = "o'hara; --\x1b<U+0041>:x"
@@ -282,3 +288,27 @@ def test_bad_questions_and_broken_answers_are_refused(fleet, capsys, monkeypatch
     broken = commands.usage()
     assert (broken.status, broken.json["complete"], broken.json["rows"]) == (1, False, [])
     assert "no such table" in broken.err
+
+
+def test_a_slow_report_outlasts_the_usual_wait_and_ends_when_its_reader_leaves(fleet, monkeypatch):
+    ended = []
+
+    async def one_page_only(*_):
+        try:
+            yield NodeUsage(next=report.MORE)
+            await asyncio.sleep(seconds)
+        finally:
+            ended.append(seconds)
+
+    monkeypatch.setattr(bills, "usage_pages", one_page_only)
+    monkeypatch.setattr(bills, "HEARTBEAT_SECONDS", 0.02)
+    seconds, headers = 3600, {"Authorization": f"Bearer {TOKEN}"}
+    for _ in range(4):  # more than there are connections
+        with urlopen(Request(f"{fleet.url}/api/v1/usage", headers=headers)) as answer:
+            assert json.loads(next(line for line in answer if line.strip()))["next"]
+    wait_for(lambda: len(ended) == 4)
+
+    seconds = 1.5
+    monkeypatch.setattr(remote, "USAGE_TIMEOUT_SECONDS", 1)
+    with pytest.raises(HistoryError, match="its answer is cut short"):
+        report_of(fleet)
