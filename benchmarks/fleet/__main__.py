@@ -94,13 +94,13 @@ class FleetBench:
     async def fill(self):
         first, last = FILLED_HOURS[0], FILLED_HOURS[-1]
         await self.sql(tenancy.ADD_GROUPS)
-        await self.sql(tenancy.ADD_STAYS.format(first=first, last=last))
+        await self.sql(tenancy.ADD_TENANCIES.format(first=first, last=last))
         await self.sql("ANALYZE")
         await self.sql(tenancy.ADD_TENANTS)
         await self.sql(tenancy.NAME_JOB, first=first - 1)
         for hour in FILLED_HOURS:
             await self.sql(tenancy.ADD_HOUR, hour=hour)
-        await self.sql("DROP TABLE stays")
+        await self.sql("DROP TABLE tenancies")
         await self.sql("ANALYZE")
         await self.sql(f"""INSERT INTO usage_days (day, run, usage_group, {", ".join(DAY_SUMS)})
             SELECT hour / 24, run, usage_group, {", ".join(DAY_SUMS.values())}

@@ -46,7 +46,7 @@ ADD_GROUPS = f"""INSERT INTO usage_groups
         '', '', '', '', '', '', '', '' FROM generate_series(0, 7) AS kind
     ON CONFLICT DO NOTHING"""
 # Each begins half an hour into an hour. :first and :last are the hours that are filled.
-ADD_STAYS = f"""CREATE UNLOGGED TABLE stays AS
+ADD_TENANCIES = f"""CREATE UNLOGGED TABLE tenancies AS
     SELECT 1000000000 + row_number() OVER (ORDER BY start, run, slot) AS id, *,
         abs(hashint8(start * 100003::bigint + run * 4 + slot)::bigint) % {WORKLOADS} AS owner
     FROM (SELECT id AS run, node, store, key::integer AS number, key::integer % 8 AS kind, slot,
@@ -60,7 +60,7 @@ ADD_TENANTS = f"""INSERT INTO tenants
         CASE WHEN kind % 2 = 0 THEN '' ELSE workload || '-' || id END, namespace,
         CASE WHEN kind % 2 = 0 THEN id::text ELSE '' END, "user", account, '', '', '', '', '',
         CASE WHEN kind % 2 = 0 THEN start * 3600.0 + 1800 END, '', workload, labels
-    FROM (SELECT *, {_NAMES} FROM stays) AS named"""
+    FROM (SELECT *, {_NAMES} FROM tenancies) AS named"""
 ADD_HOUR = f"""INSERT INTO usage_hours
         (hour, run, tenant, usage_group, gpu, peak_bytes, first, last,
             {", ".join(SUM_COLUMNS)}, {", ".join(CONDITIONS)})
@@ -68,7 +68,7 @@ ADD_HOUR = f"""INSERT INTO usage_hours
         seconds, seconds, seconds * 0.8, seconds * 600, 0, 0, 0, 0, 0, {_MEASURED}
     FROM (SELECT *, CASE WHEN start = :hour THEN 1800.0::float ELSE 0 END AS first,
             CASE WHEN :hour IN (start, start + hours) THEN 1800.0::float ELSE 3600 END AS seconds
-        FROM stays WHERE start <= :hour AND start + hours >= :hour) AS held
+        FROM tenancies WHERE start <= :hour AND start + hours >= :hour) AS held
     JOIN (VALUES {", ".join(f"({slot}, '0000:{gpu}5:00.0')" for gpu, slot in enumerate(SLOTS))})
         AS gpus (slot, gpu) USING (slot)
     UNION ALL SELECT :hour, id, 0, key::integer % 8, '0000:' || gpu || '5:00.0', 0, 0, 3600,
@@ -76,7 +76,7 @@ ADD_HOUR = f"""INSERT INTO usage_hours
     FROM runs, generate_series(0, 7) AS gpu ORDER BY 2"""
 NAME_JOB = f"""UPDATE tenants SET job = '{JOB}', "user" = 'ada',
         account = 'physics', job_start = NULL
-    WHERE id IN (SELECT id FROM stays WHERE slot = 0 AND kind % 4 = 0 AND hours = 24
+    WHERE id IN (SELECT id FROM tenancies WHERE slot = 0 AND kind % 4 = 0 AND hours = 24
         AND start BETWEEN :first AND :first + 23 ORDER BY number LIMIT {JOB_NODES})"""
 
 
