@@ -41,7 +41,7 @@ def test_a_ticket_follows_a_serial_through_every_node(fleet):
     inflict(first, "ring_timeout", first.node.gpus[1])
     talk(fleet)
     ticket = ask(fleet, "history", serial).stdout
-    assert f"Component number:           {cards.MI300X.part_number}" in ticket
+    assert f"Part number:           {cards.MI300X.part_number}" in ticket
     assert ticket.count("Was in:") == 2 and "ring_timeout" not in ticket
     _, before, after = (
         ticket.replace("unhealthy: ecc_unc", "|").replace("y: reset_f", "|").split("|")

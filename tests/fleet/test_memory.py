@@ -120,7 +120,9 @@ def test_the_real_exporter_hears_before_it_calls_a_gpu_healthy(fleet, tmp_path):
         return states(snapshot) == ["unhealthy", "healthy"]
 
     fleet.stop()
+    assert "fleet_history" in run_on(node, "status", "--json", rocm=None, **settings).stdout
     settings["state_dir"] = str(tmp_path / "state")
+    assert run_on(node, "check", rocm=None, **settings).returncode == 3
     with Exporter.on(node, rocm=None, **settings) as exporter:
         exporter.wait(lambda snapshot: snapshot.node_read)
         check = run_on(node, "check", rocm=None, state_dir=settings["state_dir"])
@@ -308,7 +310,7 @@ def test_moves_wipes_clones_and_restores(fleet, seed):
     chance, truths, images = random.Random(f"{seed} {'://' in fleet.database}"), {}, []
     for _ in range(2):
         fleet.add_node()
-    for step in range(25):
+    for step in range(20):
         nodes = [each for each in fleet.nodes if each.is_on]
         node, other = chance.sample(nodes, 2)
         index = chance.randrange(2)

@@ -135,6 +135,13 @@ def test_an_unreadable_store_keeps_only_a_drain_that_it_may_know_more_of(
     assert ([*UPDATE, "State=UNDRAIN"] in scontrol.calls) == is_resumed
 
 
+def test_a_drain_stays_until_the_fleet_service_has_told_of_the_boards(scontrol, health):
+    scontrol.shows(SHOWN["ours"].replace("ecc_uncorrectable", "lost"))
+    exporter = ExporterState(features={"fleet_history": Feature(False)})
+    done = health([HEALTHY], "--resume", exporter=exporter)
+    assert (done.exit_code, scontrol.calls) == (0, []) and "fleet service" in done.output
+
+
 def test_an_operators_words_go_back_as_they_came(scontrol, health):
     words = '$(date) `id` caf\udce9 "6.12"'
     scontrol.shows(SHOWN["operator_reboot_pending"].replace("new kernel", words))

@@ -3,9 +3,11 @@
 import logging
 import time
 
+from msgspec.structs import replace
+
 from rocm_exporter.cli import event_loop
 from rocm_exporter.cli.options import open_source
-from rocm_exporter.model import Snapshot
+from rocm_exporter.model import Feature, Snapshot
 from rocm_exporter.settings import ServeSettings
 from rocm_exporter.sources.tenant import TenantFilter
 from rocm_exporter.tenants.lookup import TIMEOUT_SECONDS
@@ -56,4 +58,13 @@ async def _sample(settings: ServeSettings, with_names: bool) -> Snapshot:
             is_whole = snapshot.node_read and not snapshot.nics_pending
             if is_whole or waited > SETTLE_DEADLINES * settings.deadline:
                 break
-        return source.snapshot
+        return _with_fleets_state(source.snapshot) if settings.fleet_url else source.snapshot
+
+
+def _with_fleets_state(snapshot: Snapshot) -> Snapshot:
+    """Only a lasting store has what the service has told."""
+    features = snapshot.exporter.features
+    if features.get("store") == Feature(True):
+        return snapshot
+    features = {**features, "fleet_history": Feature(False, "there is no store that has its word")}
+    return replace(snapshot, exporter=replace(snapshot.exporter, features=features))

@@ -103,7 +103,12 @@ def _node_source(
 
         return RemoteSampler(settings.url, settings.remote, settings.interval, namespace)
     values = msgspec.to_builtins(settings)
-    return sampler(**{name: values[name] for name in SamplerSettings.__struct_fields__})
+    made = sampler(**{name: values[name] for name in SamplerSettings.__struct_fields__})
+    if settings.fleet_url:  # also for a command, which may run before a new image's exporter
+        from rocm_exporter.sources.sampler import expect_fleet
+
+        expect_fleet(made)
+    return made
 
 
 def _refuse_local_flags(flags: Mapping[str, str | None], settings: ServeSettings) -> None:

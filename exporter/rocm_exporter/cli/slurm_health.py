@@ -20,7 +20,7 @@ from rocm_exporter.slurm.decision import (
 from rocm_exporter.slurm.node import SlurmNode
 from rocm_exporter.slurm.reason import describe
 from rocm_exporter.slurm.scontrol import Scontrol, ScontrolError
-from rocm_exporter.views.schedulable import lacks_history
+from rocm_exporter.views.schedulable import awaits_fleet, lacks_history
 
 
 class _UnknownHealth(click.ClickException):
@@ -58,6 +58,8 @@ def health(resume: bool, node: str | None, **flags: str | None) -> None:
             outcome = _carry_out(when_unhealthy(shown, fault), shown, scontrol)
         elif report.state == UNKNOWN or not snapshot.node_read:
             raise _UnknownHealth(report.summary)
+        elif report.state == HEALTHY and resume and awaits_fleet(snapshot):
+            outcome = "left as it is, since the fleet service has yet to tell of its boards"
         elif report.state == HEALTHY and resume:
             shown = scontrol.show()
             step = when_healthy(shown, lacks_history=lacks_history(snapshot))

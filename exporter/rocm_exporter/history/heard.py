@@ -38,7 +38,7 @@ class FleetMemory(Frozen, frozen=True, kw_only=True):
 
 
 class FromFleet(NamedTuple):
-    is_expected: bool | None = None  # None for a command, which cannot tell
+    is_expected: bool | None = None  # None for a command that cannot tell
     memory: FleetMemory | None = None
 
 

@@ -90,7 +90,12 @@ def _service(gpu: Gpu, is_current: bool) -> GpuService:
 
 def lacks_history(snapshot: Snapshot) -> bool:
     """So keep out what is out for `STORED_REASONS`, and nothing more."""
-    return has_unread_store(snapshot) or "fleet_history" in snapshot.exporter.features
+    return has_unread_store(snapshot) or awaits_fleet(snapshot)
+
+
+def awaits_fleet(snapshot: Snapshot) -> bool:
+    """The node may have been re-imaged, and so may not even know which boards it should have."""
+    return "fleet_history" in snapshot.exporter.features
 
 
 def has_unread_store(snapshot: Snapshot) -> bool:

@@ -121,7 +121,7 @@ class Outbox:
         )
         recall = Recall(heard=boot.heard if boot else 0, open_findings=tuple(keys))
         has_news = batch.boards or batch.cordons or batch.acknowledgements
-        if has_news or not batch.sequence % RECALL_BATCHES:
+        if has_news or not (batch.sequence + _phase(database)) % RECALL_BATCHES:
             self._answered = None
         return None if recall == self._answered else recall
 
@@ -165,8 +165,9 @@ def _small_records(
     database: sqlite3.Connection, boards: list[BoardRecord], is_stopping: bool
 ) -> Iterator[tuple[str, object, object]]:
     """Each with its field of a batch, and the part of it whose change is worth a send."""
+    phase = _phase(database) % LAST_SEEN_SECONDS
     for board in boards:
-        seen = (board.last_seen or 0) // LAST_SEEN_SECONDS
+        seen = ((board.last_seen or 0) + phase) // LAST_SEEN_SECONDS
         stays = tuple(replace(stay, end=0) for stay in board.stays[-1:])
         lasting = replace(board, last_seen=seen, stays=stays)
         lasting.last_occupants, lasting.incident, lasting.awaited_until = (), None, None
@@ -182,6 +183,11 @@ def _small_records(
             yield "acknowledgements", (key, Raw(body)), SentAcknowledgement(key, Raw(body))
     for count in database.execute("SELECT since, gpus FROM gpu_counts"):
         yield "gpu_counts", count, count
+
+
+def _phase(database: sqlite3.Connection) -> int:
+    """So that what each node does only now and then does not fall into one minute for all."""
+    return key_of(boot.hostname) if (boot := queries.last_boot(database)) else 0
 
 
 def _sent_run(run: StoredRun) -> SentRun:

@@ -18,7 +18,7 @@ from rocm_exporter.hardware.procfs import is_running
 from rocm_exporter.history.report import HistoryError
 from rocm_exporter.model import Feature
 from rocm_exporter.settings import ServeSettings
-from rocm_exporter.sources.sampler import Sampler, expect_fleet, store_of
+from rocm_exporter.sources.sampler import Sampler, store_of
 from rocm_exporter.sources.source import status_of
 from rocm_exporter.sources.status import Link
 from rocm_exporter.store.thread import StoreThread
@@ -144,7 +144,6 @@ class Sender:
 async def sending(settings: ServeSettings, sampler: Sampler) -> AsyncIterator[None]:
     """Enter it before the sampler, so that the goodbye has the last sample."""
     sender, links = Sender(settings, lambda: store_of(sampler)), status_of(sampler).links
-    expect_fleet(sampler)
 
     def report(feature: Feature) -> None:
         if feature.up != links.get(Link.FLEET, Feature(True)).up:
