@@ -4,6 +4,7 @@ Each seed is one fleet's story. `make test-fleets` tells many more.
 """
 
 import contextlib
+import math
 import os
 import random
 import shutil
@@ -12,6 +13,7 @@ from dataclasses import dataclass, field
 import pytest
 
 from rocm_exporter.fleet.sender.client import FleetClient, SendError
+from rocm_exporter.pipeline.counters import longest_step
 from rocm_exporter.simulator import tenants
 from rocm_exporter.simulator.workloads import Workload
 from rocm_exporter.store import backups
@@ -23,8 +25,9 @@ from tests.support.holders import Hooks
 STEPD = "sys/fs/cgroup/system.slice/slurmstepd.scope"
 SEEDS = range(int(os.environ.get("FLEETS", "1")))
 INTERVAL, ROUNDS, MOST_NODES = 30, 45, 3
-# A hold that only memory shows is known to within half an interval at each end and each break.
-DOUBT_SECONDS = INTERVAL / 2 + 1
+# A hold that only memory shows is known to within half an interval at each end. If it ends while
+# the exporter is down, it is given half of the longest step.
+DOUBT_SECONDS, DOUBT_AT_A_BREAK = INTERVAL / 2 + 1, longest_step(INTERVAL) / 2 + 1
 
 
 @dataclass
@@ -34,6 +37,9 @@ class TrueUse:
     process: Workload
     start: float
     end: float | None = None
+    has_record: bool = False  # of Slurm's hooks, which makes it exact
+    is_masked: bool = False  # a restore has brought back the record of its GPU's last job
+    overrun: float = 0.0  # the node bills a job with no epilog until its boot was last seen
 
 
 @dataclass(eq=False)
@@ -52,6 +58,7 @@ class Machine:
     sent_until: float = 0.0
     off_since: float | None = None
     backup: tuple | None = None  # a folder, and its time
+    revived: list = field(default_factory=list)  # ended jobs that its last restore has as running
     has_left: bool = False
 
     @property
@@ -128,7 +135,9 @@ class Story:
                     names = f"lab/p{number}/main", None
                     bench.look_up()
                 process = work(bench, cgroup, index, self.chance.choice([0.5, 1.0]))
-                machine.uses.append(TrueUse(*names, process, bench.wall))
+                machine.uses.append(
+                    TrueUse(*names, process, bench.wall, has_record=bool(machine.hooks))
+                )
 
     def is_rested(self, machine, gpu):
         return all(u.end < machine.bench.wall for u in machine.uses if u.process.gpu is gpu)
@@ -169,6 +178,8 @@ class Story:
 
     def reboot(self, machine):
         since = machine.bench.wall
+        for use in machine.revived:
+            use.overrun = since - use.end
         self.end_all(machine)
         machine.bench.reboot(INTERVAL)
         self.resume(machine, since)
@@ -183,18 +194,27 @@ class Story:
 
     def restore(self, machine):
         """By `store restore`, or as a snapshot of the disk is."""
-        if machine.backup:
-            (image, time), bench = machine.backup, machine.bench
-            if self.chance.random() < 0.5:
-                bench.wipe(image)
-            else:
-                bench.kill()
-                backups.restore(bench.folder, image / "backup", overrides_newer=True)
-                bench.restart_exporter()
-            self.forget(machine, time)
+        if not machine.backup:
+            self.back_up(machine)
+            self.fleet.run(4 * INTERVAL)
+            self.send(machine)
+        (image, time), bench = machine.backup, machine.bench
+        if self.chance.random() < 0.5:
+            bench.wipe(image)
+        else:
+            bench.kill()
+            backups.restore(bench.folder, image / "backup", overrides_newer=True)
+            bench.restart_exporter()
+        machine.revived = [u for u in machine.uses if u.job and u.start <= time <= (u.end or 0)]
+        ended = [use.process.gpu for use in machine.revived]
+        for use in machine.running:
+            use.is_masked |= use.process.gpu in ended
+        self.forget(machine, time)
 
     def forget(self, machine, since):
         """Only the service still has that time, so an earlier copy of its database has lost it."""
+        for use in machine.uses:
+            use.has_record &= (use.end or math.inf) < since
         if self.saved_database:
             self.saved_database[1].append((machine, since, machine.bench.wall))
         if machine.sent_until == machine.born:
@@ -204,7 +224,9 @@ class Story:
 
     def clone(self, machine):
         if len(self.present) < MOST_NODES:
-            self.come(self.image_of(machine), self.chance.choice([machine.bench.name, "c"]))
+            image = self.image_of(machine)
+            self.fleet.run(INTERVAL)
+            self.come(image, self.chance.choice([machine.bench.name, "c"]))
 
     def image_of(self, machine):
         image = self.fleet.folder / f"image{next(self.numbers)}"
@@ -302,16 +324,17 @@ def test_the_bill_is_true_or_its_lack_shows(fleet, seed, request):
         true = use.end - use.start
         blind = seconds_within(machine.blind, use.start - INTERVAL, use.end + INTERVAL)
         breaks = sum(use.start <= time <= use.end + INTERVAL for time in machine.breaks)
-        doubt = 1 if use.job else 2 * DOUBT_SECONDS
+        doubt = 1 if use.has_record else DOUBT_SECONDS + DOUBT_AT_A_BREAK
         least = true - blind - doubt - breaks * DOUBT_SECONDS
-        assert least <= held.get(use.id, 0) <= true + doubt, use
+        assert (0 if use.is_masked else least) <= held.get(use.id, 0), use
+        assert held.get(use.id, 0) <= true + doubt + use.overrun, use
         assert busy.get(use.id, 0) <= use.process.true_busy_seconds + DOUBT_SECONDS, use
         exact += not blind
         if (lack := least + blind - held.get(use.id, 0)) > 0 and use.start > machine.unheard_until:
             period = use.start - INTERVAL, use.end + INTERVAL
             then = report_of(fleet, since=period[0], until=period[1])
             if then.complete:
-                assert lack <= seconds_within(machine.unrecorded, *period), use
+                assert use.is_masked or lack <= seconds_within(machine.unrecorded, *period), use
                 assert lack <= then.unknown_gpu_hours * 3600, use
     assert exact > len(uses) / 10
 
