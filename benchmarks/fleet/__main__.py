@@ -1,4 +1,4 @@
-"""The fleet service on PostgreSQL at its default settings. Give numbers of nodes as arguments.
+"""The fleet service on PostgreSQL at its defaults. Give numbers of nodes, from 200, as arguments.
 
 The service and `usage` are the real commands. The past is written in SQL: every row of the last two
 days, and for the rest of the month copies of a day's sums, which is all that a bill reads of it.

@@ -7,15 +7,20 @@ makes 31 tenants a day. Half the nodes run Slurm jobs, and half run pods.
 import json
 
 import msgspec
+from msgspec.structs import replace
 
 from rocm_exporter.fleet.protocol import (
     Batch,
+    Recall,
     RunChanges,
     SentRun,
     SentTenant,
     SentUse,
     pack,
 )
+from rocm_exporter.fleet.sender.outbox import LAST_SEEN_SECONDS, RECALL_BATCHES
+from rocm_exporter.history.records import BoardRecord
+from rocm_exporter.model import GpuInfo
 from rocm_exporter.store.runs import RunKind, RunRecord
 from rocm_exporter.store.usage_rows import SUM_COLUMNS
 from rocm_exporter.usage.conditions import CONDITIONS
@@ -51,7 +56,7 @@ ADD_TENANCIES = f"""CREATE UNLOGGED TABLE tenancies AS
         abs(hashint8(start * 100003::bigint + run * 4 + slot)::bigint) % {WORKLOADS} AS owner
     FROM (SELECT id AS run, node, store, key::integer AS number, key::integer % 8 AS kind, slot,
             (ARRAY{list(STAY_HOURS)})[(key::integer / 2 + slot) % {len(STAY_HOURS)} + 1] AS hours
-        FROM runs, generate_series(0, 3) AS slot) AS slots,
+        FROM runs, generate_series(0, 3) AS slot WHERE kind = 'live') AS slots,
         generate_series({{first}} - 1 - number % hours, {{last}}, hours) AS start"""
 ADD_TENANTS = f"""INSERT INTO tenants
     SELECT id, node, store, id, start, start + hours,
@@ -73,7 +78,7 @@ ADD_HOUR = f"""INSERT INTO usage_hours
         AS gpus (slot, gpu) USING (slot)
     UNION ALL SELECT :hour, id, 0, key::integer % 8, '0000:' || gpu || '5:00.0', 0, 0, 3600,
         0, 0, 0, 0, 0, 0, 3600, 0, 0, {", ".join(["NULL"] * len(CONDITIONS))}
-    FROM runs, generate_series(0, 7) AS gpu ORDER BY 2"""
+    FROM runs, generate_series(0, 7) AS gpu WHERE kind = 'live' ORDER BY 2"""
 NAME_JOB = f"""UPDATE tenants SET job = '{JOB}', "user" = 'ada',
         account = 'physics', job_start = NULL
     WHERE id IN (SELECT id FROM tenancies WHERE slot = 0 AND kind % 4 = 0 AND hours = 24
@@ -89,6 +94,7 @@ class MadeUpNode:
 
     def __init__(self, number: int, start: float) -> None:
         self._number, self._sequence, self._revision = number, 0, 0
+        self._model = MODELS[number // 4 % 2]
         self._record = RunRecord(
             id=str(number),
             kind=RunKind.LIVE,
@@ -100,7 +106,9 @@ class MadeUpNode:
 
     def greeting(self) -> bytes:
         start = self._record.start
-        return self._packed(start, gpu_counts=[_raw((start, len(SLOTS)))])
+        return self._packed(
+            start, boards=self._boards(start), gpu_counts=[_raw((start, len(SLOTS)))]
+        )
 
     def minute(self, hour: int, minute: int) -> bytes:
         """The totals at that minute's end. A slot changes hands at a minute of its own."""
@@ -113,13 +121,25 @@ class MadeUpNode:
             sums = [seconds, seconds, seconds * 0.8, seconds * 600, 0, 0, 0, 0, 0]
             use = 10**11, now - seconds, now, sums, [seconds * 0.37] * len(CONDITIONS)
             nobodys = 0, 0, now, [0, 0, 0, 0, 0, 0, now, 0, 0], [None] * len(CONDITIONS)
-            place = f"0000:{gpu}5:00.0", MODELS[self._number // 4 % 2], self._record.cluster
+            place = f"0000:{gpu}5:00.0", self._model, self._record.cluster
             changes.usage += [_raw(SentUse(hour, tenant, *place, *use))]
             changes.usage += [_raw(SentUse(hour, 0, *place, *nobodys))]
             named.add(tenant)
         changes.tenants = [_raw(SentTenant(each, self._names(each))) for each in named]
         self._revision += 1
-        return self._packed(hour * 3600 + now, changes=[changes])
+        until, turn = hour * 3600 + now, minute + self._number
+        boards = [] if turn % (LAST_SEEN_SECONDS // 60) else self._boards(until)
+        recall = None if turn % RECALL_BATCHES else Recall()
+        return self._packed(until, changes=[changes], boards=boards, recall=recall)
+
+    def _boards(self, now: float) -> list[msgspec.Raw]:
+        boards = []
+        for gpu in range(len(SLOTS)):
+            serial = str(692_412_000_000 + 10 * self._number + gpu)
+            info = GpuInfo(index=gpu, serial=serial, unique_id=serial[::-1], model=self._model)
+            seen = {"first_seen": self._record.start, "last_seen": now}
+            boards.append(_raw(BoardRecord(id=gpu, address=f"0000:{gpu}5:00.0", info=info, **seen)))
+        return boards
 
     def _names(self, tenant: int) -> dict[str, str]:
         owner = hash((self._number, tenant)) % WORKLOADS
@@ -136,10 +156,12 @@ class MadeUpNode:
             "labels": json.dumps({"team": f"team{owner % TEAMS}"}),
         }
 
-    def _packed(self, until: float, **records: list) -> bytes:
+    def _packed(self, until: float, **records: object) -> bytes:
         self._sequence += 1
         run = SentRun(record=self._record, revision=self._revision, until=until)
+        before = replace(self._record, id=f"before{self._number}", kind=RunKind.CATCH_UP)
+        runs = [SentRun(record=before, revision=0, until=before.start), run]
         numbers = {"sequence": self._sequence, "follows": self._sequence - 1}
         return pack(
-            Batch(store=f"store{self._number}", run=run.record.id, runs=[run], **numbers, **records)
+            Batch(store=f"store{self._number}", run=run.record.id, runs=runs, **numbers, **records)
         )

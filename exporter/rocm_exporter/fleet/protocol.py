@@ -179,7 +179,8 @@ def unpack(body: bytes) -> Batch:
         raise LargeBatchError
     if not inflater.eof:
         raise BadBatchError("the batch is cut short")
-    text = _ESCAPES.sub(lambda found: found[1] or b"<U+%s>" % found[2].upper(), text)
+    if b"\\u" in text:  # few have any, and this is far quicker
+        text = _ESCAPES.sub(lambda found: found[1] or b"<U+%s>" % found[2].upper(), text)
     try:
         version = msgspec.json.decode(text, type=_OfAnyVersion).version
         batch = msgspec.json.decode(text, type=Batch) if version == VERSION else None
