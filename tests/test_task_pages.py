@@ -8,7 +8,7 @@ To have a page tested, add it to TASK_PAGES. The convention:
   command are its output, standard error included. `$ echo $?` shows the last exit status.
 - A line of `...` stands for any number of lines. Blank lines and the width of spaces are ignored.
 - `$ rocm-exporter demo` runs until the page ends, and its output is its log. In later commands,
-  `localhost:9477` and `/tmp/rocm-exporter-ANYTHING/state` stand for its address and its store.
+  `localhost:947[79]` and `/tmp/rocm-exporter-ANYTHING/state` stand for its address and store.
 - With no demo, the output must be the page's exactly. With one, a command is repeated until it
   gives the page's output, and what VARYING lists may differ. Other whole numbers may not.
 """
@@ -27,7 +27,7 @@ from docs.generate import DOCS
 from tests.support.processes import COMMAND, Exporter
 from tests.support.waiting import LIMIT_SECONDS, wait_for
 
-TASK_PAGES = ["on-call.md", "billing.md", "migration.md"]
+TASK_PAGES = ["on-call.md", "billing.md", "migration.md", "fleet.md"]
 
 STORE = r"/\S*/rocm-exporter-\w+/state"
 VARYING = {
@@ -86,9 +86,10 @@ class Reader(ExitStack):
 
     def run(self, command):
         if self.demo:
-            store = wait_for(lambda: re.search(STORE, self.demo.log))[0]
-            command = re.sub(STORE, store, command)
-            command = command.replace("localhost:9477", self.demo.url.removeprefix("http://"))
+            command = re.sub(
+                STORE, lambda _: wait_for(lambda: re.search(STORE, self.demo.log))[0], command
+            )
+            command = re.sub("localhost:947[79]", self.demo.url.removeprefix("http://"), command)
         done = subprocess.run(
             ["bash", "-c", f"(exit {self.status}); {command}"],
             cwd=DOCS.parent,

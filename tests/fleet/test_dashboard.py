@@ -11,6 +11,7 @@ from dataclasses import replace
 import asyncpg
 import pytest
 
+from docs.generate import DOCS
 from rocm_exporter.simulator import fleet_story as story
 from tests.deploy.rules import DASHBOARDS
 from tests.support.demo_fleet import HOSTILE, held_hours, story_with_a_hostile_team, tell
@@ -44,9 +45,9 @@ def told(postgres):
         fleet.story[2] = replace(fleet.story[2], cluster=HOSTILE)
         tell(fleet, fleet.story)
         fleet.query("UPDATE nodes SET send_interval = 3600")  # or all would be silent by now
-        views = fleet.query("SELECT viewname FROM pg_views WHERE schemaname = 'public'")
+        grant = re.search(r"GRANT [^;]* TO", (DOCS / "fleet.md").read_text())[0]
         fleet.query("CREATE ROLE panels LOGIN")
-        fleet.query(f"GRANT SELECT ON {', '.join(name for (name,) in views)} TO panels")
+        fleet.query(f"{grant} panels")
         yield fleet
     postgres.drop_database(url)
 
