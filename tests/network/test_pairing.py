@@ -6,7 +6,7 @@ import pytest
 
 from rocm_exporter.hardware.messages import ReadRequest
 from rocm_exporter.network.reader import NetworkReader
-from rocm_exporter.pipeline.nics import NicStage
+from rocm_exporter.pipeline.nics import NicStage, _has_traffic
 from rocm_exporter.simulator import cards, nics, pci
 from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.simulator.tree import Tree
@@ -136,3 +136,21 @@ def test_a_port_that_has_never_been_up_is_nobodys(lockstep):
     assert served(bench) == {(gpu.address, "cxi0", "PHB") for gpu in gpus}
     bench.node.nics[1].set_link(up=True)
     assert served(bench) == {(gpu.address, f"cxi{n}", "PHB") for gpu in gpus for n in (0, 1)}
+
+
+def test_a_virtual_functions_traffic_is_the_gpus(lockstep):
+    bench = lockstep(boards(cards.MI300X, 1), rocm=None, nic_card=nics.CONNECTX7_ROCE)
+    (physical,) = bench.node.nics
+    bench.node.replug_nic(
+        nics.in_slot(physical.card, 9, physical_function=physical.folder, load=0.5)
+    )
+    assert _has_traffic(bench.run(15).nics)
+
+
+def test_a_port_of_unknown_speed_keeps_its_gpu(lockstep):
+    """Only the netdev gives a Thor's speed, and a pod may have had that from the start."""
+    bench = lockstep(boards(cards.MI300X, 2), rocm=None, nic_card=nics.THOR2)
+    taken = bench.node.nics[0]
+    taken.netdev_in_pod = "net1"
+    bench.node.replug_nic(taken)
+    assert served(bench) == {(each.gpu.address, each.name, "PXB") for each in bench.node.nics}

@@ -61,12 +61,14 @@ def nearest(
 ) -> dict[str, dict[str, str]]:
     """Gives each GPU the ports with the most bandwidth to it, and of those the nearest.
 
-    All three are by port. The result has the kind of path to each of the port's GPUs.
+    All three are by port. The result has the kind of path to each of the port's GPUs. A speed of 0
+    is unknown, as while a pod has the netdev, and is taken for the fastest.
     """
+    fastest = max(speeds.values(), default=0)
     ranks: dict[str, dict[str, tuple[float, int]]] = {}  # by GPU and port
     for port, speed in speeds.items():
         for gpu, path in paths[port].items():
-            bandwidth = min(speed, path.most_bytes_per_second)
+            bandwidth = min(speed or fastest, path.most_bytes_per_second)
             ranks.setdefault(gpu, {})[port] = bandwidth, -KINDS.index(path.kind)
     pairs: dict[str, dict[str, str]] = {}
     for gpu, own in sorted(ranks.items()):

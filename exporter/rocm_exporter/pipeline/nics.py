@@ -23,7 +23,6 @@ from rocm_exporter.supervision.events import Round
 from rocm_exporter.usage.types import GpuLoad, GpuNetwork
 
 WRAP = 2**32
-UNKNOWN_SPEED = 10e9 / 8  # what RCCL takes it for
 TRAFFIC_BYTES_PER_SECOND = 1e6
 
 
@@ -78,7 +77,7 @@ class PortTracker:
         if port.state is None:
             return
         if port.state == LINK_UP:
-            speed = port.speed_bytes_per_second or UNKNOWN_SPEED
+            speed = port.speed_bytes_per_second or 0
             self.totals.best_speed = max(speed, self.totals.best_speed or 0)
         # A pod that takes the netdev, or gives it back, resets the link.
         is_in_use = has_carried_rdma(self._readings) and port.netdev == self.totals.netdev
@@ -178,7 +177,7 @@ class NicStage:
     def facts(self, now: float) -> NetworkFacts:
         trackers = sorted(self._trackers.items())
         pairs = nearest(
-            {key: each.totals.best_speed for key, each in trackers if each.totals.best_speed},
+            {key: speed for key, each in trackers if (speed := each.totals.best_speed) is not None},
             {key: each.nic.paths for key, each in trackers},
         )
         ports = {key: each.facts(now, pairs.get(key, {})) for key, each in trackers}
@@ -214,9 +213,7 @@ class NicStage:
 def with_network(loads: Sequence[GpuLoad], network: NetworkFacts) -> Sequence[GpuLoad]:
     """Where no NIC's nearest GPUs are known, any GPU may use any NIC."""
     ports = [port for port in network.ports.values() if port.nic.gpus] or network.ports.values()
-    rates = [port.nic.readings.transmit_bytes_per_second for port in ports if port.nic.readings]
-    known = [rate for rate in rates if rate is not None]
-    has_traffic = max(known) >= TRAFFIC_BYTES_PER_SECOND if known else None
+    has_traffic = _has_traffic([port.nic for port in network.ports.values()])
     losses = [(port.lost_link_after, port.nic.gpus) for port in ports if port.lost_link_after]
 
     def network_of(gpu: str) -> GpuNetwork:
@@ -224,3 +221,12 @@ def with_network(loads: Sequence[GpuLoad], network: NetworkFacts) -> Sequence[Gp
         return GpuNetwork(has_traffic, max(own, default=None))
 
     return [replace(load, network=network_of(load.address)) for load in loads] if ports else loads
+
+
+def _has_traffic(nics: Sequence[Nic]) -> bool | None:
+    """A virtual function has counts of its own, and is paired with no GPU."""
+    if any(nic.gpus for nic in nics):
+        nics = [nic for nic in nics if nic.gpus or nic.info.virtual_function]
+    rates = [nic.readings.transmit_bytes_per_second for nic in nics if nic.readings]
+    known = [rate for rate in rates if rate is not None]
+    return max(known) >= TRAFFIC_BYTES_PER_SECOND if known else None
