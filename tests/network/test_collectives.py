@@ -152,3 +152,34 @@ def test_a_node_without_a_fabric_hears_nothing(fabric, count):
         nic.load = 0
     bench.node.tree.write("proc/sys/kernel", {"numa_balancing": 1})
     assert findings(bench) == []
+
+
+@pytest.mark.parametrize("driver", ["vfio-pci", "mlx5_vfio_pci"])
+def test_acs_that_keeps_guests_apart_is_to_stay(bench, driver):
+    tree, nic = bench.node.tree, bench.node.nics[0]
+    tree.write(pci.above(nic.folder), {"config": config(LINUXS_DEFAULT)})
+    tree.write(f"sys/bus/pci/drivers/{driver}", {"new_id": ""})
+    assert findings(bench)[0].startswith("PROBLEM ACS")  # the module alone tells nothing
+    pci.bind(tree, f"{pci.above(nic.folder)}/{nic.address[:-1]}2", driver)
+    (note,) = findings(bench)
+    assert re.match("note ACS .*guests", note)
+    assert "setpci" not in note
+
+
+def test_a_link_is_not_blamed_while_its_ports_speed_is_unknown(bench):
+    nic = bench.node.nics[0]
+    nic.load = 0.5
+    bench.node.tree.write(nic.folder, {"current_link_width": 8})
+    bench.run(10)
+    nic.set_link(up=False)
+    (note,) = findings(bench)
+    assert re.match("note PCIe links .*has 8 lanes", note)
+
+
+def test_a_lost_gpu_is_not_taken_for_a_guests(bench):
+    bench.sample()
+    gpu = bench.node.gpus[0]
+    gpu.on_bus = False
+    bench.node.replug(gpu)
+    assert gpu.address in {each.address for each in bench.run(60).gpus}
+    assert findings(bench) == []

@@ -1,5 +1,6 @@
 """What slows collective calls between nodes, after AMD's guide to cluster networking."""
 
+import glob
 from collections.abc import Iterator, Mapping
 
 import msgspec
@@ -30,16 +31,16 @@ def diagnose_collectives(
     nics = [nic for nic in snapshot.nics if _is_for_collectives(nic)]
     if not nics or not snapshot.gpus:
         return
-    each = [(gpu.address, _pairing(gpu, snapshot)) for gpu in snapshot.gpus]
-    yield from for_gpus(each, len(snapshot.gpus))
+    count = len(snapshot.gpus)
+    yield from for_gpus([(g.address, _pairing(g, snapshot)) for g in snapshot.gpus if g.up], count)
     if is_remote:
         yield Diagnosis(NOTE, "PCIe", "to check ACS, the IOMMU and the links, leave out --url")
         return
     yield _numa_balancing(settings.procfs)
     if " hypervisor" in _cpu_flags(settings.procfs):
-        yield from for_gpus([(gpu.address, _IN_A_GUEST) for gpu in snapshot.gpus], len(each))
+        yield from for_gpus([(gpu.address, _IN_A_GUEST) for gpu in snapshot.gpus], count)
     else:
-        yield from for_gpus(_paths(snapshot, nics, settings), len(each))
+        yield from for_gpus(_paths(snapshot, nics, settings), count)
 
 
 def _is_for_collectives(nic: Nic) -> bool:
@@ -89,10 +90,13 @@ def _paths(
     order = SurveyPaths(settings.sysfs, sorted(pairs))
     records = run_probe(order, settings.deadline).records if pairs else []
     found = dict(msgspec.json.decode(r, type=tuple[tuple[str, str], PathSurvey]) for r in records)
+    has_guests = bool(glob.glob("bus/pci/drivers/*vfio*/*:*", root_dir=settings.sysfs))
     for gpu in snapshot.gpus:
         own = [nic for nic in nics if gpu.address in nic.gpus]
         keys = [(gpu.address, nic.info.address or "") for nic in own]
-        if own and gpu.address not in awake:
+        if not own:
+            continue
+        if gpu.address not in awake:
             diagnoses = [Diagnosis(NOTE, "PCIe", f"{_UNCHECKED}: it is asleep or does not answer")]
         elif not found.keys() >= set(keys):
             diagnoses = [Diagnosis(NOTE, "PCIe", f"{_UNCHECKED}: a read of them did not end")]
@@ -100,18 +104,21 @@ def _paths(
             diagnoses = [_IN_A_GUEST]
         else:
             surveys = [(nic, found[key]) for nic, key in zip(own, keys, strict=True)]
-            diagnoses = list(_judged(gpu, surveys)) if own else []
+            diagnoses = list(_judged(gpu, surveys, has_guests))
         yield from ((gpu.address, each) for each in diagnoses)
 
 
-def _judged(gpu: Gpu, surveys: list[tuple[Nic, PathSurvey]]) -> Iterator[Diagnosis]:
+def _judged(
+    gpu: Gpu, surveys: list[tuple[Nic, PathSurvey]], has_guests: bool
+) -> Iterator[Diagnosis]:
     if redirects := {port: r for _, each in surveys for port, r in each.redirects.items()}:
-        yield _acs(redirects)
+        yield _acs(redirects, has_guests)
     yield _iommu({mode for _, each in surveys for mode in each.iommu_modes})
-    narrow = [f.evidence for f in gpu.health.findings if f.reason == "pcie_width"]
-    narrow += sorted({words for nic, each in surveys for words in _bottlenecks(nic, each)})
+    narrow = {f.evidence: PROBLEM for f in gpu.health.findings if f.reason == "pcie_width"}
+    narrow |= sorted(found for nic, each in surveys for found in _bottlenecks(nic, each))
     if narrow:
-        yield Diagnosis(PROBLEM, "PCIe links", "; ".join(narrow), fix=_LINK_FIX)
+        level = PROBLEM if PROBLEM in narrow.values() else NOTE
+        yield Diagnosis(level, "PCIe links", "; ".join(narrow), fix=_LINK_FIX)
     elif any(None in each.slowed_links for _, each in surveys):
         yield Diagnosis(
             NOTE, "PCIe links", "not checked: one on the way to its NICs gives no width"
@@ -120,16 +127,17 @@ def _judged(gpu: Gpu, surveys: list[tuple[Nic, PathSurvey]]) -> Iterator[Diagnos
         yield Diagnosis(OK, "PCIe links", "none on the way to its NICs is narrow")
 
 
-def _acs(redirects: Mapping[str, bool | None]) -> Diagnosis:
+def _acs(redirects: Mapping[str, bool | None], has_guests: bool) -> Diagnosis:
     if ports := sorted(port for port, is_on in redirects.items() if is_on):
+        text = "it sends the NICs' traffic round through the CPU"
+        if has_guests:
+            return Diagnosis(NOTE, "ACS", f"{text}, but keeps this host's guests apart")
         commands = ", ".join(f"`setpci -s {port} ECAP_ACS+6.w=0`" for port in ports)
         fix = (
             f"Turn ACS off in the BIOS, or after each boot run {commands}. "
             "Keep it if you pass devices to guests."
         )
-        return Diagnosis(
-            PROBLEM, "ACS", "it sends the NICs' traffic round through the CPU", fix=fix
-        )
+        return Diagnosis(PROBLEM, "ACS", text, fix=fix)
     if None in redirects.values():
         fix = "Run `doctor` on the host as root, with CAP_SYS_ADMIN."
         text = "not checked: the switches' configuration cannot be read"
@@ -146,14 +154,15 @@ def _iommu(modes: set[str | None]) -> Diagnosis:
     return Diagnosis(NOTE, "IOMMU", "not checked: its mode is unknown")
 
 
-def _bottlenecks(nic: Nic, survey: PathSurvey) -> Iterator[str]:
-    """A link below its best does no harm while it is still faster than the port."""
+def _bottlenecks(nic: Nic, survey: PathSurvey) -> Iterator[tuple[str, str]]:
+    """Each with its level. A link below its best does no harm while it is faster than the port."""
     speed = nic.readings.speed_bytes_per_second if nic.readings else None
     for link in filter(None, survey.slowed_links):
         lanes, transfers = link.current
         if not speed or (lanes or 0) * (transfers or 0) / 8 < speed:
             now, best = _words(link.current), _words(link.best)
-            yield f"on the way to {nic.name}, {link.device} has {now}, and could have {best}"
+            words = f"on the way to {nic.name}, {link.device} has {now}, and could have {best}"
+            yield words, PROBLEM if speed else NOTE
 
 
 def _words(link: PcieLink) -> str:
