@@ -17,9 +17,21 @@ def test_each_port_has_a_row(page, show, lockstep):  # noqa: F811
     bench.run(120, 10)
     show(bench)
     rows = page.locator(".nic")
-    expect(rows.first).to_contain_text("healthy 400 Gb/ssends 200 Gb/s, receives 180 Gb/sGPU 0")
-    expect(rows.last).to_contain_text("mlx5_1degraded downGPU 1")
-    rows.last.get_by_role("link").click()
+    expect(rows.last).to_contain_text("healthy 400 Gb/ssends 200 Gb/s, receives 180 Gb/sGPU 0")
+    expect(rows.first).to_contain_text("mlx5_1degraded downGPU 1")
+    rows.first.get_by_role("link").click()
     expect(page.locator(".card:target")).to_have_attribute("data-key", lost.gpu.address)
     page.set_viewport_size({"width": 360, "height": 800})
     assert overflowing(page) == []
+
+
+def test_no_fault_is_behind_the_fold(page, show, lockstep):  # noqa: F811
+    bench = lockstep(boards(cards.MI300X, 1), rocm=None)
+    for index in range(12):
+        bench.node.replug_nic(nics.in_slot(nics.CONNECTX7, index, is_up=index > 0))
+    bench.sample()
+    bench.node.nics[-1].set_link(up=False)
+    bench.run(120, 30)
+    show(bench)
+    expect(page.locator(".nic").first).to_contain_text("mlx5_11degraded")
+    expect(page.locator('.nic[data-key="mlx5_0"]')).to_be_hidden()  # it is unused

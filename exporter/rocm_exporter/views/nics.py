@@ -35,7 +35,10 @@ def subject_of_node_finding(finding: Finding) -> str:
 
 
 def nic_rows(snapshot: Snapshot) -> list[NicRow]:
-    return [_row(snapshot, nic) for nic in snapshot.nics]
+    """The worst come first and the unused last, since the page folds a long list."""
+    order = (UNHEALTHY, DEGRADED, UNKNOWN, HEALTHY, "")
+    rows = [_row(snapshot, nic) for nic in snapshot.nics]
+    return sorted(rows, key=lambda row: order.index(row.state))
 
 
 def _row(snapshot: Snapshot, nic: Nic) -> NicRow:
