@@ -215,6 +215,10 @@ _HINTS = (
     _hung({**_PAIRS, _sent(0): "0", _sent(1): "0", _sent(2): _TRAFFIC},  # a job on one node
           {"it works hard and sends nothing": {_at("energy_joules_total", B): f"0+{600 * 60}x70"},
            "it waits for a busy network": {_sent(1): _TRAFFIC}}),
+    _hung({**_PAIRS, _sent(0): "0", _sent(8): _TRAFFIC},  # a NIC for storage, near no GPU
+          {"a virtual function sends": {
+              'amdgpu_nic_info{nic="mlx5_8", port="1", virtual_function="true"}': "1"},
+           "only other GPUs' NICs are known": dict.fromkeys(list(_PAIRS)[:2], "_")}),
     _hung({_sent(0): "0+6e10x3 1.8e11+6e4x66"},  # its traffic has stopped, in a flat guest
           {"a NIC that may be its own sends": {_sent(0): _TRAFFIC}}),
     Case("AMDGPUFirmwareMixed", 62, "node-1: GPUs of one model have different firmware", {},

@@ -69,9 +69,11 @@ _PART = f"{_ALIKE}, component"
 _MIXED = f"count by ({NODE}, {_MODEL}, component) ({VERSIONS}) > 1"
 _USUAL = f"""(sum by ({_PART}, version) ({FLEETS_VERSIONS})
     > on ({_PART}) group_left () sum by ({_PART}) ({FLEETS_VERSIONS}) / 2)"""
-# Where the pairing is unknown, any NIC of the node may be the job's.
+_VIRTUAL = 'amdgpu_nic_info{virtual_function="true"}'
+# Any virtual function may be the job's, and so may any NIC where a GPU's pairing is unknown.
 _COMMUNICATES = f"""{_BUSY} and on ({GPU}) (amdgpu_gpu_nic_info and on ({NODE}, nic) {_SENDING})
-    or {_BUSY} and on ({NODE}) ({_SENDING} unless on ({NODE}) amdgpu_gpu_nic_info)"""
+    or {_BUSY} and on ({NODE}) ({_SENDING} and on ({NODE}, nic) {_VIRTUAL})
+    or ({_BUSY} unless on ({GPU}) amdgpu_gpu_nic_info) and on ({NODE}) {_SENDING}"""
 
 HINTS = (
     Alert("AMDGPUStraggler", "info", "15m",
@@ -88,9 +90,9 @@ HINTS = (
           f"{CAP_SHARE} < 0.9", details=gpu_details()),
     Alert("AMDGPUJobSeemsHung", "info", "30m",
           f"{NODE_WORDS}: {HOLDER_WORDS} keeps its GPUs busy, on little power",
-          "GPUs that wait in a collective call look so, and no RDMA leaves their NICs. This may "
-          "be wrong for work that mostly waits for memory or TCP, and for firmware that shows an "
-          "idle GPU as busy.",
+          "GPUs that wait in a collective call look so, and no RDMA is seen on their NICs. This "
+          "may be wrong for work that mostly waits for memory, TCP or a NIC that is not read, and "
+          "for firmware that shows an idle GPU as busy.",
           f"""max without (gpu) ({POWER_SHARE}) < 0.35 and max without (gpu) ({_BUSY} > 0.95)
               unless on ({NODE}, container_id) ({_COMMUNICATES})"""),
     Alert("AMDGPUFirmwareMixed", "info", "1h",

@@ -320,7 +320,7 @@ tests:
         severity: info
       exp_annotations:
         summary: 'node-1: job_7 keeps its GPUs busy, on little power'
-        description: GPUs that wait in a collective call look so, and no RDMA leaves their NICs. This may be wrong for work that mostly waits for memory or TCP, and for firmware that shows an idle GPU as busy.
+        description: GPUs that wait in a collective call look so, and no RDMA is seen on their NICs. This may be wrong for work that mostly waits for memory, TCP or a NIC that is not read, and for firmware that shows an idle GPU as busy.
         runbook_url: docs/alerts.md#amdgpujobseemshung
 - interval: 1m
   name: AMDGPUJobSeemsHung is quiet when one of them works hard
@@ -398,7 +398,7 @@ tests:
         severity: info
       exp_annotations:
         summary: 'node-1: job_7 keeps its GPUs busy, on little power'
-        description: GPUs that wait in a collective call look so, and no RDMA leaves their NICs. This may be wrong for work that mostly waits for memory or TCP, and for firmware that shows an idle GPU as busy.
+        description: GPUs that wait in a collective call look so, and no RDMA is seen on their NICs. This may be wrong for work that mostly waits for memory, TCP or a NIC that is not read, and for firmware that shows an idle GPU as busy.
         runbook_url: docs/alerts.md#amdgpujobseemshung
 - interval: 1m
   name: AMDGPUJobSeemsHung is quiet when it works hard and sends nothing
@@ -465,6 +465,104 @@ tests:
 - interval: 1m
   name: AMDGPUJobSeemsHung fires
   input_series:
+  - series: amdgpu_gpu_nic_info{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", nic="mlx5_0", path="PXB"}
+    values: 1x45
+  - series: amdgpu_gpu_nic_info{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", nic="mlx5_1", path="PXB"}
+    values: 1x45
+  - series: amdgpu_gpu_nic_info{job="rocm-exporter", instance="node-1", gpu="0000:99:00.0", nic="mlx5_2", path="PXB"}
+    values: 1x45
+  - series: amdgpu_nic_transmit_bytes_total{job="rocm-exporter", instance="node-1", nic="mlx5_0", port="1"}
+    values: '0x45'
+  - series: amdgpu_nic_transmit_bytes_total{job="rocm-exporter", instance="node-1", nic="mlx5_8", port="1"}
+    values: 0+6e10x70
+  - series: amdgpu_container_busy_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", container_id="job_7"}
+    values: 0+60x70
+  - series: amdgpu_power_cap_watts{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0"}
+    values: 750x45
+  - series: amdgpu_energy_joules_total{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0"}
+    values: 0+11400x70
+  - series: amdgpu_container_busy_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", container_id="job_7"}
+    values: 0+60x70
+  - series: amdgpu_power_cap_watts{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0"}
+    values: 750x45
+  - series: amdgpu_energy_joules_total{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0"}
+    values: 0+11400x70
+  alert_rule_test:
+  - eval_time: 45m
+    alertname: AMDGPUJobSeemsHung
+    exp_alerts:
+    - exp_labels:
+        job: rocm-exporter
+        instance: node-1
+        container_id: job_7
+        severity: info
+      exp_annotations:
+        summary: 'node-1: job_7 keeps its GPUs busy, on little power'
+        description: GPUs that wait in a collective call look so, and no RDMA is seen on their NICs. This may be wrong for work that mostly waits for memory, TCP or a NIC that is not read, and for firmware that shows an idle GPU as busy.
+        runbook_url: docs/alerts.md#amdgpujobseemshung
+- interval: 1m
+  name: AMDGPUJobSeemsHung is quiet when a virtual function sends
+  input_series:
+  - series: amdgpu_gpu_nic_info{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", nic="mlx5_0", path="PXB"}
+    values: 1x45
+  - series: amdgpu_gpu_nic_info{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", nic="mlx5_1", path="PXB"}
+    values: 1x45
+  - series: amdgpu_gpu_nic_info{job="rocm-exporter", instance="node-1", gpu="0000:99:00.0", nic="mlx5_2", path="PXB"}
+    values: 1x45
+  - series: amdgpu_nic_transmit_bytes_total{job="rocm-exporter", instance="node-1", nic="mlx5_0", port="1"}
+    values: '0x45'
+  - series: amdgpu_nic_transmit_bytes_total{job="rocm-exporter", instance="node-1", nic="mlx5_8", port="1"}
+    values: 0+6e10x70
+  - series: amdgpu_container_busy_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", container_id="job_7"}
+    values: 0+60x70
+  - series: amdgpu_power_cap_watts{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0"}
+    values: 750x45
+  - series: amdgpu_energy_joules_total{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0"}
+    values: 0+11400x70
+  - series: amdgpu_container_busy_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", container_id="job_7"}
+    values: 0+60x70
+  - series: amdgpu_power_cap_watts{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0"}
+    values: 750x45
+  - series: amdgpu_energy_joules_total{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0"}
+    values: 0+11400x70
+  - series: amdgpu_nic_info{job="rocm-exporter", instance="node-1", nic="mlx5_8", port="1", virtual_function="true"}
+    values: 1x45
+  alert_rule_test:
+  - eval_time: 45m
+    alertname: AMDGPUJobSeemsHung
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUJobSeemsHung is quiet when only other GPUs' NICs are known
+  input_series:
+  - series: amdgpu_gpu_nic_info{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", nic="mlx5_0", path="PXB"}
+    values: _
+  - series: amdgpu_gpu_nic_info{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", nic="mlx5_1", path="PXB"}
+    values: _
+  - series: amdgpu_gpu_nic_info{job="rocm-exporter", instance="node-1", gpu="0000:99:00.0", nic="mlx5_2", path="PXB"}
+    values: 1x45
+  - series: amdgpu_nic_transmit_bytes_total{job="rocm-exporter", instance="node-1", nic="mlx5_0", port="1"}
+    values: '0x45'
+  - series: amdgpu_nic_transmit_bytes_total{job="rocm-exporter", instance="node-1", nic="mlx5_8", port="1"}
+    values: 0+6e10x70
+  - series: amdgpu_container_busy_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", container_id="job_7"}
+    values: 0+60x70
+  - series: amdgpu_power_cap_watts{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0"}
+    values: 750x45
+  - series: amdgpu_energy_joules_total{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0"}
+    values: 0+11400x70
+  - series: amdgpu_container_busy_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0", container_id="job_7"}
+    values: 0+60x70
+  - series: amdgpu_power_cap_watts{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0"}
+    values: 750x45
+  - series: amdgpu_energy_joules_total{job="rocm-exporter", instance="node-1", gpu="0000:23:00.0"}
+    values: 0+11400x70
+  alert_rule_test:
+  - eval_time: 45m
+    alertname: AMDGPUJobSeemsHung
+    exp_alerts: []
+- interval: 1m
+  name: AMDGPUJobSeemsHung fires
+  input_series:
   - series: amdgpu_nic_transmit_bytes_total{job="rocm-exporter", instance="node-1", nic="mlx5_0", port="1"}
     values: 0+6e10x3 1.8e11+6e4x66
   - series: amdgpu_container_busy_seconds_total{job="rocm-exporter", instance="node-1", gpu="0000:05:00.0", container_id="job_7"}
@@ -490,7 +588,7 @@ tests:
         severity: info
       exp_annotations:
         summary: 'node-1: job_7 keeps its GPUs busy, on little power'
-        description: GPUs that wait in a collective call look so, and no RDMA leaves their NICs. This may be wrong for work that mostly waits for memory or TCP, and for firmware that shows an idle GPU as busy.
+        description: GPUs that wait in a collective call look so, and no RDMA is seen on their NICs. This may be wrong for work that mostly waits for memory, TCP or a NIC that is not read, and for firmware that shows an idle GPU as busy.
         runbook_url: docs/alerts.md#amdgpujobseemshung
 - interval: 1m
   name: AMDGPUJobSeemsHung is quiet when a NIC that may be its own sends
