@@ -48,8 +48,13 @@ _GAPS = (
     Gap(("gpu_afid_errors",), "CPER error records are not read.", "`amdgpu_health_finding`"),
     Gap(("gpu_process_cu_occupancy",), "No series is of a single process.",
         "`amdgpu_container_utilization_ratio`"),
-    Gap(("nic_*", "lif_*", "qp_*", "rdma_*", "eth_*", "ifoe_*"), "Network cards are not read.",
-        "AMD's exporter, kept for the network cards alone"),
+    Gap(("rdma_*_cnp_pkts", "rdma_rx_ecn_pkts"), "NICs have only our own names.",
+        "`amdgpu_nic_congestion_total`"),
+    Gap(("rdma_req_rx_pkt_seq_err", "rdma_req_tx_retry_excd_err", "rdma_resp_rx_outof_buf",
+         "rdma_resp_rx_outouf_seq"), "NICs have only our own names.", "`amdgpu_nic_errors_total`"),
+    Gap(("nic_*", "lif_*", "qp_*", "rdma_*", "eth_*", "ifoe_*"),
+        "Of a NIC, only the link, RDMA bytes, and some errors and congestion are read.",
+        "`amdgpu_nic_link_up` and its like, or AMD's exporter for the NICs alone"),
 )  # fmt: skip
 _LABEL_GAPS = (
     LabelGap(("xcc_index", "clock_index"), "One series stands for all of a GPU's engines.",
