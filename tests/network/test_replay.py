@@ -60,3 +60,12 @@ def test_traffic_goes_on_and_no_address_is_kept(bench, tmp_path):
     (after,) = read(replay.settings["sysfs"])[nic.address][-1]
     assert after.traffic["transmit_bytes"].value > before.traffic["transmit_bytes"].value
     assert "link_down" in after.errors  # so the netdev has one name throughout
+
+
+def test_a_name_outside_ascii_spoils_no_capture(bench, tmp_path):
+    nic = bench.node.nics[0]
+    nic.netdev = "réseau0"
+    bench.node.replug_nic(nic)
+    bench.sample()
+    (port,) = read(replayed(bench, tmp_path).settings["sysfs"])[nic.address][-1]
+    assert "link_down" in port.errors

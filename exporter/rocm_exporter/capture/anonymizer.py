@@ -32,7 +32,8 @@ class Anonymizer:
         return real and str(uuid.UUID(int=self._number("uuid", real)))
 
     def path(self, real: str) -> str:
-        return _ADDRESS_IN_NAME.sub(lambda m: f"{self._number('address', m[0]):04x}", real)
+        plain = real.encode("ascii", "backslashreplace").decode()  # as the format requires
+        return _ADDRESS_IN_NAME.sub(lambda m: f"{self._number('address', m[0]):04x}", plain)
 
     def file(self, path: str, text: str) -> str:
         name = path.rpartition("/")[2]
