@@ -153,6 +153,22 @@ def test_a_nics_fault_counts_for_its_node_and_the_report_says_what_it_lacks(flee
     assert fleet.request("/api/v1/reliability?node=%00")[0] == 404
 
 
+def test_a_store_that_was_replaced_unsent_leaves_it_incomplete_until_retired(fleet):
+    node = fleet.add_node("gpu1")
+    talk(fleet)
+    before = fleet.now
+    fail_and_reboot(node)  # the service never hears of it
+    node.wipe()
+    node.sample()
+    talk(fleet)
+    [gap] = report(fleet)["missing"]
+    assert gap.startswith("gpu1: its store was replaced")
+    for untouched in (f"until={before - 10}", f"since={fleet.now - 1}"):
+        assert fleet.get_json(f"/api/v1/reliability?{untouched}")["complete"]
+    assert fleet.request("/api/v1/retire", b'{"nodes": ["gpu1"]}')[0] == 200
+    assert report(fleet)["complete"]
+
+
 def test_what_needs_attention(fleet):
     sick, calm, quiet = (fleet.add_node(name) for name in ("sick", "calm", "quiet"))
     talk(fleet)

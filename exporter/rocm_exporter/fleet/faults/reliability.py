@@ -4,9 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+import msgspec
+
+from rocm_exporter._helpers.text import escaped
+from rocm_exporter.fleet.bills.completeness import DATABASE
 from rocm_exporter.fleet.database.fault_views import BOARD_ID, HOURS_LOST
 from rocm_exporter.fleet.database.transaction import Transaction
 from rocm_exporter.fleet.database.views import NodeState, node_state
+from rocm_exporter.history.report import Loss
 from rocm_exporter.reports.reliability import (
     USUAL_ROWS,
     FaultRate,
@@ -15,6 +20,7 @@ from rocm_exporter.reports.reliability import (
     Reliability,
 )
 from rocm_exporter.settings import DAY
+from rocm_exporter.store.losses import touches
 from rocm_exporter.views.figures import date
 
 NAMED_GAPS = 20
@@ -48,9 +54,11 @@ _EXPOSURE = f"""SELECT model, firmware, seconds
 _LAGGING = f"""SELECT name, cluster, {node_state(":now")}, booked_until FROM nodes
     WHERE {node_state(":now")} IN (:states) AND first_time < :until AND {_CHOSEN}
         AND (booked_until < :until OR has_backlog) ORDER BY name, cluster"""
-_LOSSES = f"""SELECT name, cluster, max(time) FROM losses JOIN nodes ON nodes.id = losses.node
-    WHERE time >= :since AND seen_time IS NULL AND body LIKE '%findings%' AND {_CHOSEN}
-    GROUP BY nodes.id ORDER BY name, cluster"""
+_LOSSES = f"""SELECT coalesce(name, '{DATABASE}'), coalesce(cluster, ''), seen_time, body
+    FROM losses LEFT JOIN nodes ON nodes.id = losses.node
+    WHERE accepted_time IS NULL AND (name IS NULL OR {_CHOSEN}) ORDER BY 1, 2, time"""
+# The ids of the losses that take every kind of record of their periods; see ingest/gaps.py.
+_WHOLE_LOSSES = ("end-", "unsent-", "restore")
 _SIMULATED = f"SELECT count(*), count(CASE WHEN simulated THEN 1 END) FROM nodes WHERE {_CHOSEN}"
 _LAGS: dict[str, str] = {
     NodeState.SILENT: "it has not reported since {}, and said no goodbye",
@@ -152,8 +160,10 @@ def _worst_first(rates: Iterable[FaultRate]) -> list[FaultRate]:
 async def _gaps(transaction: Transaction, query: ReliabilityQuery, now: float) -> list[str]:
     lagging = await transaction.fetch(_LAGGING, **query._asdict(), now=now, states=list(_LAGS))
     gaps = [(name, cluster, _LAGS[s].format(date(time))) for name, cluster, s, time in lagging]
-    gaps += [
-        (name, cluster, f"its store lost findings, as was found at {date(time)}")
-        for name, cluster, time in await transaction.fetch(_LOSSES, **query._asdict())
-    ]
+    for name, cluster, seen_time, body in await transaction.fetch(_LOSSES, **query._asdict()):
+        loss = msgspec.json.decode(body, type=Loss)
+        if (loss.id.startswith(_WHOLE_LOSSES) and touches(loss, (query.since, query.until))) or (
+            "findings" in loss.message and seen_time is None and loss.time >= query.since
+        ):
+            gaps.append((name, cluster, escaped(loss.message)))
     return [f"{cluster and cluster + '/'}{name}: {words}" for name, cluster, words in gaps]
