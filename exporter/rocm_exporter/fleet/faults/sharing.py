@@ -7,12 +7,14 @@ from typing import NamedTuple
 from rocm_exporter.fleet.database.transaction import Transaction
 from rocm_exporter.fleet.faults.boards import BoardRow, stays_by_record
 from rocm_exporter.history.blame import LOST
+from rocm_exporter.settings import DAY
 
-CLOCK_SLACK_SECONDS = 600  # between two nodes
+SLACK_SECONDS = 600  # by the service's clock; a stay goes on through a pause of that long
+WRONG_CLOCK_SECONDS = 2 * DAY  # by the nodes' clocks, which may be set to another zone's time
 UNSENT_SECONDS = 3700  # a node sends the end of a stay only once an hour
 
 # The records of boards that their nodes, when they last reported, had at work.
-_AT_WORK = f"""SELECT boards.node, boards.key, last_contact,
+_AT_WORK = f"""SELECT boards.node, boards.key, last_contact, nodes.booked_until,
         goodbye_time IS NULL AND last_contact + 1.5 * send_interval > :now
     FROM boards JOIN nodes ON nodes.id = boards.node AND nodes.run = boards.run
     JOIN runs ON runs.id = boards.run
@@ -48,29 +50,32 @@ async def find_sharing(
         (n, k): rest for n, k, *rest in await transaction.fetch(_AT_WORK, chips=chips, now=now)
     }
     for alike in travelled:
-        periods, live = [], set()
+        by_own_clocks, by_our_clock, live = [], [], set()
         for row in alike:
-            contact, is_live = at_work.get((row.node, row.key), (0.0, False))
-            for place, stay in enumerate(stays[row.node, row.key]):
-                is_lasting = place == 0 and row.record.is_listed
-                end = min(contact, stay.end + UNSENT_SECONDS) if is_lasting else 0.0
-                if stay.firmware or stay.driver:  # release 0.2 did not note when a board was away
-                    periods.append((stay.start, max(stay.end, end), row.node))
-            if is_live and row.record.is_listed:
+            # Release 0.2 noted no firmware, and not when a board was away.
+            known = [stay for stay in stays[row.node, row.key] if stay.firmware or stay.driver]
+            by_own_clocks += [(stay.start, stay.end, row.node) for stay in known]
+            if not (row.record.is_listed and (row.node, row.key) in at_work):
+                continue
+            contact, own_time, is_live = at_work[row.node, row.key]
+            for stay in known[:1]:
+                end, lag = min(own_time, stay.end + UNSENT_SECONDS), contact - own_time
+                by_our_clock.append((stay.start + lag, end + lag, row.node))
+            if is_live:
                 live.add(row.node)
         if live > {node}:
             found.in_doubt.add(alike[0].chip)
-        if _overlap(periods):
+        if _overlap(by_our_clock, SLACK_SECONDS) or _overlap(by_own_clocks, WRONG_CLOCK_SECONDS):
             found.shared.add(alike[0].chip)
     return Sharing(found.shared, found.in_doubt - found.shared)
 
 
-def _overlap(periods: list[tuple[float, float, int]]) -> bool:
-    """Whether two of different nodes do. Each is a start, an end and a node."""
+def _overlap(periods: list[tuple[float, float, int]], seconds: float) -> bool:
+    """Whether two of different nodes do, for so long. Each is a start, an end and a node."""
     ends: dict[int, float] = {}
     for start, end, node in sorted(periods):
         others = (min(end, until) for other, until in ends.items() if other != node)
-        if max(others, default=start) - start > CLOCK_SLACK_SECONDS:
+        if max(others, default=start) - start > seconds:
             return True
         ends[node] = max(end, ends.get(node, end))
     return False
