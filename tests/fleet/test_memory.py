@@ -10,7 +10,8 @@ import pytest
 from rocm_exporter.fleet.ingest import batches
 from rocm_exporter.fleet.sender.outbox import RECALL_BATCHES
 from rocm_exporter.history.hearing import AWAITED_SECONDS
-from rocm_exporter.simulator import cards
+from rocm_exporter.simulator import cards, nics
+from rocm_exporter.simulator.nic_faults import NIC_FAULTS
 from rocm_exporter.simulator.node import SimulatedNode
 from rocm_exporter.simulator.profiles import boards
 from rocm_exporter.views.schedulable import Service, lacks_history, service_of
@@ -20,6 +21,7 @@ from tests.support.one_shot import run_command, run_on
 from tests.support.processes import Exporter
 from tests.support.remembered import (
     DAY,
+    HOUR,
     ack,
     cordon,
     inflict,
@@ -173,6 +175,8 @@ def test_a_wiped_store_that_finds_a_fault_again_counts_it_once_and_keeps_its_ack
     talk(fleet)
     assert "recurring" not in reasons(node.snapshot) and count_of_faults(fleet) == 1
     assert [each.finding.reason for each in node.snapshot.acknowledged] == [reason]
+    listed = fleet.get_json(f"/api/v1/history?node={node.name}")["entries"]
+    assert [each["name"] for each in listed if each["kind"] == "finding"].count(reason) == 1
     ack(node, reason=reason, is_undo=True)
     assert not node.run(10).acknowledged
 
@@ -252,6 +256,95 @@ def test_a_serial_that_two_boards_have_at_once_follows_neither(fleet):
     talk(fleet)
     assert reasons(first.snapshot) == ["recurring"]
     assert sorted(fleet.query("SELECT count(*) FROM faults GROUP BY board_id")) == [(1,), (2,)]
+
+
+@on_sqlite_only
+@pytest.mark.parametrize("hours", [-8, 8])
+def test_a_wrong_clock_makes_no_two_boards_of_one(fleet, hours):
+    first = fleet.add_node()
+    make_recurring(first)
+    catch_up(fleet)
+    second = fleet.add_node()
+    # `talk` would wait for the clocks to agree.
+    second.clock_error += hours * HOUR
+    for node in (first, second):
+        node.sample(HOUR)
+    fleet.now += HOUR
+    fleet.send()
+    serials = first.gpu.serial, second.gpu.serial
+    for node, serial in zip((second, first), serials, strict=True):
+        rebuild(node, gpu0={"serial": serial})
+    fleet.now += 160
+    for seconds in (5, 5, 9 * HOUR, 5, 5):
+        fleet.now += seconds
+        for node in (first, second):
+            node.sample(seconds)
+        fleet.send()
+    assert (reasons(first.snapshot), reasons(second.snapshot)) == ([], ["recurring"])
+    assert not fleet.query("SELECT 1 FROM boards WHERE is_shared")
+
+
+@on_sqlite_only
+def test_a_store_from_long_ago_waits_for_what_it_has_missed(fleet):
+    node = fleet.add_node()
+    talk(fleet)
+    node.kill()
+    backup = shutil.copytree(node.folder, fleet.folder / "backup")
+    node.restart_exporter()
+    node.sample(DAY)
+    make_recurring(node)
+    talk(fleet)
+    reimage(node, backup)
+    assert states(node.snapshot) == ["unknown"] * 2
+    talk(fleet)
+    assert states(node.snapshot) == ["unhealthy", "healthy"]
+
+
+def nic_findings(node):
+    return {(each.nic, each.reason): each.since for each in node.snapshot.node_findings}
+
+
+def test_a_reimaged_node_knows_which_ports_should_work(fleet):
+    node = fleet.add_node("gpu1", 4, nic_card=nics.CONNECTX7_ROCE)
+    dead, slow, later, gone = node.node.nics
+    node.run(100, 50)
+    talk(fleet)
+    for name, nic in (("nic_down", dead), ("nic_slow", slow)):
+        NIC_FAULTS[name](node.node, nic).__enter__()
+    node.run(200, 50)
+    talk(fleet)
+    before = nic_findings(node)
+    assert [reason for _, reason in before] == ["nic_down", "nic_slow"]
+    later.set_link(up=False)  # as if the new image lacked its settings
+    gone.on_bus = False
+    node.node.replug_nic(gone)
+    reimage(node)
+    talk(fleet)
+    assert nic_findings(node) == before
+    node.run(1000, 100)
+    talk(fleet)
+    assert nic_findings(node).keys() - before.keys() == {
+        (n.name, "nic_down") for n in (later, gone)
+    }
+    assert before.items() < nic_findings(node).items() and count_of_faults(fleet) == 4
+    dead.set_link(up=True)
+    node.run(1000, 100)
+    talk(fleet)
+    assert len(nic_findings(node)) == len(fleet.query("SELECT 1 FROM open_findings")) == 3
+
+
+@on_sqlite_only
+def test_a_guest_that_takes_a_name_gets_no_ports_with_it(fleet):
+    options = {"nic_card": nics.CONNECTX7}
+    with mock.patch("rocm_exporter.simulator.gpu.SimulatedGpu.unique_id", 0):
+        first = fleet.add_node("gpu1", with_serials("", "", card=cards.MI300X_VF), **options)
+        first.run(100, 50)
+        talk(fleet)
+        first.stop()
+        second = fleet.add_node("gpu1", with_serials("", card=cards.MI300X_VF), **options)
+        talk(fleet)
+        second.run(1000, 100)
+    assert not nic_findings(second) and len(fleet.query("SELECT 1 FROM nodes")) == 1
 
 
 @on_sqlite_only

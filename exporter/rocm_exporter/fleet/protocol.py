@@ -8,11 +8,13 @@ Times are Unix time, and names are raw.
 import hashlib
 import re
 import zlib
+from collections.abc import Mapping
 from typing import Annotated
 
 import msgspec
 from msgspec import Meta, Raw
 
+from rocm_exporter.health.nics import KnownPort
 from rocm_exporter.history.records import BoardRecord, HistoryEntry
 from rocm_exporter.history.report import EVENT
 from rocm_exporter.model import Frozen
@@ -23,6 +25,7 @@ ROUTE = "/api/v1/records"
 USUAL_PORT = 9479
 MAX_BATCH_BYTES = 8 << 20  # packed or unpacked
 MAX_RUNS, MAX_RECORDS = 256, 10_000  # in a batch; the second is of each kind
+MAX_PORTS = 256
 
 Key = Annotated[int, Meta(ge=0, le=(1 << 63) - 1)]
 Records = Annotated[list[Raw], Meta(max_length=MAX_RECORDS)]
@@ -111,6 +114,7 @@ class Recall(Frozen, frozen=True, kw_only=True):
 
     heard: Key = 0  # the digest of the `FleetMemory` that its store has taken in
     open_findings: Annotated[tuple[Key, ...], Meta(max_length=MAX_RECORDS)] = ()  # each `entry_key`
+    ports: Annotated[Mapping[str, KnownPort], Meta(max_length=MAX_PORTS)] = {}
 
 
 class Batch(msgspec.Struct, kw_only=True):

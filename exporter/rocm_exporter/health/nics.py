@@ -130,11 +130,12 @@ class NicMonitor:
         for key, port in known.items():
             state = self._states.setdefault(key, PortState(port))
             state.is_remembered = True
-            if state.known.model == port.model:
+            if state.known.model in (port.model, ""):  # or it is another card
                 state.known = port
         for key, reason, symptom in lasting:
-            if key in self._states and any(rule.reason == reason for rule in NIC_RULES):
-                self._states[key].symptoms[reason] = symptom
+            is_known = key in known and self._states[key].known is known[key]
+            if is_known and any(rule.reason == reason for rule in NIC_RULES):
+                self._states[key].symptoms.setdefault(reason, symptom)
 
     def forget_remembered(self) -> None:
         for key in [key for key, state in self._states.items() if state.is_remembered]:

@@ -86,7 +86,7 @@ class FaultHistory:
             find_evidence_of_losses(board, stored.bus_failures)
         self._journal = Journal(stored)
         self._recorder = FindingRecorder(self._journal, events, occupants, settings.interval)
-        self._hearing = FleetHearing(stored, self._boards, self._journal, self._recorder)
+        self._hearing = FleetHearing(stored, self._boards, self._journal, self._recorder, wall)
         self._incidents = IncidentCounter(stored.boot_id, settings.health.incident_seconds)
         self._log_stamp = self._earlier_stamp = earlier.log_stamp if earlier else -1
         self._has_taken_events = self._has_changed_machine = False
@@ -129,6 +129,9 @@ class FaultHistory:
 
     def nic_symptoms(self, now: float) -> Iterator[tuple[str, str, Symptom]]:
         return lasting_faults(self._journal, now)
+
+    def take_heard_ports(self) -> Mapping[str, KnownPort]:
+        return self._hearing.take_ports()
 
     def take_change_of_machine(self) -> bool:
         """True once, if the last boot has turned out to be another machine's."""

@@ -3,12 +3,13 @@
 All of it goes into the boards' records and entries, so it outlasts the service's absence.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from rocm_exporter.hardware.messages import GpuDescription
+from rocm_exporter.health.nics import KnownPort
 from rocm_exporter.history.blame import RESET
 from rocm_exporter.history.incidents import last_number
 from rocm_exporter.history.records import BoardRecord, CountedFault, HistoryEntry
@@ -35,6 +36,9 @@ class FleetMemory(Frozen, frozen=True, kw_only=True):
     digest: int
     boards: tuple[HeardBoard, ...] | None = None  # None if the node has heard this already
     is_provisional: bool = False  # so ask again with the next batch
+    # These two are only for a store that has heard nothing yet, and are no part of the digest.
+    ports: Mapping[str, KnownPort] = {}  # as the node last knew them, by `port_key`
+    port_findings: tuple[HistoryEntry, ...] = ()
 
 
 class FromFleet(NamedTuple):

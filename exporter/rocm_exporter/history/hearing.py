@@ -1,9 +1,10 @@
 """Waits for the fleet service's word on new boards, and gives a node back what it has forgotten."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from msgspec.structs import replace
 
+from rocm_exporter.health.nics import KnownPort
 from rocm_exporter.health.rules import BY_REASON, RECURRING
 from rocm_exporter.history.boards import BoardRegistry
 from rocm_exporter.history.findings import FindingRecorder
@@ -16,6 +17,7 @@ from rocm_exporter.history.timeline import TimelinePoint
 from rocm_exporter.model import DEGRADED, HEALTHY, UNKNOWN, Feature, Health
 
 AWAITED_SECONDS = 120  # a node tries about six times in that
+STALE_SECONDS = 3600  # a store that was last written so long ago may have been restored
 
 
 class FleetHearing:
@@ -27,9 +29,13 @@ class FleetHearing:
         registry: BoardRegistry,
         journal: Journal,
         recorder: FindingRecorder,
+        wall: float,
     ) -> None:
-        self.digest = stored.last_boot.heard if stored.last_boot else 0
+        last = stored.last_boot
+        self.digest = last.heard if last else 0
         self.news = FromFleet()
+        self._is_stale = last is not None and wall - last.saved_time > STALE_SECONDS
+        self._ports: Mapping[str, KnownPort] = {}
         self._boot, self._taken = stored.boot_id, self.news.memory
         self._registry, self._journal, self._recorder = registry, journal, recorder
 
@@ -45,10 +51,13 @@ class FleetHearing:
     def await_newcomers(self, before: Mapping[int, BoardNames], now: TimelinePoint) -> None:
         """`before` is an earlier answer of `seated`."""
         for board in self._registry.by_address.values():
-            if self.news.is_expected and before.get(board.id) != names_of(board):
+            if self.news.is_expected and (
+                self._is_stale or before.get(board.id) != names_of(board)
+            ):
                 board.awaited_until, self.digest = now.steady + AWAITED_SECONDS, 0
             elif self.news.is_expected is False:
                 board.awaited_until = None
+        self._is_stale = False
 
     def while_awaited(
         self, board: BoardRecord | None, health: Health, now: TimelinePoint
@@ -70,10 +79,16 @@ class FleetHearing:
         for heard in memory.boards or ():
             if board := self._board_of(heard, on_bus, now.time):
                 take_in(board, heard, now)
-                for reason in sorted(BY_REASON.keys() & {e.name for e in heard.findings}):
-                    self._resume(board, [e for e in heard.findings if e.name == reason], now)
+                self._resume_each(board, heard.findings, now)
+        self._ports = memory.ports
+        self._resume_each(None, memory.port_findings, now)
         self.digest = memory.digest
         return True
+
+    def take_ports(self) -> Mapping[str, KnownPort]:
+        """Those that the latest memory has brought, once."""
+        ports, self._ports = self._ports, {}
+        return ports
 
     def _board_of(
         self, heard: HeardBoard, on_bus: Collection[str], wall: float
@@ -93,7 +108,16 @@ class FleetHearing:
             board.firmware = device.firmware
         return board
 
-    def _resume(self, board: BoardRecord, alike: list[HistoryEntry], now: TimelinePoint) -> None:
+    def _resume_each(
+        self, board: BoardRecord | None, findings: Sequence[HistoryEntry], now: TimelinePoint
+    ) -> None:
+        """A board of None stands for the NICs."""
+        for key in sorted({(e.port_key, e.name) for e in findings if e.name in BY_REASON}):
+            self._resume(board, [e for e in findings if (e.port_key, e.name) == key], now)
+
+    def _resume(
+        self, board: BoardRecord | None, alike: list[HistoryEntry], now: TimelinePoint
+    ) -> None:
         """Of one reason. The finding from before takes the place of the one that was found anew."""
         lasting = [
             entry
@@ -104,7 +128,10 @@ class FleetHearing:
         if not lasting:
             return
         heard = max(lasting, key=lambda e: ([a.time for a in e.acknowledgements], -e.start))
-        own = next((e for e in self._journal.open_of(board) if e.name == heard.name), None)
+        entries = self._journal.open_of(board) if board else self._journal.open_of_nics()
+        own = next(
+            (e for e in entries if (e.port_key, e.name) == (heard.port_key, heard.name)), None
+        )
         given = self._recorder.latest_acknowledgement(own) if own else None
         is_news = any(not given or given.time < each.time for each in heard.acknowledgements)
         if own and identity_of(own) == identity_of(heard):
@@ -113,7 +140,7 @@ class FleetHearing:
                 self._journal.touch(own)
         elif is_news or not given:
             self._journal.close([own] if own else [], now.time)
-            self._journal.reopen(board, _for_this_store(board, heard), now)
+            self._journal.reopen(board, _for_this_store(board, heard) if board else heard, now)
 
 
 def _for_this_store(board: BoardRecord, entry: HistoryEntry) -> HistoryEntry:

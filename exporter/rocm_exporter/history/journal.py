@@ -88,11 +88,13 @@ class Journal:
         """So lately that the fleet service may not know."""
         return identity_of(entry) in self._ended
 
-    def reopen(self, board: BoardRecord, earlier: HistoryEntry, now: TimelinePoint) -> None:
+    def reopen(self, board: BoardRecord | None, earlier: HistoryEntry, now: TimelinePoint) -> None:
         """Goes on with a finding that another store began."""
         steady = now.steady - (now.time - earlier.start)
-        entry = replace(earlier, id=next(self._ids), board=board.id, steady=steady)
-        self._open.setdefault(board.id, {})[entry.name] = entry
+        entry = replace(
+            earlier, id=next(self._ids), board=board.id if board else None, steady=steady
+        )
+        self._open.setdefault(entry.port_key or entry.board, {})[entry.name] = entry
         self.touch(entry)
 
     def note_event(

@@ -128,6 +128,12 @@ class HealthStage:
         with self._errors.containing(RULE, "the NICs' health rules"):
             if self._history and self._history.take_change_of_machine():
                 self._nic_monitor.forget_remembered()
+            if (
+                self._history
+                and self._settings.nics
+                and (ports := self._history.take_heard_ports())
+            ):
+                self._nic_monitor.remember(ports, self._history.nic_symptoms(now))
             self._nic_monitor.check(network, now, wall)
         return list(self._nic_monitor.faults(network.ports))
 

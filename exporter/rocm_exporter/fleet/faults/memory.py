@@ -1,11 +1,12 @@
 """Answers a node that asks what the fleet remembers of its boards."""
 
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
-from rocm_exporter.fleet.database.transaction import Transaction
+from rocm_exporter.fleet.database.transaction import Transaction, insert_into, overwriting
 from rocm_exporter.fleet.faults.boards import (
     boards_of_node,
     chip_of,
@@ -16,6 +17,7 @@ from rocm_exporter.fleet.faults.sharing import find_sharing
 from rocm_exporter.fleet.ingest.runs import KnownRun
 from rocm_exporter.fleet.protocol import Recall, key_of
 from rocm_exporter.hardware.messages import GpuDescription
+from rocm_exporter.health.nics import KnownPort
 from rocm_exporter.health.rules import RECURRING
 from rocm_exporter.history.blame import RESET
 from rocm_exporter.history.heard import FleetMemory, HeardBoard, names_of
@@ -32,7 +34,7 @@ _SAME_MACHINE = """SELECT earlier.id FROM runs AS earlier JOIN runs AS own ON ow
 _CORDONS = """SELECT node, body FROM cordons
     WHERE node = :node OR serial IN (:names) OR unique_id IN (:names)
     ORDER BY time DESC LIMIT 2000"""
-_FINDINGS = f"""SELECT node, board, name, end_time, entries.body, (
+_FINDINGS = f"""SELECT node, board, end_time, entries.body, (
         SELECT body FROM acknowledgements WHERE entry = entries.key ORDER BY time DESC LIMIT 1)
     FROM entries WHERE key IN (
         SELECT key FROM entries WHERE node = :node AND end_time IS NULL
@@ -43,6 +45,26 @@ _REOPEN = """UPDATE entries SET end_time = NULL
 _END_FORGOTTEN = """UPDATE entries SET end_time = greatest(start_time, :start)
     WHERE node = :node AND end_time IS NULL AND run != :run AND NOT (key IN (:keys))
     RETURNING key"""
+# What this run found anew, and ended when it heard of the finding that had lasted all along.
+_DROP_REPEATS = """DELETE FROM entries WHERE key IN (
+        SELECT again.key FROM entries AS first JOIN entries AS again ON again.node = first.node
+            AND again.end_time > first.start_time AND again.start_time > first.start_time - 60
+            AND again.kind = first.kind AND again.name = first.name AND again.gpu = first.gpu
+            AND again.nic = first.nic AND again.serial IN (first.serial, '')
+        WHERE first.key IN (:keys) AND first.node = :node AND first.start_time < :start
+            AND again.run = :run AND again.end_time >= :start)
+    RETURNING key"""
+_PORTS = """SELECT body FROM known_ports
+    WHERE node = :node AND store IN (SELECT store FROM runs WHERE id IN (:runs))"""
+_SAVE_PORTS = f"""{insert_into("known_ports", ("node", "store", "body"))}
+    ON CONFLICT (node) {overwriting(["store", "body"])}
+    WHERE known_ports.store != excluded.store OR known_ports.body != excluded.body"""
+
+
+class _StoredFinding(NamedTuple):
+    record: tuple[int, int | None]  # the node and the key of its board
+    is_open_here: bool  # in the node that asks
+    entry: HistoryEntry  # as if it lasted, with its latest `ack`
 
 
 async def recall(transaction: Transaction, run: KnownRun, asked: Recall, now: float) -> FleetMemory:
@@ -60,20 +82,52 @@ async def recall(transaction: Transaction, run: KnownRun, asked: Recall, now: fl
         found = await transaction.fetch(_SAME_MACHINE, run=run.id, runs=earlier)
         same_machine = {number for (number,) in found}
     slots = lineup(rows, run.node, run.id, same_machine, sharing.in_doubt)
-    boards = await _heard_boards(transaction, run.node, slots)
+    keys = [row.key for slot in slots for row in slot.records]
+    entries = await _stored_findings(transaction, run.node, keys)
+    boards = await _heard_boards(transaction, run.node, slots, entries)
     memory = FleetMemory(
         digest=key_of(msgspec.json.encode(boards)), is_provisional=bool(sharing.in_doubt)
     )
+    if not asked.heard:
+        ports = await _known_ports(transaction, run.node, slots)
+        findings = (e.entry for e in entries if e.is_open_here and e.entry.port_key in ports)
+        return replace(memory, boards=boards, ports=ports, port_findings=tuple(findings))
+    body = msgspec.json.encode(asked.ports).decode()
+    await transaction.execute(_SAVE_PORTS, node=run.node, store=run.store, body=body)
     if memory.digest != asked.heard:
         return replace(memory, boards=boards)
     # The node has taken back what it wanted, so the rest of what a lost store left open is over.
-    ended = await transaction.fetch(_END_FORGOTTEN, **values, start=run.sent.record.start)
-    run.has_new_faults |= bool(ended)
+    for sql in (_END_FORGOTTEN, _DROP_REPEATS) if asked.open_findings else (_END_FORGOTTEN,):
+        changed = await transaction.fetch(sql, **values, start=run.sent.record.start)
+        run.has_new_faults |= bool(changed)
     return memory
 
 
-async def _heard_boards(
+async def _stored_findings(
+    transaction: Transaction, node: int, keys: list[int]
+) -> list[_StoredFinding]:
+    """The node's open ones, and each `recurring` of the boards with those keys."""
+    found = []
+    for where, key, end, body, ack in await transaction.fetch(_FINDINGS, node=node, keys=keys):
+        given = (msgspec.json.decode(ack, type=Acknowledgement),) if ack else ()
+        entry = replace(
+            msgspec.json.decode(body, type=HistoryEntry), end=None, acknowledgements=given
+        )
+        found.append(_StoredFinding((where, key), where == node and end is None, entry))
+    return found
+
+
+async def _known_ports(
     transaction: Transaction, node: int, slots: Sequence[Slot]
+) -> dict[str, KnownPort]:
+    """Only from a store that has had these boards, since another machine may have had the name."""
+    runs = list({row.run for slot in slots for row in slot.records if row.node == node})
+    body = await transaction.fetch_value(_PORTS, node=node, runs=runs)
+    return msgspec.json.decode(body or "{}", type=dict[str, KnownPort])
+
+
+async def _heard_boards(
+    transaction: Transaction, node: int, slots: Sequence[Slot], entries: Sequence[_StoredFinding]
 ) -> tuple[HeardBoard, ...]:
     records = [row for slot in slots for row in slot.records]
     faults = await faults_of(transaction, records)
@@ -82,20 +136,13 @@ async def _heard_boards(
         (where, msgspec.json.decode(body, type=CordonRecord))
         for where, body in await transaction.fetch(_CORDONS, node=node, names=list(names))
     ]
-    entries = await transaction.fetch(_FINDINGS, node=node, keys=[row.key for row in records])
     boards = []
     for slot in sorted(slots, key=lambda slot: slot.known.record.address):
         keys, known = {(row.node, row.key) for row in slot.records}, slot.known.record
-        findings: list[HistoryEntry] = []
-        waivers: list[Acknowledgement] = []
-        for where, key, reason, end, body, given_body in entries:
-            if (where, key) not in keys:
-                continue
-            given = (msgspec.json.decode(given_body, type=Acknowledgement),) if given_body else ()
-            waivers += given if reason == RECURRING.reason else ()
-            if where == node and end is None:
-                entry = msgspec.json.decode(body, type=HistoryEntry)
-                findings.append(replace(entry, end=None, acknowledgements=given))
+        own = [each for each in entries if each.record in keys]
+        findings = [each.entry for each in own if each.is_open_here]
+        recurrences = (each.entry for each in own if each.entry.name == RECURRING.reason)
+        waivers = [given for entry in recurrences for given in entry.acknowledgements]
         device = GpuDescription(
             address=known.address,
             info=known.info,

@@ -4,8 +4,10 @@ import re
 
 import msgspec
 
-from rocm_exporter.health.rules import BY_REASON
+from rocm_exporter.fleet.protocol import MAX_PORTS
+from rocm_exporter.health.rules import BY_REASON, NIC_RULES
 from rocm_exporter.history.heard import FleetMemory, HeardBoard
+from rocm_exporter.history.records import HistoryEntry
 from rocm_exporter.history.report import FINDING
 
 MAX_BYTES, MAX_BOARDS, MAX_FAULTS = 8 << 20, 256, 400  # the last is of one board
@@ -22,24 +24,41 @@ def memory_in(answer: msgspec.Raw) -> FleetMemory | None:
         msgspec.msgpack.encode(memory)  # refuses a whole number of over 64 bits, as outputs would
     except (msgspec.DecodeError, OverflowError, RecursionError) as error:
         raise ValueError(str(error)) from None
-    boards = (memory and memory.boards) or ()
-    if len(boards) > MAX_BOARDS or not all(map(_is_sound, boards)):
+    if memory and not _is_sound(memory):
         raise ValueError("a count, a time or an address is out of range")
     return memory
 
 
-def _is_sound(board: HeardBoard) -> bool:
-    orders = [board.waiver, board.cordon, *(a for e in board.findings for a in e.acknowledgements)]
-    times = [
-        *(fault.time for fault in board.faults),
-        *(entry.start for entry in board.findings),
-        *(time for entry in board.findings for time, _ in entry.log),
-        *(time for order in orders if order for time in (order.time, order.until or 0)),
-    ]
+def _is_sound(memory: FleetMemory) -> bool:
+    boards, findings = memory.boards or (), memory.port_findings
+    return (
+        len(boards) <= MAX_BOARDS
+        and all(map(_is_sound_board, boards))
+        and len(memory.ports) <= MAX_PORTS
+        and len(findings) <= MAX_PORTS * len(NIC_RULES)
+        and all(_is_open_finding(e) and e.port_key and e.port_key in memory.ports for e in findings)
+    )
+
+
+def _is_sound_board(board: HeardBoard) -> bool:
+    orders = [order for order in (board.waiver, board.cordon) if order]
     return (
         len(board.faults) <= MAX_FAULTS
         and len(board.findings) <= 2 * len(BY_REASON)
-        and all(abs(time) <= LAST_TIME for time in times)
-        and all(e.kind == FINDING and e.end is None and not e.port_key for e in board.findings)
+        and _are_times(*(fault.time for fault in board.faults))
+        and all(_are_times(order.time, order.until or 0) for order in orders)
+        and all(_is_open_finding(entry) and not entry.port_key for entry in board.findings)
         and (not board.device or bool(_ADDRESS.fullmatch(board.device.address)))
     )
+
+
+def _is_open_finding(entry: HistoryEntry) -> bool:
+    return (
+        (entry.kind, entry.end) == (FINDING, None)
+        and _are_times(entry.start, *(time for time, _ in entry.log))
+        and all(_are_times(given.time, given.until or 0) for given in entry.acknowledgements)
+    )
+
+
+def _are_times(*times: float) -> bool:
+    return all(abs(time) <= LAST_TIME for time in times)

@@ -15,6 +15,7 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from rocm_exporter.fleet.protocol import (
+    MAX_PORTS,
     MAX_RUNS,
     Batch,
     Recall,
@@ -115,11 +116,12 @@ class Outbox:
         self._answered = offer.batch.recall if is_final else None
 
     def _recall(self, database: sqlite3.Connection, batch: Batch) -> Recall | None:
-        boot, keys = (
-            queries.last_boot(database),
-            map(entry_key, queries.load_open_entries(database)),
+        boot = queries.last_boot(database)
+        recall = Recall(
+            heard=boot.heard if boot else 0,
+            open_findings=tuple(map(entry_key, queries.load_open_entries(database))),
+            ports=dict(itertools.islice(boot.nics.items(), MAX_PORTS)) if boot else {},
         )
-        recall = Recall(heard=boot.heard if boot else 0, open_findings=tuple(keys))
         has_news = batch.boards or batch.cordons or batch.acknowledgements
         if has_news or not (batch.sequence + _phase(database)) % RECALL_BATCHES:
             self._answered = None
