@@ -38,8 +38,6 @@ class TrueUse:
     start: float
     end: float | None = None
     has_record: bool = False  # of Slurm's hooks, which makes it exact
-    is_masked: bool = False  # a restore has brought back the record of its GPU's last job
-    overrun: float = 0.0  # the node bills a job with no epilog until its boot was last seen
 
 
 @dataclass(eq=False)
@@ -58,7 +56,6 @@ class Machine:
     sent_until: float = 0.0
     off_since: float | None = None
     backup: tuple | None = None  # a folder, and its time
-    revived: list = field(default_factory=list)  # ended jobs that its last restore has as running
     has_left: bool = False
 
     @property
@@ -178,8 +175,6 @@ class Story:
 
     def reboot(self, machine):
         since = machine.bench.wall
-        for use in machine.revived:
-            use.overrun = since - use.end
         self.end_all(machine)
         machine.bench.reboot(INTERVAL)
         self.resume(machine, since)
@@ -205,10 +200,6 @@ class Story:
             bench.kill()
             backups.restore(bench.folder, image / "backup", overrides_newer=True)
             bench.restart_exporter()
-        machine.revived = [u for u in machine.uses if u.job and u.start <= time <= (u.end or 0)]
-        ended = [use.process.gpu for use in machine.revived]
-        for use in machine.running:
-            use.is_masked |= use.process.gpu in ended
         self.forget(machine, time)
 
     def forget(self, machine, since):
@@ -326,15 +317,15 @@ def test_the_bill_is_true_or_its_lack_shows(fleet, seed, request):
         breaks = sum(use.start <= time <= use.end + INTERVAL for time in machine.breaks)
         doubt = 1 if use.has_record else DOUBT_SECONDS + DOUBT_AT_A_BREAK
         least = true - blind - doubt - breaks * DOUBT_SECONDS
-        assert (0 if use.is_masked else least) <= held.get(use.id, 0), use
-        assert held.get(use.id, 0) <= true + doubt + use.overrun, use
+        assert least <= held.get(use.id, 0), use
+        assert held.get(use.id, 0) <= true + doubt, use
         assert busy.get(use.id, 0) <= use.process.true_busy_seconds + DOUBT_SECONDS, use
         exact += not blind
         if (lack := least + blind - held.get(use.id, 0)) > 0 and use.start > machine.unheard_until:
             period = use.start - INTERVAL, use.end + INTERVAL
             then = report_of(fleet, since=period[0], until=period[1])
             if then.complete:
-                assert use.is_masked or lack <= seconds_within(machine.unrecorded, *period), use
+                assert lack <= seconds_within(machine.unrecorded, *period), use
                 assert lack <= then.unknown_gpu_hours * 3600, use
     assert exact > len(uses) / 10
 

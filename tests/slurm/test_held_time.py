@@ -248,3 +248,35 @@ def test_a_prolog_that_waits_for_the_first_step_is_late_and_no_clock_is_wrong(be
     hooks.prolog(7, [0], job_start_time=start, conf=conf(flags="Serial"))
     bench.run(10)
     assert held_seconds(bench) == {"job_7": HOUR + 10}
+
+
+def bring_back_an_ended_job(bench, hooks):
+    """Its epilog is lost, as when a snapshot of the disk is restored."""
+    hooks.prolog(7, [0], job_end_time=int(bench.wall) + HOUR)
+    run_step(bench, 15, "batch")
+    bench.restart_exporter()
+
+
+def test_a_reboot_adds_nothing_to_a_job_that_had_gone(bench, hooks):
+    bring_back_an_ended_job(bench, hooks)
+    bench.run(100)
+    bench.reboot()
+    bench.run(10)
+    assert held_seconds(bench) == {"job_7": 15}
+
+
+def test_a_job_that_had_gone_ends_when_one_with_no_record_has_its_gpu(bench, hooks):
+    bring_back_an_ended_job(bench, hooks)
+    bench.run(10)
+    process = work(bench, tenants.slurm_job(8))
+    bench.run(30)
+    bench.node.stop(process.pid)
+    assert not bench.run(10).allocations
+    assert held_seconds(bench) == {"job_7": 15, "job_8": pytest.approx(30, abs=5)}
+
+
+def test_what_an_earlier_job_has_left_on_the_gpu_ends_no_pause(bench, hooks):
+    work(bench, tenants.slurm_job(6))
+    bench.run(10)
+    bring_back_an_ended_job(bench, hooks)
+    assert [each.container_id for each in bench.run(30).allocations] == ["job_7"]

@@ -121,8 +121,10 @@ class UsageStage:
         if gpus is not None:
             with self._errors.containing(PIPELINE, "the list of allocations"):
                 self._count_gpus(len(gpus), sample.hours, now + to_wall)
-                job_update = self._job_update(jobs, payers, sample.hours, now, to_wall)
                 memory = memory_readings(use.deltas, use.coverage, payers.names, payers.users, jobs)
+                by_boot = jobs.updates(payers.names, memory)
+                job_update = by_boot.pop(jobs.boot, JobUpdate())
+                self._boots.book(by_boot, sample.hours, now, to_wall)
                 given = self._allocations.find(gpus, payers.names, memory)
                 holdings = self._follow_holds(gpus, use, job_update, given, memory, now)
                 sample.hours.add_spans(holdings.spans, to_wall)
@@ -153,15 +155,6 @@ class UsageStage:
         own_names = self._names.update(tenants, self._totals.container_ids, now)
         names = {key: jobs.named(each) for key, each in own_names.items()}
         return Attribution(deltas, coverage), Payers(names, self._users_in(deltas, now))
-
-    def _job_update(
-        self, jobs: JobTracker, payers: Payers, hours: HourlyUsage, now: float, to_wall: float
-    ) -> JobUpdate:
-        """Of this boot. What concerns earlier boots is booked at once."""
-        by_boot = jobs.updates(payers.names, self._boots.last_samples)
-        job_update = by_boot.pop(jobs.boot, JobUpdate())
-        self._boots.book(by_boot, hours, now, to_wall)
-        return job_update
 
     def _follow_holds(
         self,

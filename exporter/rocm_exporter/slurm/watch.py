@@ -58,7 +58,14 @@ class JobWatcher:
             if not state.has_ended:
                 state.cgroup = state.cgroup or cgroup_of(job, cgroups or {})
                 _advance(state, job, recorded, now)
-            jobs.append(replace(job, held_until_at=state.held_until_at, has_ended=state.has_ended))
+            jobs.append(
+                replace(
+                    job,
+                    held_until_at=state.held_until_at,
+                    has_ended=state.has_ended,
+                    is_in_doubt=state.absence is _Absence.UNKNOWN and not state.cgroup,
+                )
+            )
         return jobs
 
 

@@ -30,6 +30,7 @@ class Job(Frozen, frozen=True, kw_only=True):
     held_until_at: float  # its end, or else the last time that it is known to have run
     has_ended: bool = False  # a job of an earlier boot may lack its end
     has_epilog: bool = False  # so its end is exact, and may be before what was last seen
+    is_in_doubt: bool = False  # an exporter finds no cgroup of it, so it may have ended
     limit_at: float | None = None  # its time limit, as it stood at the start
     run: str = ""  # what Slurm says of it that a requeue changes
 

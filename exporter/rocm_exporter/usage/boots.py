@@ -28,10 +28,6 @@ class EarlierBoots:
     def __init__(self, boots: dict[str, EarlierBoot], interval: float, longest_step: float) -> None:
         self._boots, self._interval, self._longest_step = boots, interval, longest_step
 
-    @property
-    def last_samples(self) -> dict[str, float]:
-        return {key: b.sampled_at for key, b in self._boots.items() if b.sampled_at is not None}
-
     def end(self, boot_id: str, boot: EarlierBoot, hours: HourlyUsage) -> None:
         assert boot.sampled_at is not None
         self._boots[boot_id] = boot
@@ -61,5 +57,5 @@ class EarlierBoots:
         to_wall = job.start - job.start_at
         if job.start < EARLIEST_TIME or job.start > booted > EARLIEST_TIME:
             to_wall = booted - job.held_until_at
-        ends = (self._boots[key].to_wall + at for key, at in self.last_samples.items())
+        ends = (b.to_wall + b.sampled_at for b in self._boots.values() if b.sampled_at is not None)
         return max([to_wall, *(end - job.start_at for end in ends)])

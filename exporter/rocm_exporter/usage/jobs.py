@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from rocm_exporter.model import Container, Frozen
 from rocm_exporter.tenants.cgroups import Tenant
 from rocm_exporter.tenants.devices import Device
+from rocm_exporter.tenants.holders import HoldersReading
 from rocm_exporter.tenants.jobs import Job
 
 NAMING_SECONDS = 900  # that a job's names outlast its record, as its counters do
@@ -100,14 +101,15 @@ class JobTracker:
         return job.places if job else ()
 
     def updates(
-        self, names: Mapping[str, Container], last_samples: Mapping[str, float]
+        self, names: Mapping[str, Container], memory: Mapping[str, HoldersReading]
     ) -> dict[str, JobUpdate]:
-        """By boot; it then counts as booked. `names` are by tenant, and `last_samples` by boot."""
+        """By boot; it then counts as booked. `names` are by tenant, and `memory` by GPU."""
         changes: dict[str, list[JobChange]] = defaultdict(list)
         awaited_since: dict[str, float] = {}
         room = ENDED_JOBS_PER_SAMPLE
         for job in self._jobs:
             is_running = job.boot == self.boot and not job.has_ended
+            is_running = is_running and not (job.key in self.finished or _is_displaced(job, memory))
             if not is_running and job.key not in self.finished:
                 room -= 1
                 if room < 0:
@@ -119,8 +121,6 @@ class JobTracker:
             held = job.held_seconds
             if not job.has_epilog:  # an earlier run may have seen more of it
                 held = max(held, booked)
-            if not job.has_ended:  # then a job of an earlier boot ran until that was last seen
-                held = max(held, last_samples.get(job.boot, -math.inf) - job.start_at)
             self._booked[job.key] = held
             if is_running or held != booked:
                 holder, is_new = _holder(job, names), job.key not in self._reported
@@ -135,6 +135,18 @@ class JobTracker:
         until = self._last_run.all_booked_until or job.start
         seconds = max(0.0, until - job.start)
         return min(seconds, job.held_seconds) if job.has_ended else seconds
+
+
+def _is_displaced(job: Job, memory: Mapping[str, HoldersReading]) -> bool:
+    """By a later job that has no record, as when a restore has taken that and this one's end."""
+    if not job.is_in_doubt or job.may_share:
+        return False
+    return any(
+        holder.slurm_job_id and reading.started_at[identity] > job.start_at
+        for device in job.places
+        if (reading := memory.get(device.gpu))
+        for identity, holder in reading.holders.get(device, {}).items()
+    )
 
 
 def _holder(job: Job, names: Mapping[str, Container]) -> Container:
