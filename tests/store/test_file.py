@@ -215,12 +215,13 @@ def test_it_is_private(tmp_path):
     assert (stat.S_IMODE(folder.stat().st_mode), modes) == (0o700, {0o600})
 
 
-def test_a_storm_stays_within_the_size_and_pushes_out_nothing_else(tmp_path, monkeypatch):
+@pytest.mark.parametrize("message", ["x" * 300, "語" * 100], ids=["ascii", "wide"])
+def test_a_storm_stays_within_the_size_and_pushes_out_nothing_else(tmp_path, monkeypatch, message):
     monkeypatch.setattr(writes, "MAX_BYTES", 1 << 20)
     with held(tmp_path) as file:
         file.write(batch(entry(1, "lost", "finding"), entry(2, "reset")))
         for first in range(3, 10_003, 100):
-            file.write(batch(*(entry(n, message="x" * 300) for n in range(first, first + 100))))
+            file.write(batch(*(entry(n, message=message) for n in range(first, first + 100))))
     assert 1 << 19 < (tmp_path / FILE_NAME).stat().st_size < 1.2 * (1 << 20)
     numbers = [each.id for each in read_history(tmp_path, None).entries]
     assert numbers == [1, 2, *range(numbers[2], 10_003)]

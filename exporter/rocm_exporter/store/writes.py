@@ -21,6 +21,7 @@ from rocm_exporter.usage.hours import HourlyUsage
 
 KEEP_SECONDS = 400 * DAY
 MAX_BYTES = 64 << 20  # of the entries
+ENTRY_OVERHEAD_BYTES = 100  # its other columns, and its places in three indexes
 MAX_WAITING_ENTRIES = 5000
 MAX_WAITING_ROWS = 20_000  # each is one tenant's hour on one GPU
 # A reader keeps the journal from being emptied. Past the first size only findings are written.
@@ -215,8 +216,9 @@ def _drop_entries(database: sqlite3.Connection, condition: str, values: Sequence
 
 
 def _bytes_of_entries(database: sqlite3.Connection) -> float:
-    """With a quarter more, for the indexes and the free room in pages."""
-    return 1.25 * float(database.execute("SELECT total(length(body)) FROM entries").fetchone()[0])
+    """With a quarter more, for the free room in pages."""
+    sizes = f"SELECT total(length(CAST(body AS BLOB)) + {ENTRY_OVERHEAD_BYTES}) FROM entries"
+    return 1.25 * float(database.execute(sizes).fetchone()[0])
 
 
 def _used_bytes(database: sqlite3.Connection) -> int:
