@@ -160,12 +160,6 @@ def load_runs(database: sqlite3.Connection, first: int = 0, limit: int = -1) -> 
     ]
 
 
-def note_dropped_hour(database: sqlite3.Connection, hour: int) -> None:
-    """So that the fleet service can tell whether it was sent in time."""
-    owners = database.execute("SELECT revision, run FROM run_hours WHERE hour = ?", (hour,))
-    note_dropped(database, [(revision, (hour + 1) * HOUR, run) for revision, run in owners])
-
-
 def note_dropped(database: sqlite3.Connection, drops: Iterable[tuple[int, float, int]]) -> None:
     """Each is a revision, the end of its record, and its run."""
     database.executemany(

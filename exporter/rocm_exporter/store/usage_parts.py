@@ -4,11 +4,12 @@ Nearly every hour has one run, whose part is the rows of `usage` themselves. Onc
 writes to an hour, that hour is *shared*: each run's part of it is in `usage_parts` as well.
 """
 
+import math
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from rocm_exporter.store.runs import OpenRun, Revisions
+from rocm_exporter.store.runs import OpenRun, Revisions, note_dropped
 from rocm_exporter.store.usage_rows import (
     ADDED_UP,
     COLUMNS,
@@ -18,13 +19,18 @@ from rocm_exporter.store.usage_rows import (
     SUM_COLUMNS,
     StoredUse,
 )
+from rocm_exporter.usage.hours import HOUR
+
+# An hour's latest revision is noted rounded up, so that few samples write that page.
+NOTED_REVISIONS = 1024
 
 _ADD_PART = f"""INSERT INTO usage_parts (run, revision, hour, tenant, {COLUMNS})
     VALUES (?, ?, ?, ?, {MARKS}) ON CONFLICT (hour, run, tenant, gpu) DO UPDATE SET {ADDED_UP}"""
 _COPY_HOUR = f"""INSERT INTO usage_parts (run, revision, hour, tenant, {COLUMNS})
     SELECT ?, revision, hour, tenant, {COLUMNS} FROM usage WHERE hour = ?"""
 _NOTE_HOUR = """INSERT INTO run_hours VALUES (?, ?, ?, ?)
-    ON CONFLICT (hour, run) DO UPDATE SET revision = excluded.revision"""
+    ON CONFLICT (hour, run) DO UPDATE SET revision = excluded.revision
+    WHERE excluded.revision > revision"""
 _PARTS_OF_TENANT = f"""SELECT run, hour, tenant, {COLUMNS} FROM usage_parts
     WHERE hour = ? AND tenant = ?"""
 _FORGET_PEAK = f"""UPDATE usage_parts SET peak_bytes = 0
@@ -83,6 +89,13 @@ def parts_of(database: sqlite3.Connection, run: int, hour: int) -> list[tuple[in
     return list(zip(revisions, parts, strict=True))
 
 
+def note_dropped_hour(database: sqlite3.Connection, hour: int) -> None:
+    """Before its rows go, so that the fleet service can tell whether they were sent in time."""
+    for run in _owners(database, hour):
+        latest = max((revision for revision, _ in parts_of(database, run, hour)), default=0)
+        note_dropped(database, [(latest, (hour + 1) * HOUR, run)])
+
+
 def _write(
     database: sqlite3.Connection, hour: int, parts: Sequence[_WrittenPart], is_shared: bool
 ) -> dict[tuple[int, int, str], int]:
@@ -90,9 +103,9 @@ def _write(
     numbered = [(writer.run, writer.next(), part) for writer, part in parts]
     if is_shared:
         database.executemany(_ADD_PART, ((*key, *part.values) for *key, part in numbered))
-    database.executemany(
-        _NOTE_HOUR, ((hour, each.run, first, each.latest) for each, first in firsts.items())
-    )
+    for writer, first in firsts.items():
+        bound = math.ceil(writer.latest / NOTED_REVISIONS) * NOTED_REVISIONS
+        database.execute(_NOTE_HOUR, (hour, writer.run, first, bound))
     return {part[:3]: revision for _, revision, part in numbered}
 
 
@@ -100,7 +113,7 @@ def _share(database: sqlite3.Connection, hour: int, writers: set[int]) -> bool:
     """Returns whether the hour is shared, now that those runs write to it."""
     if _has_rows(database, "usage_parts", hour):
         return True
-    owners = {run for (run,) in database.execute("SELECT run FROM run_hours WHERE hour=?", (hour,))}
+    owners = _owners(database, hour)
     if not owners and _has_rows(database, "usage", hour):  # a repair has lost whose they are
         return True
     if len(owners | writers) == 1:
@@ -108,6 +121,10 @@ def _share(database: sqlite3.Connection, hour: int, writers: set[int]) -> bool:
     if len(owners) == 1:
         database.execute(_COPY_HOUR, (*owners, hour))
     return True
+
+
+def _owners(database: sqlite3.Connection, hour: int) -> set[int]:
+    return {run for (run,) in database.execute("SELECT run FROM run_hours WHERE hour = ?", (hour,))}
 
 
 def _has_rows(database: sqlite3.Connection, table: str, hour: int) -> bool:

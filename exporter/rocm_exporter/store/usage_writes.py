@@ -5,8 +5,8 @@ import hashlib
 import sqlite3
 from collections import defaultdict
 
-from rocm_exporter.store.runs import OpenRun, note_dropped_hour
-from rocm_exporter.store.usage_parts import add_parts, move_parts
+from rocm_exporter.store.runs import OpenRun
+from rocm_exporter.store.usage_parts import add_parts, move_parts, note_dropped_hour
 from rocm_exporter.store.usage_rows import ADDED_UP, COLUMNS, MARKS, StoredUse
 from rocm_exporter.usage.hours import DESCRIBED, Adoption, HourlyUsage, TenantColumns
 from rocm_exporter.usage.timeline import NOBODY
