@@ -4,10 +4,12 @@ import gzip
 import json
 import sqlite3
 from contextlib import closing
+from unittest import mock
 
 import pytest
 
-from rocm_exporter.fleet.protocol import MAX_BATCH_BYTES, ROUTE, SenderStatus, pack
+from rocm_exporter.fleet.protocol import MAX_BATCH_BYTES, ROUTE, Receipt, SenderStatus, pack
+from rocm_exporter.fleet.sender.client import SendError
 from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.store.database import FILE_NAME
 from tests.fleet.bills import billed, by_group, stored
@@ -123,3 +125,23 @@ def test_what_is_no_batch_is_refused_with_its_reason(fleet, node):
     too_long = {"Content-Length": str(MAX_BATCH_BYTES + 1)}
     assert fleet.request(ROUTE, b"x", NODE_TOKEN, **too_long)[0] == 413
     assert billed(fleet) == {}
+
+
+@on_sqlite_only
+def test_a_proxy_that_answers_with_other_json_costs_nothing(fleet, node):
+    answering = mock.patch.object(node.sender._client, "post", return_value=Receipt())
+    with answering, pytest.raises(SendError, match="not a fleet service's"):
+        node.send()
+    node.send()
+    assert billed(fleet) == pytest.approx(stored(node))
+    assert not fleet.query("SELECT id FROM losses")
+
+
+@on_sqlite_only
+def test_services_that_keep_forgetting_get_no_flood(node):
+    """As when each behind one address has a file of its own."""
+    known = node.sender._outbox._revisions
+    answers = [Receipt(revisions=known, has_forgotten=True), Receipt(revisions=known)] * 5
+    answering = mock.patch.object(node.sender._client, "post", side_effect=answers)
+    with answering, pytest.raises(SendError, match="one database"):
+        node.send()

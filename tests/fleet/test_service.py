@@ -42,6 +42,8 @@ def test_each_token_opens_only_its_own_routes(fleet):
     assert fleet.request("/metrics")[0] == 200
     assert fleet.request(ROUTE, token=NODE_TOKEN)[0] == 401
     assert [fleet.request(ROUTE, b"x", each)[0] for each in (TOKEN, NODE_TOKEN)] == [401, 400]
+    fleet.token_file.write_text(NODE_TOKEN)  # a rotation that has gone wrong
+    assert fleet.request("/metrics", token=NODE_TOKEN)[0] == 401
     fleet.node_token_file.write_text("another")
     assert fleet.request(ROUTE, b"x", NODE_TOKEN)[0] == 401
 

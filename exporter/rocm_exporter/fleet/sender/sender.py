@@ -57,10 +57,13 @@ class Sender:
         status = SenderStatus(version=__version__, interval=self._interval, is_stopping=is_stopping)
         if is_stopping and await asyncio.to_thread(is_running, self._procfs, "slurmd"):
             status = replace(status, runs_slurmd=True)
+        had_forgotten = False
         while True:
             outbox = self._current_outbox()
             offer, packed = await asyncio.to_thread(_packed_offer, outbox, status)
             receipt = await self._client.post(packed)
+            if receipt.revisions.keys() != offer.run_ids:
+                raise SendError(f"{self._client.url}: its answer is not a fleet service's")
             if offer.left_out:
                 log.warning("%d records are damaged or too large to be sent", offer.left_out)
             if receipt.refused:
@@ -69,8 +72,9 @@ class Sender:
                 outbox.take_answer(offer, await self._pass_on(receipt))
             if outbox.take_receipt(offer, receipt):
                 return
-            if not receipt.has_forgotten and receipt.revisions.keys() != offer.run_ids:
-                raise SendError(f"{self._client.url}: its answer is not a fleet service's")
+            if receipt.has_forgotten and had_forgotten:
+                raise SendError(f"{self._client.url}: the services there must share one database")
+            had_forgotten |= receipt.has_forgotten
 
     async def keep_sending(self, report: Callable[[Feature], None]) -> None:
         chance = random.Random()

@@ -65,6 +65,8 @@ class FleetGate:
             )
 
     async def _is_reader(self, request: web.Request, given: str) -> bool:
+        if self._nodes and self._nodes.accepts(given):  # even if both files now have it
+            return False
         if self._readers and self._readers.accepts(given):
             return True
         if self._guard and self._guard.has_users:
