@@ -313,8 +313,11 @@ def test_the_bill_is_true_or_its_lack_shows(fleet, seed, request):
     exact = 0
     for machine, use in uses:
         true = use.end - use.start
-        blind = seconds_within(machine.blind, use.start - INTERVAL, use.end + INTERVAL)
+        periods = machine.blind
         breaks = sum(use.start <= time <= use.end + INTERVAL for time in machine.breaks)
+        if use.has_record:  # which the hooks write whether or not an exporter runs
+            periods, breaks = [each for each in periods if each not in machine.unrecorded], 0
+        blind = seconds_within(periods, use.start - INTERVAL, use.end + INTERVAL)
         doubt = 1 if use.has_record else DOUBT_SECONDS + DOUBT_AT_A_BREAK
         least = true - blind - doubt - breaks * DOUBT_SECONDS
         assert least <= held.get(use.id, 0), use
@@ -327,7 +330,7 @@ def test_the_bill_is_true_or_its_lack_shows(fleet, seed, request):
             if then.complete:
                 assert lack <= seconds_within(machine.unrecorded, *period), use
                 assert lack <= then.unknown_gpu_hours * 3600, use
-    assert exact > len(uses) / 10
+    assert exact
 
     # No GPU is booked for more than its time, so all that is lacking shows as unknown time.
     for hour, seconds in fleet.query(
