@@ -1,12 +1,15 @@
 """docs/peer-metrics.md, from the tables that serve the peers' names."""
 
 import re
+from collections import Counter
 
 from docs.source.markdown import code, page, table
 from rocm_exporter.metrics.compat import xid
 from rocm_exporter.metrics.compat.amd_peer import AMD
 from rocm_exporter.metrics.compat.dcgm_peer import DCGM
 from rocm_exporter.metrics.compat.peer import Peer
+
+MOST_REPEATS = 2  # a caveat of more metrics than this is given once, below their table
 
 
 def peer_metrics() -> str:
@@ -26,8 +29,8 @@ def peer_metrics() -> str:
         - The host name is `$NODE_NAME` if that is set, and else the machine's.
         - A partition has its board's UUID. A GPU with no unique id, such as some virtual
           functions, has none.
-        - Energy starts again from 0 at a reboot, and with no [store](store.md) at a
-          restart too. An MI250X has its power and energy on its first die only.
+        - With no [store](store.md), energy starts again from 0 at a restart. An MI250X has its
+          power and energy on its first die only.
         - A label with no value is left out. A simulated node adds `simulated="true"`.
         """
     amd = """
@@ -62,8 +65,14 @@ def peer_metrics() -> str:
 
 def _peer_parts(peer: Peer, introduction: str) -> list[str]:
     blocks = re.compile(r"gpu_ecc_(?!.*_total)")  # three names for each of 19 blocks
+    uses = Counter(words for name in peer.metrics for words in peer.caveats_of(name))
+    shared = {each.words: each.names for each in peer.caveats if uses[each.words] > MOST_REPEATS}
+
+    def own_caveats(name: str) -> list[str]:
+        return [words for words in peer.caveats_of(name) if words not in shared]
+
     served = [
-        (code(name), " ".join([metric.help, *peer.caveats_of(name)]))
+        (code(name), " ".join([metric.help, *own_caveats(name)]))
         for name, metric in peer.metrics.items()
         if not blocks.match(name)
     ]
@@ -78,6 +87,7 @@ def _peer_parts(peer: Peer, introduction: str) -> list[str]:
         introduction,
         f"Labels: {code(*sorted(peer.labels, key=str.swapcase))}.",
         table(("Served", "Meaning"), served),
+        table(("For each of", "Note"), [(code(*names), words) for words, names in shared.items()]),
         table(("Not served", "Why", "Nearest"), lacking),
         table(("Label", "How it differs"), other_labels),
     ]

@@ -1,7 +1,8 @@
 """docs/runbook.md, from the health rules."""
 
 from docs.source.markdown import code, page, table
-from rocm_exporter.health.rules import ACTIONS, BY_REASON
+from rocm_exporter.health.rules import ACTIONS, BY_REASON, Rule
+from rocm_exporter.model import UNHEALTHY
 
 
 def runbook() -> str:
@@ -21,8 +22,14 @@ def runbook() -> str:
     )
     findings = [
         f"### {rule.reason}\n\n{rule.meaning}\n\n"
-        f"- State: **{rule.state}**\n- Action: `{rule.action}`. {ACTIONS[rule.action]}\n"
-        f"- It clears {rule.clears}."
+        f"- State: **{rule.state}**\n- Action: {_action(rule)}\n- It clears {rule.clears}."
         for rule in BY_REASON.values()
     ]
     return page("health/rules.py", introduction, actions, "## Findings", *findings)
+
+
+def _action(rule: Rule) -> str:
+    """Someone who is paged gets the steps in place, and the others a link."""
+    if rule.state == UNHEALTHY and rule.action != "watch":
+        return f"`{rule.action}`. {ACTIONS[rule.action]}"
+    return f"[`{rule.action}`](#actions)"
