@@ -94,7 +94,8 @@ def start_node(cluster, image_archives):
     alone = [kubeconfig, "--leader-elect=false", "--secure-port=0"]
     cluster.start(program("kube-scheduler"), *alone)
     controllers = [
-        "--controllers=daemonset,job,root-ca-cert-publisher",
+        "--controllers=daemonset,deployment,replicaset,job,root-ca-cert-publisher",
+        "--controllers=persistentvolume-binder",
         f"--root-ca-file={folder}/ca.pem",
     ]
     cluster.start(program("kube-controller-manager"), *alone, *controllers)

@@ -7,6 +7,7 @@ import asyncio
 import itertools
 import json
 import os
+import secrets
 import tempfile
 import time
 import urllib.error
@@ -24,10 +25,10 @@ from rocm_exporter.simulator.cards import GIB
 from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.workloads import Workload, steady
 from tests.deploy import kubelet
-from tests.deploy.cluster import Cluster
+from tests.deploy.cluster import Cluster, program
 from tests.deploy.denied import deny_topology
 from tests.deploy.node_account import CONDITION
-from tests.support.components import CHECKOUT, require
+from tests.support.components import CHECKOUT, require, run
 from tests.support.otlp import Receiver
 from tests.support.podman import Podman
 from tests.support.processes import animated, get
@@ -128,6 +129,12 @@ def report_cost(label, status, address="127.0.0.1:9477"):
     print(f"\n{label}: {(cpu_seconds() - before) / 30 * 1000:.0f}m CPU, peak {peak >> 20} MiB")
 
 
+def uninstall(cluster):
+    cluster.helm("uninstall", "rocm-exporter", "--namespace", NAMESPACE)
+    # No controller collects garbage.
+    cluster.kubectl("delete", "replicasets,pods", "--all", "--namespace", NAMESPACE)
+
+
 @contextmanager
 def installed(cluster, **values):
     cluster.install(NAMESPACE, {"hostNetwork": True} | values)
@@ -136,8 +143,7 @@ def installed(cluster, **values):
         yield status
         assert container(cluster, NAMESPACE, "exporter")["restartCount"] == 0
     finally:
-        cluster.helm("uninstall", "rocm-exporter", "--namespace", NAMESPACE)
-        cluster.kubectl("delete", "pods", "--all", "--namespace", NAMESPACE)
+        uninstall(cluster)
 
 
 def on_simulated(node, **config):
@@ -170,14 +176,14 @@ async def test_the_charts_demo_is_scraped_and_pushes(cluster):
     receiver, demo = Receiver(), {"enabled": True, "faults": ["ecc_uncorrectable"]}
     often = [{"name": "OTEL_METRIC_EXPORT_INTERVAL", "value": "5000"}]
 
-    def run(url):
+    def check(url):
         with installed(cluster, demo=demo, otlp={"endpoint": url}, extraEnv=often) as status:
             scrape_when(lambda s: s.all("health_finding", reason="ecc_uncorrectable"))
             scrape_when(lambda s: s.value("exporter_otlp_successes_total"))
             report_cost("demo with OTLP", status)
 
     async with receiver.over_http() as url:
-        await asyncio.to_thread(run, url)
+        await asyncio.to_thread(check, url)
     assert receiver.pushes[-1].resource["k8s.node.name"] == kubelet.NODE_NAME
 
 
@@ -407,3 +413,85 @@ def test_the_condition_and_the_store_outlive_an_update(cluster, make_node, privi
         kubelet.execute(new, "rocm-exporter", "ack", gpu.address, "--in-service")
         condition_when(cluster, "False")
     assert "AMDGPUUnhealthy" not in str(cluster.get("nodes"))  # the uninstall's hook has run
+
+
+def add_local_volume(cluster, folder):
+    """Only root can write it, as with a new disk."""
+    folder.mkdir(0o755)
+    this_node = {"key": "kubernetes.io/hostname", "operator": "In", "values": [kubelet.NODE_NAME]}
+    spec = {
+        "capacity": {"storage": "20Gi"},
+        "accessModes": ["ReadWriteOnce"],
+        "local": {"path": str(folder)},
+        "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [this_node]}]}},
+    }
+    metadata = {"name": folder.name}
+    cluster.apply(
+        {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": metadata, "spec": spec}
+    )
+
+
+def fleet_url(cluster):
+    """Of the service's pod, once it is ready."""
+    container(cluster, NAMESPACE, "fleet")
+    own = "--selector=app.kubernetes.io/name=rocm-exporter-fleet"
+    [pod] = cluster.get("pods", "--namespace", NAMESPACE, own)["items"]
+    return f"http://{pod['status']['podIP']}:9479"
+
+
+def held_seconds(cluster):
+    """By namespace, from `usage` in the service's pod. It fails if the bill is incomplete."""
+    token = "ROCM_EXPORTER_REMOTE_TOKEN_FILE=/etc/rocm-fleet/token/token"
+    command = "rocm-exporter", "usage", "--url=localhost:9479", "--by=namespace", "--format=json"
+    service = own_id(container(cluster, NAMESPACE, "fleet"))
+    bill = json.loads(kubelet.execute(service, "env", token, *command))
+    return {row["key"]: row["held_gpu_hours"] * 3600 for row in bill["rows"]}
+
+
+def test_a_nodes_bill_outlives_its_pod_and_the_release(cluster, make_node):
+    node = make_node("mi300x")
+    cgroup = tenants.pod(node, "lab", "train", "main")
+    node.start(Workload(gpu=node.gpus[0], cgroup=cgroup, demand=steady(0.5)))
+    add_local_volume(cluster, Path("/var/lib/fleet-volume"))
+    values = on_simulated(node, kmsg="off", interval=1) | {"fleet": {"enabled": True}}
+    values |= {"hostNetwork": False, "store": {"hostPath": "/var/lib/sends-to-fleet"}}
+    values["hostPaths"]["containerLogs"] = str(node.root / "var/log/containers")
+    no_node = {"nodeSelector": {"scaled": "away"}}
+    with animated(node), ExitStack() as stack:
+        cluster.install(NAMESPACE, values | no_node)
+        stack.callback(uninstall, cluster)
+        url = values["fleet"]["url"] = fleet_url(cluster)  # no DNS has the Service's name
+        cluster.install(NAMESPACE, values)
+        secret = cluster.get("secret", "rocm-exporter-fleet-token", "--namespace", NAMESPACE)
+        token = {"Authorization": f"Bearer {b64decode(secret['data']['token']).decode()}"}
+        wait_for(lambda: b"1 node reporting" in get(f"{url}/page/overview", **token), SLOW)
+        time.sleep(10)  # less than an interval, so only the last send has this time
+
+        cluster.install(NAMESPACE, values | no_node)  # which deletes the node's pod
+        # A node with no goodbye would be counted, as reporting and then as silent.
+        wait_for(lambda: not json.loads(get(f"{url}/page/overview", **token))["counts"], SLOW)
+        held = held_seconds(cluster)
+        assert held["lab"] > 9
+
+        uninstall(cluster)
+        cluster.install(NAMESPACE, values | no_node)
+        assert held_seconds(cluster) == held
+
+
+def test_the_compose_examples_service_keeps_its_file_in_a_new_volume(podman, tmp_path):
+    files = [f"--file={CHECKOUT}/examples/compose/{n}.yaml" for n in ("compose", "with-fleet")]
+    service = yaml.safe_load(run(program("docker-compose"), *files, "config"))["services"]["fleet"]
+    [volume] = service["volumes"]
+    flags = ["--network=host", "--read-only", "--cap-drop=all", f"--tmpfs={service['tmpfs'][0]}"]
+    flags.append(f"--volume={volume['source']}:{volume['target']}")
+    for name in (secret["source"] for secret in service["secrets"]):
+        (tmp_path / name).write_text(secrets.token_hex())
+        flags.append(f"--volume={tmp_path / name}:/run/secrets/{name}:ro")
+    token = {"Authorization": f"Bearer {(tmp_path / 'fleet-token').read_text()}"}
+    started = podman.start(*flags, service["image"], *service["command"])
+    try:
+        scrape_when(lambda s: s.value("fleet_database_up"), "127.0.0.1:9479", **token)
+        assert b"fleet.js" in get("http://127.0.0.1:9479/", **token)
+    finally:
+        podman("stop", started)
+    assert json.loads(podman("inspect", started))[0]["State"]["ExitCode"] == 0
