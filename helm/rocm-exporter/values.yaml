@@ -40,7 +40,7 @@ store:
 fleet:
   enabled: false  # run it in this release, and have the nodes send to it
   url: ""  # have them send to this one, as in another cluster; also set `config.cluster`
-  # The chart makes both tokens, and keeps them over upgrades. GitOps needs Secrets of your own,
+  # The chart makes both tokens, which outlive the release. GitOps needs Secrets of your own,
   # each with the key `token`.
   tokenSecretName: ""  # for readers
   nodeTokenSecretName: ""  # for nodes; `url` needs it

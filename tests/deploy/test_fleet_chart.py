@@ -90,13 +90,22 @@ def test_the_file_has_one_pod_and_what_it_holds_outlasts_every_change(cluster):
         return [b64decode(found[f"Secret{e}"]["data"]["token"]) for e in ("-token", "-node-token")]
 
     assert len(set(tokens(objects))) == 2
-    for values in (ON | {"postgresSecretName": "db"}, ON):
+
+    def check_kept():
+        found = of_service(cluster, release)
+        assert tokens(found) == tokens(objects)  # nodes in other clusters have a copy
+        now, before = (each["PersistentVolumeClaim"]["metadata"] for each in (found, objects))
+        assert (now["uid"], now.get("deletionTimestamp")) == (before["uid"], None)
+
+    for values in (ON | {"postgresSecretName": "db"}, {"enabled": False}):
         cluster.install(release.namespace, {"fleet": values})
-        assert tokens(of_service(cluster, release)) == tokens(objects)
-    cluster.helm("uninstall", "rocm-exporter", "--namespace", release.namespace)
-    left = of_service(cluster, release)
-    assert list(left) == ["PersistentVolumeClaim"]
-    assert "deletionTimestamp" not in left["PersistentVolumeClaim"]["metadata"]
+        check_kept()
+    for command in (["rollback", "rocm-exporter", "1"], ["uninstall", "rocm-exporter"]):
+        cluster.helm(*command, "--namespace", release.namespace)
+        check_kept()
+    assert "Deployment" not in of_service(cluster, release)
+    cluster.install(release.namespace, {"fleet": ON})
+    check_kept()
 
 
 def test_postgresql_has_several_pods_and_nodes_get_only_the_ca_of_their_certificate(cluster):

@@ -152,6 +152,8 @@ apiVersion: v1
 kind: Secret
 metadata:
   {{- include "rocm-exporter.fleetMetadata" (list $ $end) | nindent 2 }}
+  annotations:
+    helm.sh/resource-policy: keep  # other clusters' nodes and readers have a copy
 data:
   token: {{ $kept | default (randAlphaNum 48 | b64enc) | quote }}
 {{- end }}
