@@ -72,7 +72,7 @@ def test_a_silent_node_is_named_in_every_format_until_it_returns(fleet, commands
     assert report_of(fleet).unknown_gpu_hours == 0
     pass_time(fleet, 240)
 
-    words = "gpu1: it has not reported since 2027-01-15 08:02 UTC, and said no goodbye"
+    words = "east/gpu1: it has not reported since 2027-01-15 08:02 UTC, and said no goodbye"
     table, csv, json = (commands.usage(form=form) for form in ("table", "csv", "json"))
     assert table.status == csv.status == json.status == 1
     assert f"INCOMPLETE: {words}" in table.out

@@ -41,15 +41,17 @@ async def completeness_of(
         if node.complete_until >= period[1]:
             continue
         if why := _WHY.get(NodeState(node.state)):
-            missing.append(f"{node.label}: {why.format(utc_minute(max(0, node.complete_until)))}")
+            missing.append(
+                f"{node.full_label}: {why.format(utc_minute(max(0, node.complete_until)))}"
+            )
         elif node.state == NodeState.RETIRED and node.present_until(now) > period[0]:
-            retired.add(node.label)
+            retired.add(node.full_label)
         elif node.state == NodeState.REPORTING:
             lag = max(lag, min(period[1], now) - node.complete_until)
     rows = await transaction.fetch(_LOSSES, nodes=[WHOLE_FLEET, *nodes])
     for number, seen_time, accepted_time, body in rows:
         loss = msgspec.structs.replace(msgspec.json.decode(body, type=Loss), seen_time=seen_time)
-        label = nodes[number].label if number in nodes else DATABASE
+        label = nodes[number].full_label if number in nodes else DATABASE
         if not touches(loss, period):
             continue
         if accepted_time is None:
@@ -80,12 +82,12 @@ async def retire(transaction: Transaction, order: Retirement, now: float) -> Ret
         nodes=[] if order.silent_seconds else list(chosen),
     )
     losses = (
-        f"{nodes[number].label if number in nodes else DATABASE}: "
+        f"{nodes[number].full_label if number in nodes else DATABASE}: "
         + escaped(msgspec.json.decode(body, type=Loss).message)
         for number, body in accepted
     )
     return Retired(
-        nodes=sorted(nodes[number].label for (number,) in changed),
+        nodes=sorted(nodes[number].full_label for (number,) in changed),
         losses=sorted(losses),
         unknown=unknown,
     )

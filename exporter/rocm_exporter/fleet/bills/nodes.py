@@ -35,6 +35,12 @@ class BilledNode:
         names = self.name, f"{self.cluster}/{self.name}"
         return *names, *(f"{name}#{self.id}" for name in names)
 
+    @property
+    def full_label(self) -> str:
+        """With its cluster, as the reports of faults name it."""
+        prefix = f"{self.cluster}/" if self.cluster else ""
+        return prefix + self.label.removeprefix(prefix)
+
     def present_until(self, now: float) -> float:
         """Until when its GPUs count. What a reporting node will send next is not unknown."""
         if self.state in (NodeState.SILENT, NodeState.STALLED):
