@@ -21,7 +21,18 @@ _IN_CLUSTER = f"'${{site:percentencode}}' IN ('all', {_hex('cluster')})"
 _USE = f"""FROM use_by_team WHERE {_IN_CLUSTER}
     AND hour BETWEEN ($__unixEpochFrom() + 3599) / 3600 AND ($__unixEpochTo() - 1) / 3600"""
 _FAULTS = f"FROM faults WHERE {_IN_CLUSTER} AND $__unixEpochFilter(time)"
-_UNHEARD = f"FROM node_states WHERE {_IN_CLUSTER} AND state IN ('silent', 'stalled', 'sending')"
+# A loss with no node is the database's own, so it touches every cluster.
+_MISSING = f"""FROM (
+        SELECT node_id, node, cluster, state AS what, state = 'retired' AS is_retired,
+            complete_until AS start_time, NULL AS end_time
+        FROM node_states WHERE state NOT IN ('reporting', 'left')
+        UNION ALL SELECT coalesce(node_id, 0), coalesce(node, '(database)'), cluster,
+            CASE WHEN is_retired THEN 'retired: ' ELSE '' END || message, is_retired,
+            start_time, end_time
+        FROM lost_records) AS missing
+    WHERE (cluster IS NULL OR {_IN_CLUSTER}) AND start_time < $__unixEpochTo()
+        AND coalesce(end_time > $__unixEpochFrom(),
+            NOT is_retired OR start_time > $__unixEpochFrom())"""
 _LABEL = f"""SELECT value FROM jsonb_each_text(CAST(labels AS jsonb))
     WHERE {_hex("key")} = '${{by:percentencode}}'"""
 _KEY = f"""CASE WHEN is_unattributed AND '${{by:percentencode}}' NOT IN ('cluster', 'model')
@@ -55,7 +66,7 @@ _LINES = (
         _number("GPU-hours idle", _OF_USE, f"SELECT sum(idle_gpu_hours) {_USE}"),
         _number("Faults", "Of GPUs and NICs, in the time range.", f"SELECT count(*) {_FAULTS}"),
         _number("Nodes with records missing", "While there are any, the figures are incomplete.",
-                f"SELECT count(*) {_UNHEARD}", alarm="orange"),
+                f"SELECT count(DISTINCT node_id) {_MISSING} AND NOT is_retired", alarm="orange"),
     ),
     (
         _by_day("GPU-hours held by day", f"Days are UTC's. The largest {CHARTED_KEYS} are named.",
@@ -85,9 +96,10 @@ _LINES = (
                """SELECT model AS "Model", firmware AS "Firmware", faults AS "Faults",
                     gpu_days AS "GPU-days", faults_per_1000_gpu_days AS "Per 1,000 GPU-days"
                   FROM reliability ORDER BY 5 DESC NULLS LAST"""),
-        _table("Missing records", "Bring each silent node back, or retire it.",
-               f"""SELECT cluster AS "Cluster", node AS "Node", state AS "State",
-                     to_timestamp(complete_until) AS "Since" {_UNHEARD} ORDER BY 4"""),
+        _table("Missing records", "Of the time range. Bring a silent node back, or retire it.",
+               f"""SELECT cluster AS "Cluster", node AS "Node", what AS "Why",
+                     to_timestamp(start_time) AS "Since", to_timestamp(end_time) AS "Until"
+                   {_MISSING} ORDER BY is_retired, 4"""),
     ),
 )  # fmt: skip
 

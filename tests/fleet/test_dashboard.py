@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import json
 import re
 import time
@@ -9,10 +10,14 @@ import urllib.parse
 from dataclasses import replace
 
 import asyncpg
+import msgspec
 import pytest
 
 from docs.generate import DOCS
+from rocm_exporter.fleet.ingest.batches import take_batch
+from rocm_exporter.history.report import Loss
 from rocm_exporter.simulator import fleet_story as story
+from rocm_exporter.simulator.fleet_records import StorySender
 from tests.deploy.rules import DASHBOARDS
 from tests.support.demo_fleet import HOSTILE, held_hours, story_with_a_hostile_team, tell
 from tests.support.fleet import Fleet, folder_in_memory
@@ -93,8 +98,35 @@ def test_faults_and_silence_are_the_storys(told):
     days = sum(8 * (min(node.end, NOW) - node.start) for node in told.story) / story.DAY
     assert sum(row[3] for row in ask(told, "Faults by model and firmware")) == pytest.approx(days)
     assert ask(told, "Nodes with records missing") == [(1,)]
-    [(*silent, since)] = ask(told, "Missing records")
+    [(*silent, since, _)] = ask(told, "Missing records")
     assert (silent, since.timestamp()) == (["cloud", "sim-04", "silent"], told.story[3].end)
+
+
+def test_lost_records_show_while_they_touch_the_range(told):
+    sequence = itertools.count(100)
+
+    async def lose(name, **when):
+        loss = Loss(id=name, time=NOW - 3600, message=name, **when)
+        raw = msgspec.Raw(msgspec.json.encode(loss))
+        batch, now = StorySender(told.story[0]).batch(told.now)
+        batch = msgspec.structs.replace(batch, sequence=next(sequence), losses=[raw])
+        async with told.db.writing() as transaction:
+            await take_batch(transaction, batch, now)
+            await transaction.execute("UPDATE nodes SET send_interval = 3600")
+
+    told.call(lose("before", periods=((SINCE - 7200, SINCE),)))
+    assert ask(told, "Nodes with records missing") == [(1,)]
+    told.call(lose("within", periods=((SINCE - 7200, SINCE + 60),)))
+    told.call(lose("any", may_touch_any_period=True))
+    try:
+        assert ask(told, "Nodes with records missing") == [(2,)]
+        lost = [row[2] for row in ask(told, "Missing records") if row[1] == "sim-01"]
+        assert lost == ["any", "within"]
+        told.query("UPDATE losses SET accepted_time = 1")
+        assert ask(told, "Nodes with records missing") == [(1,)]
+        assert "retired: within" in [row[2] for row in ask(told, "Missing records")]
+    finally:
+        told.query("DELETE FROM losses")
 
 
 def test_a_hostile_name_is_only_a_name(told):

@@ -123,6 +123,8 @@ MIGRATIONS = (
         node integer NOT NULL, store text NOT NULL,
         id text NOT NULL, time double precision NOT NULL, seen_time double precision,
         accepted_time double precision, -- of `retire`
+        start_time double precision, end_time double precision, -- around all use that it touches
+        message text NOT NULL,
         body text NOT NULL -- a Loss
     );
     CREATE INDEX losses_by_node ON losses (node);

@@ -63,4 +63,7 @@ USAGE_VIEWS = f"""
             version, simulated, first_time, last_contact,
             coalesce(backlog_since, booked_until) AS complete_until
         FROM nodes;
+    CREATE VIEW lost_records AS SELECT {_NODE}, nodes.cluster, start_time, end_time, message,
+            accepted_time IS NOT NULL AS is_retired
+        FROM losses LEFT JOIN nodes ON nodes.id = losses.node WHERE start_time IS NOT NULL;
 """

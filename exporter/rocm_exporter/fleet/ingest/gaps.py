@@ -28,10 +28,11 @@ WHOLE_FLEET = 0  # in place of a node, for a loss of the service's own
 
 _SAVE_COUNT = f"""{insert_into("gpu_counts", ("node", "since", "gpus"))}
     ON CONFLICT (node, since) {overwriting(["gpus"])}"""
-_LOSS_COLUMNS = ("key", "node", "store", "id", "time", "seen_time", "body")
+_OF_LOSS = ("start_time", "end_time", "message", "body")
+_LOSS_COLUMNS = ("key", "node", "store", "id", "time", "seen_time", *_OF_LOSS)
 _SAVE_LOSS = f"""{insert_into("losses", _LOSS_COLUMNS)}
-    ON CONFLICT (key) DO UPDATE SET
-        seen_time = coalesce(losses.seen_time, excluded.seen_time), body = excluded.body
+    ON CONFLICT (key) {overwriting(_OF_LOSS)},
+        seen_time = coalesce(losses.seen_time, excluded.seen_time)
     WHERE losses.node = excluded.node"""
 _DROP_MENDED = f"""DELETE FROM losses WHERE node = :node AND store = :store
     AND id LIKE '{losses.UNREADABLE_JOB}%' AND NOT (key IN (:keys))"""
@@ -44,7 +45,7 @@ _RUNNING_JOB = """SELECT 1 FROM usage_hours JOIN tenants ON tenants.id = tenant
 _LAST_KNOWN = """SELECT coalesce((SELECT last_contact FROM nodes WHERE id = :node),
     (SELECT CAST(:start AS double precision) FROM nodes WHERE last_contact < :start LIMIT 1), 0)"""
 _SAVE_RESTORE = f"""{insert_into("losses", _LOSS_COLUMNS)} ON CONFLICT (key)
-    {overwriting(["time", "body"])} WHERE excluded.time < losses.time"""
+    {overwriting(["time", *_OF_LOSS])} WHERE excluded.time < losses.time"""
 
 
 class _GpuCount(NamedTuple):
@@ -165,6 +166,9 @@ def _datable(since: float, until: float) -> losses.Period:
 
 
 def _row(run: KnownRun, loss: Loss) -> SqlValues:
+    periods = [_datable(*period) for period in loss.periods]
+    if loss.may_touch_any_period and loss.seen_time is None:
+        periods.append(_datable(0, loss.time))
     return {
         "key": key_of(loss.id, loss.time),
         "node": run.node,
@@ -172,5 +176,8 @@ def _row(run: KnownRun, loss: Loss) -> SqlValues:
         "id": column_text(loss.id),
         "time": loss.time,
         "seen_time": loss.seen_time,
+        "start_time": min((since for since, _ in periods), default=None),
+        "end_time": max((until for _, until in periods), default=None),
+        "message": column_text(loss.message),
         "body": msgspec.json.encode(replace(loss, seen_time=None)).decode(),
     }
