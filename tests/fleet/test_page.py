@@ -3,6 +3,8 @@
 import contextlib
 import csv
 import io
+import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -10,6 +12,7 @@ from playwright.sync_api import expect
 
 from rocm_exporter.fleet.service.page import reports
 from rocm_exporter.simulator import fleet_story as story
+from tests.support.components import run
 from tests.support.demo_fleet import HOSTILE, held_hours, story_with_a_hostile_team, tell
 from tests.support.fleet import NODE_TOKEN, TOKEN, Fleet, folder_in_memory, on_sqlite_only
 from tests.support.page import chromium, overflowing, proxy, watched_page
@@ -71,7 +74,8 @@ def test_it_shows_what_needs_attention_and_follows_the_worst_board(page, told):
 def test_a_months_table_chart_and_csv_have_the_true_hours_and_say_what_they_lack(page, told):
     page.goto(told.url)
     use, slurm = page.locator("#use"), told.story[:2]
-    expect(use.locator(".incomplete")).to_contain_text("sim-04")
+    for part in (use, page.locator("#boards")):
+        expect(part.locator(".incomplete")).to_contain_text("cloud/sim-04: ")
     hours = held_hours(slurm, JANUARY, told.now, HOSTILE)
     assert cells(use.locator("tr", has_text=HOSTILE))[:2] == [HOSTILE, f"{hours:.3f}"]
     assert page.locator("main img").count() == 0
@@ -84,12 +88,38 @@ def test_a_months_table_chart_and_csv_have_the_true_hours_and_say_what_they_lack
     [row] = [row for row in rows if row["account"] == f"'{HOSTILE}"]
     assert (float(row["held_gpu_hours"]), row["complete"]) == (pytest.approx(hours), "false")
 
-    use.get_by_label("By").select_option("label:team")
+    use.get_by_role("combobox", name="By").select_option("label:team")
     use.get_by_label("Month").select_option("2026-12")
     page.reload()
     hours = held_hours(told.story[2:], 0, JANUARY, "language")
     expect(use.locator("tr", has_text="language")).to_contain_text(f"{hours:.3f}")
     expect(use.locator(".incomplete")).to_have_count(0)
+
+
+def test_a_month_is_in_the_browsers_zone_and_its_csv_is_that_of_usage(browser, told):
+    login, midnight = {"username": "", "password": TOKEN}, JANUARY - 5.5 * 3600
+    # Chromium calls it Asia/Calcutta, which Debian's zone files do not have.
+    with watched_page(browser, http_credentials=login, timezone_id="Asia/Kolkata") as page:
+        page.goto(f"{told.url}/?month=2026-12")
+        use = page.locator("#use")
+        expect(use).to_contain_text("until 2027-01-01T00:00:00+05:30")
+        with page.expect_download() as download:
+            use.get_by_text("Download CSV").click()
+        command = [Path(sys.executable).with_name("rocm-exporter"), "usage", f"--url={told.url}"]
+        command += ["--since=2026-12", "--until=2027-01", "--by=account", "--format=csv"]
+        variables = {"TZ": "IST-5:30", "ROCM_EXPORTER_REMOTE_TOKEN_FILE": str(told.token_file)}
+        assert Path(download.value.path()).read_text() == run(*command, env=os.environ | variables)
+        last = held_hours(told.story[:2], midnight - story.DAY, midnight, HOSTILE)
+        assert f"{HOSTILE}: {last:.1f}" in use.locator(".bars div").last.get_attribute("title")
+
+        use.get_by_label("Zone").select_option("UTC")
+        expect(use).to_contain_text("until 2027-01-01T00:00:00+00:00")
+        page.goto(f"{told.url}/?month=2026-10&zone=Europe/Berlin")
+        expect(use).to_contain_text("2026-10-01T00:00:00+02:00 until 2026-11-01T00:00:00+01:00")
+        page.goto(f"{told.url}/?month=2026-12&zone=America/Argentina/Buenos_Aires")  # not listed
+        expect(use).to_contain_text("until 2027-01-01T00:00:00-03:00")
+        page.goto(f"{told.url}/?month=x&zone=x")
+        expect(use).to_contain_text("is not a month")
 
 
 def test_a_job_is_explained_from_the_keyboard_on_a_phone(page, told):
@@ -140,13 +170,17 @@ def test_the_metrics_count_the_silent_node(told):
     assert b"amdgpu_fleet_silent_nodes 1.0\n" in told.request("/metrics")[1]
 
 
-def test_a_new_service_says_that_it_has_no_node_and_then_that_it_is_away(page, fleet):
+def test_a_new_service_says_that_it_has_no_node_and_is_asked_again_after_an_outage(page, fleet):
     page.goto(fleet.url)
     expect(page.locator(".notice.empty")).to_contain_text("No node has reported")
     expect(page.locator("#use .incomplete")).to_be_visible()
     expect(page.locator("#boards")).to_contain_text("Faults of GPUs")
     fleet.stop()
     expect(page.locator("#unreachable")).to_contain_text("What is shown is from 2027-01-15")
+    page.get_by_role("combobox", name="By").select_option("user")
+    expect(page.locator("#use .refusal")).to_be_visible()
+    fleet.start()
+    expect(page.locator("#use .incomplete")).to_be_visible()
 
 
 @on_sqlite_only

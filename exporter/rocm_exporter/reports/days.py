@@ -37,6 +37,16 @@ class Calendar:
         date = datetime.date.fromordinal(min(_UNIX_EPOCH + number, datetime.date.max.toordinal()))
         return Day(date.isoformat(), min((number + 1) * DAY - offset, self._times[index + 1]))
 
+    def start_of(self, date: datetime.date) -> float:
+        moment: float = (date.toordinal() - _UNIX_EPOCH - 1) * DAY
+        while (day := self.day_at(moment)).date < date.isoformat():
+            moment = day.until
+        return moment
+
+    def local(self, moment: float) -> datetime.datetime:
+        offset = datetime.timedelta(seconds=self._offsets[bisect.bisect(self._times, moment) - 1])
+        return datetime.datetime.fromtimestamp(moment, datetime.timezone(offset))
+
 
 def local_utc_offsets(since: float, until: float) -> str:
     """Of this machine's zone, for a `Calendar`."""

@@ -3,6 +3,7 @@
 import { badge, el, folded, time, update } from "./dom.js";
 import { fetchJson, historyLink, notice, runbookLink, warn, withCode } from "./parts.js";
 import { incomplete, jobReport, monthsUse, notes, table, text } from "./reports.js";
+import { ZONES, knownZone, monthsBetween, utcOffsets } from "./zones.js";
 
 const POLL_MS = 15000;
 const TIMEOUT_MS = 30000;
@@ -14,7 +15,14 @@ const reports = {}; // by name; each has its `request`, and then its `answer` or
 
 // The choices are in the URL, so that a link or a reload shows the same.
 const given = (name) => new URLSearchParams(location.search).get(name);
-const useChoices = () => ({ month: given("month") ?? overview.months[0], by: given("by") ?? overview.usual_key });
+const months = (zone) => monthsBetween(...overview.recorded, zone);
+
+function useChoices() {
+  const zone = knownZone(given("zone"));
+  return { month: given("month") ?? months(zone)[0], zone, by: given("by") ?? overview.usual_key };
+}
+
+const useQuery = ({ month, zone, by }) => ({ month, by, utc_offsets: utcOffsets(month, zone) });
 
 function choose(values) {
   const url = new URL(document.URL);
@@ -80,9 +88,10 @@ function use() {
     el("a", { href: `?${new URLSearchParams({ ...choices, job })}#job` }, text(job));
   return [
     el("form", { "data-report": "use" },
-      select("Month", "month", overview.months, choices.month),
+      select("Month", "month", months(choices.zone), choices.month),
+      select("Zone", "zone", ZONES, choices.zone),
       select("By", "by", overview.keys, choices.by),
-      el("a", { href: `page/use.csv?${new URLSearchParams(choices)}` }, "Download CSV"),
+      el("a", { href: `page/use.csv?${new URLSearchParams(useQuery(choices))}` }, "Download CSV"),
     ),
     shown("use", (answer) => monthsUse(answer, ["job", "workload"].includes(choices.by) && jobLink)),
   ];
@@ -121,23 +130,28 @@ function submit(event) {
   const form = event.target.closest("form");
   const values = Object.fromEntries(new FormData(form));
   choose(values);
-  ask(form.dataset.report, values);
+  const { report } = form.dataset;
+  ask(report, report === "use" ? useQuery(values) : values);
 }
 
 async function askForAll() {
   const named = given("job");
-  await Promise.all([ask("boards"), ask("use", useChoices()), named && ask("job", { job: named })]);
-  document.getElementById(location.hash.slice(1))?.scrollIntoView(); // it was not there at first
+  const month = useQuery(useChoices());
+  await Promise.all([ask("boards"), ask("use", month), named && ask("job", { job: named })]);
 }
 
+const scrollToHash = () => document.getElementById(location.hash.slice(1))?.scrollIntoView();
+
 async function follow() {
+  const warning = document.getElementById("unreachable");
   for (;;) {
     try {
       overview = await fetchJson("page/overview", AbortSignal.timeout(TIMEOUT_MS));
-      if (reports.use) draw();
-      else askForAll();
+      if (!reports.use) askForAll().then(scrollToHash); // its section was not there at first
+      else if (!warning.hidden) askForAll(); // what was asked meanwhile has failed
+      else draw();
       document.title = `${overview.title} · rocm-exporter`;
-      document.getElementById("unreachable").hidden = true;
+      warning.hidden = true;
     } catch (error) {
       warn("unreachable", `Cannot ask the service (${error.message}). Trying again.`, overview?.date);
     }

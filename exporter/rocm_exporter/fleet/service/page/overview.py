@@ -1,7 +1,6 @@
 """What the page polls for: what needs attention, and the choices that its reports offer."""
 
 import json
-import time
 
 from rocm_exporter import __version__
 from rocm_exporter.fleet.database.transaction import Transaction
@@ -13,7 +12,6 @@ from rocm_exporter.model import DEGRADED, HEALTHY, UNKNOWN, Frozen
 from rocm_exporter.views.figures import When, date, when
 from rocm_exporter.views.node import Notice, StateCount
 
-MAX_MONTHS = 120
 _STATES = f"SELECT {node_state(':now')} AS state, count(*) FROM nodes GROUP BY 1"
 _SOME_LABELS = "SELECT DISTINCT labels FROM usage_groups WHERE labels != '' LIMIT 1000"
 _TEAM_KEYS = ("account", "namespace", "project", "user")  # the first that is in use is chosen
@@ -55,7 +53,7 @@ class FleetOverview(Frozen, frozen=True, kw_only=True):
     notices: list[Notice]
     concerns: list[Concern]
     more_concerns: int
-    months: list[str]  # the latest first
+    recorded: tuple[float, float]  # since and until
     keys: list[str]
     usual_key: str
 
@@ -82,7 +80,7 @@ async def fleet_overview(transaction: Transaction, now: float) -> FleetOverview:
         notices=notices,
         concerns=concerns,
         more_concerns=found.omitted,
-        months=_months(min(max(first or now, 0), now), now),
+        recorded=(min(max(first or now, 0), now), now),
         keys=[*OFFERED_KEYS, *(f"label:{key}" for key in sorted(labels))],
         usual_key=await _usual_key(transaction),
     )
@@ -127,11 +125,6 @@ def _rank(concern: Concern) -> int:
 
 def _place(found: OpenTrouble | SilentNode) -> str:
     return f"{found.cluster}/{found.node}" if found.cluster else found.node
-
-
-def _months(since: float, now: float) -> list[str]:
-    first, last = (12 * each.tm_year + each.tm_mon - 1 for each in map(time.gmtime, (since, now)))
-    return [f"{n // 12}-{n % 12 + 1:02}" for n in range(last, first - 1, -1)[:MAX_MONTHS]]
 
 
 async def _usual_key(transaction: Transaction) -> str:

@@ -1,4 +1,4 @@
-"""The worst boards, a month's use and a job's report, as the page shows them, in UTC."""
+"""The worst boards, a month's use and a job's report, as the page shows them."""
 
 import asyncio
 import calendar
@@ -6,7 +6,7 @@ import contextlib
 import datetime
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -15,6 +15,7 @@ from rocm_exporter.fleet.database.transaction import Transaction
 from rocm_exporter.fleet.faults.reliability import ReliabilityQuery, reliability
 from rocm_exporter.model import Frozen
 from rocm_exporter.reports.causes import Cause
+from rocm_exporter.reports.days import Calendar
 from rocm_exporter.reports.explanation import Explanation
 from rocm_exporter.reports.keys import KEYS
 from rocm_exporter.reports.merge import (
@@ -102,18 +103,20 @@ async def worst_boards(transaction: Transaction, now: float) -> WorstBoards:
     )
 
 
-def month_query(month: str, by: str, now: float) -> UsageQuery:
+def month_query(given: Mapping[str, str], now: float) -> UsageQuery:
     """Raises ValueError."""
+    month, by, offsets = given.get("month", ""), given.get("by", ""), given.get("utc_offsets", "0")
     try:
-        start = datetime.datetime.strptime(month, "%Y-%m").replace(tzinfo=datetime.UTC)
+        first = datetime.date.fromisoformat(f"{month}-01")
     except ValueError:
         raise ValueError(f"{month!r:.80} is not a month such as 2026-12") from None
-    if not 0 <= start.timestamp() < now:
+    zone = Calendar(offsets)
+    if first.year <= 1970 or (since := zone.start_of(first)) >= now:
         raise ValueError(f"nothing has been recorded in {month}")
     if by not in OFFERED_KEYS and ("," in by or not by.startswith("label:")):
         raise ValueError(f"{by!r:.80} is not one of the keys {', '.join(OFFERED_KEYS)}, label:NAME")
-    end = start + datetime.timedelta(calendar.monthrange(start.year, start.month)[1])
-    return UsageQuery(since=start.timestamp(), until=min(end.timestamp(), now), by=by)
+    until = zone.start_of(_days_of(first)[-1] + datetime.timedelta(1))
+    return UsageQuery(since=since, until=min(until, now), by=by, utc_offsets=offsets)
 
 
 def job_query(name: str, now: float) -> UsageQuery:
@@ -133,8 +136,12 @@ async def usage_report(transaction: Transaction, query: UsageQuery, now: float) 
                 raise ValueError(
                     f"this report has over {MAX_ROWS:,} rows; get it with rocm-exporter usage"
                 )
-    since, until = (_utc(each).isoformat("T", "seconds") for each in (query.since, query.until))
-    period = ReportPeriod(since, until, "UTC", str(_utc(math.ceil(query.until) - 1).date()))
+    zone = Calendar(query.utc_offsets)
+    start, end = zone.local(query.since), zone.local(query.until)
+    since, until = (each.isoformat(timespec="seconds") for each in (start, end))
+    period = ReportPeriod(
+        since, until, str(end.tzinfo), zone.day_at(math.ceil(query.until) - 1).date
+    )
     return await asyncio.to_thread(merge, [replace(page, rows=rows)], query, Prices(), period, {})
 
 
@@ -143,7 +150,7 @@ async def months_use(transaction: Transaction, query: UsageQuery, now: float) ->
     headings, *rows, total = usage.cells(replace(report, rows=report.rows[:SHOWN_ROWS]))
     nodes = usage.nodes_in_words(report, report.nodes)
     return MonthsUse(
-        about=f"Of {nodes}, from {date(query.since)} until {date(query.until)}.",
+        about=f"Of {nodes}, from {report.since} until {report.until}.",
         missing=report.missing,
         chart=await _chart(transaction, query, report.rows, now),
         table=PageTable(
@@ -167,12 +174,10 @@ async def _chart(
             for each in page.rows:
                 key, day = each.keys
                 hours[day][keys.index(key) if key in keys else -1] += each.held_gpu_hours
-    first = _utc(query.since).date()
-    count = calendar.monthrange(first.year, first.month)[1]
-    dates = [str(first.replace(day=day)) for day in range(1, count + 1)]
+    dates = [str(day) for day in _days_of(Calendar(query.utc_offsets).local(query.since).date())]
     top = max(sum(hours[day]) for day in dates)
     return UseChart(
-        label=f"GPU-hours held on each day (UTC). The tallest bar is {top:,.1f}.",
+        label=f"GPU-hours held on each day. The tallest bar is {top:,.1f}.",
         keys=keys,
         days=[ChartDay(day, hours[day]) for day in dates],
         top=top,
@@ -215,5 +220,6 @@ def _left_out(rows: Sequence[UsageRow], where: str) -> list[str]:
     return [f"{more:,} more rows are in the total, and {where} lists them."] * (more > 0)
 
 
-def _utc(unix_time: float) -> datetime.datetime:
-    return datetime.datetime.fromtimestamp(unix_time, datetime.UTC)
+def _days_of(month: datetime.date) -> list[datetime.date]:
+    count = calendar.monthrange(month.year, month.month)[1]
+    return [month.replace(day=day) for day in range(1, count + 1)]

@@ -25,7 +25,8 @@ _Responder = Callable[[Transaction, _Choices, float], Awaitable[web.Response]]
 
 
 def add_fleet_page(app: web.Application) -> None:
-    add_page_files(app, "rocm_exporter.fleet.service.page", "fleet.css", "fleet.js", "reports.js")
+    files = "fleet.js", "reports.js", "zones.js", "fleet.css"
+    add_page_files(app, "rocm_exporter.fleet.service.page", *files, links=["metrics"])
     answers = {"overview": _overview, "boards": _boards, "history": _history}
     for name, answer in (answers | {"use": _use, "use.csv": _use_as_csv, "job": _job}).items():
         app.router.add_get(f"/page/{name}", _reading(answer))
@@ -61,12 +62,12 @@ async def _history(transaction: Transaction, given: _Choices, _: float) -> web.R
 
 
 async def _use(transaction: Transaction, given: _Choices, now: float) -> web.Response:
-    query = reports.month_query(given.get("month", ""), given.get("by", ""), now)
+    query = reports.month_query(given, now)
     return page_json(await reports.months_use(transaction, query, now))
 
 
 async def _use_as_csv(transaction: Transaction, given: _Choices, now: float) -> web.Response:
-    query = reports.month_query(given.get("month", ""), given.get("by", ""), now)
+    query = reports.month_query(given, now)
     report = await reports.usage_report(transaction, query, now)
     response = page_text(await asyncio.to_thread(as_csv, report), "text/csv")
     name = "simulated-" * report.simulated + f"gpu-use-{report.since[:7]}"

@@ -2,8 +2,10 @@
 
 import base64
 import hashlib
+from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import PurePath
+from string import Template
 
 import msgspec
 from aiohttp import web
@@ -19,12 +21,19 @@ _CONTENT_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/s
 NODE_PAGE = "rocm_exporter.outputs.http.page"
 
 
-def add_page_files(app: web.Application, package: str, *names: str) -> None:
-    """That package's index.html and those files, with the parts that every page has."""
+def add_page_files(app: web.Application, package: str, *names: str, links: Sequence[str]) -> None:
+    """Those files of that package, with the parts that every page has. The first is its script."""
+    shared = dict.fromkeys(("page.css", "icon.svg", "colours.js", "dom.js", "parts.js"), NODE_PAGE)
+    owners = shared | dict.fromkeys(names, package)
+    styles = [name for name in owners if name.endswith(".css")]
 
     async def index(_: web.Request) -> web.Response:
         """Its one inline script is allowed by its hash."""
-        text = _read(package, "index.html")
+        text = Template(_read(NODE_PAGE, "index.html")).substitute(
+            styles="".join(f'<link rel="stylesheet" href="page/{name}">' for name in styles),
+            script=names[0],
+            links=" ".join(f'<a href="{path}">/{path}</a>' for path in links),
+        )
         script = text.partition("<script>")[2].partition("</script>")[0]
         digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
         response = page_text(text, "text/html")
@@ -38,8 +47,7 @@ def add_page_files(app: web.Application, package: str, *names: str) -> None:
 
     app.router.add_get("/", index)
     app.router.add_get("/page/runbook", runbook)
-    shared = dict.fromkeys(("page.css", "icon.svg", "colours.js", "dom.js", "parts.js"), NODE_PAGE)
-    for name, owner in (shared | dict.fromkeys(names, package)).items():
+    for name, owner in owners.items():
         app.router.add_get(f"/page/{name}", _file(owner, name))
 
 

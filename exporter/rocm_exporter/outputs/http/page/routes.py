@@ -46,6 +46,7 @@ def add_page(app: web.Application, source: Source, parts: CallersParts, interval
         return page_text(documents.board_history(found), "text/html")
 
     app.cleanup_ctx.append(keep_points)
-    add_page_files(app, NODE_PAGE, "page.js", "cards.js")
+    links = "metrics", "metrics/amd", "metrics/dcgm", "api/v1/snapshot"
+    add_page_files(app, NODE_PAGE, "page.js", "cards.js", links=links)
     app.router.add_get("/page/state", state)
     app.router.add_get("/page/history", history)
