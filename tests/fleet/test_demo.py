@@ -15,7 +15,7 @@ from tests.support.waiting import wait_for
 
 # What each command's comment promises.
 PROMISED = {
-    "lacks a silent node": "INCOMPLETE: sim-04",
+    "lacks a silent node": "INCOMPLETE: cloud/sim-04",
     "is gone": "sim-04 is retired",
     "a GPU failed": "Likeliest cause: A GPU failed",
     "heat slowed": "Likeliest cause: Heat slowed",
