@@ -375,7 +375,7 @@ class ServeSettings(SamplerSettings, frozen=True, kw_only=True):
     fleet_key_file: Annotated[str | None, about("The key of that certificate.")] = None
     url: Annotated[
         str | None,
-        about("Read from the exporter at this URL, instead of from the GPUs.", "--url", "URL"),
+        about("Ask the exporter or fleet service at this URL, not this node.", "--url", "URL"),
     ] = None
     remote: RemoteSettings = RemoteSettings()
     namespace: Annotated[

@@ -163,11 +163,13 @@ def test_clones_that_send_to_two_services_at_once_count_their_image_once(fleet):
 @on_sqlite_only
 def test_it_turns_away_what_it_has_no_room_for(fleet, monkeypatch):
     monkeypatch.setattr(intake, "MAX_WAITING_BATCHES", 1)
+    intakes, take = [], intake.Intake._take
+    monkeypatch.setattr(intake.Intake, "_take", lambda *a: intakes.append(a[0]) or take(*a))
     first, second = fleet.add_node(), fleet.add_node()
     with contextlib.closing(sqlite3.connect(fleet.database, isolation_level=None)) as other:
         other.execute("BEGIN IMMEDIATE")
         (waiting := threading.Thread(target=first.send)).start()
-        wait_for(lambda: fleet.request(ROUTE, b"x", NODE_TOKEN)[0] == 503)
+        wait_for(lambda: intakes)  # a request of ours could take the one place
         with pytest.raises(SendError, match="HTTP 503: the service is busy") as refusal:
             second.send()
     waiting.join()

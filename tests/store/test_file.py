@@ -91,7 +91,7 @@ def test_a_kept_file_of_format_2_opens_whole(tmp_path):
     shutil.copy(FORMAT_1.with_name("format-2.sqlite3"), tmp_path / FILE_NAME)
     shutil.copytree(FORMAT_1.with_name("jobs"), tmp_path / "jobs")
     with held(tmp_path) as file:
-        file.look_at_jobs(0)
+        file.read_jobs(0)
         [job], checkpoint = file.stored.jobs, file.stored.checkpoint
     assert (job.id, job.user, job.held_seconds, len(job.places)) == ("7", "ada", 1200, 2)
     [total] = checkpoint.totals.usage["job_7"].values()

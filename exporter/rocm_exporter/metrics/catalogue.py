@@ -74,7 +74,7 @@ SECTIONS: dict[str, tuple[Metric, ...]] = {
         Metric("baseboard_power_cap_watts", "W", "The baseboard's power limit.",
                of_readings("limits.baseboard_power_cap_watts")),
         Metric("energy_joules_total", "J",
-               "Energy of the whole package since the exporter started.",
+               "Energy that the whole package has used.",
                of_readings("counters.energy_joules"), "hw.energy"),
         Metric("energy_method_info", "1",
                "Whether energy comes from the hardware's counter or is summed from sampled power.",

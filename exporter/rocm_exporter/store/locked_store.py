@@ -66,7 +66,7 @@ class LockedStore:
             with explaining(self._path), self._salvaged_history() as history:
                 self._load(history)
 
-    def look_at_jobs(self, now: float) -> None:
+    def read_jobs(self, now: float) -> None:
         if self.stored:
             with explaining(self._folder):
                 jobs = self._job_reader.jobs(now)

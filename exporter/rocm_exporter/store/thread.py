@@ -50,7 +50,7 @@ class StoreThread:
     ) -> None:
         self.folder: Path | None = None
         self.stored: StoredState | None = None
-        self.news = 0  # counts the findings and operators' records that the store has taken
+        self.urgent_writes = 0  # counts those of findings and of operators' records
         self._settings, self._access = settings, access
         self._on_change, self._clock = on_change, clock
         self._from_fleet = FromFleet(is_expected=False if access is Access.KEEP else None)
@@ -166,7 +166,7 @@ class StoreThread:
             self._mark_unwritten()
             self._busy_since = None
             if self._read_changes() or is_first:
-                self.news += 1
+                self.urgent_writes += 1
                 self._on_change()
             if is_last or not self._feature or self._access is Access.READ:
                 break
@@ -193,12 +193,12 @@ class StoreThread:
                 return None, False
             if self._access is Access.READ:
                 file.read()
-                file.look_at_jobs(self._clock())
+                file.read_jobs(self._clock())
                 return Feature(True), False
             # Most tries between samples have nothing to write or to read.
             is_idle = not (is_last or self._waiting.boot or self._waiting.checkpoint)
             if file.is_unchanged() and is_idle and self._feature == Feature(True):
-                file.look_at_jobs(self._clock())
+                file.read_jobs(self._clock())
                 return self._feature, False
             return self._exchange(file, is_last), False
         except HistoryError as error:
@@ -220,14 +220,14 @@ class StoreThread:
     def _exchange(self, file: LockedStore, is_last: bool) -> Feature:
         def share_what_is_read() -> None:
             if not self.stored:
-                file.look_at_jobs(self._clock())
+                file.read_jobs(self._clock())
                 if self._read_changes() and self._feature:
                     self._on_change()
 
         try:
             is_reopened = file.keep_open(share_what_is_read)
         finally:
-            file.look_at_jobs(self._clock())  # a full disk must not stop their counters
+            file.read_jobs(self._clock())  # a full disk must not stop their counters
         is_written = file.has_written(self._unconfirmed)
         with self._guard:
             earlier = self._standing if is_reopened else WriteBatch()
@@ -241,7 +241,7 @@ class StoreThread:
                 self._unconfirmed, self._waiting = self._waiting, WriteBatch()
         file.write(batch := self._unconfirmed)
         self._unconfirmed = WriteBatch()
-        self.news += batch.has_findings
+        self.urgent_writes += batch.has_findings
         file.tidy(batch)
         if size >= CROWDED_JOURNAL_BYTES:
             why = "a program keeps reading the store, and its journal is full, so records wait"

@@ -80,7 +80,7 @@ class Sender:
         chance = random.Random()
         backoff = RandomBackoff(chance)
         while True:
-            began, news = time.monotonic(), self._news()
+            began, seen = time.monotonic(), self._urgent_writes()
             try:
                 await self.send_all()
             except (SendError, HistoryError) as error:
@@ -93,7 +93,7 @@ class Sender:
             else:
                 report(Feature(True))
                 backoff = RandomBackoff(chance)
-                await self._wait_for_news(news, began + self._interval * chance.uniform(0.9, 1))
+                await self._wait_to_send(seen, began + self._interval * chance.uniform(0.9, 1))
 
     async def say_goodbye(self) -> None:
         """A busy service gets further tries, since this node may never run again."""
@@ -126,12 +126,12 @@ class Sender:
             store.hear(memory)
         return bool(memory and not memory.is_provisional)
 
-    def _news(self) -> int:
-        return store.news if (store := self._store()) else 0
+    def _urgent_writes(self) -> int:
+        return store.urgent_writes if (store := self._store()) else 0
 
-    async def _wait_for_news(self, seen: int, until: float) -> None:
+    async def _wait_to_send(self, seen: int, until: float) -> None:
         await asyncio.sleep(min(REST_SECONDS, self._interval))
-        while (left := until - time.monotonic()) > 0 and self._news() == seen:  # noqa: ASYNC110
+        while (left := until - time.monotonic()) > 0 and self._urgent_writes() == seen:  # noqa: ASYNC110
             await asyncio.sleep(min(POLL_SECONDS, left))
 
     def _current_outbox(self) -> Outbox:

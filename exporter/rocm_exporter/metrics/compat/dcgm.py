@@ -56,7 +56,7 @@ def dcgm_metrics() -> list[PeerMetric]:
          read.board("limits.power_cap_watts")),
         ("DEV_ENFORCED_POWER_LIMIT", "The power limit in force, in watts.",
          read.board("limits.power_cap_watts")),
-        ("DEV_TOTAL_ENERGY_CONSUMPTION", "Energy since the exporter started, in millijoules.",
+        ("DEV_TOTAL_ENERGY_CONSUMPTION", "Energy that has been used, in millijoules.",
          read.board("counters.energy_joules", 1000)),
         ("DEV_GPU_TEMP", "The edge temperature, or without one the hotspot's, in degrees Celsius.",
          read.board(_die_temperature)),
