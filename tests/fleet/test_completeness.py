@@ -246,3 +246,20 @@ def test_a_node_whose_records_stand_still_is_named(fleet):
     fleet.now += 1000
     node.send()
     assert "gpu1: it has recorded nothing since" in report_of(fleet).missing[0]
+
+
+@pytest.mark.parametrize("days", [-40, 40])
+def test_use_that_a_wrong_clock_has_put_in_another_month_is_missed(fleet, commands, days):
+    node = busy_node(fleet, "gpu1")
+    pass_time(fleet, 120)
+    before, right = fleet.now, node.clock_error
+    for error in (days * 86400, days * 86400, 0):
+        node.clock_error = right + error
+        node.run(120)
+        fleet.now += 120
+        node.send()
+    [words] = report_of(fleet).missing
+    assert "clock was wrong, so its use from 2027-01-15 08:02 to 2027-01-15 08:06 UTC" in words
+    assert report_of(fleet, until=before).complete
+    assert report_of(fleet, since=fleet.now - 60).complete
+    assert commands.run("retire", "gpu1").status == 0 and report_of(fleet).complete

@@ -10,7 +10,6 @@ HOURS_LOST = """(counted_faults.lost_seconds + counted_faults.gpus_out
 _NODE = "nodes.id AS node_id, nodes.name AS node, nodes.cluster"
 
 FAULT_VIEWS = f"""
-    CREATE TABLE known_ports (node integer PRIMARY KEY, store text NOT NULL, body text NOT NULL);
     CREATE VIEW faults AS SELECT counted_faults.time, {_NODE}, reason, counted_faults.gpu, nic,
             {BOARD_ID} AS board_id, coalesce(boards.serial, '') AS serial,
             coalesce(setups.model, '') AS model, coalesce(firmware, '') AS firmware,

@@ -146,6 +146,8 @@ MIGRATIONS = (
     CREATE INDEX boards_by_serial ON boards (serial);
     CREATE INDEX boards_by_unique_id ON boards (unique_id);
     CREATE INDEX boards_by_chip ON boards (chip);
+    -- What a node last knew of its ports: a JSON object of `KnownPort`.
+    CREATE TABLE known_ports (node integer PRIMARY KEY, store text NOT NULL, body text NOT NULL);
     CREATE TABLE setups (
         key bigint PRIMARY KEY, -- a digest of the rest
         model text NOT NULL, firmware text NOT NULL, driver text NOT NULL

@@ -58,7 +58,7 @@ _LOSSES = f"""SELECT coalesce(name, '{DATABASE}'), coalesce(cluster, ''), seen_t
     FROM losses LEFT JOIN nodes ON nodes.id = losses.node
     WHERE accepted_time IS NULL AND (name IS NULL OR {_CHOSEN}) ORDER BY 1, 2, time"""
 # The ids of the losses that take every kind of record of their periods; see ingest/gaps.py.
-_WHOLE_LOSSES = ("end-", "unsent-", "restore")
+_WHOLE_LOSSES = ("end-", "unsent-", "restore", "clock-")
 _SIMULATED = f"SELECT count(*), count(CASE WHEN simulated THEN 1 END) FROM nodes WHERE {_CHOSEN}"
 _LAGS: dict[str, str] = {
     NodeState.SILENT: "it has not reported since {}, and said no goodbye",

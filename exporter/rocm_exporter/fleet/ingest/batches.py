@@ -39,6 +39,8 @@ async def take_batch(transaction: Transaction, batch: Batch, now: float) -> Rece
     elif batch.sequence > own.sequence:
         if not own.sequence:
             await gaps.note_unsent_end(transaction, own, runs.values(), batch)
+        if changed:
+            await gaps.note_wrong_clock(transaction, own, now)
         own.sequence, changed[own.id] = batch.sequence, own
         await history.take_boards(transaction, own, batch, reader)
         await history.take_open_findings(transaction, own, batch, reader)

@@ -21,6 +21,7 @@ from rocm_exporter.reports.query import LAST_TIME
 from rocm_exporter.store import losses
 from rocm_exporter.store.backups import RESTORE
 from rocm_exporter.store.runs import RunKind
+from rocm_exporter.usage.clock import LONGEST_LEAD_SECONDS
 from rocm_exporter.usage.hours import HOUR
 
 LEAST_LOSS_SECONDS = 1
@@ -39,6 +40,9 @@ _DROP_MENDED = f"""DELETE FROM losses WHERE node = :node AND store = :store
 
 _LAST_SENDER = """SELECT run, store, backlog_since FROM nodes JOIN runs ON runs.id = run
     WHERE nodes.id = :node AND goodbye_time IS NULL AND retired_time IS NULL"""
+_MISDATED_SINCE = """SELECT coalesce(
+    (SELECT min(time) FROM losses WHERE node = :node AND id = :id),
+    (SELECT greatest(coalesce(last_contact, 0), :start) FROM nodes WHERE id = :node))"""
 _RUNNING_JOB = """SELECT 1 FROM usage_hours JOIN tenants ON tenants.id = tenant
     WHERE hour = :hour AND run = :run AND job != '' AND last >= :last LIMIT 1"""
 # The backup was made after that. A node that it does not know tells only of its own time.
@@ -112,6 +116,22 @@ async def note_unsent_end(
             )
             await transaction.execute(_SAVE_LOSS, **_row(own, loss))
         return
+
+
+async def note_wrong_clock(transaction: Transaction, run: KnownRun, now: float) -> None:
+    """When a running node sends new use. Other days' bills get it, so today's is short."""
+    record, until = run.sent.record, run.sent.until
+    if abs(until - now) <= LONGEST_LEAD_SECONDS:
+        return
+    name, start = column_text(f"clock-{record.id}"), now - abs(until - record.start)
+    since = await transaction.fetch_value(_MISDATED_SINCE, node=run.node, id=name, start=start)
+    periods = (_datable(since, now),)
+    message = (
+        f"its clock was wrong, so its use {losses.in_words(periods)} "
+        f"is billed at other times, up to {losses.utc_minute(_datable(until, until)[1])} UTC"
+    )
+    loss = Loss(id=name, time=since, message=message, periods=periods)
+    await transaction.execute(_SAVE_LOSS, **_row(run, loss))
 
 
 async def note_restored_database(transaction: Transaction, run: KnownRun, now: float) -> None:
