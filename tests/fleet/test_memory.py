@@ -372,19 +372,25 @@ BAD_BOARDS = [
     [{"id": 1, "cordon": {"time": 1, "by": "x" * (9 << 20)}}],
     [{}] * 1000,
 ]
+_ENTRY = {"id": 1, "kind": "finding", "name": "nic_down", "boot": "", "start": 1, "steady": 1}
+BAD_MEMORIES = [
+    *({"boards": boards} for boards in BAD_BOARDS),
+    {"boards": [], "ports": {str(n): {"name": "mlx5_0", "number": 1} for n in range(1000)}},
+    {"boards": [], "port_findings": [_ENTRY | {"message": "", "port_key": "of no known port"}]},
+]
 
 
 @on_sqlite_only
 def test_a_bad_answer_costs_nothing_else(fleet, caplog):
     node = fleet.add_node()
     talk(fleet)
-    for bad in BAD_BOARDS:
+    for bad in BAD_MEMORIES:
         node.restart_exporter()
         node.sample()
-        with mock.patch.object(batches, "recall", return_value={"digest": 1, "boards": bad}):
+        with mock.patch.object(batches, "recall", return_value={"digest": 1, **bad}):
             node.send()
         assert states(node.run(10)) == ["healthy"] * 2
-    assert caplog.text.count("word on the boards is unreadable") == len(BAD_BOARDS)
+    assert caplog.text.count("word on the boards is unreadable") == len(BAD_MEMORIES)
 
 
 @dataclass
