@@ -2,14 +2,18 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
 
 from rocm_exporter.simulator import cards
 from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.simulator.profiles import boards
-from rocm_exporter.store import backups
+from rocm_exporter.store import backups, checks
+from rocm_exporter.store.database import FILE_NAME, PAGE_BYTES
 from tests.fleet.bills import billed, stored
+from tests.fleet.reports import report_of
 from tests.store import small
 from tests.support.billed import pod_at_work
 from tests.support.fleet import on_sqlite_only
@@ -169,3 +173,41 @@ def test_a_clock_that_was_wrong_costs_no_later_time(fleet):
     assert billed(fleet) == pytest.approx(stored(node))
     [times] = fleet.query("SELECT first_time, booked_until FROM nodes")
     assert times == pytest.approx((fleet.now, fleet.now), abs=300)
+
+
+@pytest.mark.parametrize("sends_meanwhile", [True, False])
+@pytest.mark.parametrize("error", [-7200, 3e8])
+def test_a_clock_that_is_wrong_over_a_restart_costs_nothing(fleet, error, sends_meanwhile):
+    node = fleet.add_node(interval=60)
+    pod_at_work(node, "train")
+    for step in (0, error, None, -error, None, None):
+        if step is None:
+            node.restart_exporter()
+        else:
+            node.clock_error += step
+        node.run(120)
+        if sends_meanwhile:
+            node.send()
+    node.send()
+
+    assert billed(fleet) == pytest.approx(stored(node))
+
+
+@on_sqlite_only
+def test_a_repair_that_loses_what_is_unsent_shows_in_the_fleets_bill(fleet):
+    node = fleet.add_node(interval=60)
+    pod_at_work(node, "train")
+    fleet.run(120)
+    node.kill()
+    with closing(sqlite3.connect(node.folder / FILE_NAME)) as store:
+        [(page,)] = store.execute("SELECT rootpage FROM sqlite_master WHERE name = 'run_hours'")
+    with open(node.folder / FILE_NAME, "r+b") as file:
+        file.seek((page - 1) * PAGE_BYTES)
+        file.write(b"\xff" * PAGE_BYTES)
+    (node.folder / checks.REQUEST).touch()
+    node.restart_exporter()
+    fleet.run(120)
+    node.send()
+
+    assert sum(billed(fleet).values()) < sum(stored(node).values())
+    assert not report_of(fleet).complete

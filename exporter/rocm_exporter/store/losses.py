@@ -18,6 +18,8 @@ from rocm_exporter.usage.hours import HOUR
 
 NAMED_PERIODS = 3
 UNREADABLE_JOB = "job-record-"  # with the record's key, the id of its loss
+DAMAGE = "damage-"  # these two begin the id of a repair's loss
+UNSENT_DAMAGE = "damage-unsent-"  # the store has usage that it can no longer send
 
 Period = tuple[float, float]
 

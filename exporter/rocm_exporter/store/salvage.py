@@ -194,7 +194,7 @@ def _loss(database: sqlite3.Connection, gaps: dict[str, list[_RowRun]], kept: Pa
     if kept:
         message = f"the store was damaged and is repaired, and {harm} (the old file is {kept.name})"
     return Loss(
-        id=f"damage-{time.time_ns()}",
+        id=f"{losses.UNSENT_DAMAGE if _UNSENT in parts else losses.DAMAGE}{time.time_ns()}",
         time=now,
         message=message,
         periods=losses.periods_of(hours),

@@ -35,6 +35,7 @@ MIGRATIONS = (
     CREATE TABLE runs (
         id {serial},
         key text NOT NULL UNIQUE,
+        parent text NOT NULL DEFAULT '', -- the key of its store's run before it
         node integer NOT NULL,
         store text NOT NULL,
         kind text NOT NULL,

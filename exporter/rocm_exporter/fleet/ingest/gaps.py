@@ -13,8 +13,9 @@ from rocm_exporter.fleet.database.transaction import (
     insert_into,
     overwriting,
 )
+from rocm_exporter.fleet.ingest.lineage import SAME_TIME_SECONDS
 from rocm_exporter.fleet.ingest.records import RecordReader, column_text
-from rocm_exporter.fleet.ingest.runs import SAME_TIME_SECONDS, KnownRun, booked_before
+from rocm_exporter.fleet.ingest.runs import KnownRun, booked_before
 from rocm_exporter.fleet.protocol import Batch, key_of
 from rocm_exporter.history.report import Loss
 from rocm_exporter.reports.query import LAST_TIME
@@ -170,6 +171,8 @@ async def has_running_job(transaction: Transaction, run: KnownRun) -> bool:
 
 async def _what_is_lacking(transaction: Transaction, node: int, loss: Loss) -> Loss | None:
     """What a restore took from a store, the service still has, as far as it was sent."""
+    if loss.id.startswith(losses.UNSENT_DAMAGE):  # only the fleet's bills lack anything
+        return replace(loss, may_touch_any_period=True)
     if not loss.id.startswith(RESTORE) or len(loss.periods) != 1:
         return loss
     [(since, until)] = loss.periods

@@ -4,7 +4,8 @@ That happens when a clone or another backup still has the run.
 """
 
 from rocm_exporter.fleet.database.transaction import Transaction
-from rocm_exporter.fleet.ingest.runs import SAME_TIME_SECONDS, KnownRun
+from rocm_exporter.fleet.ingest.lineage import SAME_TIME_SECONDS, Lineage
+from rocm_exporter.fleet.ingest.runs import KnownRun
 from rocm_exporter.fleet.ingest.usage import count_only_from
 from rocm_exporter.store.runs import RunKind
 
@@ -20,8 +21,11 @@ async def make_way_for(transaction: Transaction, run: KnownRun) -> None:
     later = await transaction.fetch(_LATER_CATCH_UPS, node=run.node, start=run.sent.record.start)
     if not later or run.booked_until <= later[0]["resumed_from"] + SAME_TIME_SECONDS:
         return
-    time = min(run.booked_until, later[0]["start_time"])
+    lineage = await Lineage.of(transaction, run.node)
+    in_line = lineage.starts_in_line_with(run.sent.record, run.booked_until)
+    later = [each for each in later if each["start_time"] not in in_line]
     for number, _, _, counts_from in later:
+        time = min(run.booked_until, later[0]["start_time"])
         if (counts_from or 0) < time:
             await transaction.execute(
                 "UPDATE runs SET counts_from = :time WHERE id = :run", time=time, run=number

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from rocm_exporter.fleet.database.transaction import FetchedRow, Transaction, insert_into
+from rocm_exporter.fleet.ingest.lineage import SAME_TIME_SECONDS, Lineage
 from rocm_exporter.fleet.ingest.records import column_text
 from rocm_exporter.fleet.protocol import Batch, SentRun
 from rocm_exporter.store.runs import RunKind, RunRecord
 from rocm_exporter.usage.clock import EARLIEST_TIME
-
-SAME_TIME_SECONDS = 0.001
 
 _KNOWN = "id, node, store, counts_from, booked_until, revision, sequence"
 # In one order, so that two batches cannot each wait for the other.
@@ -82,6 +81,7 @@ async def booked_before(transaction: Transaction, node: int, time: float) -> flo
 async def _add_run(transaction: Transaction, run: RunRecord, store: str, now: float) -> FetchedRow:
     row = {
         "key": column_text(run.id),
+        "parent": column_text(run.parent),
         "store": store,
         "kind": run.kind.value,
         "name": column_text(run.hostname),
@@ -92,10 +92,9 @@ async def _add_run(transaction: Transaction, run: RunRecord, store: str, now: fl
         "start_time": run.start,
         "resumed_from": run.resumed_from,
     }
-    parent = column_text(run.parent)
-    related = await transaction.fetch(_RELATED_RUNS, **row, parent=parent)
+    related = await transaction.fetch(_RELATED_RUNS, **row)
     alike = _alike(run, related)
-    origin = next((each["node"] for each in related if each["key"] == parent), None)
+    origin = next((each["node"] for each in related if each["key"] == row["parent"]), None)
     first_time = run.start if run.start > EARLIEST_TIME else now
     if alike:
         node = max(alike, key=alike.__getitem__)
@@ -157,7 +156,9 @@ async def _counts_from(
     if is_clone:  # if it was up before the copy was made, its own time cannot be told apart
         return max(booked, run.boot_time) if run.boot_time > run.resumed_from else run.start
     if booked > run.resumed_from + SAME_TIME_SECONDS:
-        return booked
+        booked = (await Lineage.of(transaction, node)).forgotten_until(run)
+    if booked > run.resumed_from + SAME_TIME_SECONDS:
+        return min(booked, run.start)  # later runs inherit it, so no clock may put it years ahead
     inherited: float | None = await transaction.fetch_value(
         _PARENT_COUNTS_FROM, parent=column_text(run.parent)
     )
