@@ -7,9 +7,11 @@ from contextlib import closing
 from unittest import mock
 
 import pytest
+from aiohttp import web
 
 from rocm_exporter.fleet.protocol import MAX_BATCH_BYTES, ROUTE, Receipt, SenderStatus, pack
 from rocm_exporter.fleet.sender.client import SendError
+from rocm_exporter.fleet.service.intake import Intake
 from rocm_exporter.simulator.faults import FAULTS
 from rocm_exporter.store.database import FILE_NAME
 from tests.fleet.bills import billed, by_group, stored
@@ -128,10 +130,20 @@ def test_what_is_no_batch_is_refused_with_its_reason(fleet, node):
 
 
 @on_sqlite_only
-def test_a_proxy_that_answers_with_other_json_costs_nothing(fleet, node):
-    answering = mock.patch.object(node.sender._client, "post", return_value=Receipt())
-    with answering, pytest.raises(SendError, match="not a fleet service's"):
-        node.send()
+def test_what_a_proxy_answers_is_explained_and_costs_nothing(fleet, node):
+    answers = {
+        "not a fleet service's": web.Response(text="<html>Sign in</html>"),
+        "is not a fleet service's": web.json_response({"status": "ok"}),
+        "302: it redirects to /login": web.Response(status=302, headers={"Location": "/login"}),
+    }
+    fleet.stop()
+    with mock.patch.object(Intake, "post", mock.AsyncMock(side_effect=list(answers.values()))):
+        fleet.start()
+    for words in answers:
+        with pytest.raises(SendError, match=words):
+            node.send()
+    fleet.stop()
+    fleet.start()
     node.send()
     assert billed(fleet) == pytest.approx(stored(node))
     assert not fleet.query("SELECT id FROM losses")

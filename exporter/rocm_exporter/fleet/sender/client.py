@@ -17,6 +17,7 @@ from rocm_exporter.settings import ServeSettings, SettingsError
 CONNECT_SECONDS, ANSWER_SECONDS = 5, 30
 LONGEST_RETRY_AFTER_SECONDS = 3600
 MAX_REFUSAL_BYTES = 300
+FOREIGN_ANSWER = "its answer is not a fleet service's"
 
 
 class SendError(Exception):
@@ -50,11 +51,15 @@ class FleetClient:
                 return msgspec.json.decode(await read_answer(response), type=Receipt)
         except TimeoutError:
             raise SendError(f"{self.url}: no answer") from None
-        except (aiohttp.ClientError, OSError, ValueError, RecursionError) as error:
+        except (msgspec.DecodeError, RecursionError):  # such as a proxy's login page
+            raise SendError(f"{self.url}: {FOREIGN_ANSWER}") from None
+        except (aiohttp.ClientError, OSError, ValueError) as error:
             raise SendError(f"{self.url}: {one_line(str(error))}") from None
 
     async def _refusal(self, response: aiohttp.ClientResponse) -> SendError:
         why = (await response.content.read(MAX_REFUSAL_BYTES)).decode(errors="replace")
+        if place := response.headers.get("Location"):
+            why = f"it redirects to {place:.{MAX_REFUSAL_BYTES}}; give the service's own URL"
         wait = response.headers.get("Retry-After", "")
         seconds = min(float(wait), LONGEST_RETRY_AFTER_SECONDS) if wait.isdecimal() else 0.0
         return SendError(f"{self.url}: HTTP {response.status}: {one_line(why)}", seconds)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from rocm_exporter import __version__
 from rocm_exporter.fleet.protocol import Receipt, SenderStatus, pack
-from rocm_exporter.fleet.sender.client import FleetClient, SendError
+from rocm_exporter.fleet.sender.client import FOREIGN_ANSWER, FleetClient, SendError
 from rocm_exporter.fleet.sender.memory import memory_in
 from rocm_exporter.fleet.sender.outbox import Offer, Outbox
 from rocm_exporter.hardware.procfs import is_running
@@ -63,7 +63,7 @@ class Sender:
             offer, packed = await asyncio.to_thread(_packed_offer, outbox, status)
             receipt = await self._client.post(packed)
             if receipt.revisions.keys() != offer.run_ids:
-                raise SendError(f"{self._client.url}: its answer is not a fleet service's")
+                raise SendError(f"{self._client.url}: {FOREIGN_ANSWER}")
             if offer.left_out:
                 log.warning("%d records are damaged or too large to be sent", offer.left_out)
             if receipt.refused:
