@@ -18,7 +18,7 @@ from tests.support.billed import pod_at_work
 from tests.support.processes import Exporter, get
 from tests.support.remembered import inflict
 
-USAGE_STATUS = {"check": 3, "slurm prolog": 0, "slurm epilog": 0}  # 2 for the others
+USAGE_STATUS = {"check": 3, "run": 125, "slurm prolog": 0, "slurm epilog": 0}  # 2 for the others
 
 
 @pytest.fixture(autouse=True)

@@ -8,6 +8,7 @@ from tests.support.components import CHECKOUT, UV, component, run
 PROJECT = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
 EXTRAS = PROJECT["project"]["optional-dependencies"]
 REQUIRED = [*PROJECT["project"]["dependencies"], *EXTRAS["grpc"], *EXTRAS["migrate"]]
+REQUIRED += EXTRAS["fleet"]
 FLOORS = [requirement.replace(">=", "==") for requirement in REQUIRED]
 
 

@@ -24,7 +24,8 @@ HELD = "SELECT sum(held) FROM usage_hours"
 @pytest.fixture
 def node(make_node):
     node = make_node(boards(cards.MI300X, 2))
-    node.start(Workload(gpu=node.gpus[0], cgroup=tenants.slurm_job(7), demand=steady(1)))
+    pod = tenants.pod(node, "lab", "train", "main")  # under a Slurm job, a stop is no goodbye
+    node.start(Workload(gpu=node.gpus[0], cgroup=pod, demand=steady(1)))
     with animated(node) as node.lock:
         yield node
 
@@ -46,13 +47,13 @@ def test_with_no_store_a_finding_goes_at_once_and_the_rest_at_the_stop(fleet, no
         with node.lock:
             (fault := FAULTS["ecc_uncorrectable"](node, node.gpus[1])).__enter__()
         wait_for(lambda: fleet.query("SELECT 1 FROM entries WHERE kind = 'finding'"))
-        before = billed(fleet)["job_7"]
+        before = sum(billed(fleet).values())
         last = exporter.wait(lambda s: s.time > fleet.query("SELECT booked_until FROM nodes")[0][0])
     with node.lock:
         fault.__exit__(None, None, None)
     [(goodbye, booked_until)] = fleet.query("SELECT goodbye_time, booked_until FROM nodes")
     assert goodbye and booked_until >= last.time - 0.01
-    assert billed(fleet)["job_7"] > before
+    assert sum(billed(fleet).values()) > before
     assert not list(folder.iterdir())
 
 

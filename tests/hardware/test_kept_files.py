@@ -58,11 +58,12 @@ def test_a_long_file_is_read_whole(tmp_path, size):
     assert len(KeptFiles(str(tmp_path)).read("cgroup")) == size
 
 
-def test_only_so_many_stay_open_and_only_as_long_as_their_owner(tmp_path):
+def test_only_so_many_stay_open_and_only_as_long_as_their_owner(tmp_path, monkeypatch):
     names = [str(number) for number in range(MAX_KEPT + 50)]
     for name in names:
         (tmp_path / name).write_text(name)
     gc.collect()  # the readers of earlier tests
+    monkeypatch.setattr(KeptFiles, "_count", 0)  # a failed test's traceback keeps its readers
     before, files = descriptors(), KeptFiles(str(tmp_path))
     assert [files.read(name).decode() for name in names * 2] == names * 2
     assert 0 < descriptors() - before <= MAX_KEPT

@@ -48,12 +48,13 @@ def sources(sampler):
 
 @pytest.mark.parametrize("turns", range(4))
 async def test_it_stops_even_at_the_moment_when_the_store_opens(node, tmp_path, turns):
+    others = children(os.getpid())
     async with asyncio.timeout(30), sampler_of(node, state_dir=str(tmp_path)):
         await asyncio.sleep(0)
         time.sleep(0.5)  # noqa: ASYNC251 - the store's thread answers while the loop stands still
         for _ in range(turns):
             await asyncio.sleep(0)
-    assert not children(os.getpid())
+    assert children(os.getpid()) == others
 
 
 def test_the_worker_imports_no_server():
