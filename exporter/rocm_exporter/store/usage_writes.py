@@ -12,7 +12,7 @@ from rocm_exporter.usage.hours import DESCRIBED, Adoption, HourlyUsage, TenantCo
 from rocm_exporter.usage.timeline import NOBODY
 
 KEEP_HOURS = 400 * 24
-MAX_BYTES = 2 << 30  # of the whole file
+MAX_BYTES = 3 << 30  # of the whole file
 
 _ADD_TENANT = f"""
     INSERT INTO tenants (id, first_hour, last_hour, known, {", ".join(TenantColumns._fields)})
