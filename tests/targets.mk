@@ -24,7 +24,8 @@ test-guest-nics:
 # The tests of the exporter itself, on the oldest dependencies that pyproject.toml allows.
 test-floors: components
 	$(BIN)/python -m tests.support.loopback .cache/floors/venv/bin/pytest --numprocesses 2 --dist loadfile \
-		tests/usage tests/reports tests/cli tests/migration tests/outputs tests/released tests/sources
+		tests/usage tests/reports tests/cli tests/migration tests/outputs tests/released tests/sources \
+		tests/fleet
 
 test-kills: .venv/installed
 	$(BIN)/python -m tests.support.loopback $(BIN)/python -m tests.store.kills 1000
