@@ -135,6 +135,15 @@ async def test_several_make_an_empty_database_once(database):
     assert await asyncio.gather(*(versions() for _ in range(6))) == [len(schema.MIGRATIONS)] * 6
 
 
+async def test_a_new_file_that_another_service_is_switching_to_wal_is_waited_for(tmp_path):
+    file = tmp_path / "fleet.sqlite3"
+    with contextlib.closing(sqlite3.connect(file, isolation_level=None)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        asyncio.get_running_loop().call_later(0.2, other.rollback)
+        async with opened(str(file)) as database, database.reading() as transaction:
+            assert await transaction.fetch_value("PRAGMA journal_mode") == "wal"
+
+
 def test_clones_that_send_to_two_services_at_once_count_their_image_once(fleet):
     original = fleet.add_node()
     pod_at_work(original, "train")

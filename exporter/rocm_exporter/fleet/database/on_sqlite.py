@@ -6,6 +6,7 @@ import functools
 import json
 import re
 import sqlite3
+import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -77,8 +78,9 @@ class _SqliteConnection(Transaction):
             self._open = sqlite3.connect(uri, BUSY_SECONDS, isolation_level=None, uri=True)
             self._open.row_factory = sqlite3.Row
             self._open.create_function("label_value", 2, _label_value, deterministic=True)
+            _use_wal(self._open)
             # A node offers again what a power cut takes, but one that has left cannot.
-            for setting in ("journal_mode = WAL", "synchronous = FULL", "temp_store = MEMORY"):
+            for setting in ("synchronous = FULL", "temp_store = MEMORY"):
                 self._open.execute(f"PRAGMA {setting}")
         return self._open
 
@@ -131,6 +133,19 @@ async def _borrowed(
             yield connection
     finally:
         pool.put_nowait(connection)
+
+
+def _use_wal(database: sqlite3.Connection) -> None:
+    """Of two that switch a new file at once, one is refused with no wait, to avoid a deadlock."""
+    give_up_at = time.monotonic() + BUSY_SECONDS
+    while True:
+        try:
+            database.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > give_up_at:
+                raise
+            time.sleep(0.01)
 
 
 def _cursor(database: sqlite3.Connection, sql: str, values: dict[str, Any]) -> sqlite3.Cursor:
